@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv/peers
 
-.PHONY: demo test lint wheel-check bench
+.PHONY: demo test lint schemas wheel-check bench
 
 demo: $(INSTALLED)
 	rm -rf build/demo-lab
@@ -19,6 +19,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# schemas/ and the manual's settings tables, from the declared types.
+schemas: $(INSTALLED)
+	$(BIN)/python -m tools.generate
 
 wheel-check: $(INSTALLED)
 	$(BIN)/pytest tests/installed_check.py
@@ -35,5 +39,5 @@ $(PEERS): | $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,torch,diffusers,dask]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,torch,diffusers,dask,ffmpeg,cloud]'
 	touch $@

@@ -25,8 +25,8 @@ from benchmarks.audio_corpus import CLIPS_PER_SHARD, RATE, write_corpus, write_l
 from benchmarks.harness import Cost, Figure, Prepare, in_turn, measure
 from pytest_labgates import audio
 from pytest_labgates.audio.sampling import draw
-from pytest_labgates.core.executors import open_executor
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import open_executor
 
 SAMPLES = 10_000
 PEERS = Path(sys.prefix, "peers")

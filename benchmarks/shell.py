@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import Figure, measure
-from pytest_labgates.core.files import LabFile
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.demo.lab import write_lab
 from pytest_labgates.discovery import discover
 from pytest_labgates.output.folder import ReportFolder

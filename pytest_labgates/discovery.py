@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates import families
-from pytest_labgates.core.family import Found, Listing
+from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.text import printable
 
@@ -22,10 +22,10 @@ SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "labgates-rep
 
 @dataclass(frozen=True)
 class Discovery:
-    """What each family found, under unique names, and the limits that cut the search short."""
+    """What each family found, under unique names, and remarks on what was left out."""
 
     found: dict[str, list[Found]]
-    limits_hit: list[str]
+    remarks: list[str]
 
     def document(self) -> dict[str, Any]:
         """The configuration of the subjects that are complete."""
@@ -39,6 +39,11 @@ class Discovery:
     def runnable(self) -> bool:
         return len(self.document()) > 1
 
+    def guessed(self, family: str, name: str) -> frozenset[str]:
+        """The settings of a subject that were guessed."""
+        subjects = [subject for subject in self.found[family] if subject.name == name]
+        return frozenset(key for subject in subjects for key in subject.guesses)
+
     def notes(self) -> Iterator[str]:
         """What was found, what was guessed and what could not be completed, a line each."""
         for family, found in self.found.items():
@@ -49,12 +54,12 @@ class Discovery:
                 yield f"found {family} {subject.name}: {next(iter(subject.settings.values()))}"
                 for key, advice in subject.guesses.items():
                     yield f"  guessed {key}: {_flow(subject.settings.get(key))}. {advice}"
-        yield from self.limits_hit
+        yield from self.remarks
 
     def yaml(self) -> str:
         """The same as a commented `labgates.yaml`. Incomplete subjects are commented out."""
         lines = ["# Written by `labgates init`. Check each line marked GUESS.", "version: 1"]
-        lines += [f"# {printable(limit)}" for limit in self.limits_hit]
+        lines += [f"# {printable(remark)}" for remark in self.remarks]
         for family, found in self.found.items():
             lines += ["", f"{family}:"] if found else []
             lines += [line for subject in found for line in _subject_lines(subject)]
@@ -62,15 +67,26 @@ class Discovery:
 
 
 def discover(lab: Lab) -> Discovery:
-    listing, limits_hit = _list_files(lab)
-    found = {name: _unique(families.family(name).discover(lab, listing)) for name in families.NAMES}
-    return Discovery(found, limits_hit)
+    listing, remarks = _list_files(lab)
+    found = {}
+    for name in families.names():
+        answers = list(families.family(name).discover(lab, listing))
+        found[name] = _unique([answer for answer in answers if isinstance(answer, Found)])
+        remarks += [answer.text for answer in answers if isinstance(answer, Remark)]
+    return Discovery(found, remarks)
+
+
+def looked_for() -> list[str]:
+    """What each family recognises, a line each, for a lab in which nothing was found."""
+    wanted = {name: families.family(name).looks_for for name in families.names()}
+    return [f"{name} looks for {what}." for name, what in wanted.items() if what]
 
 
 def _list_files(lab: Lab) -> tuple[Listing, list[str]]:
     """Breadth first, so that a limit cuts off the deepest folders. Links are followed."""
     listing: dict[str, list[str]] = {}
     limits_hit, entries = [], 0
+    unhidden = {f for name in families.names() for f in families.family(name).hidden_folders}
     visited = {os.path.realpath(folder) for folder in lab.ignored}
     queue, links = collections.deque([""]), collections.deque[str]()
     while queue or links:
@@ -85,7 +101,7 @@ def _list_files(lab: Lab) -> tuple[Listing, list[str]]:
             )
             continue
         try:
-            listing[folder], subfolders = _scan(real)
+            listing[folder], subfolders = _scan(real, unhidden)
         except OSError as error:
             limits_hit.append(f"not searched: {folder} ({error.strerror})")
             continue
@@ -96,14 +112,15 @@ def _list_files(lab: Lab) -> tuple[Listing, list[str]]:
     return listing, limits_hit[:10] + more
 
 
-def _scan(folder: str) -> tuple[list[str], list[os.DirEntry[str]]]:
+def _scan(folder: str, unhidden: set[str]) -> tuple[list[str], list[os.DirEntry[str]]]:
     with os.scandir(folder) as found:
-        visible = sorted((e for e in found if e.name[0] != "."), key=lambda entry: entry.name)
+        visible = [entry for entry in found if entry.name[0] != "." or entry.name in unhidden]
+    visible.sort(key=lambda entry: entry.name)
     subfolders = [e for e in visible if e.is_dir() and e.name not in SKIPPED_FOLDERS]
     return [entry.name for entry in visible if entry.is_file()], subfolders
 
 
-def _unique(found: Any) -> list[Found]:
+def _unique(found: list[Found]) -> list[Found]:
     named: dict[str, Found] = {}
     for subject in found:
         name, number = subject.name, 1

@@ -1,20 +1,31 @@
-"""The register of families. Each is a package with a `FAMILY`, imported when first needed."""
+"""The installed families: each entry point in `labgates.families` names a `Family`."""
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
-from pytest_labgates.core.family import Family
+from pytest_labgates.core.declaration.family import Family, Gate
+from pytest_labgates.core.declaration.registry import Registry
 
-NAMES = ("repeats", "audio", "atomics", "alignment", "tiling", "reports")
+_FAMILIES: Registry[Family[Any]] = Registry("labgates.families", "family")
+
+
+def names() -> list[str]:
+    return _FAMILIES.names()
 
 
 def family(name: str) -> Family[Any]:
     """The family called `name`, or that of a gate such as `audio.decode`."""
-    found: Family[Any] = importlib.import_module(f"pytest_labgates.{name.partition('.')[0]}").FAMILY
-    return found
+    return _FAMILIES[name.partition(".")[0]]
+
+
+def declared_gate(name: str) -> Gate[Any] | None:
+    """None for a lab's own gate, and for one of a family that is not installed here."""
+    if name.partition(".")[0] not in _FAMILIES:
+        return None
+    return family(name).gate(name)
 
 
 def is_built_in(gate: str) -> bool:
-    return gate in family(gate).gates
+    """Whether its family declares the gate, as opposed to the lab."""
+    return declared_gate(gate) is not None

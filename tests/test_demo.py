@@ -7,7 +7,7 @@ from pytest_labgates.cli import main
 from pytest_labgates.demo.lab import write_lab
 from tests.conftest import run_lab
 
-GATES = {gate for name in families.NAMES for gate in families.family(name).gates}
+GATES = {gate for name in families.names() for gate in families.family(name).gate_names}
 CPU_GATES = {gate for gate in GATES if not gate.endswith("_cuda")}
 
 

@@ -8,7 +8,7 @@ import yaml
 
 from pytest_labgates import discovery
 from pytest_labgates.cli import main
-from pytest_labgates.core.family import Found
+from pytest_labgates.core.declaration.family import Found
 from pytest_labgates.core.lab import Lab
 from tests.conftest import run_lab
 

@@ -12,9 +12,9 @@ import pytest
 
 from pytest_labgates import families
 from pytest_labgates.config import configure
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.yaml_file import read_yaml
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from tests.conftest import LABGATES
 from tests.docs import PAGES, ROOT, blocks, write_documented_lab
 
@@ -94,16 +94,16 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
-@pytest.mark.parametrize("family", families.NAMES)
+@pytest.mark.parametrize("family", families.names())
 def test_a_page_names_every_setting_and_gate_of_its_family(family):
     text = (ROOT / "docs" / f"{family}.md").read_text()
-    names = [*schemas.load(f"settings/{family}")["properties"], *families.family(family).gates]
+    names = [*schemas.load(f"settings/{family}")["properties"], *families.family(family).gate_names]
     assert [name for name in names if name != "params" and f"{name}`" not in text] == []
 
 
 def test_every_finding_code_is_documented():
     manual = "".join((ROOT / page).read_text() for page in PAGES)
-    sources = [path for path in ROOT.glob("pytest_labgates/*/*.py") if path.parent.name != "demo"]
+    sources = [path for path in ROOT.glob("pytest_labgates/**/*.py") if "demo" not in path.parts]
     raised = r'(?:Finding(?:\.\w+)?|InputError)\(\s*"(\w+)"'
     codes = {code for path in sources for code in re.findall(raised, path.read_text())}
     assert len(codes) > 50

@@ -8,9 +8,9 @@ import pytest
 
 from pytest_labgates.cli import main
 from pytest_labgates.config import configure
-from pytest_labgates.core.files import LabFile
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.yaml_file import read_yaml
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.demo import repeats
 
 V1 = Path(__file__).parent / "stored" / "v1"

@@ -1,12 +1,18 @@
 """The per-iteration records of data-parallel ranks are valid, and joined into the right groups."""
 
-from pytest_labgates.alignment.capture import RankCapture, check_capture, open_capture
+from pytest_labgates.alignment.capture import (
+    CaptureEvidence,
+    RankCapture,
+    check_capture,
+    open_capture,
+)
 from pytest_labgates.alignment.charts import charts
-from pytest_labgates.alignment.correlation import audit_ordinals
+from pytest_labgates.alignment.correlation import CorrelationEvidence, audit_ordinals
 from pytest_labgates.alignment.discover import discover
+from pytest_labgates.alignment.evidence import GroupsEvidence
 from pytest_labgates.alignment.groups import group_records
 from pytest_labgates.alignment.settings import Settings
-from pytest_labgates.core.family import Family, always
+from pytest_labgates.core.declaration.family import Family, Gate
 
 __all__ = [
     "RankCapture",
@@ -18,12 +24,18 @@ __all__ = [
 ]
 
 FAMILY = Family(
-    Settings,
-    gates={
-        "alignment.capture": always,
-        "alignment.correlation": lambda settings: settings.backend == "sglang",
-        "alignment.groups": always,
-    },
+    settings=Settings,
+    fixture="rank_capture",
+    open=open_capture,
+    gates=[
+        Gate("alignment.capture", CaptureEvidence),
+        Gate(
+            "alignment.correlation",
+            CorrelationEvidence,
+            applies=lambda settings: settings.backend == "sglang",
+        ),
+        Gate("alignment.groups", GroupsEvidence),
+    ],
     charts=charts,
     discover=discover,
 )

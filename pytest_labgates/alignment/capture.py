@@ -12,8 +12,8 @@ from pytest_labgates.alignment.records import Faults, Records, read_records
 from pytest_labgates.alignment.sessions import Session, split_sessions
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.tables import place
 from pytest_labgates.core.results import LIST_CAP, Finding, InputError, Measurement
-from pytest_labgates.core.tables import place
 from pytest_labgates.core.text import counted, listed
 
 REMEDIES = {

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_labgates.alignment.records import TRACE, Layout, layout_of
-from pytest_labgates.core import tables
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.family import Found, Listing
-from pytest_labgates.core.fields import lookup
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.fields import lookup
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 MOST_CANDIDATES = 300

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pytest_labgates.alignment.records import Floats, Ints
-from pytest_labgates.core.jit import jit
+from pytest_labgates.core.processes.jit import jit
 
 
 @jit

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pytest_labgates.core import tables
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.fields import locate
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.files import LabFile
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

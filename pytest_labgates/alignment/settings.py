@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_labgates.core.declaration.settings import SubjectSettings
+
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SubjectSettings):
     capture: str | Sequence[str]
     backend: Literal["sglang", "vllm"]
     ranks: int | Sequence[int]
@@ -18,7 +20,7 @@ class Settings:
     min_window_correlation: float = 0.7
     window: int = 1000
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.select and self.select[0] > self.select[1]:
             raise ValueError("select ends before it starts. Write [first_ns, last_ns].")
 

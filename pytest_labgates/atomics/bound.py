@@ -16,7 +16,7 @@ from pytest_labgates.atomics.outputs import as_runs, checked_runs, collect
 from pytest_labgates.atomics.scan import CURE, Scan, counts_sum_exactly, scan_run
 from pytest_labgates.atomics.sums import Scatter, exact_sums
 from pytest_labgates.atomics.verdict import Observations, judge
-from pytest_labgates.core.arrays import read_npy
+from pytest_labgates.core.reading.arrays import read_npy
 from pytest_labgates.core.results import Measurement
 
 

@@ -16,8 +16,8 @@ from pytest_labgates.atomics.floats import Floats, Integers
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.atomics.signs import policy_and_scale, read_signs
 from pytest_labgates.atomics.spikes import Spikes, read_spikes
-from pytest_labgates.core.arrays import read_npy
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.arrays import read_npy
 from pytest_labgates.core.results import Finding, InputError
 
 

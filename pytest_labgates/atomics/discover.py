@@ -11,13 +11,13 @@ from pathlib import PurePath
 from pytest_labgates.atomics.edges import CSR_FILES, csr_files
 from pytest_labgates.atomics.signs import TRANSMITTER
 from pytest_labgates.atomics.spikes import NEURON_COLUMNS
-from pytest_labgates.core.family import Found, Listing
-from pytest_labgates.core.fields import locate
-from pytest_labgates.core.files import LabFile, read_text
+from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.files import LabFile, read_text
+from pytest_labgates.core.reading.tables import header
+from pytest_labgates.core.reading.yaml_file import MAX_BYTES
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.tables import header
-from pytest_labgates.core.yaml_file import MAX_BYTES
 
 MAX_GRAPHS = 50
 MAX_OPENED = 200

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pytest_labgates.atomics.edges import Edges, by_source, check_size
 from pytest_labgates.atomics.faults import filled, non_finite, read_rows
 from pytest_labgates.atomics.names import UNKNOWN, Names, as_ids
-from pytest_labgates.core.columns import Column, Kind, converted
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.columns import Column, Kind, converted
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding
 
 _ID_COLUMNS = ("id", "root_id", "body_id", "bodyId", "neuron_id", "neuron_idx")

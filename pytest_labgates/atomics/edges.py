@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from pytest_labgates.atomics.faults import Places, non_finite, out_of_range
 from pytest_labgates.atomics.floats import Integers
 from pytest_labgates.atomics.names import Names
-from pytest_labgates.core.arrays import NPY_ERRORS, read_npy
-from pytest_labgates.core.files import LabFile
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.arrays import NPY_ERRORS, read_npy
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped, listed
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.floats import Integers
-from pytest_labgates.core import tables
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 
 NAMED_FAULTS = 10

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.atomics.floats import Integers
-from pytest_labgates.core.columns import converted
+from pytest_labgates.core.reading.columns import converted
 from pytest_labgates.core.results import InputError
 
 UNKNOWN = -1

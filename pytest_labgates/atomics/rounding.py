@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pytest_labgates.atomics import floats
 from pytest_labgates.atomics.floats import Floats, Format, Integers
-from pytest_labgates.core.jit import jit
+from pytest_labgates.core.processes.jit import jit
 
 TALLY = np.dtype(
     [

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_labgates.core.declaration.settings import SubjectSettings
+
 _GRAPH_ONLY = ("columns", "neurons", "model", "sign_policy", "weight_scale", "events", "focus")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SubjectSettings):
     graph: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     neurons: str | None = None
@@ -30,7 +32,10 @@ class Settings:
     recorded: str | None = None
     max_error: float | None = None
 
-    def __post_init__(self) -> None:
+    def runs_on(self, device: str) -> bool:
+        return device == "cpu" if self.recorded else device in self.devices
+
+    def check(self) -> None:
         given = {key for key, value in vars(self).items() if value not in (None, (), {})}
         stray = [key for key in _GRAPH_ONLY if key in given and "graph" not in given]
         mistakes = {

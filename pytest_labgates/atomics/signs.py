@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 from pytest_labgates.atomics.faults import read_rows
 from pytest_labgates.atomics.floats import Floats
 from pytest_labgates.atomics.settings import Settings
-from pytest_labgates.core import schemas
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.fields import as_number, lookup
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.fields import as_number, lookup
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped
-from pytest_labgates.core.yaml_file import read_yaml
 
 TRANSMITTER = "neurotransmitter"
 SCALE_KEY = "model.w_syn_mv_per_anatomical_synapse"

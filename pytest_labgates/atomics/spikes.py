@@ -10,8 +10,8 @@ import numpy as np
 from pytest_labgates.atomics.faults import filled, read_rows
 from pytest_labgates.atomics.floats import Integers
 from pytest_labgates.atomics.names import UNKNOWN, Names, as_ids
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding
 
 NEURON_COLUMNS = ("neuron_idx", "neuron", "neuron_id")

@@ -2,22 +2,24 @@
 
 from pytest_labgates.audio.charts import charts
 from pytest_labgates.audio.corpus import Manifest, open_manifest
-from pytest_labgates.audio.decode import decode_sample
+from pytest_labgates.audio.decode import DecodeEvidence, decode_sample
 from pytest_labgates.audio.discover import discover
-from pytest_labgates.audio.manifest import check_manifest
-from pytest_labgates.audio.scan import scan_clips
+from pytest_labgates.audio.manifest import ManifestEvidence, check_manifest
+from pytest_labgates.audio.scan import ScanEvidence, scan_clips
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core.family import Family, always
+from pytest_labgates.core.declaration.family import Family, Gate
 
 __all__ = ["Manifest", "Settings", "check_manifest", "decode_sample", "open_manifest", "scan_clips"]
 
 FAMILY = Family(
-    Settings,
-    gates={
-        "audio.manifest": always,
-        "audio.scan": lambda settings: settings.scan != "none",
-        "audio.decode": always,
-    },
+    settings=Settings,
+    fixture="manifest",
+    open=open_manifest,
+    gates=[
+        Gate("audio.manifest", ManifestEvidence),
+        Gate("audio.scan", ScanEvidence, applies=lambda settings: settings.scan != "none"),
+        Gate("audio.decode", DecodeEvidence),
+    ],
     charts=charts,
     discover=discover,
 )

@@ -22,10 +22,10 @@ from pytest_labgates.audio.passes import job_for
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import Shard, Window
 from pytest_labgates.audio.webdataset import is_audio
-from pytest_labgates.core import fields, tables
-from pytest_labgates.core.family import Found, Listing
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading import fields, tables
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 MAX_OPENED = 200

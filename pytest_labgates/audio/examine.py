@@ -19,7 +19,7 @@ from pytest_labgates.audio.job import Job
 from pytest_labgates.audio.ogg import OPUS_RATE
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import Shard, Window
-from pytest_labgates.core.sandbox import pulse
+from pytest_labgates.core.processes.sandbox import pulse
 
 _HEAD_BYTES = 1024
 _ROUNDING_S = 1e-6

@@ -9,8 +9,8 @@ from typing import Protocol
 import pyarrow as pa
 
 from pytest_labgates.audio.clips import OWN, Storage
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.tables import Batch
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.tables import Batch
 
 
 class Layout(Protocol):

@@ -15,9 +15,9 @@ import pyarrow as pa
 from pytest_labgates.audio import clips, paths
 from pytest_labgates.audio.codes import SKIPPED, ClipError
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core.fields import as_number, lookup
-from pytest_labgates.core.files import LabFile, json_lines, read_json
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.fields import as_number, lookup
+from pytest_labgates.core.reading.files import LabFile, json_lines, read_json
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from pytest_labgates.audio import clips, layout, paths
 from pytest_labgates.audio.codes import SKIPPED
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core import tables
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.files import LabFile
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 _OFFERED = ("row", "tar_path", "member", "duration_s", "language")

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from pytest_labgates.audio import clips, layout, paths
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core import tables
-from pytest_labgates.core.columns import Column, Kind
-from pytest_labgates.core.fields import locate
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column, Kind
+from pytest_labgates.core.reading.fields import locate
 
 KINDS: dict[str, Kind] = {
     "tar_path": "text",

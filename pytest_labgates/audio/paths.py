@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from braceexpand import braceexpand
 
-from pytest_labgates.core.files import LabFile
 from pytest_labgates.core.lab import Lab, no_match
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 MAX_EXPANSION = 1_000_000

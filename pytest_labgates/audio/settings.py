@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pytest_labgates.core.declaration.settings import SubjectSettings
+
 LOSSLESS_TOLERANCE_S = 0.02
 LOSSY_TOLERANCE_S = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SubjectSettings):
     manifest: str | Sequence[str] = ()
     shards: str | Sequence[str] = ()
     format: Literal["offsets", "nemo", "lhotse", "webdataset"] = "offsets"
@@ -25,7 +27,7 @@ class Settings:
     duration_tolerance_s: float | None = None
     scan: Literal["headers", "checksums", "none"] = "headers"
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.format != "webdataset" and not self.manifest:
             raise ValueError("needs `manifest`. For bare tars, set `format: webdataset`.")
         if self.format == "webdataset" and (self.manifest or not self.shards):

@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.job import Job
-from pytest_labgates.core.sandbox import pulse
+from pytest_labgates.core.processes.sandbox import pulse
 
 Result = TypeVar("Result")
 

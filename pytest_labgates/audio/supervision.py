@@ -17,9 +17,9 @@ import pyarrow as pa
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED
 from pytest_labgates.audio.job import Job
-from pytest_labgates.core.executors import in_order, isolated
+from pytest_labgates.core.processes.executors import in_order, isolated
+from pytest_labgates.core.processes.sandbox import ProcessLostError
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.sandbox import ProcessLostError
 
 ATTEMPTS = 3
 MAX_TROUBLED_TASKS = 10

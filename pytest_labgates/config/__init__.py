@@ -1,7 +1,7 @@
 """From `labgates.yaml` to the subjects of a run."""
 
 from pytest_labgates.config.configuration import Configuration, Subject, configure
-from pytest_labgates.config.validation import ConfigError
+from pytest_labgates.config.document import ConfigError
 from pytest_labgates.config.waivers import Waiver
 
 __all__ = ["ConfigError", "Configuration", "Subject", "Waiver", "configure"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates import families
+from pytest_labgates.config.document import ConfigError, validate
 from pytest_labgates.config.expansion import expand
 from pytest_labgates.config.profiles import with_profile
-from pytest_labgates.config.validation import ConfigError, validate
 from pytest_labgates.config.waivers import Waiver
+from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.lab import Lab
 
 
@@ -26,8 +28,10 @@ class Subject:
     params: Mapping[str, Any]
     matched: bool = True
     """False if the name holds a `{field}` that nothing in the lab matches."""
+    guessed: frozenset[str] = frozenset()
+    """The settings that discovery guessed."""
 
-    @property
+    @functools.cached_property
     def settings(self) -> Any:
         """The family's `Settings`, defaults included."""
         return families.family(self.family).settings(**self.keys)
@@ -36,8 +40,8 @@ class Subject:
         """A built-in gate follows from the settings. A lab's own applies to its whole family."""
         if gate.partition(".")[0] != self.family:
             return False
-        applies = families.family(self.family).gates.get(gate)
-        return applies is None or applies(self.settings)
+        declared = families.declared_gate(gate)
+        return declared is None or declared.judges(self.settings, device_of(gate))
 
     def result_id(self, gate: str) -> str:
         return f"{gate}[{self.name}]"
@@ -57,7 +61,7 @@ class Configuration:
         return [
             subject.result_id(gate)
             for subject in self.subjects
-            for gate in (*families.family(subject.family).gates, *own_gates)
+            for gate in (*families.family(subject.family).gate_names, *own_gates)
             if subject.has(gate)
         ]
 
@@ -77,11 +81,12 @@ def configure(lab: Lab, document: Any, source: str, profile: str | None = None) 
         merged = with_profile(document, name, source)
         validate(merged, f"{source}, profile {name}")
         chosen = merged if name == profile else chosen
-    subjects = [s for family in families.NAMES for s in _subjects(lab, family, chosen, source)]
+    sections = [key for key in chosen if key in families.names()]
+    subjects = [s for family in sections for s in _subjects(lab, family, chosen, source)]
     if not subjects:
         raise ConfigError(
             f"{source} has no subject, so there is nothing to prove. "
-            f"Add one under any of: {', '.join(families.NAMES)}."
+            f"Add one under any of: {', '.join(families.names())}."
         )
     waivers = [Waiver(**waiver) for waiver in document.get("waivers", [])]
     path_map, gate_files = document.get("path_map", {}), document.get("gates", [])

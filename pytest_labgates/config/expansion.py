@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.patterns import fields_in, fill
+from pytest_labgates.core.reading.patterns import fields_in, fill
 from pytest_labgates.core.text import natural_key
 
 

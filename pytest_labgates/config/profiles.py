@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from pytest_labgates.config.validation import ConfigError, accepts_null
+from pytest_labgates.config.document import ConfigError, accepts_null
 from pytest_labgates.core.text import listed
 
 

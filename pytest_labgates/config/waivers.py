@@ -3,49 +3,44 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Sequence
+import functools
+import re
 from dataclasses import dataclass
 from datetime import date
+from typing import Annotated
 
-from pytest_labgates.core.results import Finding, Status, worst
+from pytest_labgates.core.declaration.rules import PositiveInt, Rules, Text
 
 
 @dataclass(frozen=True)
 class Waiver:
-    """Covers the findings of one result, or only those with this `code` and `where`."""
+    """Covers the faults of one result, or only those with this `code` and `where`."""
 
-    result: str
-    reason: str
-    expires: str
-    code: str | None = None
-    where: str = "*"
+    result: Text
+    """The exact id of a result."""
+    reason: Text
+    """Why the fault may stay."""
+    expires: Annotated[str, Rules(format="date")]
+    """The last day, in UTC, on which the waiver holds."""
+    code: Text | None = None
+    """Covers only the faults with this code."""
+    where: Text = "*"
+    """Covers only the faults whose own place, or whose group, fits this glob of `*` and `?`."""
+    at_most: PositiveInt | None = None
+    """Covers no more faults than this."""
 
-    def covers(self, finding: Finding) -> bool:
+    @property
+    def is_blanket(self) -> bool:
+        """Whether it excuses the whole result, so that nothing is left to judge."""
+        return self.code is None and self.where == "*" and self.at_most is None
+
+    def has_expired(self, today: date) -> bool:
+        return date.fromisoformat(self.expires) < today
+
+    def fits(self, place: str) -> bool:
+        return self._glob.match(place) is not None
+
+    @functools.cached_property
+    def _glob(self) -> re.Pattern[str]:
         # Brackets are literal: places such as `$.runs[3]` are full of them.
-        return (
-            finding.status in (Status.FAIL, Status.INCONCLUSIVE)
-            and self.code in (None, finding.code)
-            and fnmatch.fnmatchcase(finding.where, self.where.replace("[", "[[]"))
-        )
-
-
-def waive(
-    findings: Sequence[Finding], waivers: Sequence[Waiver], today: date
-) -> tuple[Status, list[Finding]]:
-    """A result's status under its waivers, and a warning on what each of them did."""
-    uncovered = red = [finding for finding in findings if finding.status.red]
-    errors = any(finding.status is Status.ERROR for finding in red)
-    warnings = []
-    for waiver in waivers:
-        if not any(map(waiver.covers, red)):
-            advice = "never covers an error" if errors else "covers nothing. Remove it"
-            code, message = "waiver_unneeded", f"The waiver {advice}"
-        elif date.fromisoformat(waiver.expires) < today:
-            code, message = "waiver_expired", f"The waiver expired on {waiver.expires}"
-        else:
-            uncovered = [finding for finding in uncovered if not waiver.covers(finding)]
-            code, message = "waived", f"Waived until {waiver.expires}"
-        where = waiver.result if waiver.where == "*" else waiver.where
-        warnings.append(Finding.warning(code, where, f"{message}: {waiver.reason}"))
-    remaining = worst(finding.status for finding in uncovered)
-    return Status.WAIVED if red and not uncovered else remaining, warnings
+        return re.compile(fnmatch.translate(self.where.replace("[", "[[]")))

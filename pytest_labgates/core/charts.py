@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -61,4 +61,63 @@ class Heatmap:
     width_to_height: float = 1.0
 
 
-Chart = Bars | Plot | Heatmap
+@dataclass(frozen=True)
+class Interval:
+    """An estimate between its bounds. A bound of None is open."""
+
+    label: str
+    estimate: float
+    low: float | None
+    high: float | None
+    red: bool = False
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """A row for each estimate, on one axis on which zero and the `limit` are marked."""
+
+    title: str
+    rows: Sequence[Interval]
+    unit: str = ""
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of time. A `faint` one is a wait, and `label` is shown on hovering."""
+
+    start: float
+    end: float
+    label: str = ""
+    faint: bool = False
+    red: bool = False
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Named lanes of spans on one axis of time."""
+
+    title: str
+    x_label: str
+    lanes: Mapping[str, Sequence[Span]]
+
+
+@dataclass(frozen=True)
+class Images:
+    """Small pictures side by side: for each caption, a PNG file in base64."""
+
+    title: str
+    images: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text under a header. `red_rows` holds the indices of those to mark."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    red_rows: Sequence[int] = ()
+
+
+Chart = Bars | Plot | Heatmap | Intervals | Timeline | Images | Table

@@ -5,16 +5,21 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from pytest_labgates.core import patterns
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading import patterns
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import nearest
+
+Result = TypeVar("Result")
+
+Runner = Callable[["Lab", Callable[..., Any], Sequence[object]], Any]
+"""Calls `function(lab, *arguments)` in a child process."""
 
 Progress = Callable[[int, int, str], None]
 """Told how much is done, of how much, in what unit. Cheap enough to call once per chunk."""
@@ -36,6 +41,24 @@ class Lab:
     cache: Path | None = None
     progress: Progress = _silent
     inputs: dict[str, int] = field(default_factory=dict)
+    device: str = "cpu"
+    guessed: frozenset[str] = frozenset()
+    """The subject's settings that discovery guessed. A pass that rests on one proves nothing."""
+    runner: Runner | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", Path(self.root).expanduser().absolute())
+
+    def apart(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Call `function(lab, *arguments)` where the lab's own code can cost only this result.
+
+        In a run that is a child process, so the function, its arguments and its result must
+        pickle. Outside a run, and under `--pdb`, it is this process.
+        """
+        if self.runner is None:
+            return function(self, *arguments)
+        result: Result = self.runner(self, function, arguments)
+        return result
 
     def name(self, path: str | Path) -> str:
         """How messages show a path: relative to the lab, if it is inside it."""

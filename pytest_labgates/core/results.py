@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import collections
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
+
+from pytest_labgates.core.capping import LIST_CAP as LIST_CAP
 
 Evidence = TypeVar("Evidence")
-
-LIST_CAP = 100
-"""The most entries of an open-ended list that go into the report. The whole list is an artifact."""
 
 
 class Status(StrEnum):
@@ -39,14 +39,30 @@ def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=lambda status: status.weight, default=Status.PASS)
 
 
+class PlaceList(Protocol):
+    """A list of places, or a `faults.Places`."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[str]: ...
+
+
 @dataclass(frozen=True)
 class Finding:
-    """One fault: a stable `code`, `where` it is, and a `message` that says what to do about it."""
+    """A fault: a stable `code`, `where` it is, and a `message` that says what to do about it."""
 
     code: str
     where: str
     message: str
     status: Status = Status.FAIL
+    _: KW_ONLY
+    group: str = ""
+    """A wider place that a waiver may name instead, such as the shard that holds a clip."""
+    places: PlaceList | None = field(default=None, compare=False, repr=False)
+    """If this stands for several faults, the place of each. `where` must then hold them all."""
+    conclusion: bool = False
+    """Whether this is no fault itself but is drawn from the whole subject, as "too few samples"
+    is. Under a waiver for some faults it is drawn again, from what is left."""
 
     @classmethod
     def warning(cls, code: str, where: str, message: str) -> Finding:
@@ -58,24 +74,75 @@ class Finding:
         """The evidence is too thin to say."""
         return cls(code, where, message, Status.INCONCLUSIVE)
 
+    @property
+    def faults(self) -> int:
+        """How many faults this stands for."""
+        return 1 if self.places is None else len(self.places)
+
+
+class Waived:
+    """Which of a measurement's faults the waivers cover. Findings are known by code and place."""
+
+    def __init__(self) -> None:
+        self._covered: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._left: collections.Counter[tuple[str, str]] = collections.Counter()
+
+    def add(self, finding: Finding, covered: int) -> None:
+        self._covered[finding.code, finding.where] += covered
+        self._left[finding.code, finding.where] += finding.faults - covered
+
+    def count(self, finding: Finding) -> int:
+        """How many faults with the code and place of `finding` are covered."""
+        return self._covered[finding.code, finding.where]
+
+    def count_of(self, codes: Collection[str]) -> int:
+        """How many faults with any of these codes are covered."""
+        return sum(count for (code, _), count in self._covered.items() if code in codes)
+
+    def covers(self, finding: Finding) -> bool:
+        """Whether every fault of `finding` is covered."""
+        return self.count(finding) > 0 and not self._left[finding.code, finding.where]
+
+
+@dataclass(frozen=True)
+class Remainder(Generic[Evidence]):
+    """What is left of a subject once its waived faults are taken out. It must pass by itself."""
+
+    evidence: Evidence
+    """As if the waived parts were not there. The gate's assertions are held on this."""
+    judged: int
+    """How many things are left, such as clips or cells. With none, the result is inconclusive."""
+    conclusions: Sequence[Finding] = ()
+    """These replace the measurement's own findings that are marked as conclusions."""
+    tolerated: Collection[str] = ()
+    """The codes whose faults that are left are few enough to pass."""
+
 
 @dataclass(frozen=True)
 class Measurement(Generic[Evidence]):
-    """What a gate saw.
+    """What a gate saw. It is true only if it is not red.
 
     `summary` is one line: the measured value against its limit. `evidence` is a dataclass or a
     mapping, and becomes JSON. An artifact that is an Arrow table is saved as Parquet, any other as
-    JSON. `findings` holds every fault, uncapped, because a waiver must cover each of them.
+    JSON. `findings` accounts for every fault, uncapped, because a waiver must cover each of them.
     """
 
     summary: str
     evidence: Evidence
     findings: Sequence[Finding] = ()
     artifacts: Mapping[str, object] = field(default_factory=dict)
+    _: KW_ONLY
+    remainder: Callable[[Waived], Remainder[Evidence]] | None = field(
+        default=None, compare=False, repr=False
+    )
+    """Judges what waivers leave. To leave a child process it must pickle: use a partial."""
 
     @property
     def status(self) -> Status:
         return worst(finding.status for finding in self.findings)
+
+    def __bool__(self) -> bool:
+        return not self.status.red
 
 
 class InputError(Exception):

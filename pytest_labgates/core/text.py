@@ -40,3 +40,13 @@ def printable(text: str) -> str:
     """`text` on one line, with nothing in it that a terminal or a CI runner would obey."""
     escaped = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     return escaped.replace("##[", "##\\[")
+
+
+def beside_limit(value: float, limit: float, digits: int = 4) -> str:
+    """`value` to `digits` digits, or to as many more as it takes to tell it from its limit."""
+    for shown in range(digits, 17):
+        text = f"{value:.{shown}g}"
+        same_side = (float(text) > limit, float(text) < limit) == (value > limit, value < limit)
+        if same_side:
+            break
+    return text

@@ -31,8 +31,11 @@ def write_lab(folder: Path, broken: bool = False) -> Demo:
     has_torch = importlib.util.find_spec("torch") is not None
     document: dict[str, Any] = {"version": 1}
     demo = Demo([], {})
-    for family in families.NAMES:
-        builder = importlib.import_module(f"pytest_labgates.demo.{family}")
+    for family in families.names():
+        module = f"pytest_labgates.demo.{family}"
+        if importlib.util.find_spec(module) is None:
+            continue  # A family of another package.
+        builder = importlib.import_module(module)
         section: Section = builder.build(folder, broken)
         absent = frozenset() if has_torch else section.need_torch
         document[family] = {n: dict(s) for n, s in section.subjects.items() if n not in absent}

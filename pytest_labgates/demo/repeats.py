@@ -8,8 +8,8 @@ import random
 from pathlib import Path
 from typing import Any
 
+from pytest_labgates.core.declaration.schemas import to_json
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.schemas import to_json
 from pytest_labgates.demo.section import Section
 from pytest_labgates.output.report import Report, Result
 from pytest_labgates.repeats import Settings, measure_cv, open_grid

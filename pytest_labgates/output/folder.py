@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pytest_labgates.core.schemas import to_json
+from pytest_labgates.core.declaration.schemas import to_json
 from pytest_labgates.output.report import Report
 
 # Only folders with a name that `artifact_path` could have made are ever removed.

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError, Status
 from pytest_labgates.output.folder import ReportFolder, artifact_path
 from pytest_labgates.output.report import Report, Result

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Final, Literal
 
-from pytest_labgates.core import schemas
-from pytest_labgates.core.files import LabFile, read_json
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.declaration.rules import Count, NonNegative, Rules, Text
+from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import Finding, InputError, Status
 
-FORMAT = "labgates.report.v1"
+FORMAT: Final = "labgates.report.v1"
 
 
 @dataclass(frozen=True)
 class Entry:
     """A finding as the report shows it."""
 
-    code: str
+    code: Text
     severity: Literal["error", "warning"]
     where: str
     message: str
@@ -31,20 +33,31 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Input:
+    """A file that a gate read."""
+
+    path: str
+    bytes: Count
+
+
+@dataclass(frozen=True)
 class Result:
     """A gate applied to a subject."""
 
-    id: str
-    gate: str
+    id: Text
+    gate: Annotated[str, Rules(pattern=r"^\w+\.\w+$")]
     subject: str
     status: Status
     summary: str
     findings: Sequence[Entry] = ()
     evidence: Mapping[str, Any] = field(default_factory=dict)
-    artifacts: Mapping[str, str] = field(default_factory=dict)
-    inputs: Sequence[Mapping[str, Any]] = ()
-    omitted: Mapping[str, int] = field(default_factory=dict)
-    duration_s: float = 0.0
+    """Follows `evidence/<gate>.json`. Empty where nothing was measured."""
+    artifacts: Mapping[str, Text] = field(default_factory=dict)
+    """Paths relative to the report folder."""
+    inputs: Sequence[Input] = ()
+    omitted: Mapping[str, Count] = field(default_factory=dict)
+    """How many entries a capped list leaves out. The artifact of the same name has them all."""
+    duration_s: NonNegative = 0.0
 
     @classmethod
     def unmeasured(cls, result_id: str, status: Status, code: str, message: str) -> Result:
@@ -57,7 +70,29 @@ class Result:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Result:
         findings = [Entry(**finding) for finding in stored["findings"]]
-        return cls(**{**stored, "status": Status(stored["status"]), "findings": findings})
+        inputs = [Input(**file) for file in stored["inputs"]]
+        typed = {"status": Status(stored["status"]), "findings": findings, "inputs": inputs}
+        return cls(**{**stored, **typed})
+
+
+_ALWAYS_STORED = Rules(
+    required=[field.name for field in dataclasses.fields(Result) if field.name != "omitted"]
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredReport:
+    """The verdict of a run of pytest-labgates, and all of its evidence."""
+
+    schema: Literal["labgates.report.v1"]
+    status: Literal["pass", "fail", "incomplete"]
+    environment: Mapping[str, Any]
+    """Where and how the run took place. In a merged report, `jobs` has that of each job."""
+    notes: Sequence[str] = ()
+    """What concerns the run as a whole."""
+    configured: Sequence[str]
+    """Every result id of this configuration and profile, selected or not."""
+    results: Sequence[Annotated[Result, _ALWAYS_STORED]]
 
 
 @dataclass(frozen=True)
@@ -93,9 +128,15 @@ class Report:
 
     def to_json(self) -> str:
         """Strict JSON that has been checked against the report's schema."""
-        head = {"schema": FORMAT, "status": self.status, "environment": self.environment}
-        body = {"notes": self.notes, "configured": self.configured, "results": self.results}
-        text = schemas.to_json(head | body, indent=1)
+        stored = StoredReport(
+            schema=FORMAT,
+            status=self.status,
+            environment=self.environment,
+            notes=self.notes,
+            configured=self.configured,
+            results=self.results,
+        )
+        text = schemas.to_json(stored, indent=1)
         if violation := schemas.violation(FORMAT, json.loads(text)):
             raise ValueError(f"the report breaks its schema at {violation}")
         return text + "\n"

@@ -4,41 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Generator
-from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
 from pytest_labgates import families
 from pytest_labgates.config import ConfigError, Subject
-from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.results import Finding, Measurement
+from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.text import printable
 from pytest_labgates.plugin import gate_names, own_gates
-from pytest_labgates.plugin.run import RUN
+from pytest_labgates.plugin.run import RUN, Run
+from pytest_labgates.plugin.trial import TRIAL, Trial
 
-
-@dataclass
-class Trial:
-    """A gate and a subject, and what has come of them so far."""
-
-    gate: str
-    subject: Subject
-    lab: Lab
-    measurement: Measurement[Any] | None = None
-    raised: list[Finding] = dataclasses.field(default_factory=list)
-    duration_s: float = 0.0
-
-    @property
-    def id(self) -> str:
-        return self.subject.result_id(self.gate)
-
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gate.endswith("_cuda") else "cpu"
-
-
-TRIAL = pytest.StashKey[Trial]()
 _CARRIER = "_labgates_resources"
 """The autouse fixture through which a gate is parametrised."""
 
@@ -46,7 +23,7 @@ _CARRIER = "_labgates_resources"
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     run = metafunc.config.stash[RUN]
     trials = [
-        Trial(gate, subject, dataclasses.replace(run.lab, inputs={}))
+        _trial(run, gate, subject)
         for gate in gate_names(metafunc.function)
         for subject in run.configuration.subjects
         if subject.has(gate)
@@ -55,9 +32,17 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize(_CARRIER, list(map(_parameter, trials)), indirect=True)
 
 
+def _trial(run: Run, gate: str, subject: Subject) -> Trial:
+    lab = dataclasses.replace(run.lab, inputs={}, device=device_of(gate), guessed=subject.guessed)
+    result_id = subject.result_id(gate)
+    waivers = [waiver for waiver in run.configuration.waivers if waiver.result == result_id]
+    return Trial(gate, subject, lab, waivers)
+
+
 def _parameter(trial: Trial) -> object:
-    markers = [trial.subject.family, *["gpu"] * (trial.device == "cuda")]
-    marks = [getattr(pytest.mark, marker) for marker in markers]
+    marks = [getattr(pytest.mark, trial.subject.family)]
+    if trial.device == "cuda":
+        marks.append(pytest.mark.gpu)
     return pytest.param(trial, id=printable(trial.id), marks=marks)
 
 

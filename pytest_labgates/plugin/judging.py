@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import traceback
 from collections.abc import Generator
 from pathlib import Path
@@ -10,21 +11,53 @@ from pathlib import Path
 import pytest
 
 import pytest_labgates
-from pytest_labgates.core import schemas
-from pytest_labgates.core.results import Finding, InputError, Status
+from pytest_labgates import families
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.results import Finding, InputError, Measurement, Status
 from pytest_labgates.core.text import clipped, printable
 from pytest_labgates.output import terminal
 from pytest_labgates.output.report import Result
-from pytest_labgates.plugin.collection import TRIAL, Trial
 from pytest_labgates.plugin.resources import NoGpu
 from pytest_labgates.plugin.results import build_result
 from pytest_labgates.plugin.run import RUN
+from pytest_labgates.plugin.trial import TRIAL, Trial
 
 RESULT_ATTRIBUTE = "labgates_result"
 """The result, as a JSON string on the test report. A NumPy value there would crash xdist."""
 
 _RESULT = pytest.StashKey[Result]()
 _PACKAGE = Path(pytest_labgates.__file__).parent
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+    """Take what a gate returns, which pytest would only warn about."""
+    trial = pyfuncitem.stash.get(TRIAL, None)
+    if trial is None:
+        return (yield)
+    gate = pyfuncitem.obj
+
+    @functools.wraps(gate)
+    def keeping_its_answer(**fixtures: object) -> None:
+        _take_returned(trial, gate(**fixtures))
+
+    pyfuncitem.obj = keeping_its_answer
+    try:
+        return (yield)
+    finally:
+        pyfuncitem.obj = gate
+
+
+def _take_returned(trial: Trial, returned: object) -> None:
+    if isinstance(returned, Measurement):
+        if returned is not trial.measurement:
+            trial.record(returned)
+    elif returned is not None:
+        message = (
+            f"returns {clipped(repr(returned))}, which nothing would check. "
+            "Assert on it, or return a Measurement."
+        )
+        raise InputError("bad_return", trial.gate, message)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -44,21 +77,42 @@ def pytest_runtest_makereport(
     if call.when == "teardown" and (last := item.stash.get(_RESULT, None)):
         facts = {"result": last.id, "status": last.status.value, "summary": last.summary}
         report.user_properties += [(key, printable(value)) for key, value in facts.items()]
-        trial.measurement = None  # Its artifacts are saved, and items last as long as the run.
+        # Its artifacts are saved, and items last as long as the run.
+        trial.measurement = trial.ruling = None
     return report
 
 
 def _judge(item: pytest.Item, trial: Trial, error: BaseException | None) -> Result:
     if isinstance(error, NoGpu):
         return Result(trial.id, trial.gate, trial.subject.name, Status.SKIPPED, str(error))
-    explained = trial.measurement is not None and trial.measurement.status.red
-    if error and not (explained and _is_assertion(error)):
+    if error and _is_assertion(error):
+        trial.raised += _failed_assertion(trial, _finding(trial, error))
+    elif error:
         trial.raised.append(_finding(trial, error))
     result = build_result(trial, item.config.stash[RUN])
     if not result.summary and isinstance(item, pytest.Function):
         claim = (item.function.__doc__ or "holds").strip().splitlines()[0]
         result = dataclasses.replace(result, summary=claim)
     return result
+
+
+def _failed_assertion(trial: Trial, failure: Finding) -> list[Finding]:
+    """A gate's assertions may repeat the red findings that it recorded, and then add nothing."""
+    ruling = trial.ruling
+    if ruling is None or ruling.status is Status.PASS:
+        return [failure]
+    if ruling.status is not Status.WAIVED:
+        return []
+    if not families.is_built_in(trial.gate):
+        message = (
+            f"This failed after a waived finding, and is taken to repeat it: {failure.message}. "
+            "Return the measurement instead of recording it, and assertions count by themselves."
+        )
+        return [Finding.warning(failure.code, failure.where, message)]
+    if ruling.rest_must_hold:
+        message = f"Without the waived faults: {failure.message}"
+        return [dataclasses.replace(failure, message=message, status=Status.FAIL, conclusion=True)]
+    return []
 
 
 def _finding(trial: Trial, error: BaseException) -> Finding:
@@ -82,7 +136,7 @@ def _is_assertion(error: BaseException) -> bool:
     if isinstance(error, pytest.xfail.Exception):
         return False
     return isinstance(error, AssertionError | pytest.fail.Exception) and not any(
-        _is_ours(frame) for frame in traceback.extract_tb(error.__traceback__)
+        _is_ours(frame) for frame in _stack(error)
     )
 
 
@@ -96,13 +150,19 @@ def _is_ours(frame: traceback.FrameSummary) -> bool:
     return path.is_relative_to(_PACKAGE) and path.parent.name != "gates"
 
 
-def _frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """The frames of the user's code, from where a family called it. Of a fault of ours, all."""
-    frames = [
+def _stack(error: BaseException) -> list[traceback.FrameSummary]:
+    """The traceback without the frames of pytest and of this plugin, which only call the gate."""
+    return [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not {"_pytest", "pluggy"} & set(Path(frame.filename).parts)
-    ]
+        and Path(frame.filename).parent != Path(__file__).parent
+    ] or traceback.extract_tb(error.__traceback__)
+
+
+def _frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The frames of the user's code, from where a family called it. Of a fault of ours, all."""
+    frames = _stack(error)
     ours = [index for index, frame in enumerate(frames) if _is_ours(frame)]
     return [frame for frame in frames[ours[0] if ours else 0 :] if not _is_ours(frame)] or frames
 

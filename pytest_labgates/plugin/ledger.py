@@ -22,7 +22,7 @@ from pytest_labgates.plugin.run import Run
 
 WORKER_KEY = "labgates_run"
 
-_RESULT_ID = re.compile(rf"\[((?:{'|'.join(families.NAMES)})\.\w+\[.*\])\]")
+_RESULT_ID = re.compile(rf"\[((?:{'|'.join(families.names())})\.\w+\[.*\])\]")
 _ENDED_IN_ORDER = (
     pytest.ExitCode.OK,
     pytest.ExitCode.TESTS_FAILED,

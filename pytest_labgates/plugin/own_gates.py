@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
 import re
 import runpy
 from collections.abc import Sequence
@@ -54,16 +56,22 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
 
 def check_name(gate: str) -> None:
     family, _, name = gate.partition(".")
-    if family not in families.NAMES or not re.fullmatch(r"[A-Za-z0-9_]+", name):
+    if family not in families.names() or not re.fullmatch(r"[A-Za-z0-9_]+", name):
         raise ConfigError(
             f"{gate!r} is no name for a gate. Write family.name, where the family is one of: "
-            f"{', '.join(families.NAMES)}."
+            f"{', '.join(families.names())}."
         )
 
 
 def add_to_arguments(config: pytest.Config, run: Run) -> None:
-    """Collect the files too, unless the command line asks for single items."""
+    """Collect the lab's and other packages' gates too, unless single items were asked for."""
     if run.gate_files:
         run.lab.expose_code()
-        if not any("::" in argument for argument in config.args):
-            config.args = [*config.args, *map(str, run.gate_files)]
+    if not any("::" in argument for argument in config.args):
+        config.args = [*config.args, *_extension_files(run), *map(str, run.gate_files)]
+
+
+def _extension_files(run: Run) -> list[str]:
+    used = dict.fromkeys(subject.family for subject in run.configuration.subjects)
+    modules = filter(None, (families.family(name).gate_module for name in used))
+    return [inspect.getfile(importlib.import_module(module)) for module in modules]

@@ -18,7 +18,7 @@ import threadpoolctl
 from pytest_labgates.core.lab import require
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
-from pytest_labgates.plugin.collection import TRIAL, Trial
+from pytest_labgates.plugin.trial import TRIAL, Trial
 
 PROGRESS_EVERY_S = 10.0
 

@@ -2,48 +2,54 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
-from datetime import UTC, datetime
 from typing import Any
 
 from pytest_labgates import families
-from pytest_labgates.config.waivers import waive
-from pytest_labgates.core import schemas
-from pytest_labgates.core.results import LIST_CAP, Finding, Measurement, Status
-from pytest_labgates.output.report import Entry, Result
-from pytest_labgates.plugin.collection import Trial
+from pytest_labgates.config.ruling import Ruling
+from pytest_labgates.core.capping import Overflow
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.results import Finding, Measurement, Status, worst
+from pytest_labgates.output.report import Entry, Input, Result
 from pytest_labgates.plugin.run import Run
+from pytest_labgates.plugin.trial import Trial
 
 
 def build_result(trial: Trial, run: Run) -> Result:
-    measurement = trial.measurement or Measurement("", {})
+    measurement = Measurement("", {}) if trial.measurement is None else trial.measurement
     evidence, problems = _evidence(trial)
-    inputs = [{"path": path, "bytes": size} for path, size in trial.lab.inputs.items()]
-    findings = [*trial.raised, *problems, *measurement.findings]
-    findings.sort(key=lambda finding: -finding.status.weight)
-    lists: dict[str, list[Any]] = {
-        "findings": [Entry.of(finding) for finding in findings],
-        "inputs": inputs,
-    }
-    long = {name: items for name, items in lists.items() if len(items) > LIST_CAP}
-    artifacts, unsaved = _save(trial, run, {**measurement.artifacts, **long})
-    findings = unsaved + findings
-
-    waivers = [waiver for waiver in run.configuration.waivers if waiver.result == trial.id]
-    status, on_waivers = waive(findings, waivers, datetime.now(UTC).date())
+    ruling = _ruling(trial, measurement, [*trial.raised, *problems])
+    overflow = Overflow()
+    findings = overflow.cap("findings", [Entry.of(finding) for finding in ruling.findings])
+    read = [Input(path, size) for path, size in trial.lab.inputs.items()]
+    inputs = overflow.cap("inputs", read)
+    artifacts, unsaved = _save(trial, run, {**measurement.artifacts, **overflow.artifacts})
     return Result(
         id=trial.id,
         gate=trial.gate,
         subject=trial.subject.name,
-        status=status,
+        status=Status.ERROR if unsaved else ruling.status,
         summary=_summary(measurement, unsaved + problems + trial.raised),
-        findings=[Entry.of(finding) for finding in on_waivers + findings[:LIST_CAP]],
+        findings=[*map(Entry.of, [*ruling.on_waivers, *unsaved]), *findings],
         evidence=evidence,
         artifacts=artifacts,
-        inputs=inputs[:LIST_CAP],
-        omitted={name: len(items) - LIST_CAP for name, items in long.items()},
+        inputs=inputs,
+        omitted=overflow.omitted,
         duration_s=round(trial.duration_s, 3),
     )
+
+
+def _ruling(trial: Trial, measurement: Measurement[Any], later: list[Finding]) -> Ruling:
+    """The ruling on the measurement, and on the findings that came after it was recorded."""
+    ruling = trial.ruling
+    if ruling is None or ruling.status is Status.PASS:
+        findings = [*later, *measurement.findings]
+        return trial.under_waivers(dataclasses.replace(measurement, findings=findings))
+    status = worst([ruling.status, *(finding.status for finding in later)])
+    red = [finding for finding in later if finding.status.red]
+    warnings = [finding for finding in later if not finding.status.red]
+    return dataclasses.replace(ruling, status=status, findings=[*red, *ruling.findings, *warnings])
 
 
 def _summary(measurement: Measurement[Any], faults: list[Finding]) -> str:
@@ -59,14 +65,14 @@ def _evidence(trial: Trial) -> tuple[dict[str, Any], list[Finding]]:
         return {}, []
     try:
         evidence = json.loads(
-            schemas.to_json(trial.measurement.evidence if trial.measurement else {})
+            schemas.to_json({} if trial.measurement is None else trial.measurement.evidence)
         )
     except (TypeError, ValueError) as error:
         problem: str | None = str(error)
     else:
         problem = None if isinstance(evidence, dict) else "it is not a mapping or a dataclass"
-        if families.is_built_in(trial.gate):
-            problem = schemas.violation(f"evidence/{trial.gate.removesuffix('_cuda')}", evidence)
+        if gate := families.declared_gate(trial.gate):
+            problem = schemas.violation(schemas.of_evidence(gate.name, gate.evidence), evidence)
     if problem is None:
         return evidence, []
     message = f"The evidence cannot be reported ({problem}). Correct the gate."

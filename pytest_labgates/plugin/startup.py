@@ -12,24 +12,32 @@ from typing import Any
 import pytest
 
 from pytest_labgates import families
-from pytest_labgates.config import ConfigError, configure
-from pytest_labgates.core.executors import usable_cores
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.config import ConfigError, Configuration, configure
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import usable_cores
+from pytest_labgates.core.processes.sandbox import exit_with_parent
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.sandbox import exit_with_parent
 from pytest_labgates.core.text import printable
-from pytest_labgates.core.yaml_file import read_yaml
-from pytest_labgates.discovery import discover
+from pytest_labgates.discovery import discover, looked_for
 from pytest_labgates.output.folder import ReportFolder
-from pytest_labgates.plugin import collection, fixtures, is_worker, judging, own_gates, resources
+from pytest_labgates.plugin import (
+    collection,
+    family_fixtures,
+    fixtures,
+    is_worker,
+    judging,
+    own_gates,
+    resources,
+)
 from pytest_labgates.plugin.ledger import WORKER_KEY, Ledger, begin_report, writes_report
 from pytest_labgates.plugin.run import RUN, Run
 
 
 def activate(config: pytest.Config, root: Path) -> None:
     """The controller reads the configuration, and workers take it from the controller."""
-    for name in families.NAMES:
+    for name in families.names():
         config.addinivalue_line("markers", f"{name}: a gate of the {name} family")
     config.addinivalue_line("markers", "gpu: needs a CUDA device")
     bytecode = sys.dont_write_bytecode
@@ -45,7 +53,7 @@ def activate(config: pytest.Config, root: Path) -> None:
         config.pluginmanager.register(Ledger(config, run), "labgates-ledger")
     config.stash[RUN] = run
     own_gates.add_to_arguments(config, run)
-    for plugin in (collection, fixtures, judging, resources):
+    for plugin in (collection, fixtures, family_fixtures.plugin(), judging, resources):
         config.pluginmanager.register(plugin)
 
 
@@ -77,10 +85,11 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     if writes_report(config) and config.getoption("lab_data"):
         begin_report(config, folder)
     notes: list[str] = []
-    if not written:
-        document, notes = _discovered(lab)
-        source = "the discovered configuration"
-    configuration = configure(lab, document, source, config.getoption("lab_profile"))
+    profile = config.getoption("lab_profile")
+    if written:
+        configuration = configure(lab, document, source, profile)
+    else:
+        configuration, notes = _discovered(lab, profile)
     lab = dataclasses.replace(
         lab, code_folder=path.parent, path_map=configuration.path_map, inputs={}
     )
@@ -102,15 +111,22 @@ def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:
     return Lab(root.resolve(), ignored=tuple(ignored), workers=workers or usable_cores())
 
 
-def _discovered(lab: Lab) -> tuple[dict[str, Any], list[str]]:
+def _discovered(lab: Lab, profile: str | None) -> tuple[Configuration, list[str]]:
     discovery = discover(lab)
     if not discovery.runnable:
         reason = f"{lab.root} has no labgates.yaml, and nothing in it can be checked without one."
         raise ConfigError(
-            "\n".join([reason, *discovery.notes(), "Check --lab-data, or write one."])
+            "\n".join(
+                [reason, *discovery.notes(), *looked_for(), "Check --lab-data, or write one."]
+            )
         )
     advice = "No labgates.yaml: these subjects were discovered. `labgates init` writes them down."
-    return discovery.document(), [advice, *discovery.notes()]
+    configuration = configure(lab, discovery.document(), "the discovered configuration", profile)
+    subjects = [
+        dataclasses.replace(subject, guessed=discovery.guessed(subject.family, subject.name))
+        for subject in configuration.subjects
+    ]
+    return dataclasses.replace(configuration, subjects=subjects), [advice, *discovery.notes()]
 
 
 def _protect_baselines(lab: Lab, settings: Any, folder: ReportFolder) -> None:

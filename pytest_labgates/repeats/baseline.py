@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_labgates.core.files import LabFile, read_json
+from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import InputError, Status
 from pytest_labgates.repeats.cells import Series
 from pytest_labgates.repeats.estimates import LogMoments, log_moments

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_labgates.core.family import Found, Listing
+from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.patterns import is_pattern
+from pytest_labgates.core.reading.patterns import is_pattern
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.decode_grid import AXES
 

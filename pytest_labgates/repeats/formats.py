@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pytest_labgates.core.files import LabFile, read_json
+from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 from pytest_labgates.repeats.labels import BENCHMARK, label

@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_labgates.core import patterns
 from pytest_labgates.core.lab import Lab, no_match
+from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import counted
 from pytest_labgates.repeats.cells import Cell, Layout, Run, build_cell

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from operator import getitem
 from typing import Any
 
-from pytest_labgates.core.fields import as_number, canonical, locate
+from pytest_labgates.core.reading.fields import as_number, canonical, locate
 from pytest_labgates.core.text import clipped, nearest
 from pytest_labgates.repeats.labels import comparable, label
 from pytest_labgates.repeats.records import Fault, Record

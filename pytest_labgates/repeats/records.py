@@ -7,8 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pytest_labgates.core.fields import locate
-from pytest_labgates.core.files import LabFile, csv_rows, line_blocks, parse_record, read_json
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.files import (
+    LabFile,
+    csv_rows,
+    line_blocks,
+    parse_record,
+    read_json,
+)
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import counted
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.repeats.formats import TOOLS

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pytest_labgates.core.patterns import fields_in
+from pytest_labgates.core.declaration.settings import SubjectSettings
+from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.formats import TOOLS
 from pytest_labgates.repeats.labels import BENCHMARK
@@ -26,7 +27,7 @@ class Metric:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SubjectSettings):
     files: str
     format: str = "fields"
     metrics: Sequence[str] | Mapping[str, Mapping[str, Any] | None] = ()
@@ -41,7 +42,7 @@ class Settings:
     baseline: str | None = None
     max_regression_pct: float = 5
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.format not in TOOLS and not self.metrics:
             raise ValueError(
                 "needs `metrics`, the dotted paths of the values to judge, "

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_labgates.core import schemas
-from pytest_labgates.core.files import LabFile, read_json
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.reports.settings import Settings
 
 

@@ -10,8 +10,8 @@ from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from referencing.exceptions import Unresolvable
 
-from pytest_labgates.core import schemas
-from pytest_labgates.core.files import LabFile, read_json
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import Finding, InputError, Measurement
 from pytest_labgates.core.text import clipped, counted
 from pytest_labgates.reports.files import JsonReports

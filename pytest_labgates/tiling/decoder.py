@@ -92,7 +92,8 @@ def own_tiling_of(decoder: TiledDecoder) -> Live:
     return decoder.source
 
 
-def open_decoder(lab: Lab, settings: Settings, device: str = "cpu") -> TiledDecoder:
+def open_decoder(lab: Lab, settings: Settings, device: str | None = None) -> TiledDecoder:
+    device = device or lab.device
     if settings.tiled and settings.oneshot:
         return TiledDecoder(settings, _saved(lab, settings.tiled, settings.oneshot))
     if settings.uses_torch:

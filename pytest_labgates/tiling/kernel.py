@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pytest_labgates.core.jit import jit
+from pytest_labgates.core.processes.jit import jit
 from pytest_labgates.tiling.pictures import Array
 
 

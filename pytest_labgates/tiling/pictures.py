@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_labgates.core.arrays import read_npy
-from pytest_labgates.core.files import LabFile
 from pytest_labgates.core.lab import require
+from pytest_labgates.core.reading.arrays import read_npy
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 

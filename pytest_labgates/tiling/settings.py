@@ -7,16 +7,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pytest_labgates.core.declaration.settings import SubjectSettings
 from pytest_labgates.core.text import listed
 
 MAX_LATENT_VALUES = 2**28
 
 _WAYS = ("tile_rows", "tiler", "loop", "tile_settings")
-_SAVED_KEYS = ("tiled", "oneshot", "mode", "atol", "min_psnr_db", "framework", "devices")
+_SAVED_KEYS = (
+    "tiled",
+    "oneshot",
+    "mode",
+    "atol",
+    "min_psnr_db",
+    "framework",
+    "devices",
+    "timeout_s",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SubjectSettings):
     decoder: str | None = None
     diffusers: str | None = None
     subfolder: str | None = None
@@ -37,7 +47,7 @@ class Settings:
     tiled: str | None = None
     oneshot: str | None = None
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         mistakes = self._saved_mistakes() if self.saved else self._decoder_mistakes()
         if mistake := next(mistakes, None) or next(self._mode_mistakes(), None):
             raise ValueError(mistake)

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.demo.alignment_simulator import pair_scores
 
 

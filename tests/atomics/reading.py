@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.results import InputError
 
 

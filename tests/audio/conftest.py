@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from pytest_labgates import audio
-from pytest_labgates.core import schemas
-from pytest_labgates.core.executors import open_executor
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import clip
 
 

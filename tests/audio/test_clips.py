@@ -10,7 +10,7 @@ from fastcrc import crc32
 from pytest_labgates.audio import mp3, waveform
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers import check_container
-from pytest_labgates.core.executors import open_executor
+from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import (
     CODECS,
     RATE,

@@ -12,8 +12,8 @@ import yaml
 
 from conftest import GATES
 from pytest_labgates.audio import job, passes
-from pytest_labgates.core.executors import open_executor
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import InputError
 from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
 from tests.core.test_executors import dask_cluster, eventually, is_gone

@@ -9,7 +9,7 @@ from scipy.stats import binom, chisquare
 
 from pytest_labgates.audio import Settings, bounds, clips
 from pytest_labgates.audio.sampling import draw
-from pytest_labgates.core.executors import open_executor
+from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
 
 GOOD = clip("wav", 0.01)

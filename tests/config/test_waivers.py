@@ -2,8 +2,9 @@ from datetime import date
 
 import pytest
 
-from pytest_labgates.config.waivers import Waiver, waive
-from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.config.ruling import rule
+from pytest_labgates.config.waivers import Waiver
+from pytest_labgates.core.results import Finding, Measurement, Status
 
 TODAY = date(2030, 6, 1)
 NOISY = Finding("unstable", "tp=4 batch=6", "Rerun.")
@@ -31,5 +32,5 @@ def waiver(expires="2030-06-01", **narrowing):
     ],
 )
 def test_a_waiver_hides_only_what_it_names(findings, waivers, status, codes):
-    judged, warnings = waive(findings, waivers, TODAY)
-    assert (judged, [warning.code for warning in warnings]) == (status, codes)
+    ruling = rule(Measurement("", {}, findings), waivers, TODAY)
+    assert (ruling.status, [warning.code for warning in ruling.on_waivers]) == (status, codes)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.core.arrays import read_npy
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.arrays import read_npy
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from pytest_labgates.core import executors
-from pytest_labgates.core.executors import in_order, isolated, open_executor
+from pytest_labgates.core.processes import executors
+from pytest_labgates.core.processes.executors import in_order, isolated, open_executor
+from pytest_labgates.core.processes.sandbox import ProcessLostError, pulse
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.sandbox import ProcessLostError, pulse
 
 
 def eventually(condition, seconds=60):

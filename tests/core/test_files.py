@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from pytest_labgates.core.files import read_json
 from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.reading.files import read_json
 from pytest_labgates.core.results import InputError
 
 
@@ -67,8 +67,8 @@ PAST_LIMITS = {
 UNDER_A_MEMORY_CAP = """
 import resource, sys
 from pathlib import Path
-from pytest_labgates.core.files import *
-from pytest_labgates.core.yaml_file import read_yaml
+from pytest_labgates.core.reading.files import *
+from pytest_labgates.core.reading.yaml_file import read_yaml
 resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
 try:
     list(globals()[sys.argv[1]](LabFile.at(Path(sys.argv[2]), "file")))

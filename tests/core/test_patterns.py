@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.patterns import fields_in, fill, find
+from pytest_labgates.core.reading.patterns import fields_in, fill, find
 
 FILES = ["é b/r2.json", "é b/r10.json", "a[1]/a[1].json", "a[1]/x/y/r3.json", ".hid/r4.json"]
 

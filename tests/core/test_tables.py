@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.core import files
-from pytest_labgates.core.columns import Column
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading import files
+from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.tables import read_batches, read_table
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.tables import read_batches, read_table
 
 COLUMNS = [
     Column("clip_path", "text"),

@@ -1,8 +1,8 @@
 import pytest
 
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.yaml_file import read_yaml
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from pytest_labgates.core.charts import Bar, Bars, Heatmap, Plot, Series
-from pytest_labgates.core.files import LabFile
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.output import html, layout
 from pytest_labgates.output.report import Report
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from tests.plugin.conftest import BAD, GOOD
 
 BOTH = {"bad": BAD, "good": GOOD}

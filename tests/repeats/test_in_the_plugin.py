@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.demo import repeats as demo
 from pytest_labgates.repeats import FAMILY, measure_cv
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 import yaml
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.repeats import Settings, check_complete, measure_cv, open_grid
 from tests.repeats.support import said

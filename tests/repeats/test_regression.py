@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from pytest_labgates.core.declaration.schemas import to_json
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.schemas import to_json
 from pytest_labgates.repeats import measure_cv, measure_regression
 from tests.repeats.support import codes, places
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats import FAMILY, check_complete, measure_cv
 from pytest_labgates.repeats.formats import TOOLS

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_labgates.core import schemas
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.results import InputError
 
 SHAPE = [4, 2, 14, 12]

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pytest_labgates.core import jsonl
-from pytest_labgates.core.columns import TYPES, Column, converted, tidied
-from pytest_labgates.core.fields import COMMA_NUMBER, canonical, comma_error, locate
-from pytest_labgates.core.files import LabFile, csv_rows, json_lines
+from pytest_labgates.core.reading import jsonl
+from pytest_labgates.core.reading.columns import TYPES, Column, converted, tidied
+from pytest_labgates.core.reading.fields import COMMA_NUMBER, canonical, comma_error, locate
+from pytest_labgates.core.reading.files import LabFile, csv_rows, json_lines
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 

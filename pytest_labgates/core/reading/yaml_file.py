@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from pytest_labgates.core.files import LabFile, read_text
+from pytest_labgates.core.reading.files import LabFile, read_text
 from pytest_labgates.core.results import InputError
 
 MAX_BYTES = 2**20

@@ -17,8 +17,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pytest_labgates.core.lab import require
+from pytest_labgates.core.processes.sandbox import Sandbox
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.sandbox import Sandbox
 from pytest_labgates.core.text import clipped
 
 Item = TypeVar("Item")

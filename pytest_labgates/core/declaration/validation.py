@@ -1,4 +1,4 @@
-"""Check a configuration against its schema, and word each mistake for the person who made it."""
+"""Check settings against their schema, and word each mistake for the person who made it."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 
-from pytest_labgates.core import schemas
-from pytest_labgates.core.fields import NUMBER
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.reading.fields import NUMBER
 from pytest_labgates.core.text import clipped, listed, nearest
 
 _TYPE_NAMES = {
@@ -31,28 +31,18 @@ _Validator = validators.extend(  # type: ignore[no-untyped-call]
 )
 
 
-class ConfigError(Exception):
-    """The run cannot start as it is configured."""
-
-
-def validate(document: Any, source: str) -> None:
-    """Raise every mistake at once. Numbers written as `12.0` or as text are mended in place."""
+def mistakes_in(document: Any, schema: dict[str, Any]) -> list[str]:
+    """Every mistake, in words. Numbers written as `12.0` or as text are mended in place."""
     validator = _Validator(
-        schemas.load("labgates.config.v1"),
-        registry=schemas.REGISTRY,
-        format_checker=FormatChecker(["date"]),
+        schema, registry=schemas.REGISTRY, format_checker=FormatChecker(["date"])
     )
-    _mend_numbers(document, validator.iter_errors(document))
+    errors = list(validator.iter_errors(document))
+    if errors:
+        _mend_numbers(document, errors)
+        errors = list(validator.iter_errors(document))
     mistakes = [f"{path[2:]} must be a finite number" for path in schemas.non_finite(document)]
-    mistakes += [line for error in validator.iter_errors(document) for line in _explain(error)]
-    if mistakes:
-        raise ConfigError("\n".join(f"{source}: {mistake}" for mistake in dict.fromkeys(mistakes)))
-
-
-def accepts_null(family: str, key: str) -> bool:
-    """Whether null is a value of this setting, as it is of `confidence`."""
-    validator = _Validator(schemas.load(f"settings/{family}"), registry=schemas.REGISTRY)
-    return not any(list(error.path) == [key] for error in validator.iter_errors({key: None}))
+    mistakes += [line for error in errors for line in _explain(error)]
+    return list(dict.fromkeys(mistakes))
 
 
 def _types(error: ValidationError) -> list[str]:
@@ -73,22 +63,32 @@ def _mend_numbers(document: Any, errors: Iterable[ValidationError]) -> None:
             holder[key] = int(whole[1]) if whole else float(text)
 
 
-def _explain(error: ValidationError) -> Iterator[str]:
+def _explain(error: ValidationError, description: str = "") -> Iterator[str]:
     place = ".".join(map(str, error.absolute_path)) or "the top level"
     schema: Any = error.schema
     instance: Any = error.instance
+    description = schema.get("description", description)
+    alternatives = _alternatives(error)
     if error.validator == "additionalProperties":
         known = schema.get("properties", {})
         for key in sorted(instance.keys() - known.keys()):
             yield f"{place} has the unknown key {key!r}. Did you mean {nearest(key, known)!r}?"
     elif error.validator == "required":
         yield f"{place} needs {listed(repr(k) for k in schema['required'] if k not in instance)}"
-    elif inner := [e for e in error.context or () if e.relative_path or not _wanted(e)]:
-        yield from _explain(inner[0])
-    elif wanted := " or ".join(dict.fromkeys(map(_wanted, error.context or [error]))):
+    elif inner := [e for e in alternatives if e.relative_path or not _wanted(e)]:
+        yield from _explain(inner[0], description)
+    elif wanted := " or ".join(dict.fromkeys(map(_wanted, alternatives or [error]))):
         yield f"{place} must be {wanted}, not {clipped(repr(instance))}"
     else:
-        yield f"{place}: {clipped(error.message, 160)}. {schema.get('description', '')}".strip()
+        yield f"{place}: {clipped(error.message, 160)}. {description}".strip()
+
+
+def _alternatives(error: ValidationError) -> list[ValidationError]:
+    """How a value missed each of its forms. Leaving a setting out is not offered as one."""
+    schema: Any = error.schema
+    null_is_default = schema.get("default", "") is None
+    missed = error.context or []
+    return [e for e in missed if not (null_is_default and e.validator_value == "null")]
 
 
 def _wanted(error: ValidationError) -> str:

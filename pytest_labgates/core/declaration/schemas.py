@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Any
@@ -16,7 +17,8 @@ from referencing.jsonschema import DRAFT202012
 
 from pytest_labgates.core.text import clipped
 
-_FOLDER = resources.files("pytest_labgates.schemas")
+_PACKAGE = "pytest_labgates"
+_FOLDER = resources.files(f"{_PACKAGE}.schemas")
 
 
 def names() -> list[str]:
@@ -43,15 +45,35 @@ REGISTRY: Registry[Any] = Registry(retrieve=_retrieve)  # type: ignore[call-arg]
 """Resolves a `$ref` such as `settings/audio.json` inside `schemas/`, and never on the network."""
 
 
-def violation(name: str, document: Any) -> str | None:
-    """How `document` breaks the named schema, if it does."""
-    error = best_match(Draft202012Validator(load(name), registry=REGISTRY).iter_errors(document))
+def of_settings(settings: type) -> dict[str, Any]:
+    """The schema of a family's subjects: the committed one, or one made now for an extension."""
+    package, _, rest = settings.__module__.partition(".")
+    if package == _PACKAGE:
+        return load(f"settings/{rest.partition('.')[0]}")
+    from pytest_labgates.core.declaration.generation import settings_schema_of
+
+    return settings_schema_of(settings)
+
+
+def of_evidence(gate: str, evidence: type) -> dict[str, Any]:
+    """The schema of a gate's evidence: the committed one, or one made now for an extension."""
+    if _FOLDER.joinpath(f"evidence/{gate}.json").is_file():
+        return load(f"evidence/{gate}")
+    from pytest_labgates.core.declaration.generation import schema_of
+
+    return schema_of(evidence)
+
+
+def violation(schema: str | dict[str, Any], document: Any) -> str | None:
+    """How `document` breaks a schema, which may be given by name, if it does."""
+    rules = load(schema) if isinstance(schema, str) else schema
+    error = best_match(Draft202012Validator(rules, registry=REGISTRY).iter_errors(document))
     return f"{error.json_path}: {clipped(error.message, 200)}" if error else None
 
 
-def to_json(value: object, indent: int | None = None) -> str:
-    """Strict JSON from dataclasses, mappings and NumPy values. NaN raises ValueError."""
-    return json.dumps(value, allow_nan=False, default=_plain, indent=indent)
+def to_json(value: object, indent: int | None = None, allow_nan: bool = False) -> str:
+    """JSON from dataclasses, mappings, paths and NumPy values. NaN raises ValueError."""
+    return json.dumps(value, allow_nan=allow_nan, default=_plain, indent=indent)
 
 
 def _plain(value: Any) -> Any:
@@ -59,6 +81,10 @@ def _plain(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, range):
+        return list(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} has no JSON form")

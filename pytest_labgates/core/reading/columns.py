@@ -8,7 +8,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.core.fields import NUMBER
+from pytest_labgates.core.reading.fields import NUMBER
 
 Kind = Literal["int", "float", "text", "any"]
 TYPES = {"int": pa.int64(), "float": pa.float64(), "text": pa.string(), "any": pa.null()}

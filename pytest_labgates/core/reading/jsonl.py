@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from pytest_labgates.core.columns import TYPES, Column
-from pytest_labgates.core.fields import locate, lookup
-from pytest_labgates.core.files import LabFile, line_blocks, parse_record
+from pytest_labgates.core.reading.columns import TYPES, Column
+from pytest_labgates.core.reading.fields import locate, lookup
+from pytest_labgates.core.reading.files import LabFile, line_blocks, parse_record
 
 _STORED_AS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 

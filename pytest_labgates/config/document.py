@@ -1,0 +1,76 @@
+"""The shape of `labgates.yaml`: its own keys, and a section for each installed family."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pytest_labgates import families
+from pytest_labgates.config.waivers import Waiver
+from pytest_labgates.core.declaration import schemas, validation
+from pytest_labgates.core.declaration.rules import Rules, Text
+
+FORMAT = "labgates.config.v1"
+
+_OVERRIDES = {"type": ["object", "null"], "additionalProperties": {"type": ["object", "null"]}}
+
+
+class ConfigError(Exception):
+    """The run cannot start as it is configured."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """A configuration of pytest-labgates."""
+
+    version: Annotated[int, Rules(const=1)]
+    """The version of this format."""
+    path_map: Mapping[str, str] = field(default_factory=dict)
+    """Old prefix to new prefix, for paths stored inside manifests."""
+    profiles: Mapping[str, Any] = field(default_factory=dict)
+    """Overrides that `--lab-profile` merges into the sections."""
+    waivers: Sequence[Waiver] = ()
+    """Known faults that may stay red until a date."""
+    gates: Sequence[Text] = ()
+    """Files with the lab's own gates."""
+
+
+def with_sections(schema: dict[str, Any], subjects: Mapping[str, Any]) -> dict[str, Any]:
+    """`schema` with a section for each family in `subjects`, which gives a subject's schema."""
+    sections = {
+        family: {
+            "description": f"The subjects of the {family} gates, by name.",
+            "type": ["object", "null"],
+            "additionalProperties": {"if": {"type": "null"}, "else": subject},
+        }
+        for family, subject in subjects.items()
+    }
+    profile = {
+        "type": ["object", "null"],
+        "additionalProperties": False,
+        "properties": dict.fromkeys(subjects, _OVERRIDES),
+    }
+    profiles = schema["properties"]["profiles"] | {"additionalProperties": profile}
+    return schema | {"properties": schema["properties"] | {"profiles": profiles} | sections}
+
+
+def installed_schema() -> dict[str, Any]:
+    """The configuration's schema in one piece, with the families of other packages too."""
+    subjects = {}
+    for name in families.names():
+        subject = schemas.of_settings(families.family(name).settings)
+        subjects[name] = {key: value for key, value in subject.items() if key != "$schema"}
+    return with_sections(schemas.load(FORMAT), subjects)
+
+
+def validate(document: Any, source: str) -> None:
+    """Raise every mistake at once. Numbers written as `12.0` or as text are mended in place."""
+    if mistakes := validation.mistakes_in(document, installed_schema()):
+        raise ConfigError("\n".join(f"{source}: {mistake}" for mistake in mistakes))
+
+
+def accepts_null(family: str, key: str) -> bool:
+    """Whether null is a value of this setting, as it is of `confidence`."""
+    settings = schemas.of_settings(families.family(family).settings)["properties"]
+    return key not in settings or not validation.mistakes_in(None, settings[key])

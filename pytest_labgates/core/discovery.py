@@ -1,0 +1,93 @@
+"""What each family's discovery shares: grouping files, ranking and capping them, and naming."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_labgates.core.results import InputError
+
+MOST_OPENED = 300
+"""Of one kind of candidate. Opening every file of a large lab would take minutes."""
+
+Listing = Mapping[str, Sequence[str]]
+"""The names of the files in each folder of a lab. Folders are relative, and the lab's own is ""."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A subject that discovery recognised.
+
+    `guesses` gives, for each setting that can change a verdict and was not read from the files,
+    what the user should check. Its keys reach the subject's gates as `lab.guessed`. With `lacks`,
+    which says what is missing, the subject is not run.
+    """
+
+    name: str
+    settings: Mapping[str, Any]
+    guesses: Mapping[str, str] = field(default_factory=dict)
+    lacks: str = ""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A line for the user about what discovery left out."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Files that may be one subject, and the pattern or path that names them."""
+
+    pattern: str
+    paths: Sequence[str]
+
+
+def candidates_in(
+    folder: str, names: Iterable[str], as_pattern: Callable[[str], str]
+) -> list[Candidate]:
+    """Files of one folder, grouped where `as_pattern` gives their names the same pattern."""
+    series: dict[str, list[str]] = {}
+    for name in names:
+        series.setdefault(as_pattern(name), []).append(os.path.join(folder, name))
+    return [
+        Candidate(os.path.join(folder, pattern) if len(paths) > 1 else paths[0], paths)
+        for pattern, paths in series.items()
+    ]
+
+
+def recognised(
+    candidates: Iterable[Candidate],
+    recognise: Callable[[Candidate], Iterable[Found]],
+    *,
+    noun: str,
+    hint: re.Pattern[str] | None = None,
+    most: int = MOST_OPENED,
+) -> Iterator[Found | Remark]:
+    """The subjects among the likeliest candidates: those whose pattern has the `hint` come first.
+
+    A candidate that cannot be read is no subject. Those past `most` are counted in a remark.
+    """
+    ranked = list(candidates)
+    if hint is not None:
+        ranked.sort(key=lambda candidate: not hint.search(candidate.pattern))
+    for candidate in ranked[:most]:
+        try:
+            yield from recognise(candidate)
+        except InputError:
+            continue
+    if unopened := ranked[most:]:
+        yield Remark(
+            f"not opened: {len(unopened):,} of {len(ranked):,} possible {noun}, "
+            f"such as {unopened[0].pattern}"
+        )
+
+
+def subject_name(*choices: str) -> str:
+    """The first choice that has anything left once slashes and pattern marks become dashes."""
+    names = (re.sub(r"[/{}*]+", "-", choice).strip("-") for choice in choices)
+    return next(filter(None, names), "subject")

@@ -1,0 +1,1 @@
+"""Where work runs: child processes, pools, clusters and compiled code."""

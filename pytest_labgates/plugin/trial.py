@@ -1,0 +1,61 @@
+"""One gate applied to one subject, while it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import pytest
+
+from pytest_labgates.config import Subject, Waiver
+from pytest_labgates.config.ruling import Ruling, rule
+from pytest_labgates.core.declaration.family import device_of
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import Evidence, Finding, InputError, Measurement
+
+
+@dataclass
+class Trial:
+    """A gate and a subject, and what has come of them so far."""
+
+    gate: str
+    subject: Subject
+    lab: Lab
+    waivers: Sequence[Waiver] = ()
+    measurement: Measurement[Any] | None = None
+    ruling: Ruling | None = None
+    raised: list[Finding] = field(default_factory=list)
+    duration_s: float = 0.0
+
+    @property
+    def id(self) -> str:
+        return self.subject.result_id(self.gate)
+
+    @property
+    def device(self) -> str:
+        return device_of(self.gate)
+
+    def record(self, measurement: Measurement[Evidence], /) -> Evidence:
+        """Keep the measurement, and return the evidence on which the gate's invariant must hold."""
+        if self.measurement is not None:
+            raise InputError("bad_evidence", self.gate, "records twice. Record one measurement.")
+        self.measurement = measurement
+        self.ruling = self.under_waivers(measurement)
+        evidence: Evidence = self.ruling.evidence
+        return evidence
+
+    def under_waivers(self, measurement: Measurement[Any]) -> Ruling:
+        return rule(measurement, self.waivers, datetime.now(UTC).date())
+
+
+TRIAL = pytest.StashKey[Trial]()
+
+
+def trial_of(request: pytest.FixtureRequest) -> Trial:
+    """The trial that a fixture serves."""
+    if TRIAL not in request.node.stash:
+        pytest.fail(f"{request.fixturename} serves gates: add @pytest.mark.gate", pytrace=False)
+    trial: Trial = request.node.stash[TRIAL]
+    return trial
