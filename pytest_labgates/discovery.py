@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates import families
+from pytest_labgates.config.document import FORMAT
+from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.text import printable
@@ -58,7 +60,12 @@ class Discovery:
 
     def yaml(self) -> str:
         """The same as a commented `labgates.yaml`. Incomplete subjects are commented out."""
-        lines = ["# Written by `labgates init`. Check each line marked GUESS.", "version: 1"]
+        lines = [
+            f"# yaml-language-server: $schema={schemas.path_of(FORMAT).as_uri()}",
+            "# For a schema that travels with this file: labgates schema > labgates.schema.json",
+            "# Written by `labgates init`. Check each line marked GUESS.",
+            "version: 1",
+        ]
         lines += [f"# {printable(remark)}" for remark in self.remarks]
         for family, found in self.found.items():
             lines += ["", f"{family}:"] if found else []

@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -28,10 +29,15 @@ def names() -> list[str]:
     )
 
 
+def path_of(name: str) -> Path:
+    """Where `schemas/<name>.json` is installed."""
+    return Path(str(_FOLDER), f"{name}.json")
+
+
 @functools.cache
 def load(name: str) -> dict[str, Any]:
     """The schema in `schemas/<name>.json`."""
-    schema: dict[str, Any] = json.loads(_FOLDER.joinpath(f"{name}.json").read_bytes())
+    schema: dict[str, Any] = json.loads(path_of(name).read_bytes())
     return schema
 
 
@@ -57,7 +63,7 @@ def of_settings(settings: type) -> dict[str, Any]:
 
 def of_evidence(gate: str, evidence: type) -> dict[str, Any]:
     """The schema of a gate's evidence: the committed one, or one made now for an extension."""
-    if _FOLDER.joinpath(f"evidence/{gate}.json").is_file():
+    if path_of(f"evidence/{gate}").is_file():
         return load(f"evidence/{gate}")
     from pytest_labgates.core.declaration.generation import schema_of
 

@@ -1,0 +1,48 @@
+"""The `labgates` command.
+
+Each module of this package is one command. Its name is the command's, with `-` for `_`, and its
+docstring is the help. It has `add_arguments(parser)` and `execute(options)`, which returns the exit
+code. All are imported for every command, so each imports what is slow inside `execute`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import printable
+
+RED, USAGE_ERROR = 1, 4
+"""Exit codes, as pytest has them."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.execute(options))
+    except (InputError, OSError) as error:
+        print(printable(f"labgates: {error}"), file=sys.stderr)
+        return USAGE_ERROR
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="labgates", description="Required checks for an ML lab.")
+    version = metadata.version("pytest-labgates")
+    parser.add_argument("--version", action="version", version=f"labgates {version}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(__path__):
+        if found.name.startswith("_"):
+            continue
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        purpose = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(
+            found.name.replace("_", "-"), help=purpose, description=purpose
+        )
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    return parser
