@@ -24,7 +24,7 @@ import soundfile
 from benchmarks.audio_corpus import CLIPS_PER_SHARD, RATE, write_corpus, write_long_manifest
 from benchmarks.harness import Cost, Figure, Prepare, in_turn, measure
 from pytest_labgates import audio
-from pytest_labgates.audio.sampling import draw
+from pytest_labgates.audio.pipeline.sampling import draw
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
 

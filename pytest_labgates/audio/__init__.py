@@ -1,11 +1,11 @@
 """The clips of a speech corpus are there, are whole, and decode as the manifest declares them."""
 
 from pytest_labgates.audio.charts import charts
-from pytest_labgates.audio.corpus import Manifest, open_manifest
-from pytest_labgates.audio.decode import DecodeEvidence, decode_sample
 from pytest_labgates.audio.discover import discover
-from pytest_labgates.audio.manifest import ManifestEvidence, check_manifest
-from pytest_labgates.audio.scan import ScanEvidence, scan_clips
+from pytest_labgates.audio.gates.decode import DecodeEvidence, decode_sample
+from pytest_labgates.audio.gates.manifest import ManifestEvidence, check_manifest
+from pytest_labgates.audio.gates.scan import ScanEvidence, scan_clips
+from pytest_labgates.audio.manifest import Manifest, open_manifest
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.declaration.family import Family, Gate
 

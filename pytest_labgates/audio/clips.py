@@ -11,21 +11,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Storage = Literal["offsets", "members", "files"]
-"""How a row names its audio: a range of a shard, a member of a tar, or a file of its own."""
+Storage = Literal["offsets", "members", "files", "embedded"]
+"""Where a row's audio is: a range of a shard, a member of a tar, a file, or a cell of a table."""
 
 SCHEMA = pa.schema(
     {
         # From the manifest. With no `row`, the fault in `code` belongs to the shard as a whole.
         "row": pa.int64(),
+        "file": pa.string(),  # The manifest file that has the row.
+        "line": pa.int64(),  # Its line there from 1 or, in a file with no lines, its row from 0.
         "shard": pa.string(),
         "member": pa.string(),
         "offset": pa.int64(),
         "nbytes": pa.int64(),
+        "position": pa.int64(),  # The row's place among its shard's, or its row group.
         "language": pa.string(),
         "duration": pa.float64(),
         "start": pa.float64(),  # Where `duration` begins, if the row is a segment of its clip.
         "length": pa.float64(),  # How long the whole clip should be.
+        "rate": pa.int64(),  # What the row itself declares, which binds its clip.
+        "channels": pa.int64(),
+        "frames": pa.int64(),
         # From the checks.
         "rank": pa.int64(),  # The row's place in a random sample.
         "shard_bytes": pa.int64(),

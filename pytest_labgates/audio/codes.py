@@ -7,28 +7,35 @@ from pytest_labgates.core.results import Status
 SKIPPED = "skipped"
 """Marks an entry that names no audio to check. It is counted, and is never a finding."""
 
-_RECOPY = "Copy the audio again from its source, or drop the rows in bad_rows."
+_CLEAN = "`labgates clean` writes the corpus without the bad rows."
+_RECOPY = f"Copy the audio again: `labgates bad-rows --paths` lists it. Or {_CLEAN}"
 
 CLIP_FAULTS = {
-    "bad_field": "Correct the manifest, or drop the rows in bad_rows.",
-    "duplicate": "Drop the rows in bad_rows: the first of each set is not among them.",
+    "bad_field": f"Correct the manifest. Or {_CLEAN}",
+    "duplicate": f"The first of each set is not a bad row. {_CLEAN}",
     "overlap": "Rebuild the offsets from the shard. audio.scan tells which row is wrong.",
-    "missing_clip": "Restore the file, or set `path_map` if the corpus has moved.",
-    "missing_member": "Pack the shard again, or drop the rows in bad_rows.",
+    "missing_clip": f"Restore the file, or set `path_map` if the corpus has moved. Or {_CLEAN}",
+    "missing_member": f"Pack the shard again. Or {_CLEAN}",
+    "no_audio": f"If that is on purpose, set `samples_without_audio: skip`. Or {_CLEAN}",
+    "split_sample": f"Pack the files of each sample next to each other. Or {_CLEAN}",
+    "bad_sidecar": f"Write the sidecar again. Or {_CLEAN}",
     "bad_offset": "Rebuild the offsets from the shard.",
     "bad_size": "Rebuild the offsets and sizes from the shard.",
     "truncated": _RECOPY,
     "corrupt": _RECOPY,
     "md5_mismatch": _RECOPY,
     "empty": _RECOPY,
-    "non_finite": "Repair the step that wrote the samples, or drop the rows in bad_rows.",
-    "unloadable": "Encode the audio again as 16-bit FLAC or WAV, into a file and not a pipe.",
+    "non_finite": f"Correct the step that wrote the samples. Or {_CLEAN}",
+    "unloadable": (
+        "The file may be sound. If your loader uses FFmpeg, as torchcodec does, set "
+        "`decoder: ffmpeg`. If not, encode it as 16-bit FLAC or WAV, into a file and not a pipe."
+    ),
     "format_change": "Encode the audio again as one stream of one format.",
-    "sample_rate": "Resample the audio, or set `sample_rate`.",
-    "channels": "Remix the audio, or set `channels`.",
+    "sample_rate": "Resample the audio, or correct its row or `sample_rate`.",
+    "channels": "Remix the audio, or correct its row or `channels`.",
     "duration": "Measure the durations again, or set `duration_tolerance_s`.",
-    "decoder_crash": "Drop the rows in bad_rows: a loader would crash on them too.",
-    "decoder_hang": "Drop the rows in bad_rows: a loader would hang on them too.",
+    "decoder_crash": f"A loader would crash on it too. {_CLEAN}",
+    "decoder_hang": f"A loader would hang on it too. {_CLEAN}",
 }
 """Bad rows that are held to `min_success`."""
 
@@ -36,8 +43,12 @@ SHARD_FAULTS = {
     "missing_shard": "Restore the shard, or set `path_map` if the corpus has moved.",
     "short_shard": "Copy the shard again. If it is whole, rebuild its manifest.",
     "corrupt_shard": "Copy or pack the shard again.",
+    "bad_line": f"A loader stops at this line. Correct it. Or {_CLEAN}",
+    "unpaired": f"A loader pairs rows with members by position, and stops here. {_CLEAN}",
+    "repeated_member": f"A loader stops at it. Pack the shard again. Or {_CLEAN}",
+    "unlisted_member": f"A loader stops at it. Restore its row. Or {_CLEAN}",
 }
-"""Bad rows that always fail."""
+"""What stops a loader for a whole file or shard. It always fails, however small its share."""
 
 UNJUDGED = {
     "io": "The data may be sound. Check the storage and its permissions, then run again.",
@@ -52,6 +63,7 @@ WARNINGS = {
     "silence": "Listen to the rows in warned_rows.",
     "clipping": "Listen to the rows in warned_rows.",
     "streaming_header": "Write the WAV to a file, not a pipe, so that a cut would show.",
+    "shard_gap": "If the shard should exist, name the shards by a range, such as {0..127}.",
 }
 
 REMEDIES = CLIP_FAULTS | SHARD_FAULTS | UNJUDGED | WARNINGS

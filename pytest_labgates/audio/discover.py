@@ -11,17 +11,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pytest_labgates.audio import clips, tar
+from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers import UNKNOWN, check_container
-from pytest_labgates.audio.corpus import Manifest, open_manifest
-from pytest_labgates.audio.header import Header
-from pytest_labgates.audio.lhotse import SHAR_CUTS
-from pytest_labgates.audio.locate import locate
-from pytest_labgates.audio.passes import job_for
+from pytest_labgates.audio.containers.check import UNKNOWN, check_container
+from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.layouts.lhotse import SHAR_CUTS
+from pytest_labgates.audio.layouts.webdataset import is_audio
+from pytest_labgates.audio.manifest import Manifest, open_manifest
+from pytest_labgates.audio.pipeline.dispatch import job_for
+from pytest_labgates.audio.pipeline.locate import locate
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.audio.storage import Shard, Window
-from pytest_labgates.audio.webdataset import is_audio
+from pytest_labgates.audio.storage import tar
+from pytest_labgates.audio.storage.shard import Shard, Window
 from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import fields, tables

@@ -1,76 +1,61 @@
-"""`audio.manifest`: every row is well formed and has bytes of its own. No audio is read."""
+"""An `audio` subject, whatever its layout."""
 
 from __future__ import annotations
 
-from concurrent.futures import Executor
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.audio import clips, grouping, passes
-from pytest_labgates.audio.corpus import Manifest
-from pytest_labgates.audio.tally import Counts, Tally
-from pytest_labgates.core.results import Finding, Measurement
-
-_SAME_CLIP = ("shard", "offset", "nbytes", "member", "start", "end")
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import SKIPPED
+from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts.base import STANDARD, Layout
+from pytest_labgates.audio.layouts.registry import open_layout
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
 
 
 @dataclass(frozen=True)
-class ManifestEvidence(Counts):
-    format: str
-    files: int
-    declared_hours: float
+class Manifest:
+    """A corpus whose rows are read when asked for. `settings` and `batches` are public."""
+
+    settings: Settings
+    lab: Lab
+    layout: Layout
+
+    @property
+    def name(self) -> str:
+        """The `where` of a finding about the whole corpus."""
+        given = self.settings.manifest or self.settings.shards
+        return given if isinstance(given, str) else given[0]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The rows, in order and in constant memory, with these columns.
+
+        They may be `row`, `tar_path`, `tar_offset_data`, `tar_nbytes`, `member`, `duration_s`,
+        `language`, or any other that the manifest has. A cell that cannot be read is null.
+        """
+        names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+        for table in self.layout.read(names, None):
+            if table["row"].null_count:
+                fault = table.filter(table["row"].is_null()).to_pylist()[0]
+                raise InputError(fault["code"], fault["shard"], f"{fault['detail']}.")
+            if table["code"].null_count < len(table):
+                table = table.filter(pc.invert(clips.has_code(table, [SKIPPED])))
+            yield from pa.table({name: self._column(table, name) for name in names}).to_batches()
+
+    def _column(self, table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
+        if clips.OWN + name in table.column_names:
+            return table[clips.OWN + name]
+        values = table[STANDARD[name]].combine_chunks()
+        if name == "tar_path":
+            values = paths.renamed(values, lambda shard: os.path.join(self.lab.root, shard))
+        return values.cast(clips.SCHEMA.field(STANDARD[name]).type)
 
 
-def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[ManifestEvidence]:
-    """At least `min_success` of the rows are sound, and no shard is missing or short."""
-    tally, settings = Tally(manifest), manifest.settings
-    files, seconds = 0, 0.0
-
-    def checked(table: pa.Table) -> pa.Table:
-        nonlocal files, seconds
-        table = _without_clashes(table)
-        files += pc.count_distinct(table["shard"]).as_py()
-        seconds += pc.sum(table["duration"].filter(table["code"].is_null())).as_py() or 0
-        return table
-
-    with grouping.by_shard(manifest.layout.read((), executor)) as (total, grouped):
-        tables = passes.located(passes.job_for(manifest), executor, grouped)
-        tally.add_all(map(checked, tables), total)
-    findings = tally.findings(within_limit=tally.ratio >= settings.min_success)
-    if tally.success and not tally.timed and settings.format != "webdataset":
-        message = "gives no durations, so none is checked. If it has them, set `columns`."
-        findings.append(Finding.warning("no_duration", manifest.name, message))
-    evidence = ManifestEvidence(
-        **tally.counts(lower_bound=tally.ratio),
-        format=settings.format,
-        files=files,
-        declared_hours=round(seconds / 3600, 4),
-    )
-    return Measurement(tally.summary("are in place"), evidence, findings, tally.artifacts())
-
-
-def _without_clashes(table: pa.Table) -> pa.Table:
-    """Mark each row that repeats an earlier one, and both rows of each pair that shares bytes."""
-    keys = table.select([*_SAME_CLIP[:-1], "row"])
-    keys = keys.append_column("end", pc.add(table["start"], table["duration"]))
-    keys = keys.append_column("at", pa.array(np.arange(len(table))))
-    keys = keys.filter(table["code"].is_null())
-    keys = keys.sort_by([(name, "ascending") for name in (*_SAME_CLIP, "row")])
-    at, rows, offsets, sizes = (clips.numbers(keys[k]) for k in ("at", "row", "offset", "nbytes"))
-    faults = {}
-
-    ranges = np.flatnonzero(clips.changes(keys["shard"], keys["offset"], keys["nbytes"]))
-    before, after = ranges[:-1], ranges[1:]
-    clash = ~clips.changes(keys["shard"])[after] & ((offsets + sizes)[before] > offsets[after])
-    for pair in zip(before[clash], after[clash], strict=True):
-        for one, other in (pair, pair[::-1]):
-            faults[at[one]] = ("overlap", f"its bytes overlap those of row {rows[other]}")
-
-    is_first = clips.changes(*(keys[name] for name in _SAME_CLIP))
-    firsts = np.maximum.accumulate(np.where(is_first, np.arange(len(keys)), 0))
-    for copy in np.flatnonzero(~is_first):
-        faults[at[copy]] = ("duplicate", f"it is the same clip as row {rows[firsts[copy]]}")
-    return clips.marked(table, faults)
+def open_manifest(lab: Lab, settings: Settings) -> Manifest:
+    return Manifest(settings, lab, open_layout(lab, settings))

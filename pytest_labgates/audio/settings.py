@@ -4,28 +4,79 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
+from pytest_labgates.core.declaration.rules import (
+    NOT_EMPTY,
+    Count,
+    NonNegative,
+    PositiveInt,
+    Rules,
+    Text,
+)
 from pytest_labgates.core.declaration.settings import SubjectSettings
 
 LOSSLESS_TOLERANCE_S = 0.02
 LOSSY_TOLERANCE_S = 0.15
 
+Patterns = Text | Annotated[Sequence[Text], NOT_EMPTY]
+Allowed = PositiveInt | Annotated[Sequence[PositiveInt], NOT_EMPTY] | Literal["any"]
+ColumnName = Literal[
+    "tar_path", "tar_offset_data", "tar_nbytes", "path", "audio", "duration_s", "language"
+]
+
+_EXPECTATIONS = Rules(
+    properties={
+        "min_clips": {"type": "integer", "minimum": 1},
+        "min_hours": {"type": "number", "exclusiveMinimum": 0},
+        "max_silent_pct": {"type": "number", "minimum": 0, "maximum": 100},
+    },
+    additionalProperties=False,
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(SubjectSettings):
-    manifest: str | Sequence[str] = ()
-    shards: str | Sequence[str] = ()
-    format: Literal["offsets", "nemo", "lhotse", "webdataset"] = "offsets"
-    columns: Mapping[str, str] = field(default_factory=dict)
-    sample_rate: int = 16000
-    channels: int = 1
-    min_success: float = 0.9999
-    samples: int | Literal["auto", "all"] = "auto"
-    seed: int | Literal["random"] = 42
-    confidence: float | None = 0.95
-    duration_tolerance_s: float | None = None
+    """A subject of the audio family."""
+
+    format: Text = "offsets"
+    """The layout of the corpus."""
+    manifest: Patterns = ()
+    """A file, folder, glob or brace range, or a list of them."""
+    shards: Patterns = ()
+    """The tars: a glob, `{0..127}`, `_OP_0..127_CL_`, or a list. Prefer a range, which also names
+    a shard that is absent."""
+    files: Patterns = ()
+    """For `format: files`: a folder or glob of audio files, or a list of them."""
+    root: Text | None = None
+    """The folder at which the relative paths of a manifest start."""
+    columns: Mapping[ColumnName, Text] = field(default_factory=dict)
+    """What a table calls each standard column, as in `{path: file_name}`."""
+    samples_without_audio: Literal["fail", "skip"] = "fail"
+    """With `skip`, a WebDataset sample that has no audio is counted and passed over. For tars that
+    hold other samples on purpose."""
+    sample_rate: Allowed = 16000
+    """The rate of every clip in Hz, a list of rates, or `any`. A row's own rate binds its clip."""
+    channels: Allowed = 1
+    """The channels of every clip, a list of counts, or `any`."""
+    expect: Annotated[Mapping[str, float], _EXPECTATIONS] = field(default_factory=dict)
+    """Limits on the whole corpus: `min_clips`, `min_hours` and `max_silent_pct`."""
+    decoder: Literal["soundfile", "ffmpeg"] = "soundfile"
+    """The library that must load each clip. `ffmpeg` needs the extra of that name."""
+    min_success: Annotated[float, Rules(exclusiveMinimum=0, maximum=1)] = 0.9999
+    """The share of rows that must be sound."""
+    samples: PositiveInt | Literal["auto", "all"] = "auto"
+    """How many clips to decode: `auto`, `all` or a number."""
+    seed: Count | Literal["random"] = 42
+    """The seed of the sample, or `random` for a new one each run."""
+    confidence: Annotated[float, Rules(minimum=0.5, exclusiveMaximum=1)] | None = 0.95
+    """The confidence of a sample's verdict. With `null` its plain ratio decides, and `auto` draws
+    10,000."""
+    duration_tolerance_s: NonNegative | None = None
+    """How far a clip's length may be from its row's. Unset: 0.02, or 0.15 for lossy codecs."""
     scan: Literal["headers", "checksums", "none"] = "headers"
+    """How much of each clip `audio.scan` reads: `headers` or `checksums`. With `none` there is no
+    such gate."""
 
     def check(self) -> None:
         if self.format != "webdataset" and not self.manifest:
@@ -35,8 +86,20 @@ class Settings(SubjectSettings):
         if self.columns and self.format != "offsets":
             raise ValueError("`columns` serves `format: offsets` only. Remove it.")
 
+    def allows_rate(self, rate: float) -> bool:
+        return _allows(self.sample_rate, rate)
+
+    def allows_channels(self, channels: int) -> bool:
+        return _allows(self.channels, channels)
+
     def tolerance_s(self, lossy: bool) -> float:
         """How far a clip's length may be from its row's. Lossy encoders pad."""
         if self.duration_tolerance_s is not None:
             return self.duration_tolerance_s
         return LOSSY_TOLERANCE_S if lossy else LOSSLESS_TOLERANCE_S
+
+
+def _allows(allowed: Allowed, value: float) -> bool:
+    if isinstance(allowed, str):
+        return True
+    return value in allowed if isinstance(allowed, Sequence) else value == allowed

@@ -5,7 +5,7 @@ import pytest
 from pytest_labgates.audio import discover
 from pytest_labgates.core.lab import Lab
 from tests.audio.corpora import clip, encode, pack, tone, write_rows
-from tests.audio.test_layouts import cut, nemo, recording
+from tests.audio.layouts.test_layouts import cut, nemo, recording
 
 WAV = clip("wav")
 

@@ -34,7 +34,7 @@ def misbehave(stage, data):
 
 
 def install():
-    from pytest_labgates.audio import waveform
+    from pytest_labgates.audio.containers import waveform
 
     real_read, real_decode = os.pread, waveform.decode
 

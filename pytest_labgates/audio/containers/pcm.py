@@ -1,0 +1,84 @@
+"""WAV and NIST SPHERE. Neither has a checksum, so only their length can be checked."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.containers.header import Data, Header
+
+_PLAIN = {1: (8, 16, 24, 32), 3: (32, 64), 6: (8,), 7: (8,)}
+"""The depths of integer, float, A-law and mu-law samples, by format tag."""
+_EXTENSIBLE = 0xFFFE
+_STREAMING = (0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000)
+"""What writers put for the size of the data when they cannot seek back."""
+_MAX_CHUNKS = 1000
+_MAX_SPHERE_HEADER = 2**16
+
+
+def wav(data: Data, start: int) -> Header:
+    magic = data[start : start + 4]
+    order = ">" if magic == b"RIFX" else "<"
+    chunks, at, size = _chunks(data, start + 12, order)
+    form = chunks.get(b"fmt ", b"")
+    if len(form) < 16:
+        raise ClipError("corrupt", "the WAV has no format chunk before its data")
+    tag, channels, rate, _, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", form)
+    if not (tag and channels and 0 < rate < 2**31):
+        raise ClipError("corrupt", "the WAV's header gives no codec, channels or rate")
+    if tag == _EXTENSIBLE and len(form) >= 26:
+        (tag,) = struct.unpack_from(order + "H", form, 24)
+    if magic == b"RF64":
+        size = int.from_bytes(chunks.get(b"ds64", b"")[8:16], "little")
+    present, warning = len(data) - at, None
+    if size in _STREAMING and size > present:
+        size, warning = present, "streaming_header"
+    _require(size, present, "WAV")
+    if bits not in _PLAIN.get(tag, ()) or frame_bytes != channels * bits // 8:
+        return Header("WAV", lossy=tag not in _PLAIN, warning=warning)
+    pcm_at = at if (tag, bits, order) == (1, 16, "<") else 0
+    return Header("WAV", rate, channels, size // frame_bytes, warning=warning, pcm_at=pcm_at)
+
+
+def _chunks(data: Data, at: int, order: str) -> tuple[dict[bytes, bytes], int, int]:
+    """The chunks that describe the audio, and the start and stated size of the audio itself."""
+    chunks: dict[bytes, bytes] = {}
+    for _ in range(_MAX_CHUNKS):
+        if len(head := data[at : at + 8]) < 8:
+            raise ClipError("truncated", "the WAV ends before its data begins")
+        name, size = struct.unpack(order + "4sI", head)
+        at += 8
+        if name == b"data":
+            return chunks, at, size
+        if name in (b"fmt ", b"ds64"):
+            chunks[name] = data[at : at + min(size, 40)]
+        at += size + size % 2
+    raise ClipError("corrupt", "the WAV has no data chunk")
+
+
+def sphere(data: Data, start: int) -> Header:
+    stated = data[start + 8 : start + 16].strip()
+    if not stated.isdigit() or int(stated) > _MAX_SPHERE_HEADER:
+        raise ClipError("corrupt", "the SPHERE header does not give its own size")
+    at = start + int(stated)
+    if at > len(data):
+        raise ClipError("truncated", "the SPHERE file ends inside its header")
+    text = data[start:at]
+    if b"embedded-" in text:
+        raise ClipError("unloadable", "soundfile cannot load SPHERE that is packed with shorten")
+    fields = dict(re.findall(rb"\n(\w{1,32}) -(?:i|s\d) (\d{1,18})\b", text))
+    frames, width, channels, rate = (
+        int(fields.get(key, 0))
+        for key in (b"sample_count", b"sample_n_bytes", b"channel_count", b"sample_rate")
+    )
+    _require(frames * width * channels, len(data) - at, "SPHERE")
+    if not (frames and width and channels and rate):
+        return Header("SPHERE")
+    return Header("SPHERE", rate, channels, frames)
+
+
+def _require(size: int, present: int, codec: str) -> None:
+    if size > present:
+        detail = f"the {codec} header promises {size:,} bytes of audio, and {present:,} are there"
+        raise ClipError("truncated", detail)

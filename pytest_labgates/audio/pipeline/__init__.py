@@ -1,0 +1,1 @@
+"""Take rows to the workers, and bring their verdicts back."""

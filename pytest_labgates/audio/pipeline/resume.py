@@ -1,0 +1,80 @@
+"""Keep the results of an unfinished pass, so that the next run need not read those clips again."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import UNJUDGED
+from pytest_labgates.audio.pipeline.job import Job
+
+MAX_AGE_S = 7 * 24 * 3600
+_TEXT = ("shard", "member", "language", "code", "detail")
+_NUMBERS = ("row", "offset", "nbytes", "duration", "start", "length", "shard_bytes", "shard_mtime")
+
+
+class Checkpoints:
+    """A file for each chunk, named for the settings, its rows, and its shard's size and mtime.
+
+    A cache that cannot be read or written costs time, and never changes a result.
+    """
+
+    def __init__(self, cache: Path, job: Job) -> None:
+        identity = repr((job.root, job.settings, job.depth)).encode()
+        self._folder = cache / f"audio-{hashlib.sha256(identity).hexdigest()[:16]}"
+        self._version = version("pytest-labgates").encode()
+        self._resuming = self._folder.exists()
+        self.rows_loaded, self.seconds_loaded = 0, 0.0
+
+    def load(self, chunk: pa.Table) -> pa.Table | None:
+        if not self._resuming:
+            return None
+        path = self._path(chunk)
+        try:
+            if time.time() - path.stat().st_mtime > MAX_AGE_S:
+                path.unlink()
+            result = pa.ipc.open_file(path.read_bytes()).read_all()
+            result.validate(full=True)
+        except (OSError, pa.ArrowException):
+            return None
+        if result.schema != clips.SCHEMA:
+            return None
+        self.rows_loaded += len(result)
+        self.seconds_loaded += float(clips.numbers(result["seconds"], 0).sum())
+        return result
+
+    def save(self, chunk: pa.Table, result: pa.Table) -> None:
+        """Keep a fresh result, if all its rows were judged."""
+        path = self._path(chunk)
+        if os.path.exists(path) or clips.positions(clips.has_code(result, UNJUDGED)):
+            return
+        partial = path.with_suffix(f".{os.getpid()}")
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            with pa.ipc.new_file(str(partial), clips.SCHEMA, options=options) as writer:
+                writer.write_table(result)
+            partial.replace(path)
+
+    def clear(self) -> None:
+        """After a whole pass, so that the next one reads every byte and rot cannot hide."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _path(self, chunk: pa.Table) -> Path:
+        digest = hashlib.sha256(self._version)
+        for name in _NUMBERS:
+            digest.update(np.ascontiguousarray(clips.numbers(chunk[name])).data)
+        for name in _TEXT:
+            encoded = chunk[name].combine_chunks().dictionary_encode()
+            digest.update(repr(encoded.dictionary.to_pylist()).encode())
+            digest.update(clips.numbers(encoded.indices).data)
+        return self._folder / f"{digest.hexdigest()[:32]}.arrow"

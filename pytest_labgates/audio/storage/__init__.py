@@ -1,0 +1,1 @@
+"""Read shards and files, wherever they lie."""
