@@ -2,28 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.patterns import fields_in, fill
+from pytest_labgates.core.reading.patterns import Match, fields_in, fill
 from pytest_labgates.core.text import natural_key
+
+Binding = frozenset[tuple[str, str]]
+"""What some or all of the fields in a subject's name stand for."""
 
 
 def expand(lab: Lab, name: str, settings: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """A match of any one path makes a subject, so one that lacks a file is red, not absent."""
+    """A match of any one path makes a subject, so one that lacks a file is red, not absent.
+
+    So does a folder that fits a field and holds no match, or that cannot be searched. Fields that
+    lie deeper than that folder stay unfilled, and the subject's gates then say what is wrong.
+    """
     fields = fields_in(name)
     if not fields:
         return [(name, settings)]
-    matches = {
-        tuple(match.fields[field] for field in fields)
-        for text in _texts({key: value for key, value in settings.items() if key != "params"})
-        if set(fields) <= set(fields_in(text))
-        for match in lab.find(text)
-    }
-    ordered = sorted(matches, key=lambda values: (natural_key("/".join(values)), values))
-    bindings = [dict(zip(fields, values, strict=True)) for values in ordered]
+    reached: set[Binding] = set()
+    blocked: set[Binding] = set()
+    for text in _texts({key: value for key, value in settings.items() if key != "params"}):
+        if set(fields) <= set(fields_in(text)):
+            matches, obstacles = lab.search(text)
+            matches += _folders(lab, text, fields, matches)
+            reached |= {_binding(match.fields, fields) for match in matches}
+            blocked |= {_binding(obstacle.fields, fields) for obstacle in obstacles}
+    bindings = [dict(binding) for binding in _deepest(reached) | blocked]
+    bindings.sort(key=lambda binding: _order([binding.get(field, "") for field in fields]))
     return [(fill(name, binding), _filled(settings, binding)) for binding in bindings]
+
+
+def _binding(values: Mapping[str, str], fields: Sequence[str]) -> Binding:
+    return frozenset((field, values[field]) for field in fields if field in values)
+
+
+def _folders(lab: Lab, text: str, fields: Sequence[str], matches: Sequence[Match]) -> list[Match]:
+    """The folders that fit a start of the pattern which ends in one of the fields."""
+    parts = text.split("/")
+    folders = []
+    for depth in range(1, len(parts)):
+        if set(fields).isdisjoint(fields_in(parts[depth - 1])):
+            continue
+        fitting = lab.find("/".join(parts[:depth]), strict=False)
+        if "**" in parts[:depth]:
+            # `**/{t}` fits every folder. Only one beside a real match is meant.
+            above = {folder for match in matches for folder in match.path.parents}
+            levels = len(parts) - depth
+            homes = {up for match in matches for up in match.path.parents[levels : levels + 1]}
+            fitting = [m for m in fitting if m.path.parent in homes and m.path not in above]
+        folders += [match for match in fitting if lab.is_folder(match.path)]
+    return folders
+
+
+def _deepest(bindings: set[Binding]) -> set[Binding]:
+    """Those that no other one extends: `{model}` alone is a subject only if it has no `{seed}`."""
+    extended = {
+        frozenset(part)
+        for binding in bindings
+        for size in range(len(binding))
+        for part in itertools.combinations(binding, size)
+    }
+    return bindings - extended
+
+
+def _order(values: list[str]) -> tuple[object, ...]:
+    return natural_key("/".join(values)), values
 
 
 def _texts(value: Any) -> Iterator[str]:

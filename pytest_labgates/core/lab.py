@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.folders import Disk
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import nearest
 
@@ -73,14 +74,27 @@ class Lab:
         self.inputs[found.name] = found.size
         return found
 
-    def find(self, pattern: str) -> list[patterns.Match]:
-        """What fits a pattern, outside the report folder and pytest's cache."""
-        ignored = tuple(os.path.join(folder, "") for folder in self.ignored)
-        return [
-            match
-            for match in patterns.find(self.root, pattern)
-            if not f"{match.path}/".startswith(ignored)
-        ]
+    def is_folder(self, path: str | Path) -> bool:
+        return os.path.isdir(self.root / path)
+
+    def exists(self, path: str | Path) -> bool:
+        """Whether anything has this name, even a link to nothing."""
+        return os.path.lexists(self.root / path)
+
+    def find(self, pattern: str, *, strict: bool = True) -> list[patterns.Match]:
+        """What fits a pattern, outside the report folder and pytest's cache.
+
+        A folder that cannot be listed, or a link to nothing, may hide a match. It is an error
+        unless `strict` is off.
+        """
+        matches, obstacles = self.search(pattern)
+        if strict and obstacles:
+            raise obstacles[0].error
+        return matches
+
+    def search(self, pattern: str) -> tuple[list[patterns.Match], list[patterns.Obstacle]]:
+        """What fits a pattern, and the places that could not be searched."""
+        return patterns.search(Disk(self.root, self.ignored), pattern)
 
     def files(self, pattern: str) -> list[LabFile]:
         """The files that a path or pattern names: at least one."""

@@ -1,9 +1,13 @@
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_labgates.config.expansion import expand
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import fields_in, fill, find
+from pytest_labgates.core.results import InputError
 
 FILES = ["é b/r2.json", "é b/r10.json", "a[1]/a[1].json", "a[1]/x/y/r3.json", ".hid/r4.json"]
 
@@ -71,3 +75,68 @@ def test_stored_paths_follow_the_longest_whole_prefix(root):
         "/database/a.tar",
         "lists/a.tar",
     ]
+
+
+def make(lab, *names):
+    """A name that ends in a slash is a folder, and `a -> b` is a link."""
+    for text in names:
+        name, _, target = text.partition(" -> ")
+        (lab / name).parent.mkdir(parents=True, exist_ok=True)
+        if target:
+            (lab / name).symlink_to(target)
+        elif name.endswith("/"):
+            (lab / name).mkdir()
+        else:
+            (lab / name).touch()
+    return Lab(lab)
+
+
+@pytest.mark.parametrize("pattern", ["t/*/*.json", "t/{n}/a.json", "t/**/a.json", "t/2/*.json"])
+def test_a_dangling_link_is_missing(lab, pattern):
+    with pytest.raises(InputError, match=r"^t/2: is a link to nothing") as caught:
+        make(lab, "t/1/a.json", "t/2 -> unmounted").files(pattern)
+    assert caught.value.finding.code == "missing_file"
+
+
+def test_a_dangling_link_that_the_pattern_does_not_meet_is_no_matter(lab):
+    assert len(make(lab, "t/run1/a.json", "t/latest -> gone").files("t/run*/*.json")) == 1
+
+
+@pytest.mark.parametrize("pattern", ["t/*/*.json", "t/*/a.json", "**/a.json"])
+def test_a_folder_that_cannot_be_listed_is_an_io_error(lab, monkeypatch, pattern):
+    make(lab, "t/1/a.json", "t/2/a.json")
+    (lab / "t/2").chmod(0)
+    lab.chmod(0o755)
+    monkeypatch.chdir(lab)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # Permissions do not stop root.
+    try:
+        with pytest.raises(InputError, match=r"^t/2.*Permission denied") as caught:
+            find(type(lab)("."), pattern)
+    finally:
+        os.seteuid(user)
+        (lab / "t/2").chmod(0o755)
+    assert caught.value.finding.code == "io"
+
+
+def test_each_real_folder_is_visited_once_under_its_own_name(lab):
+    links = ["r/latest -> x", "r/x/up -> ..", "r/far -> ../outside"]
+    found = make(lab, "r/x/a.json", "outside/a.json", *links).files("r/**/a.json")
+    assert [file.name for file in found] == ["r/far/a.json", "r/x/a.json"]
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern", "subjects"),
+    [
+        (["t/1/a.json", "t/2/", "t/3/log", "t/notes"], "t/{a}/*.json", ["1", "2", "3"]),
+        (["t/1/a.json", "t/2 -> gone"], "t/{a}/a.json", ["1", "2"]),
+        (["t/x/1.json", "t/y/"], "t/{a}/{b}.json", ["x-1", "y-{b}"]),
+        (["t/x/1.json", "t/y -> gone"], "t/{a}/{b}.json", ["x-1", "y-{b}"]),
+        (["t/x/1.json", "t/y -> gone"], "t/*/{a}.json", ["{a}", "1"]),
+        (["t/m/1/a.json", "t/m/1/logs/", "t/m/2/"], "t/**/{a}/a.json", ["1", "2"]),
+    ],
+)
+def test_a_folder_with_no_match_is_still_a_subject(lab, names, pattern, subjects):
+    template = "-".join(f"{{{field}}}" for field in fields_in(pattern))
+    found = expand(make(lab, *names), template, {"files": pattern})
+    assert [name for name, _ in found] == subjects

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pytest_labgates.core.reading import files
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.reading.tables import read_batches, read_table
+from pytest_labgates.core.reading.tables import header, read_batches, read_table
 from pytest_labgates.core.results import InputError
 
 COLUMNS = [
@@ -62,6 +62,7 @@ ORDINARY = {
     "windows.jsonl": "\ufeff" + lines(*ROWS).replace("\n", "\r\n\r\n"),
     "nested.jsonl.gz": gzip.compress(lines(*NESTED).encode()),
     "mixed.jsonl": lines({**ROWS[0], "offset": 12.0}, NESTED[1]),
+    "point.jsonl": lines(*ROWS).replace("12", "12.0").replace(str(BIG), f"{BIG}.0"),
     "text.jsonl": lines(*({**r, "offset": str(r["offset"])} for r in ROWS)),
     "capitals.jsonl": lines(*({k.upper(): v for k, v in r.items()} for r in ROWS)),
     "plain.parquet": pa.Table.from_pylist(ROWS),
@@ -96,7 +97,15 @@ REFUSED = {
     "boolean.jsonl": (lines({**ROWS[0], "seconds": True}), "seconds is True"),
     "cut.parquet": (b"PAR1 and no more", "cannot be read as a table"),
     "unzipped.csv.gz": (CSV, "not a whole gzip file"),
-    "table.xlsx": (b"PK", "is not named as a table"),
+    "table.xlsx": (b"PK", "does not read here. It reads: Parquet"),
+    "sheet.csv": (b"PK\x03\x04\xff\xfe", "is a zip archive"),
+    "zstd.jsonl": (b"\x28\xb5\x2f\xfd\n\xff\n", "compressed with Zstandard"),
+    "lfs.parquet": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    "page.csv": ("<!DOCTYPE html>\n<p>Sign in</p>\n", "is an HTML page"),
+    "cut.csv.gz": (gzip.compress(CSV.encode())[:-8], "cut short"),
+    "cut.jsonl.gz": (gzip.compress(lines(*ROWS).encode())[:-8], "cut short"),
+    "empty.jsonl.gz": (b"", "cut short"),
+    "half.jsonl": (lines(ROWS[1]).replace(str(BIG), f"{BIG}.5"), "not a whole number"),
 }
 
 
@@ -123,9 +132,34 @@ def test_a_field_that_the_first_line_lacks_is_still_read(saved):
     assert table["language"].to_pylist() == [None, "hi"]
 
 
-def test_a_gzip_stream_with_no_end_has_a_torn_last_line(saved):
-    (batch,) = read_batches(saved("a.jsonl.gz", gzip.compress(lines(*ROWS).encode())[:-8]), COLUMNS)
+def test_a_file_that_may_be_cut_has_a_torn_last_line(saved):
+    file = saved("a.jsonl.gz", gzip.compress(lines(*ROWS).encode())[:-8])
+    assert header(file) == ROWS[0]
+    (batch,) = read_batches(file.maybe_cut(), COLUMNS)
     assert [(fault.row, fault.column) for fault in batch.faults] == [(2, None)]
+
+
+def test_times_become_nanoseconds(saved):
+    spellings = [
+        "1970-01-01T00:00:01.000000001Z",
+        "1970-01-01 00:00:01.000000001",
+        "1970-01-01T02:00:01.000000001+02:00",
+        "1000000001",
+    ]
+    column = [Column("at", "time")]
+    text = saved("a.csv", "at\n" + "\n".join(spellings))
+    assert read_table(text, column)["at"].to_pylist() == [10**9 + 1] * 4
+    typed = saved("a.parquet", pa.table({"at": pa.array([5], pa.timestamp("ms", "Asia/Tokyo"))}))
+    assert read_table(typed, column)["at"].to_pylist() == [5 * 10**6]
+    with pytest.raises(InputError, match=r"b\.csv:2: at is 'noon', which is not an ISO 8601"):
+        read_table(saved("b.csv", "at\nnoon"), column)
+
+
+def test_raw_columns_are_left_as_stored(saved):
+    rows = [{"audio": {"bytes": b" \xff ", "path": " a"}, "tags": ["x"]}]
+    columns = [Column("audio.bytes", "raw"), Column("tags", "raw")]
+    table = read_table(saved("a.parquet", pa.Table.from_pylist(rows)), columns)
+    assert table.to_pylist() == [{"audio.bytes": b" \xff ", "tags": ["x"]}]
 
 
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.formats import named_by, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, counted
 
@@ -18,7 +19,11 @@ NPY_ERRORS = (ValueError, TypeError, OverflowError, SyntaxError, RecursionError,
 
 def read_npy(file: LabFile) -> NDArray[Any]:
     """The one array in `file`, read-only, in the dtype and byte order in which it was saved."""
-    with file.open():  # Entered for its messages about permissions and storage.
+    with file.open() as stream:
+        head = stream.read(32)
+        if not b"\x93NUMPY".startswith(head[:6]):
+            advice = "Save the array with numpy.save."
+            raise unread_format(file.name, ["NumPy's .npy"], seen=named_by(head), advice=advice)
         try:
             array = np.lib.format.open_memmap(file.path, mode="r")
         except NPY_ERRORS as error:
@@ -26,7 +31,7 @@ def read_npy(file: LabFile) -> NDArray[Any]:
                 "bad_format",
                 file.name,
                 f"is not a whole .npy file of plain values ({clipped(str(error), 100)}). "
-                "Copy it again, or write it with numpy.save: not zipped, and not of objects.",
+                "It must be written by numpy.save: whole, not zipped, and not of objects.",
             ) from None
     if extra := file.size - array.offset - array.nbytes:
         raise InputError(

@@ -10,16 +10,30 @@ import pyarrow.compute as pc
 
 from pytest_labgates.core.reading.fields import NUMBER
 
-Kind = Literal["int", "float", "text", "any"]
-TYPES = {"int": pa.int64(), "float": pa.float64(), "text": pa.string(), "any": pa.null()}
+Kind = Literal["int", "float", "text", "time", "any", "raw"]
+TYPES = {
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "text": pa.string(),
+    "time": pa.int64(),
+    "any": pa.null(),
+    "raw": pa.null(),
+}
+
+_ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?$"
+_ENDS_IN_ZONE = r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$"
 
 
 @dataclass(frozen=True)
 class Column:
     """A column to read, under `name`, from the first of `sources` that a file has.
 
-    A source is a header, or a dotted path into nested records, and is `name` by default. The kind
-    `any` keeps the file's own type. An optional column that is absent is all null.
+    A source is a header, or a dotted path into nested records, and is `name` by default. An
+    optional column that is absent is all null.
+
+    The kind `any` keeps the file's own type, and `raw` also leaves text and bytes untrimmed.
+    `time` gives nanoseconds since 1970, from timestamps, ISO 8601 text or whole numbers of
+    nanoseconds. A time with no zone is taken as UTC.
 
     `repetitive` text stays a dictionary where the file has one, and its nulls may then be entries
     of that. Spelling out a path for each of ten million rows costs more than reading them.
@@ -51,10 +65,12 @@ def tidied(values: pa.Array, repetitive: bool = False) -> pa.Array:
 
 def converted(values: pa.Array, kind: Kind) -> pa.Array:
     """Tidied `values` as `kind`, exactly. A value that is not of that kind becomes null."""
-    if kind == "any" or values.type == TYPES[kind] or pa.types.is_dictionary(values.type):
+    if kind in ("any", "raw") or values.type == TYPES[kind] or pa.types.is_dictionary(values.type):
         return values
     if pa.types.is_nested(values.type):
         return pa.nulls(len(values), TYPES[kind])
+    if kind == "time":
+        return _nanoseconds(values)
     if kind == "text":
         return values.cast(pa.string())
     if pa.types.is_floating(values.type):
@@ -64,6 +80,17 @@ def converted(values: pa.Array, kind: Kind) -> pa.Array:
         return values.cast(TYPES[kind], safe=False)
     text = values.cast(pa.string())
     return _floats(text) if kind == "float" else _integers(text)
+
+
+def _nanoseconds(values: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(values.type):
+        return values.cast(pa.timestamp("ns", values.type.tz)).cast(pa.int64())
+    if values.type != pa.string():
+        return converted(values, "int")
+    times = _where(pc.match_substring_regex(values, _ISO_TIME), values)
+    in_utc = pc.replace_substring_regex(times, "(.)$", r"\1Z")
+    zoned = pc.if_else(pc.match_substring_regex(times, _ENDS_IN_ZONE), times, in_utc)
+    return pc.coalesce(zoned.cast(pa.timestamp("ns", "UTC")).cast(pa.int64()), _integers(values))
 
 
 def _where(keep: pa.Array, values: pa.Array) -> pa.Array:

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import codecs
-import csv
 import functools
 import gzip
 import io
-import itertools
 import json
 import os
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any, cast
 
+from pytest_labgates.core.reading import delimited
+from pytest_labgates.core.reading.formats import foreign, unread_format
 from pytest_labgates.core.results import InputError
 
 MAX_JSON_BYTES = 256 * 2**20
 MAX_LINE_BYTES = 16 * 2**20
 BLOCK_BYTES = 4 * 2**20
 ENCODING = "utf-8-sig"
+EXACT_FLOATS = 2.0**53
+"""From here on, a float cannot hold every whole number."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class LabFile:
     path: Path
     name: str
     size: int
+    tolerates_cut: bool = False
 
     @classmethod
     def at(cls, path: Path, name: str) -> LabFile:
@@ -45,7 +49,7 @@ class LabFile:
                 "missing_file", name, f"{what}. Restore the file, or correct the path."
             ) from None
         except OSError as error:
-            raise _unreadable(name, error) from None
+            raise unreadable(name, error) from None
         if not stat.S_ISREG(info.st_mode):
             kind = "a folder" if stat.S_ISDIR(info.st_mode) else "a pipe, socket or device"
             raise InputError("not_a_file", name, f"is {kind}. Give the path of a regular file.")
@@ -56,6 +60,10 @@ class LabFile:
         """The extension in lower case, looking through `.gz`: `.jsonl` for `A.JSONL.gz`."""
         return os.path.splitext(self.path.name.lower().removesuffix(".gz"))[1]
 
+    def maybe_cut(self) -> LabFile:
+        """This file as a killed writer may have left it: a cut `.gz` ends in one torn line."""
+        return replace(self, tolerates_cut=True)
+
     def line(self, number: int) -> str:
         """The place of a line, for a finding's `where`."""
         return f"{self.name}:{number}"
@@ -64,12 +72,19 @@ class LabFile:
     def open(self) -> Iterator[IO[bytes]]:
         """The file's bytes, unzipped if its name ends in `.gz`."""
         zipped = self.path.name.lower().endswith(".gz")
+        if zipped and not self.size and not self.tolerates_cut:
+            raise _cut(self)
         try:
             with gzip.open(self.path) if zipped else self.path.open("rb") as stream:
                 yield cast("IO[bytes]", stream)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        except EOFError:
+            raise _cut(self) from None
+        except (gzip.BadGzipFile, zlib.error) as error:
             raise InputError(
-                "bad_format", self.name, f"is not a whole gzip file ({error}). Copy it again."
+                "bad_format",
+                self.name,
+                f"is not a whole gzip file ({error}). If it is not gzipped, take .gz off its name. "
+                "Otherwise restore it from its source.",
             ) from None
         except UnicodeDecodeError:
             raise InputError(
@@ -78,10 +93,15 @@ class LabFile:
                 "is not UTF-8 text (UTF-16 or a Windows code page?). Save it as UTF-8.",
             ) from None
         except OSError as error:
-            raise _unreadable(self.name, error) from None
+            raise unreadable(self.name, error) from None
 
 
-def _unreadable(name: str, error: OSError) -> InputError:
+def _cut(file: LabFile) -> InputError:
+    message = "is not a whole gzip file: it was cut short, and the rest is lost. Copy it again."
+    return InputError("bad_format", file.name, message)
+
+
+def unreadable(name: str, error: OSError) -> InputError:
     reason = error.strerror or error
     return InputError("io", name, f"cannot be read ({reason}). Check its permissions and storage.")
 
@@ -102,7 +122,8 @@ def read_text(file: LabFile, max_bytes: int) -> str:
 def read_json(file: LabFile) -> Any:
     """A whole JSON document. NaN and Infinity are read as Python reads them."""
     try:
-        return json.loads(read_text(file, MAX_JSON_BYTES))
+        with naming_foreign(file, ["JSON"]):
+            return json.loads(read_text(file, MAX_JSON_BYTES))
     except json.JSONDecodeError as error:
         where, reason = file.line(error.lineno), f"{error.msg}, column {error.colno}"
     except (RecursionError, ValueError):
@@ -110,29 +131,40 @@ def read_json(file: LabFile) -> Any:
     raise InputError("bad_format", where, f"is not valid JSON ({reason}). Repair or rewrite it.")
 
 
+@contextmanager
+def naming_foreign(file: LabFile, reads: Sequence[str]) -> Iterator[None]:
+    """If text cannot be parsed because the file is in some other format, say that instead."""
+    try:
+        yield
+    except (InputError, json.JSONDecodeError) as error:
+        is_storage = isinstance(error, InputError) and error.finding.code in ("io", "missing_file")
+        if not is_storage and (seen := foreign(file)):
+            raise unread_format(file.name, reads, seen=seen) from None
+        raise
+
+
 def line_blocks(file: LabFile) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines of UTF-8, each with the number of its first line."""
     with file.open() as stream:
         number, pending = 1, bytearray()
-        for piece in _pieces(stream):
-            pending += piece
-            if len(pending) > MAX_LINE_BYTES and pending.find(b"\n", 0, MAX_LINE_BYTES + 1) < 0:
-                raise _long_line(file, number)
-            if len(pending) >= BLOCK_BYTES and (end := pending.rfind(b"\n") + 1):
-                block, pending = bytes(memoryview(pending)[:end]), pending[end:]
-                yield number, _without_bom(block)
-                number += block.count(b"\n")
+        try:
+            while piece := cast("io.BufferedReader", stream).read1(BLOCK_BYTES):
+                pending += piece
+                if len(pending) > MAX_LINE_BYTES and pending.find(b"\n", 0, MAX_LINE_BYTES + 1) < 0:
+                    raise _long_line(file, number)
+                if len(pending) >= BLOCK_BYTES and (end := pending.rfind(b"\n") + 1):
+                    block, pending = bytes(memoryview(pending)[:end]), pending[end:]
+                    yield number, _without_bom(block)
+                    number += block.count(b"\n")
+        except EOFError:
+            if not file.tolerates_cut:
+                # Discovery reads the first line alone, and must still recognise a cut file.
+                if end := pending.rfind(b"\n") + 1:
+                    yield number, _without_bom(bytes(pending[:end]))
+                raise
+            pending += b"\0"  # No JSON holds a NUL, so the last line is torn wherever the cut fell.
         if pending:
             yield number, _without_bom(bytes(pending))
-
-
-def _pieces(stream: IO[bytes]) -> Iterator[bytes]:
-    """A killed writer leaves a gzip stream with no end. A NUL makes that a torn last line."""
-    try:
-        while piece := cast("io.BufferedReader", stream).read1(BLOCK_BYTES):
-            yield piece
-    except EOFError:
-        yield b"\0"
 
 
 def _long_line(file: LabFile, number: int) -> InputError:
@@ -147,10 +179,22 @@ def _without_bom(block: bytes) -> bytes:
     return block.removeprefix(codecs.BOM_UTF8)
 
 
+def _exact_number(text: str) -> float | int | str:
+    """A float, unless that would round an id or a timestamp such as `1780000000000001001.0`."""
+    value = float(text)
+    if not EXACT_FLOATS <= abs(value) <= 2.0**64:
+        return value
+    exact = Decimal(text)
+    return int(exact) if exact == int(exact) else text
+
+
+_DECODER = json.JSONDecoder(parse_float=_exact_number)
+
+
 def parse_record(line: bytes) -> dict[str, Any] | None:
     """The JSON object on a line, or None if the line holds anything else."""
     try:
-        record = json.loads(line.decode(ENCODING))
+        record = _DECODER.decode(line.removeprefix(codecs.BOM_UTF8).decode())
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
@@ -165,20 +209,16 @@ def json_lines(file: LabFile) -> Iterator[tuple[int, dict[str, Any] | None]]:
 
 
 def csv_rows(file: LabFile) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, by line number, the header first.
-
-    Commas, tabs or semicolons separate the fields: whichever the first line has most of.
-    """
+    """Each row that is not blank, by the number of its first line, the header first."""
     with file.open() as stream, io.TextIOWrapper(stream, ENCODING, newline="") as text:
-        lines = iter(functools.partial(text.readline, MAX_LINE_BYTES), "")
-        head = list(itertools.islice(lines, 5))
-        delimiter = max(",\t;", key=next(filter(str.strip, head), "").count)
-        reader = csv.reader(
-            itertools.chain(head, lines), delimiter=delimiter, skipinitialspace=True
-        )
         try:
-            yield from ((reader.line_num, row) for row in reader if "".join(row).strip())
-        except csv.Error as error:
-            raise InputError(
-                "bad_format", file.line(reader.line_num), f"is not CSV ({error}). Check its quotes."
-            ) from None
+            yield from delimited.rows(_lines(file, text), "\t" if file.suffix == ".tsv" else ",")
+        except delimited.DelimitedError as error:
+            raise InputError("bad_format", file.line(error.line), error.message) from None
+
+
+def _lines(file: LabFile, text: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(functools.partial(text.readline, MAX_LINE_BYTES), ""), 1):
+        if len(line) == MAX_LINE_BYTES:
+            raise _long_line(file, number)
+        yield line

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.columns import TYPES, Column
 from pytest_labgates.core.reading.fields import locate, lookup
-from pytest_labgates.core.reading.files import LabFile, line_blocks, parse_record
+from pytest_labgates.core.reading.files import EXACT_FLOATS, LabFile, line_blocks, parse_record
 
 _STORED_AS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -74,7 +74,8 @@ def _with_arrow(block: bytes, columns: Sequence[Column]) -> dict[str, pa.Array] 
         stored_as = _STORED_AS.get(type(lookup(sample, found[0]))) if found else None
         if stored_as is None:
             return None
-        paths[column.name] = *parents, leaf = locate(sample, found[0]) or ()
+        paths[column.name] = locate(sample, found[0]) or ()
+        *parents, leaf = paths[column.name]
         branch = tree
         for key in parents:
             branch = branch.setdefault(key, {})
@@ -95,7 +96,14 @@ def _with_arrow(block: bytes, columns: Sequence[Column]) -> dict[str, pa.Array] 
     stored = {name: nested(batch, keys) for name, keys in paths.items()}
     if any(values.null_count for values in stored.values()):
         return None
+    if any(_rounded(stored[c.name]) for c in columns if c.name in stored and c.kind != "float"):
+        return None
     return {c.name: stored.get(c.name, pa.nulls(batch.num_rows, TYPES[c.kind])) for c in columns}
+
+
+def _rounded(values: pa.Array) -> bool:
+    """Whether Arrow may have lost digits by reading a number as a float."""
+    return bool(values.type == pa.float64() and pc.max(pc.abs(values)).as_py() >= EXACT_FLOATS)
 
 
 def _mentioned(block: bytes, column: Column) -> bool:

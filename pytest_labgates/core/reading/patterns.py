@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import glob
+import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_labgates.core.reading.folders import Disk, Folders
+from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import natural_key
 
 _FIELD = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -20,6 +22,14 @@ class Match:
     """A path that fits a pattern, and what each `{field}` stood for."""
 
     path: Path
+    fields: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A folder that cannot be listed or a link to nothing, and the fields that its path fills."""
+
+    error: InputError
     fields: Mapping[str, str]
 
 
@@ -38,30 +48,83 @@ def fill(pattern: str, fields: Mapping[str, object]) -> str:
 
 
 def find(root: Path, pattern: str) -> list[Match]:
-    """Every file or folder that fits, in natural order. No wildcard matches a hidden name."""
+    """Every file or folder on disk that fits. Raises at the first place that may hide one."""
+    matches, obstacles = search(Disk(root), pattern)
+    if obstacles:
+        raise obstacles[0].error
+    return matches
+
+
+def search(folders: Folders, pattern: str) -> tuple[list[Match], list[Obstacle]]:
+    """What fits, in natural order, and the places that could not be searched.
+
+    No wildcard matches a hidden name.
+    """
     if "\0" in pattern:
-        return []
-    wildcard, expression = _translate(os.path.normpath(pattern))
-    names = set(glob.iglob(wildcard, root_dir=root, recursive=True))
-    return [
-        Match(root / name, found.groupdict())
+        return [], []
+    pattern = os.path.normpath(pattern)
+    parts = pattern.split("/")
+    obstacles: dict[str, Obstacle] = {}
+    names = ["/"] if pattern.startswith("/") else [""]
+    for depth, part in enumerate(parts):
+        if not part:
+            continue
+
+        def blocked(name: str, error: InputError, depth: int = depth) -> None:
+            obstacles.setdefault(name, Obstacle(error, _fields_so_far(parts[: depth + 1], name)))
+
+        is_last = depth == len(parts) - 1
+        found = (_step(folders, name, part, is_last, blocked) for name in names)
+        names = list(dict.fromkeys(name for group in found for name in group))
+    expression = _expression(pattern)
+    matches = [
+        Match(folders.root / name, fitting.groupdict())
         for name in sorted(names, key=lambda name: (natural_key(name), name))
-        if (found := expression.fullmatch(name))
+        if (fitting := expression.fullmatch(name))
     ]
+    return matches, [obstacles[name] for name in sorted(obstacles)]
 
 
-def _translate(pattern: str) -> tuple[str, re.Pattern[str]]:
-    """A glob that lists the candidates, and an expression that reads their fields."""
-    wildcard, expression = "", ""
+def _step(
+    folders: Folders,
+    folder: str,
+    part: str,
+    is_last: bool,
+    blocked: Callable[[str, InputError], None],
+) -> list[str]:
+    """What one part of a pattern stands for inside `folder`: only folders, unless it is last."""
+    if part == "**":
+        below = folders.below(folder, blocked, with_files=is_last)
+        return below if is_last else [folder, *below]
+    if not is_pattern(part):
+        return folders.named(os.path.join(folder, part), blocked, with_files=is_last)
+    expression = _expression(part)
+
+    def fits(name: str) -> bool:
+        is_hidden = name.startswith(".") and not part.startswith(".")
+        return not is_hidden and bool(expression.fullmatch(name))
+
+    return folders.inside(folder, fits, blocked, with_files=is_last)
+
+
+def _fields_so_far(parts: list[str], name: str) -> dict[str, str]:
+    """The fields of the longest start of a pattern that `name` fits."""
+    for depth in range(len(parts), 0, -1):
+        if fitting := _expression("/".join(parts[:depth])).fullmatch(name):
+            return fitting.groupdict()
+    return {}
+
+
+@functools.lru_cache(maxsize=256)
+def _expression(pattern: str) -> re.Pattern[str]:
+    """An expression that fits the same names, and reads their fields."""
+    expression = ""
     for index, part in enumerate(_WILD.split(pattern)):
         if index % 2 == 0:
-            wildcard += glob.escape(part)
             expression += re.escape(part)
         elif field := _FIELD.fullmatch(part):
-            wildcard += "?*"
             opening = f"(?P<{field[1]}>"
             expression += f"(?P={field[1]})" if opening in expression else opening + "[^/]+?)"
         else:
-            wildcard += part
             expression += {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}.get(part, "[^/]*")
-    return wildcard, re.compile(expression, re.DOTALL)
+    return re.compile(expression, re.DOTALL)

@@ -17,14 +17,25 @@ from numpy.typing import NDArray
 from pytest_labgates.core.reading import jsonl
 from pytest_labgates.core.reading.columns import TYPES, Column, converted, tidied
 from pytest_labgates.core.reading.fields import COMMA_NUMBER, canonical, comma_error, locate
-from pytest_labgates.core.reading.files import LabFile, csv_rows, json_lines
+from pytest_labgates.core.reading.files import LabFile, csv_rows, json_lines, naming_foreign
+from pytest_labgates.core.reading.formats import foreign, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
 BATCH_ROWS, PARQUET_ROWS = 2**16, 2**18
-ARROW = (".parquet", ".pq", ".feather", ".arrow")
+PARQUET = (".parquet", ".pq")
+ARROW = (*PARQUET, ".feather", ".arrow")
 CSV = (".csv", ".tsv")
 JSONL = (".jsonl", ".ndjson", ".json")
+READS = ("Parquet (.parquet)", "Feather (.feather)", ".csv", ".tsv", "JSON Lines (.jsonl)")
+"""For messages. The text formats may also be gzipped."""
+
+_WANTED = {
+    "int": "a whole number of 64 bits",
+    "float": "a number",
+    "text": "text",
+    "time": "an ISO 8601 time or a whole number of nanoseconds",
+}
 
 RawBatch = tuple[Mapping[str, pa.Array], NDArray[np.int64], Mapping[int, str]]
 """Columns as stored, each row's place, and why some rows could not be parsed."""
@@ -67,7 +78,9 @@ def read_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[Batch]:
                 if column.name not in stored:
                     arrays[column.name] = pa.nulls(len(places), TYPES[column.kind])
                     continue
-                values = tidied(stored[column.name], column.repetitive)
+                values = stored[column.name]
+                if column.kind != "raw":
+                    values = tidied(values, column.repetitive)
                 arrays[column.name] = typed = converted(values, column.kind)
                 if typed.null_count > values.null_count:
                     faults += _cell_faults(file, places, column, values, typed)
@@ -92,17 +105,14 @@ def header(file: LabFile) -> dict[str, Any]:
     """The shape of a row, for `fields.locate`: column names, nested as they are in the file."""
     if file.suffix in ARROW:
         with _arrow_errors(file), file.open() as stream:
-            parquet = file.suffix in (".parquet", ".pq")
+            parquet = file.suffix in PARQUET
             return _shape(pq.read_schema(stream) if parquet else pa.ipc.open_file(stream).schema)
-    if file.suffix in CSV:
-        return next((dict.fromkeys(row) for _, row in csv_rows(file)), {})
-    if file.suffix in JSONL:
-        return next((record for _, record in json_lines(file) if record), {})
-    raise InputError(
-        "bad_format",
-        file.name,
-        "is not named as a table. Use .parquet, .feather, .csv, .tsv or .jsonl (.gz too).",
-    )
+    with naming_foreign(file, READS):
+        if file.suffix in CSV:
+            return next((dict.fromkeys(row) for _, row in csv_rows(file)), {})
+        if file.suffix in JSONL:
+            return next((record for _, record in json_lines(file) if record), {})
+    raise unread_format(file.name, READS, seen=foreign(file))
 
 
 def _shape(fields: pa.Schema | pa.StructType) -> dict[str, Any]:
@@ -114,11 +124,20 @@ def _arrow_errors(file: LabFile) -> Iterator[None]:
     try:
         yield
     except pa.ArrowException as error:
+        _refuse_other_format(file)
         raise InputError(
             "bad_format",
             file.name,
             f"cannot be read as a table ({clipped(str(error), 160)}). Copy or write it again.",
         ) from None
+
+
+def _refuse_other_format(file: LabFile) -> None:
+    """Raise if a table's first bytes are those of another format than its extension names."""
+    own = "a Parquet file" if file.suffix in PARQUET else "a Feather file"
+    seen = foreign(file)
+    if seen and not (file.suffix in ARROW and seen == own):
+        raise unread_format(file.name, READS, seen=f"{seen} named {file.suffix}") from None
 
 
 def _raw_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[RawBatch]:
@@ -139,6 +158,7 @@ def _paths(
         if keys := next(filter(None, (locate(shape, name) for name in column.candidates)), None):
             paths[column.name] = keys
         elif column.required:
+            _refuse_other_format(file)
             raise _missing_column(file, shape, column)
     return paths
 
@@ -158,7 +178,7 @@ def _arrow_batches(
     file: LabFile, paths: Mapping[str, tuple[str, ...]], encoded: Sequence[str]
 ) -> Iterator[RawBatch]:
     with file.open() as stream:
-        if file.suffix in (".parquet", ".pq"):
+        if file.suffix in PARQUET:
             names = list({keys[0]: None for keys in paths.values()})
             parquet = pq.ParquetFile(
                 stream, read_dictionary=encoded, pre_buffer=False, buffer_size=2**20
@@ -195,11 +215,14 @@ def _csv_batches(file: LabFile, paths: Mapping[str, tuple[str, ...]]) -> Iterato
 
 def _jsonl_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[RawBatch]:
     """JSON Lines has no header, so a column is missing if the first block of lines lacks it."""
-    for index, (stored, places, unparsed) in enumerate(jsonl.batches(file, columns)):
+    blocks = jsonl.batches(file, columns)
+    with naming_foreign(file, READS):
+        first = list(itertools.islice(blocks, 1))
+    for index, (stored, places, unparsed) in enumerate(itertools.chain(first, blocks)):
         if index == 0 and len(unparsed) > len(places) / 2 and not header(file):
-            raise InputError(
-                "bad_format", file.name, "is not JSON Lines. Write one JSON object per line."
-            )
+            _refuse_other_format(file)
+            advice = "It is not JSON Lines, which has one JSON object on each line."
+            raise unread_format(file.name, READS, advice=advice)
         absent = [c for c in columns if index == 0 and stored[c.name].null_count == len(places)]
         if absent:
             _paths(file, header(file), absent)
@@ -214,7 +237,7 @@ def _cell_faults(
         comma = pc.index(pc.match_substring_regex(values, COMMA_NUMBER), True).as_py()
         if comma >= 0:
             raise comma_error(values[comma].as_py(), place(file, int(places[comma])))
-    wanted = {"int": "a whole number of 64 bits", "float": "a number", "text": "text"}[column.kind]
+    wanted = _WANTED[column.kind]
     return [
         Fault(row, column.name, f"{column.name} is {clipped(repr(value))}, which is not {wanted}")
         for row, value in zip(rows.to_pylist(), values.take(rows).to_pylist(), strict=True)

@@ -1,0 +1,120 @@
+"""Split CSV and TSV text into rows, so that no quote can swallow the rows after it.
+
+In a CSV, a quote that opens a field must close it. A TSV is quoted if pandas or R wrote it, and
+holds bare quotes if Common Voice did, so there a quote that does not pair up is plain text.
+"""
+
+from __future__ import annotations
+
+import collections
+import csv
+import re
+from collections.abc import Iterable, Iterator
+
+MAX_FIELD_CHARACTERS = 2**17
+
+Line = tuple[int, str]
+
+
+class DelimitedError(Exception):
+    """What is wrong with the row that starts on `line`."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(line, message)
+        self.line, self.message = line, message
+
+
+def rows(lines: Iterable[str], default: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the number of its first line.
+
+    Commas, tabs or semicolons separate the fields: whichever the header has most of, or `default`.
+    """
+    return iter(_Splitter(lines, default))
+
+
+class _Splitter:
+    def __init__(self, lines: Iterable[str], default: str) -> None:
+        self._source = enumerate(lines, 1)
+        self._read_ahead: collections.deque[Line] = collections.deque()
+        self._delimiter = default
+        self._width = 0
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        for number, line in self._lines():
+            if not self._width:
+                self._delimiter = max(self._delimiter + ",\t;", key=line.count)
+            row = self._quoted(number, line) if '"' in line else self._bare(line)
+            if len(line) > MAX_FIELD_CHARACTERS and max(map(len, row)) > MAX_FIELD_CHARACTERS:
+                raise _long_field(number)
+            if "".join(row).strip():
+                self._width = self._width or len(row)
+                yield number, row
+
+    def _lines(self) -> Iterator[Line]:
+        for line in self._source:
+            yield line
+            while self._read_ahead:
+                yield self._read_ahead.popleft()
+
+    def _bare(self, line: str) -> list[str]:
+        cells = line.rstrip("\r\n").split(self._delimiter)
+        return [cell.lstrip(" ") for cell in cells] if " " in line else cells
+
+    def _is_whole_row(self, line: str) -> bool:
+        return line.count(self._delimiter) + 1 == self._width
+
+    def _quoted(self, number: int, line: str) -> list[str]:
+        if self._delimiter == "\t":
+            return self._quoted_tsv(line)
+        reader = csv.reader((line, ""), delimiter=self._delimiter, skipinitialspace=True)
+        try:
+            row = next(reader)
+        except csv.Error:
+            raise _long_field(number) from None
+        return row if reader.line_num == 1 else self._multiline_csv(number, line)
+
+    def _multiline_csv(self, number: int, line: str) -> list[str]:
+        row, further = self._strictly(line, stop_at_rows=False)
+        texts = [line, *(text for _, text in further)]
+        # Two stray quotes pair up too. Prose rarely has a row's commas on each of its lines.
+        holds_rows = max(self._width, len(texts)) > 2 and all(map(self._is_whole_row, texts))
+        if row is None or holds_rows:
+            raise DelimitedError(
+                number,
+                "opens a quote that is not closed in its row, and would swallow the rows after it. "
+                'Close it, or quote the whole field and write the quote inside it as "".',
+            )
+        return row
+
+    def _quoted_tsv(self, line: str) -> list[str]:
+        row, further = self._strictly(line, stop_at_rows=self._is_whole_row(line))
+        if row is not None and self._width in (0, len(row)):
+            return row
+        self._read_ahead.extendleft(reversed(further))
+        return [re.sub(r'^"([^"]*)"$', r"\1", cell) for cell in self._bare(line)]
+
+    def _strictly(self, line: str, *, stop_at_rows: bool) -> tuple[list[str] | None, list[Line]]:
+        """The row that starts on `line` if its quotes pair up, and the further lines taken."""
+        further: list[Line] = []
+
+        def texts() -> Iterator[str]:
+            yield line
+            while following := self._next_line():
+                further.append(following)
+                if stop_at_rows and self._is_whole_row(following[1]):
+                    return
+                yield following[1]
+
+        reader = csv.reader(texts(), delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        try:
+            return next(reader), further
+        except csv.Error:
+            return None, further
+
+    def _next_line(self) -> Line | None:
+        return self._read_ahead.popleft() if self._read_ahead else next(self._source, None)
+
+
+def _long_field(number: int) -> DelimitedError:
+    message = f"has a field of over {MAX_FIELD_CHARACTERS:,} characters. Use Parquet or JSON Lines."
+    return DelimitedError(number, message)
