@@ -1,5 +1,53 @@
-"""Required checks for an ML lab. These names serve a lab's own gates; see docs/own-gates.md."""
+"""Required checks for an ML lab: run them from Python, and write gates and families of your own.
 
-from pytest_labgates.core.results import Finding, InputError, Measurement
+Every pytest run imports this package, so each name is imported when it is first used.
+"""
 
-__all__ = ["Finding", "InputError", "Measurement"]
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_labgates.api import run
+    from pytest_labgates.core.declaration.family import Family, Gate
+    from pytest_labgates.core.declaration.settings import SubjectSettings
+    from pytest_labgates.core.lab import Lab
+    from pytest_labgates.core.results import Finding, InputError, Measurement, Status
+    from pytest_labgates.output.report import Report
+
+__all__ = [
+    "Family",
+    "Finding",
+    "Gate",
+    "InputError",
+    "Lab",
+    "Measurement",
+    "Report",
+    "Status",
+    "SubjectSettings",
+    "run",
+]
+
+_MODULES = {
+    "Family": "core.declaration.family",
+    "Finding": "core.results",
+    "Gate": "core.declaration.family",
+    "InputError": "core.results",
+    "Lab": "core.lab",
+    "Measurement": "core.results",
+    "Report": "output.report",
+    "Status": "core.results",
+    "SubjectSettings": "core.declaration.settings",
+    "run": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_labgates.core.charts import Bars, Chart, Heatmap, Plot, Series
+from pytest_labgates.core.charts import (
+    Bars,
+    Chart,
+    Heatmap,
+    Images,
+    Intervals,
+    Plot,
+    Series,
+    Table,
+    Timeline,
+)
 
 MAX_BARS = 40
 
@@ -68,6 +78,52 @@ def lay_out(chart: Chart) -> Picture:
             return Picture("plot", chart.title, _plot(chart))
         case Heatmap():
             return Picture("heatmap", chart.title, _heatmap(chart))
+        case Intervals():
+            return Picture("intervals", chart.title, _intervals(chart))
+        case Timeline():
+            return Picture("timeline", chart.title, _timeline(chart))
+        case Images():
+            return Picture("images", chart.title, {"images": chart.images})
+        case Table():
+            return Picture("table", chart.title, {"chart": chart})
+
+
+def _intervals(chart: Intervals) -> dict[str, Any]:
+    """A bound far beyond the estimates would squeeze them all, so it runs off the axis."""
+    rows = list(chart.rows)
+    if len(rows) > MAX_BARS:
+        rows = sorted(rows, key=lambda row: not row.red)[:MAX_BARS]
+    central = [0.0, chart.limit or 0.0, *(row.estimate for row in rows)]
+    reach = 2 * (max(central) - min(central)) or math.inf
+    bounds = [bound for row in rows for bound in (row.low, row.high) if bound is not None]
+    near = [bound for bound in bounds if min(central) - reach <= bound <= max(central) + reach]
+    axis = Axis.around([*central, *near], log=False)
+
+    def on_axis(bound: float | None, edge: float) -> float:
+        return edge if bound is None else min(max(axis.percent(bound), 0), 100)
+
+    return {
+        "chart": chart,
+        "rows": [
+            (row, on_axis(row.low, 0), axis.percent(row.estimate), on_axis(row.high, 100))
+            for row in rows
+        ],
+        "zero": axis.percent(0),
+        "limit": None if chart.limit is None else axis.percent(chart.limit),
+        "ticks": axis.ticks(),
+        "hidden": len(chart.rows) - len(rows),
+    }
+
+
+def _timeline(chart: Timeline) -> dict[str, Any]:
+    spans = [span for lane in chart.lanes.values() for span in lane]
+    axis = Axis.around([time for span in spans for time in (span.start, span.end)], log=False)
+    lanes = {
+        name: [(span, axis.percent(span.start), axis.percent(span.end)) for span in lane]
+        for name, lane in chart.lanes.items()
+    }
+    has_waits = any(span.faint for span in spans)
+    return {"chart": chart, "lanes": lanes, "ticks": axis.ticks(), "has_waits": has_waits}
 
 
 def _bars(chart: Bars) -> dict[str, Any]:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import collections
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
+from pytest_labgates import families
+from pytest_labgates.core.charts import Chart
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Rules, Text
 from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import Finding, InputError, Status
+from pytest_labgates.core.text import listed, printable
 
 FORMAT: Final = "labgates.report.v1"
 
@@ -59,6 +63,12 @@ class Result:
     """How many entries a capped list leaves out. The artifact of the same name has them all."""
     duration_s: NonNegative = 0.0
 
+    def charts(self) -> list[Chart]:
+        """Pictures of the evidence, if the gate's family is installed and has any."""
+        if not self.evidence or not families.is_built_in(self.gate):
+            return []
+        return list(families.family(self.gate).charts(self.gate, self.evidence))
+
     @classmethod
     def unmeasured(cls, result_id: str, status: Status, code: str, message: str) -> Result:
         """A result of which no gate gave an account."""
@@ -95,15 +105,45 @@ class StoredReport:
     results: Sequence[Annotated[Result, _ALWAYS_STORED]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
-    """`finished` is false until the run has ended in good order."""
+    """A run's results. It is true only when green, and `report[result_id]` is a result."""
 
     environment: Mapping[str, Any]
     configured: Sequence[str] = ()
     results: Sequence[Result] = ()
     notes: Sequence[str] = ()
     finished: bool = False
+    """False until the run has ended in good order."""
+    folder: Path | None = None
+    """Where the page and the artifacts are, for a report that `run` returned."""
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+    def __getitem__(self, result_id: str) -> Result:
+        for result in self.results:
+            if result.id == result_id:
+                return result
+        raise KeyError(f"{result_id} is not in the report, which has: {listed(self) or 'nothing'}")
+
+    def __iter__(self) -> Iterator[str]:
+        return (result.id for result in self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __repr__(self) -> str:
+        """The verdict, then what is red: this is what a failed `assert report` shows."""
+        red = [result for result in self.results if result.status.red]
+        lines = [f"labgates: {self.status.upper()} ({self.tally})"]
+        lines += [f"{result.id}: {result.status}: {result.summary}" for result in red]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        from pytest_labgates.output.html import templates
+
+        return templates().get_template("notebook.html.jinja").render(report=self)
 
     @property
     def status(self) -> Literal["pass", "fail", "incomplete"]:
@@ -116,15 +156,21 @@ class Report:
 
     @property
     def tally(self) -> str:
-        """`2 fail, 19 pass`, or why there is nothing to count."""
-        counts = collections.Counter(result.status for result in self.red_first())
-        tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+        """`2 fail, 19 pass`. It says so if nothing was proven, or some results were left out."""
+        counts = collections.Counter(result.status for result in self.results)
+        worst_first = sorted(counts, key=lambda status: -status.weight)
+        tally = ", ".join(f"{counts[status]} {status}" for status in worst_first)
         if counts.keys() <= {Status.SKIPPED}:
-            return f"{tally or 'no gate ran'}, so nothing was proven"
+            tally = f"{tally or 'no gate ran'}, so nothing was proven"
+        if len(self.results) < len(self.configured):
+            tally += f"; {len(self.results):,} of {len(self.configured):,} configured results"
         return tally
 
     def red_first(self) -> list[Result]:
-        return sorted(self.results, key=lambda result: -result.status.weight)
+        """The red results keep their order, in which a cause comes before what follows from it."""
+        red = [result for result in self.results if result.status.red]
+        others = [result for result in self.results if not result.status.red]
+        return red + sorted(others, key=lambda result: -result.status.weight)
 
     def to_json(self) -> str:
         """Strict JSON that has been checked against the report's schema."""
@@ -144,9 +190,8 @@ class Report:
     @classmethod
     def read(cls, file: LabFile) -> Report:
         stored = read_json(file)
-        if violation := schemas.violation(FORMAT, stored) or next(
-            iter(schemas.non_finite(stored)), None
-        ):
+        not_finite = next(iter(schemas.non_finite(stored)), None)
+        if violation := schemas.violation(FORMAT, stored) or not_finite:
             raise InputError(
                 "bad_format",
                 file.name,

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterator, Sequence
 
 from pytest_labgates.core.results import Status
 from pytest_labgates.core.text import printable
+from pytest_labgates.output import rerun
 from pytest_labgates.output.report import Report, Result
 
 FINDINGS_SHOWN = 12
+ALL_SHOWN_UP_TO = 30
+"""With more results than this, the table has the red ones and counts the rest."""
 
 
 def explanation(result: Result) -> str:
@@ -17,8 +21,8 @@ def explanation(result: Result) -> str:
     for finding in result.findings[:FINDINGS_SHOWN]:
         label = finding.code if finding.severity == "error" else f"{finding.code}, warning"
         lines.append(f"  [{label}] {finding.where}: {finding.message}")
-    hidden = len(result.findings[FINDINGS_SHOWN:]) + result.omitted.get("findings", 0)
-    lines += [f"  and {hidden:,} more findings in the report"] if hidden else []
+    if hidden := len(result.findings[FINDINGS_SHOWN:]) + result.omitted.get("findings", 0):
+        lines.append(f"  and {hidden:,} more findings in the report")
     lines += [f"  {name} (in the report folder): {path}" for name, path in result.artifacts.items()]
     return "\n".join(map(printable, lines))
 
@@ -28,18 +32,31 @@ def notes(report: Report) -> list[str]:
 
 
 def table(report: Report) -> Iterator[tuple[Status | None, str]]:
-    """A line for each result, after a heading, with the status that should colour it."""
-    ids = [printable(result.id) for result in report.results]
-    width = min(max(map(len, ids), default=0), 60)
-    if ids:
+    """The lines of the closing table, each with the status that should colour it."""
+    red = [result for result in report.results if result.status.red]
+    shown = report.results if len(report.results) <= ALL_SHOWN_UP_TO else red
+    width = min(max((len(printable(result.id)) for result in shown), default=0), 60)
+    if shown:
         yield None, f"{'result':<{width}}  {'status':<12}  measured against limit"
-    for shown, result in zip(ids, report.results, strict=True):
-        codes = dict.fromkeys(f.code for f in result.findings if f.severity == "warning")
-        warnings = f" [warning: {', '.join(codes)}]" if codes else ""
-        yield (
-            result.status,
-            f"{shown:<{width}}  {result.status:<12}  {printable(result.summary + warnings)}",
-        )
+    for result in shown:
+        measured = printable(result.summary + _warnings([result]))
+        yield result.status, f"{printable(result.id):<{width}}  {result.status:<12}  {measured}"
+    if len(shown) < len(report.results):
+        yield None, _counted_rest([result for result in report.results if not result.status.red])
+    if red and (command := rerun.command(report.environment, red[0].id)):
+        yield None, printable(f"To rerun one alone: {command}")
+
+
+def _warnings(results: Sequence[Result]) -> str:
+    findings = [finding for result in results for finding in result.findings]
+    codes = dict.fromkeys(finding.code for finding in findings if finding.severity == "warning")
+    return f" [warning: {', '.join(codes)}]" if codes else ""
+
+
+def _counted_rest(results: Sequence[Result]) -> str:
+    counts = collections.Counter(result.status for result in results)
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    return printable(f"Listed only in the report: {tally}{_warnings(results)}")
 
 
 def verdict(report: Report) -> str:

@@ -2,7 +2,7 @@
 
 from pytest_labgates.core.declaration.family import Family, Gate
 from pytest_labgates.reports.files import JsonReports, open_reports
-from pytest_labgates.reports.schema import SchemaEvidence, check_schema
+from pytest_labgates.reports.gates.schema import SchemaEvidence, check_schema
 from pytest_labgates.reports.settings import Settings
 
 __all__ = ["JsonReports", "Settings", "check_schema", "open_reports"]

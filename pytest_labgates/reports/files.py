@@ -21,6 +21,7 @@ class JsonReports:
 
 
 def open_reports(lab: Lab, settings: Settings) -> JsonReports:
+    """A `reports` subject: its `files` and their `schema`."""
     name = settings.schema.removesuffix(".json")
     shipped = name in schemas.names() and not (lab.root / settings.schema).exists()
     schema = schemas.load(name) if shipped else read_json(lab.file(settings.schema))

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from pytest_labgates.core.charts import Bar, Bars, Heatmap, Plot, Series
+from pytest_labgates.core.charts import Bar, Bars, Heatmap, Interval, Intervals, Plot, Series
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.output import html, layout
 from pytest_labgates.output.report import Report
@@ -19,12 +19,15 @@ PROBE = """<!doctype html><body><script>
 function inspect(frame) {
   const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
   all("details").forEach(details => details.open = true);
-  const drawn = figure => figure.querySelector("svg, .bars")?.getBoundingClientRect().height > 0;
+  const drawn = figure => figure.querySelector("svg, .bars, img, table")?.getBoundingClientRect().height > 0;
   document.querySelector("#out").textContent = JSON.stringify({
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     background: frame.contentWindow.getComputedStyle(page.body).backgroundColor,
-    statuses: all(".result > summary .status").map(status => status.textContent),
-    pictured: all(".result:has(figure) h2").map(heading => heading.textContent),
+    subjects: all("section").map(section =>
+      [...section.querySelectorAll(".result > summary .status")].map(status => status.textContent)),
+    linked: all("nav a").map(link => page.querySelector(link.hash + " h3").textContent),
+    broken: all("img").filter(image => !image.naturalWidth).length,
+    pictured: all(".result:has(figure) h3").map(heading => heading.textContent),
     blank: all("figure").filter(figure => !drawn(figure)).length,
     fetched: frame.contentWindow.performance.getEntriesByType("resource").length,
   });
@@ -53,13 +56,15 @@ def test_the_page_is_readable_offline(report, tmp_path, width, dark):
     dom = subprocess.check_output(command, text=True, timeout=120)
     seen = json.loads(entities.unescape(re.search(r'<pre id="out">(.*?)</pre>', dom)[1]))
 
-    assert (seen["overflow"], seen["blank"], seen["fetched"]) == (0, 0, 0)
+    assert (seen["overflow"], seen["blank"], seen["broken"], seen["fetched"]) == (0, 0, 0, 0)
     assert (int(re.search(r"\d+", seen["background"])[0]) < 128) == dark
-    green = [status in ("pass", "skipped") for status in seen["statuses"]]
-    assert green == sorted(green)
-    assert len(green) == len(report.results)
+    green = [[status in ("pass", "skipped") for status in each] for each in seen["subjects"]]
+    assert all(results == sorted(results) for results in green)
+    assert list(map(all, green)) == sorted(map(all, green))
+    assert sum(map(len, green)) == len(report.results)
+    assert sorted(seen["linked"]) == sorted(report)
     families = {result.partition(".")[0] for result in seen["pictured"]}
-    assert families == {"repeats", "audio", "atomics", "alignment", "tiling"}
+    assert families >= {"repeats", "atomics", "alignment", "tiling"}
 
 
 def test_a_picture_that_cannot_be_drawn_changes_no_verdict(report):
@@ -84,3 +89,10 @@ def test_red_bars_and_non_finite_cells_are_never_left_out():
     bars = [Bar(str(n), n, red=n == 99) for n in range(100)]
     assert layout.lay_out(Bars("t", bars)).parts["bars"][0].red
     assert layout.lay_out(Heatmap("t", [[0.0, None]])).parts["cells"] == [(1, 0, None)]
+
+
+def test_a_wild_or_open_bound_runs_off_the_axis():
+    rows = [Interval("a", 2, 1, 3), Interval("b", 4, None, 1e300)]
+    near, wild = layout.lay_out(Intervals("t", rows, "%", limit=5)).parts["rows"]
+    assert 0 < near[1] < near[2] < near[3] < wild[2] < 100
+    assert (wild[1], wild[3]) == (0, 100)

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Mapping
+from datetime import date
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -77,9 +78,14 @@ def violation(schema: str | dict[str, Any], document: Any) -> str | None:
     return f"{error.json_path}: {clipped(error.message, 200)}" if error else None
 
 
-def to_json(value: object, indent: int | None = None, allow_nan: bool = False) -> str:
-    """JSON from dataclasses, mappings, paths and NumPy values. NaN raises ValueError."""
-    return json.dumps(value, allow_nan=allow_nan, default=_plain, indent=indent)
+def to_json(value: object, indent: int | None = None) -> str:
+    """Strict JSON from dataclasses, mappings, paths and NumPy values. NaN raises ValueError."""
+    return json.dumps(value, allow_nan=False, default=_plain, indent=indent)
+
+
+def to_plain(value: object) -> Any:
+    """A copy of `value` as the lists, mappings and scalars that a YAML file would give."""
+    return json.loads(json.dumps(value, default=_plain))
 
 
 def _plain(value: Any) -> Any:
@@ -89,6 +95,8 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, range):
         return list(value)
     if hasattr(value, "tolist"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -24,7 +23,7 @@ class SubjectSettings:
         from pytest_labgates.core.declaration import schemas, validation
 
         try:
-            given = json.loads(schemas.to_json(self.given(), allow_nan=True))
+            given = schemas.to_plain(self.given())
         except TypeError as error:
             raise ValueError(f"a setting must be plain data: {error}") from None
         if mistakes := validation.mistakes_in(given, schemas.of_settings(type(self))):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -11,18 +12,24 @@ from jsonschema.validators import validator_for
 from referencing.exceptions import Unresolvable
 
 from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.declaration.rules import Count, PositiveInt
 from pytest_labgates.core.reading.files import LabFile, read_json
-from pytest_labgates.core.results import Finding, InputError, Measurement
+from pytest_labgates.core.results import Finding, InputError, Measurement, Remainder, Waived
 from pytest_labgates.core.text import clipped, counted
 from pytest_labgates.reports.files import JsonReports
 
 
 @dataclass(frozen=True)
 class SchemaEvidence:
+    """How many of a subject's files follow its schema."""
+
     schema: str
-    files_checked: int
-    files_valid: int
-    violations: int
+    """The schema, as the settings name it."""
+    files_checked: PositiveInt
+    files_valid: Count
+    """The files with no finding."""
+    violations: Count
+    """The findings, over all files."""
 
 
 def check_schema(reports: JsonReports) -> Measurement[SchemaEvidence]:
@@ -43,7 +50,19 @@ def check_schema(reports: JsonReports) -> Measurement[SchemaEvidence]:
         f"{valid:,} of {counted(len(per_file), 'file')} valid against {name}",
         SchemaEvidence(name, len(per_file), valid, len(findings)),
         findings,
+        remainder=functools.partial(_remainder, name, per_file),
     )
+
+
+def _remainder(
+    schema: str, per_file: Sequence[Sequence[Finding]], waived: Waived
+) -> Remainder[SchemaEvidence]:
+    """A file with a waived violation is still judged on the rest of it. One that is not JSON has
+    no rest."""
+    parsed = [found for found in per_file if not any(f.code == "invalid_json" for f in found)]
+    left = [[finding for finding in found if not waived.covers(finding)] for found in parsed]
+    evidence = SchemaEvidence(schema, len(left), left.count([]), sum(map(len, left)))
+    return Remainder(evidence, judged=len(left))
 
 
 def _validator(reports: JsonReports) -> Validator:
@@ -71,18 +90,21 @@ def _violations(validator: Validator, file: LabFile) -> Iterator[Finding]:
         document = read_json(file)
     except InputError as error:
         problem = error.finding
-        broken = problem.code == "bad_format"
-        yield Finding("invalid_json", problem.where, problem.message) if broken else problem
+        if problem.code == "bad_format":
+            problem = Finding("invalid_json", problem.where, problem.message, group=file.name)
+        yield problem
         return
     for path in schemas.non_finite(document):
         yield Finding(
             "non_finite",
             f"{file.name} {path}",
             "is NaN or infinite, which JSON forbids. Write null.",
+            group=file.name,
         )
     for violation in sorted(validator.iter_errors(document), key=lambda error: error.json_path):
         yield Finding(
             "schema_violation",
             f"{file.name} {violation.json_path}",
             f"{clipped(violation.message, 200)}. Correct the file, or the schema.",
+            group=file.name,
         )

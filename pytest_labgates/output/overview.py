@@ -1,0 +1,64 @@
+"""Arrange a report's results for reading: by subject, with what is red first."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_labgates.core.results import Status, worst
+from pytest_labgates.output.report import Result
+
+GREEN_ROWS_SHOWN = 12
+"""In one family's grid. Red rows are always shown."""
+
+
+@dataclass(frozen=True)
+class SubjectResults:
+    """One subject's results, in the order in which its family declares the gates."""
+
+    family: str
+    name: str
+    by_gate: Mapping[str, Result]
+
+    @property
+    def status(self) -> Status:
+        return worst(result.status for result in self.by_gate.values())
+
+    def cause_first(self) -> list[Result]:
+        """Red before green. A gate comes before those that build on it, and so explains them."""
+        return sorted(self.by_gate.values(), key=lambda result: not result.status.red)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One family's subjects by its gates."""
+
+    family: str
+    gates: Sequence[str]
+    rows: Sequence[SubjectResults]
+    hidden_rows: int
+
+
+def by_subject(results: Sequence[Result]) -> list[SubjectResults]:
+    """Red subjects first, then waived ones, each in the order of the configuration."""
+    gathered: dict[tuple[str, str], dict[str, Result]] = {}
+    for result in results:
+        family = result.gate.partition(".")[0]
+        gathered.setdefault((family, result.subject), {})[result.gate] = result
+    subjects = [SubjectResults(*key, by_gate) for key, by_gate in gathered.items()]
+    return sorted(subjects, key=lambda s: (not s.status.red, s.status is not Status.WAIVED))
+
+
+def grids(subjects: Sequence[SubjectResults]) -> list[Grid]:
+    families: dict[str, list[SubjectResults]] = {}
+    for subject in subjects:
+        families.setdefault(subject.family, []).append(subject)
+    return [_grid(family, members) for family, members in families.items()]
+
+
+def _grid(family: str, subjects: list[SubjectResults]) -> Grid:
+    fullest_first = sorted(subjects, key=lambda subject: -len(subject.by_gate))
+    gates = dict.fromkeys(gate for subject in fullest_first for gate in subject.by_gate)
+    red = sum(subject.status.red for subject in subjects)
+    rows = subjects[: red + GREEN_ROWS_SHOWN]
+    return Grid(family, list(gates), rows, hidden_rows=len(subjects) - len(rows))

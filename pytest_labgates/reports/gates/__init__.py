@@ -1,0 +1,1 @@
+"""One module a gate: its evidence type and its measurement."""

@@ -1,0 +1,78 @@
+"""What a reader meets first, and the command that each red result offers."""
+
+import shlex
+
+import pytest
+
+from pytest_labgates.core.results import Status
+from pytest_labgates.output import html, markdown, overview, rerun, terminal
+from pytest_labgates.output.report import Entry, Report, Result
+from tests.conftest import run_lab
+
+
+def result(gate, subject, status="pass", message=""):
+    findings = [Entry("odd", "error", "here", message)] if message else []
+    return Result(f"{gate}[{subject}]", gate, subject, Status(status), "seen", findings)
+
+
+def report(results, configured=()):
+    return Report({}, configured, results, finished=True)
+
+
+def test_a_subjects_results_stand_together_with_the_cause_first():
+    results = [
+        result("reports.first", "sound"),
+        result("reports.first", "spoiled"),
+        result("reports.second", "spoiled", "fail"),
+        result("reports.third", "spoiled", "error"),
+    ]
+    spoiled, sound = overview.by_subject(results)
+    assert spoiled.cause_first() == [results[2], results[3], results[1]]
+    assert sound.cause_first() == [results[0]]
+    assert report(results).red_first()[:2] == results[2:]
+
+
+def test_the_grid_keeps_every_red_row_and_counts_the_green_ones_that_it_leaves_out():
+    results = [result("reports.own", str(n), "fail" if n >= 60 else "pass") for n in range(100)]
+    (grid,) = overview.grids(overview.by_subject(results))
+    assert sum(row.status.red for row in grid.rows) == 40
+    assert len(grid.rows) + grid.hidden_rows == 100 > len(grid.rows)
+
+
+def test_code_in_a_message_is_set_as_code_and_stays_text():
+    page = html.page(report([result("reports.own", "a", "fail", "Set `<b>: 1` and <i>.")]))
+    assert "Set <code>&lt;b&gt;: 1</code> and &lt;i&gt;." in page
+
+
+@pytest.mark.parametrize(("green", "lines"), [(29, 31), (30, 3)])
+def test_a_long_table_shows_the_red_results_and_counts_the_rest(green, lines):
+    results = [result("reports.own", str(n)) for n in range(green)]
+    table = [line for _, line in terminal.table(report([*results, result("a.b", "c", "fail")]))]
+    assert len(table) == lines
+    assert any(line.startswith("a.b[c]") for line in table)
+    assert table[-1].endswith("30 pass") == (green == 30)
+
+
+def test_a_partial_run_says_so_everywhere():
+    partial = report([result("reports.own", "a")], ["reports.own[a]", "reports.own[b]"])
+    for text in (terminal.verdict(partial), html.page(partial), markdown.summary(partial)):
+        assert "1 of 2 configured results" in text
+    assert "configured" not in terminal.verdict(report(partial.results, ["reports.own[a]"]))
+
+
+def test_the_offered_command_reruns_that_result_alone(lab, tmp_path):
+    (lab / "a.json").write_text("{}")
+    (lab / "schema.json").write_text('{"required": ["loss"]}')
+    subject = "{files: a.json, schema: schema.json}"
+    odd = "it's é and $(not) (a)"
+    (tmp_path / "my config.yaml").write_text(
+        f'version: 1\nreports: {{a: {subject}, ab: {subject}, "{odd}": {subject}}}\n'
+        "profiles: {pr: {}}\n"
+    )
+    first = run_lab(lab, tmp_path, "--lab-config=my config.yaml", "--lab-profile", "pr", "-x")
+    assert "To rerun one alone: labgates run" in first.output
+    for result_id in ("reports.schema[a]", f"reports.schema[{odd}]"):
+        words = shlex.split(rerun.command(first.report["environment"], result_id))
+        again = run_lab(words[2], tmp_path, *words[3:])
+        assert again.statuses == {result_id: "fail"}
+        assert again.report["environment"]["profile"] == "pr"
