@@ -1,16 +1,16 @@
 """The per-iteration records of data-parallel ranks are valid, and joined into the right groups."""
 
-from pytest_labgates.alignment.capture import (
+from pytest_labgates.alignment.charts import charts
+from pytest_labgates.alignment.discover import discover
+from pytest_labgates.alignment.gates.capture import (
     CaptureEvidence,
     RankCapture,
     check_capture,
     open_capture,
 )
-from pytest_labgates.alignment.charts import charts
-from pytest_labgates.alignment.correlation import CorrelationEvidence, audit_ordinals
-from pytest_labgates.alignment.discover import discover
-from pytest_labgates.alignment.evidence import GroupsEvidence
-from pytest_labgates.alignment.groups import group_records
+from pytest_labgates.alignment.gates.correlation import CorrelationEvidence, audit_ordinals
+from pytest_labgates.alignment.gates.groups import group_records
+from pytest_labgates.alignment.gates.groups_evidence import GroupsEvidence
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.declaration.family import Family, Gate
 

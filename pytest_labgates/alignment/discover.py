@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_labgates.alignment.records import TRACE, Layout, layout_of
+from pytest_labgates.alignment.capture.records import TRACE, Layout, layout_of
 from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables

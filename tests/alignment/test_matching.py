@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.alignment import aligner, kernel
-from pytest_labgates.alignment.matching import Noise, Timeline, Tuning, match, reach_of
-from pytest_labgates.alignment.sessions import Stream
-from pytest_labgates.alignment.tracks import Track, make_track
+from pytest_labgates.alignment.capture.sessions import Stream
+from pytest_labgates.alignment.sequence import aligner, banded_match
+from pytest_labgates.alignment.sequence.matching import Noise, Timeline, Tuning, match, reach_of
+from pytest_labgates.alignment.sequence.tracks import Track, make_track
 
 NOISE = Noise(arrival=0.001, duration=0.001, bias=0.0, neighbour=0.004)
 BONUS = Tuning().counter_bonus
@@ -21,7 +21,9 @@ def all_scores(track, timeline, window):
         apart = max(0.0, earliest - timeline.end[j], timeline.end[j] - latest)
         place = apart, latest - earliest, reach_of(track, NOISE)[i]
         differ = track.duration[i] - timeline.duration[j]
-        table[i, j] = kernel.score(*place, differ, NOISE.arrival, NOISE.duration, NOISE.neighbour)
+        table[i, j] = banded_match.score(
+            *place, differ, NOISE.arrival, NOISE.duration, NOISE.neighbour
+        )
     return table
 
 
@@ -59,7 +61,9 @@ def test_the_band_finds_the_best_of_all_matches(records, slots, seed):
 @given(times=st.lists(st.integers(0, 20)), wanted=st.lists(st.integers(-1, 21)))
 def test_insertion_points_are_numpys(times, wanted):
     times, wanted = np.array(sorted(times), float), np.array(wanted, float)
-    assert np.array_equal(kernel.insertion_points(times, wanted), np.searchsorted(times, wanted))
+    assert np.array_equal(
+        banded_match.insertion_points(times, wanted), np.searchsorted(times, wanted)
+    )
 
 
 def stream(iterations, arrival=None, numbered=False):

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from pytest_labgates.alignment.records import Floats, Ints
+from pytest_labgates.alignment.capture.arrays import Floats, Ints
 from pytest_labgates.core.processes.jit import jit
 
 

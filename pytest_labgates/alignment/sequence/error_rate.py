@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment import shifts
-from pytest_labgates.alignment.matching import Noise, Timeline, Tuning, fit_noise, match
-from pytest_labgates.alignment.records import Flags, Floats, Ints
-from pytest_labgates.alignment.tracks import Track, thinned
+from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.compare import shifts
+from pytest_labgates.alignment.sequence.matching import Noise, Timeline, Tuning, fit_noise, match
+from pytest_labgates.alignment.sequence.tracks import Track
 
 CONFIDENCE = 0.95
 SHARP = 3.0

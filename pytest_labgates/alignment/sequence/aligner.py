@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.clocks import Clock, fit_clock
-from pytest_labgates.alignment.matching import Timeline, Tuning, fit_noise, match
-from pytest_labgates.alignment.records import Flags, Ints
-from pytest_labgates.alignment.sessions import Stream
-from pytest_labgates.alignment.tracks import Track, make_track
+from pytest_labgates.alignment.capture.arrays import Flags, Ints
+from pytest_labgates.alignment.capture.sessions import Stream
+from pytest_labgates.alignment.sequence.clocks import Clock, fit_clock
+from pytest_labgates.alignment.sequence.matching import Timeline, Tuning, fit_noise, match
+from pytest_labgates.alignment.sequence.tracks import Track, make_track
 
 OTHER_TUNING = Tuning(noise_factor=2.0, counter_bonus=1.0)
 SPARSE = 32

@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.alignment.aligner import Alignment, align, reference_order
-from pytest_labgates.alignment.capture import RankCapture, valid_parts
-from pytest_labgates.alignment.correlation import audit_ordinals
-from pytest_labgates.alignment.evidence import (
+from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.capture.sessions import Session
+from pytest_labgates.alignment.gates.capture import RankCapture, valid_parts
+from pytest_labgates.alignment.gates.correlation import audit_ordinals
+from pytest_labgates.alignment.gates.groups_evidence import (
     GroupsEvidence,
     Period,
     RankFit,
     SessionAudit,
     Straggler,
 )
-from pytest_labgates.alignment.export import Export, export
-from pytest_labgates.alignment.objections import MAX_ERROR_RATE, objections
-from pytest_labgates.alignment.records import Ints
-from pytest_labgates.alignment.sessions import Session
-from pytest_labgates.alignment.verdict import Verdict, judge
+from pytest_labgates.alignment.groups.export import Export, export
+from pytest_labgates.alignment.sequence.aligner import Alignment, align, reference_order
+from pytest_labgates.alignment.sequence.error_rate import Verdict, judge
+from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE, findings_on
 from pytest_labgates.core.results import LIST_CAP, Finding, Measurement
 from pytest_labgates.core.text import counted
 
@@ -78,7 +78,7 @@ def _by_sequence(sessions: Sequence[Session], own_clocks: bool) -> _Join:
     for session in sessions:
         alignment = align(session.streams, own_clocks)
         verdict = judge(alignment.tracks, alignment.groups)
-        join.findings.extend(objections(session, alignment, verdict))
+        join.findings.extend(findings_on(session, alignment, verdict))
         join.audits.append(_session_audit(session, alignment, verdict))
         groups = [np.full(len(stream), -1) for stream in session.streams]
         for whole, track, own in zip(groups, alignment.tracks, alignment.groups, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_labgates.alignment.aligner import Abstentions
+from pytest_labgates.alignment.sequence.aligner import Abstentions
 
 
 @dataclass(frozen=True)

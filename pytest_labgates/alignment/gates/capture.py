@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.records import Faults, Records, read_records
-from pytest_labgates.alignment.sessions import Session, split_sessions
+from pytest_labgates.alignment.capture.records import Faults, Records, read_records
+from pytest_labgates.alignment.capture.sessions import Session, split_sessions
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.tables import place

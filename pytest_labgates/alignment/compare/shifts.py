@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pytest_labgates.alignment.records import Floats
+from pytest_labgates.alignment.capture.arrays import Floats
 
 SHIFTS = (-3, -2, -1, 1, 2, 3)
 TOLL = 0.25

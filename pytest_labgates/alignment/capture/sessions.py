@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.records import Faults, Floats, Ints, Records
+from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.capture.records import Faults, Records
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.text import natural_key
 

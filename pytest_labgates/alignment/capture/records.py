@@ -11,14 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 _STORED = {
     "file": np.int32,

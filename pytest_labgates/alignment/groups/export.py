@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.records import Ints, Records
-from pytest_labgates.alignment.sessions import Session
+from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.capture.records import Records
+from pytest_labgates.alignment.capture.sessions import Session
 
 
 @dataclass(frozen=True)

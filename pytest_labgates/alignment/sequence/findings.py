@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pytest_labgates.alignment.aligner import Alignment
-from pytest_labgates.alignment.sessions import Session, Stream
-from pytest_labgates.alignment.tracks import Track
-from pytest_labgates.alignment.verdict import RankTrial, Verdict, upper_bound
+from pytest_labgates.alignment.capture.sessions import Session, Stream
+from pytest_labgates.alignment.sequence.aligner import Alignment
+from pytest_labgates.alignment.sequence.error_rate import RankTrial, Verdict, upper_bound
+from pytest_labgates.alignment.sequence.tracks import Track
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
 
@@ -26,7 +26,7 @@ _CLOCK_ADVICE = (
 )
 
 
-def objections(session: Session, alignment: Alignment, verdict: Verdict) -> Iterator[Finding]:
+def findings_on(session: Session, alignment: Alignment, verdict: Verdict) -> Iterator[Finding]:
     """Whatever stands between these groups and a pass."""
     undecided = [
         _undecided(session.where(stream))

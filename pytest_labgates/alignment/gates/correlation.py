@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture import RankCapture, valid_parts
-from pytest_labgates.alignment.objections import other_units
-from pytest_labgates.alignment.records import Floats
+from pytest_labgates.alignment.capture.arrays import Floats, thinned
+from pytest_labgates.alignment.gates.capture import RankCapture, valid_parts
+from pytest_labgates.alignment.ordinal.slips import REJOIN, Pair, local_faults
+from pytest_labgates.alignment.sequence.findings import other_units
 from pytest_labgates.alignment.settings import Settings
-from pytest_labgates.alignment.slips import REJOIN, Pair, local_faults
-from pytest_labgates.alignment.tracks import thinned
 from pytest_labgates.core.results import LIST_CAP, Finding, Measurement
 from pytest_labgates.core.text import counted, listed
 

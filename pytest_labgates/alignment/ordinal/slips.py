@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment import shifts
-from pytest_labgates.alignment.records import Floats, Ints
-from pytest_labgates.alignment.sessions import Stream
-from pytest_labgates.alignment.tracks import thinned
+from pytest_labgates.alignment.capture.arrays import Floats, Ints, thinned
+from pytest_labgates.alignment.capture.sessions import Stream
+from pytest_labgates.alignment.compare import shifts
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
 

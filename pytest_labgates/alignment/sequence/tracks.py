@@ -12,15 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.records import Flags, Floats, Ints
-from pytest_labgates.alignment.sessions import Stream
+from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.capture.sessions import Stream
 
 LATE = 0.25
 """A record is late if the next one follows sooner than it could, by this share of a step."""
 VAGUE = 0.5
 """A late record whose end is open by more than this share of a step is left unresolved."""
-SAMPLE = 2000
-"""Records enough to estimate a median."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,6 @@ class Track:
     def blinded(self, hidden: Flags) -> tuple[Floats, Floats]:
         """The earliest and latest end of each record, without the arrivals that are `hidden`."""
         return _bounds(self.end, self.busy, self.on_time & ~hidden)
-
-
-def thinned(values: np.ndarray) -> np.ndarray:
-    """An even sample. Its stride is odd, so that it sees both halves of an alternation."""
-    return values[:: len(values) // SAMPLE | 1]
 
 
 def make_track(stream: Stream) -> Track:

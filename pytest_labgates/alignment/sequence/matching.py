@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.records import Floats, Ints
-from pytest_labgates.alignment.tracks import Track, nearest, thinned
+from pytest_labgates.alignment.capture.arrays import Floats, Ints, thinned
+from pytest_labgates.alignment.sequence.tracks import Track, nearest
 
 WIDEST_BAND = 128
 """A record that could lie in more slots than this is not matched. It bounds time and memory."""
@@ -70,7 +70,7 @@ def match(
     window: tuple[Floats, Floats] | None = None,
 ) -> Ints:
     """Each record's slot, or -1. A `window`, earliest and latest, stands in for its end."""
-    from pytest_labgates.alignment.kernel import best_match, insertion_points
+    from pytest_labgates.alignment.sequence.banded_match import best_match, insertion_points
 
     earliest, latest = window or (track.end, track.end)
     reach = reach_of(track, noise)

@@ -1,0 +1,1 @@
+"""Tests of whether two ranks' records fit together, which every backend uses."""

@@ -1,0 +1,1 @@
+"""The files that a capture can be read from."""

@@ -1,0 +1,1 @@
+"""One module for each gate: its evidence and its measurement."""

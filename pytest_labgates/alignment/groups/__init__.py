@@ -1,0 +1,1 @@
+"""Join a capture's records into groups, and work with those."""

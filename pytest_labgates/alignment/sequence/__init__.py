@@ -1,0 +1,1 @@
+"""The `vllm` backend: records are aligned by their times and durations."""

@@ -1,0 +1,1 @@
+"""The `steps` backend: records carry an iteration id."""
