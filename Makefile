@@ -3,8 +3,12 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv/peers
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -ra
 
-.PHONY: demo test lint schemas wheel-check bench
+# .ci/run puts the programs that some tests need here: minio and actionlint.
+export PATH := $(CURDIR)/.venv/tools/bin:$(PATH)
+
+.PHONY: demo test test-slow lint schemas wheel-check gpu-check bench
 
 demo: $(INSTALLED)
 	rm -rf build/demo-lab
@@ -12,7 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/pytest gates/ -q --lab-data=build/demo-lab
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -ra
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -27,6 +34,10 @@ schemas: $(INSTALLED)
 wheel-check: $(INSTALLED)
 	$(BIN)/pytest tests/installed_check.py
 
+# On a machine with a card: every GPU test and both demos.
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m tools.gpu_check
+
 # `flac -t` is timed too if it is on the path.
 bench: $(INSTALLED) $(PEERS)
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -34,10 +45,10 @@ bench: $(INSTALLED) $(PEERS)
 # Peers to measure against. Only a baseline's process has them on its path.
 $(PEERS): | $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --target $@ \
-		lhotse==1.33.0 audioread==3.1.0 cytoolz==1.2.0 intervaltree==3.2.1 tabulate==0.10.0 \
-		pandas==3.1.2 python-dateutil==4.0.0
+		lhotse==1.33.0
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,torch,diffusers,dask,ffmpeg,cloud]'
+	$(BIN)/pip install --quiet --constraint constraints.txt \
+		--editable '.[dev,torch,diffusers,dask,ffmpeg,cloud]'
 	touch $@

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_labgates.api import run
     from pytest_labgates.core.declaration.family import Family, Gate
+    from pytest_labgates.core.declaration.rules import Rules
     from pytest_labgates.core.declaration.settings import SubjectSettings
     from pytest_labgates.core.lab import Lab
     from pytest_labgates.core.results import Finding, InputError, Measurement, Status
@@ -24,6 +25,7 @@ __all__ = [
     "Lab",
     "Measurement",
     "Report",
+    "Rules",
     "Status",
     "SubjectSettings",
     "run",
@@ -37,6 +39,7 @@ _MODULES = {
     "Lab": "core.lab",
     "Measurement": "core.results",
     "Report": "output.report",
+    "Rules": "core.declaration.rules",
     "Status": "core.results",
     "SubjectSettings": "core.declaration.settings",
     "run": "api",

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import collections
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_labgates.core.results import Status, worst
-from pytest_labgates.output.report import Result
+from pytest_labgates.output.report import Entry, Result
 
 GREEN_ROWS_SHOWN = 12
 """In one family's grid. Red rows are always shown."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """A result as the page shows it."""
+
+    result: Result
+    findings: Sequence[Entry]
+    shared: Mapping[str, int]
+    """For each result above it, how many of this one's findings are shown there instead."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,19 @@ class SubjectResults:
     def cause_first(self) -> list[Result]:
         """Red before green. A gate comes before those that build on it, and so explains them."""
         return sorted(self.by_gate.values(), key=lambda result: not result.status.red)
+
+    def cards(self) -> Iterator[Card]:
+        """The results with the cause first, each with only the findings that are new to it."""
+        first_shown_by: dict[Entry, str] = {}
+        for result in self.cause_first():
+            new = [entry for entry in result.findings if entry not in first_shown_by]
+            repeated = [
+                first_shown_by[entry] for entry in result.findings if entry in first_shown_by
+            ]
+            if result.status.red:
+                new.sort(key=lambda entry: entry.severity != "error")
+            yield Card(result, new, collections.Counter(repeated))
+            first_shown_by |= dict.fromkeys(new, result.id)
 
 
 @dataclass(frozen=True)

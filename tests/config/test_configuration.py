@@ -23,7 +23,10 @@ def load(lab):
         ),
         ("audio: {a: {manifest: m, seed: [1]}}", "audio.a.seed must be a whole number or 'random'"),
         ("audio: {a: {manifest: m, scan: all}}", "audio.a.scan must be 'headers' or "),
-        ("audio: {a: {manifest: m, channels: 1.5}}", "channels must be a whole number, not 1.5"),
+        (
+            "audio: {a: {manifest: m, channels: 1.5}}",
+            "channels must be a whole number or a list or 'any', not 1.5",
+        ),
         ("audio: {a: {manifest: m, min_success: .nan}}", "min_success must be a finite number"),
         ("audio: {a: {manifest: m, min_success: 99.99}}", "min_success: 99.99 is greater than"),
         ("audio: {a: m.parquet}", "audio.a must be a mapping"),

@@ -19,7 +19,7 @@ PROBE = """<!doctype html><body><script>
 function inspect(frame) {
   const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
   all("details").forEach(details => details.open = true);
-  const drawn = figure => figure.querySelector("svg, .bars, img, table")?.getBoundingClientRect().height > 0;
+  const drawn = figure => figure.querySelector("svg, .bars, img, table")?.clientHeight > 0;
   document.querySelector("#out").textContent = JSON.stringify({
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     background: frame.contentWindow.getComputedStyle(page.body).backgroundColor,

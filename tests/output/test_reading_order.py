@@ -76,3 +76,10 @@ def test_the_offered_command_reruns_that_result_alone(lab, tmp_path):
         again = run_lab(words[2], tmp_path, *words[3:])
         assert again.statuses == {result_id: "fail"}
         assert again.report["environment"]["profile"] == "pr"
+
+
+def test_a_finding_that_two_gates_share_is_spelled_out_once():
+    gates = ("reports.first", "reports.second")
+    page = html.page(report([result(gate, "a", "fail", "It is cut short.") for gate in gates]))
+    assert page.count("It is cut short.") == 1
+    assert 'Shares 1 finding with <a href="#result-1">reports.first[a]</a>' in page

@@ -93,9 +93,11 @@ def _alternatives(error: ValidationError) -> list[ValidationError]:
 
 def _wanted(error: ValidationError) -> str:
     """What a value should have been, where the mistake is one of kind."""
-    value: Any = error.validator_value
-    if error.validator == "type":
+    schema: Any = error.schema
+    if error.validator in ("type", "enum", "const"):
+        if "enum" in schema:
+            return " or ".join(map(repr, schema["enum"]))
+        if "const" in schema:
+            return repr(schema["const"])
         return " or ".join(_TYPE_NAMES[name] for name in _types(error))
-    if error.validator in ("enum", "const"):
-        return " or ".join(map(repr, value if error.validator == "enum" else [value]))
     return "a date such as 2030-01-31" if error.validator == "format" else ""
