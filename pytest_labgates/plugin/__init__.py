@@ -26,7 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("help") or config.getoption("version"):
         return
     if lab := _lab(config):
-        from pytest_labgates.plugin.startup import activate
+        from pytest_labgates.plugin.session.startup import activate
 
         activate(config, lab)
     else:
@@ -56,7 +56,7 @@ class _Dormant:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # By way of a collection error, the refusal reaches the controller from an xdist worker.
         if report.failed and _NO_LAB in report.longreprtext and not is_worker(self._config):
-            from pytest_labgates.plugin.startup import refuse
+            from pytest_labgates.plugin.session.startup import refuse
 
             raise refuse(self._config, _NO_LAB)
 

@@ -11,6 +11,7 @@ import pytest
 from pytest_labgates.config import Subject
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import Evidence, Measurement
+from pytest_labgates.plugin.run import RUN
 from pytest_labgates.plugin.trial import trial_of
 
 
@@ -46,5 +47,6 @@ def device(request: pytest.FixtureRequest) -> str:
 def executor(request: pytest.FixtureRequest) -> Iterator[Executor]:
     """A `concurrent.futures.Executor`: `--lab-workers` processes, or the `--lab-cluster`."""
     cluster = request.config.getoption("lab_cluster")
-    with open_executor(trial_of(request).lab.workers, cluster) as pool:
+    share = request.config.stash[RUN].cores.share
+    with open_executor(trial_of(request).lab.workers, cluster, share) as pool:
         yield pool

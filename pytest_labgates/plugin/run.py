@@ -10,6 +10,7 @@ import pytest
 
 from pytest_labgates.config import Configuration
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.cores import Cores
 from pytest_labgates.output.folder import ReportFolder
 
 
@@ -21,6 +22,7 @@ class Run:
     gate_files: Sequence[Path]
     own_gates: Sequence[str]
     notes: Sequence[str]
+    cores: Cores
 
 
 RUN = pytest.StashKey[Run]()

@@ -28,6 +28,8 @@ class Trial:
     ruling: Ruling | None = None
     raised: list[Finding] = field(default_factory=list)
     duration_s: float = 0.0
+    card: str = ""
+    """The name of the GPU that it holds."""
 
     @property
     def id(self) -> str:

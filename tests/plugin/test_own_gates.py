@@ -156,11 +156,12 @@ def test_waivers_keep_a_result_visible_until_they_expire(project):
 
 def test_long_work_shows_progress_under_xdist(project):
     gate = """
-        from pytest_labgates.plugin import collection, resources
+        from pytest_labgates.plugin import collection
+        from pytest_labgates.plugin.resources import console
 
         @pytest.mark.gate("reports.long")
         def test_long(request, monkeypatch):
-            monkeypatch.setattr(resources, "PROGRESS_EVERY_S", 0)
+            monkeypatch.setattr(console, "PROGRESS_EVERY_S", 0)
             for done in (500, 1000):
                 request.node.stash[collection.TRIAL].lab.progress(done, 4000, "clips")
         """

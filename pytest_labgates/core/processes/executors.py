@@ -8,6 +8,7 @@ and on a cluster it is a task, so both recover in the same way.
 from __future__ import annotations
 
 import collections
+import math
 import os
 import threading
 import time
@@ -26,6 +27,7 @@ Result = TypeVar("Result")
 
 CONNECT_S = 30.0
 NO_WORKERS_S = 120.0
+_SHARE_HOLDS_S = 0.1
 _AHEAD = 4
 """Chunks in flight for each worker: enough that one slow chunk leaves no worker idle."""
 
@@ -38,12 +40,15 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def open_executor(workers: int, cluster: str | None = None) -> Iterator[Executor]:
+def open_executor(
+    workers: int, cluster: str | None = None, share: Callable[[], int] | None = None
+) -> Iterator[Executor]:
     """`workers` local processes, started on first use, or the Dask scheduler at `cluster`.
 
+    `share` says how many of the processes may be busy at the moment, if not all may.
     Leaving the block abandons whatever still runs, so that Ctrl-C never waits for a chunk.
     """
-    pool = _LocalPool(workers) if cluster is None else _Cluster(cluster)
+    pool = _LocalPool(workers, share) if cluster is None else _Cluster(cluster)
     try:
         yield pool
     finally:
@@ -51,10 +56,10 @@ def open_executor(workers: int, cluster: str | None = None) -> Iterator[Executor
 
 
 def isolated(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
-    """Call `function` in this thread's own child process. Raises ProcessLostError."""
+    """Call `function` in a child process of this thread's pool. Raises ProcessLostError."""
     if not hasattr(_thread, "sandbox"):
         _thread.sandbox = Sandbox()
-    sandbox: Sandbox = _thread.sandbox
+    sandbox: Sandbox | _Sandboxes = _thread.sandbox
     return sandbox.call(function, *args, **kwargs)
 
 
@@ -100,25 +105,75 @@ class _Pool(Executor):
         return future.result()
 
 
+class _Sandboxes:
+    """The processes of a pool. They come and go as its share of the cores changes."""
+
+    def __init__(self, share: Callable[[], int]) -> None:
+        self._ask_share = share
+        self._share = 1
+        self._asked = -math.inf
+        self._idle: list[Sandbox] = []
+        self._busy: list[Sandbox] = []
+        self._closed = False
+        self._changed = threading.Condition()
+
+    def call(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+        sandbox = self._take()
+        try:
+            return sandbox.call(function, *args, **kwargs)
+        finally:
+            self._give_back(sandbox)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+            for sandbox in (*self._idle, *self._busy):
+                sandbox.close()
+
+    def _take(self) -> Sandbox:
+        with self._changed:
+            while not self._closed:
+                if len(self._busy) < self._allowed():
+                    sandbox = self._idle.pop() if self._idle else Sandbox()
+                    self._busy.append(sandbox)
+                    return sandbox
+                self._changed.wait(_SHARE_HOLDS_S)
+        raise CancelledError
+
+    def _give_back(self, sandbox: Sandbox) -> None:
+        with self._changed:
+            self._busy.remove(sandbox)
+            # One to spare, or each light gate that comes and goes would cost a new process.
+            if len(self._idle) + len(self._busy) > self._allowed():
+                sandbox.close()
+            else:
+                self._idle.append(sandbox)
+            self._changed.notify()
+
+    def _allowed(self) -> int:
+        if time.monotonic() - self._asked > _SHARE_HOLDS_S:
+            self._share = self._ask_share()
+            self._asked = time.monotonic()
+        return self._share
+
+
 class _LocalPool(_Pool):
     """A thread for each process. Unlike ProcessPoolExecutor, it outlives the loss of one."""
 
-    def __init__(self, workers: int) -> None:
-        self._sandboxes = [Sandbox() for _ in range(workers)]
-        unclaimed = list(self._sandboxes)
+    def __init__(self, workers: int, share: Callable[[], int] | None) -> None:
+        self._sandboxes = _Sandboxes(share or (lambda: workers))
+        super().__init__(ThreadPoolExecutor(workers, "labgates", self._join), workers)
 
-        def claim() -> None:
-            _thread.sandbox = unclaimed.pop()
-
-        super().__init__(ThreadPoolExecutor(workers, "labgates", claim), workers)
+    def _join(self) -> None:
+        _thread.sandbox = self._sandboxes
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         return self._executor.submit(isolated, fn, *args, **kwargs)
 
     def abandon(self) -> None:
         self.shutdown(wait=False, cancel_futures=True)
-        for sandbox in self._sandboxes:
-            sandbox.close()
+        self._sandboxes.close()
         self.shutdown()
 
 

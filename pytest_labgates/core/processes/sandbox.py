@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import itertools
 import mmap
 import os
@@ -16,26 +17,52 @@ import tempfile
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from pytest_labgates.core.processes import stacks
 from pytest_labgates.core.results import InputError
 
 Result = TypeVar("Result")
 
 _POLL_S = 0.1
 _FAULTS = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-_START = f"import sys; sys.path[:] = sys.argv[4:]; import {__name__} as child; child._serve()"
+_SHOW_STACK = signal.SIGURG
+"""Ignored by default, so that it cannot harm a child that is still starting."""
+
+# Python's own handler of SIGINT would print a traceback, which the parent reports better.
+_START = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+    f"sys.path[:] = sys.argv[4:]; import {__name__} as child; child._serve()"
+)
+_RETURNED, _RAISED, _TOLD = range(3)
+
 _PULSE = struct.Struct("qq?d")
+"""The file that a child shares with its parent starts with this. Its stacks follow."""
+
 _beats = itertools.count(1)
 _pulse: bytearray | mmap.mmap = bytearray(_PULSE.size)
+_parent: Connection | None = None
+_sending = threading.Lock()
+_busy: list[_Child] = []
 
 
 def pulse(item: int, reading: bool, patience_s: float) -> None:
     """Tell the parent which item is in hand, and how long to wait for the next pulse."""
     _PULSE.pack_into(_pulse, 0, next(_beats), item, reading, patience_s)
+
+
+def tell(*message: object) -> None:
+    """Pass `message` to the `listener` of the sandbox that this process serves, if it is one."""
+    _send(pickle.dumps((_TOLD, message)))
+
+
+def longest_call() -> stacks.Stack:
+    """Where the child is that this process has waited for longest. Empty if it waits for none."""
+    return [frame for child in _busy[:1] for frame in child.stack()]
 
 
 def exit_with_parent(parent: int) -> None:
@@ -44,6 +71,8 @@ def exit_with_parent(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
+        if _parent is not None:
+            os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -52,10 +81,13 @@ def exit_with_parent(parent: int) -> None:
 class ProcessLostError(InputError):
     """The child gave no answer. `item` and `reading` are from its last pulse, if it gave one."""
 
-    def __init__(self, status: int | None, item: int | None, reading: bool) -> None:
-        self.item, self.reading = item, reading
+    def __init__(
+        self, status: int | None, item: int | None, reading: bool, stack: stacks.Stack | None = None
+    ) -> None:
+        self.status, self.item, self.reading = status, item, reading
         self.stalled = status is None
         self.crashed = status is not None and -status in _FAULTS
+        self.stack = stack if stack and self.crashed else []
         if status is None:
             self.how = "stopped making progress"
         elif status >= 0:
@@ -66,6 +98,9 @@ class ProcessLostError(InputError):
         remedy = "If memory ran out, lower --lab-workers. Then run again."
         super().__init__("worker_killed", "executor", f"a worker process {self.how}. {remedy}")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, self.item, self.reading, self.stack)
+
 
 class Sandbox:
     """One child, started on first use and again after a loss. Any thread may `close` it.
@@ -75,6 +110,7 @@ class Sandbox:
     """
 
     def __init__(self) -> None:
+        self.listener: Callable[..., None] = lambda *message: None
         self._lock = threading.Lock()
         self._closed = False
         self._child: _Child | None = None
@@ -86,96 +122,145 @@ class Sandbox:
             if self._closed:
                 raise CancelledError
             child = self._child = self._child or _Child()
+        _busy.append(child)
         try:
-            returned, value = pickle.loads(child.ask(request))
-        except ProcessLostError:
+            kind, value = child.ask(request, self.listener)
+        except BaseException:
+            child.kill()
             self._child = None
             raise
-        if not returned:
+        finally:
+            _busy.remove(child)
+        if kind == _RAISED:
             raise value
         result: Result = value
         return result
 
-    def close(self) -> None:
-        """Kill the child, whatever it is doing."""
+    def close(self, patience_s: float = 2.0) -> None:
+        """Kill the child, whatever it is doing, and wait that long for it to be gone."""
         with self._lock:
             self._closed = True
             if child := self._child:
-                child.kill()
+                child.kill(patience_s)
+            self._child = None
 
 
 class _Child:
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
-        with theirs, tempfile.TemporaryFile() as shared:
-            shared.truncate(_PULSE.size)
+        with theirs, tempfile.TemporaryFile(buffering=0) as shared:
+            shared.write(bytes(_PULSE.size))
             self._pulse = mmap.mmap(shared.fileno(), _PULSE.size)
+            self._shared = os.dup(shared.fileno())
             descriptors = (theirs.fileno(), shared.fileno())
-            flags = ["-B"] if sys.dont_write_bytecode else []
+            flags = ["-u", "-B"] if sys.dont_write_bytecode else ["-u"]
             arguments = map(str, (os.getpid(), *descriptors, *sys.path))
             # In a group of its own, the child leaves Ctrl-C to its parent.
             self._process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _START, *arguments],
+                [sys.executable, "-P", *flags, "-c", _START, *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 process_group=0,
             )
+        self._killed = False
+        weakref.finalize(self, os.close, self._shared)
 
-    def ask(self, request: bytes) -> bytes:
+    def ask(self, request: bytes, listener: Callable[..., None]) -> tuple[int, Any]:
         self._pulse[:] = bytes(_PULSE.size)
-        status = None
-        try:
+        dumped = self._dumped()
+        with contextlib.suppress(ConnectionError):
             self._connection.send_bytes(request)
-            if self._answers():
-                return self._connection.recv_bytes()
-        except (EOFError, OSError):
-            status = self._status()
-        self.kill()
+        while (message := self._receive()) is not None:
+            kind, value = pickle.loads(message)
+            if kind != _TOLD:
+                return kind, value
+            listener(*value)
+        status = self._process.poll()
         beat, item, reading, _ = _PULSE.unpack(self._pulse)
-        raise ProcessLostError(status, item if beat else None, reading)
+        stack = stacks.from_dump(self._dumps_since(dumped))
+        raise ProcessLostError(status, item if beat else None, reading, stack)
 
-    def _answers(self) -> bool:
-        """Polls are counted, not timed, so that a suspended machine is not taken for a hang."""
+    def _receive(self) -> bytes | None:
+        """The child's next message, or nothing if it has ended or stalled.
+
+        Polls are counted, not timed, so that a suspended machine is not taken for a hang.
+        """
         last, polls = 0, 0
         while not self._connection.poll(_POLL_S):
-            if self._process.poll() is not None:
-                raise EOFError
             beat, _, _, patience_s = _PULSE.unpack(self._pulse)
-            last, polls = beat, polls + 1 if beat == last else 0
-            if beat and polls * _POLL_S > patience_s:
-                return False
-        return True
+            polls = polls + 1 if beat == last else 0
+            last = beat
+            stalled = beat and polls * _POLL_S > patience_s
+            if stalled or self._process.poll() is not None:
+                return None
+        try:
+            return self._connection.recv_bytes()
+        except (EOFError, OSError):
+            self._wait(10.0)
+            return None
 
-    def kill(self) -> None:
-        self._process.kill()
-        self._status()
+    def stack(self) -> stacks.Stack:
+        """Where the child is now. It answers even from inside compiled code."""
+        dumped = self._dumped()
+        self._process.send_signal(_SHOW_STACK)
+        dump = b""
+        for _ in range(20):
+            time.sleep(0.05)
+            earlier, dump = dump, self._dumps_since(dumped)
+            if dump and dump == earlier:
+                break
+        return stacks.from_dump(dump)
 
-    def _status(self) -> int | None:
+    def _dumped(self) -> int:
+        return os.fstat(self._shared).st_size
+
+    def _dumps_since(self, offset: int) -> bytes:
+        return os.pread(self._shared, self._dumped() - offset, offset)
+
+    def kill(self, patience_s: float = 2.0) -> None:
+        """End the child, and whatever it started."""
+        if not self._killed:
+            self._killed = True
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._wait(patience_s)
+
+    def _wait(self, patience_s: float) -> None:
         """A process that is stuck on a dead mount outlives even SIGKILL: never wait for ever."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return self._process.wait(2)
-        return None
+            self._process.wait(patience_s)
 
 
 def _serve() -> None:
-    global _pulse
+    global _pulse, _parent
     parent, pipe, shared = map(int, sys.argv[1:4])
+    del sys.argv[1:]
+    os.set_inheritable(pipe, False)
+    _parent = Connection(pipe)
+    _pulse = mmap.mmap(shared, _PULSE.size)
     exit_with_parent(parent)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file could land in the lab.
-    _pulse = mmap.mmap(shared, _PULSE.size)
-    with Connection(pipe) as connection, contextlib.suppress(EOFError, ConnectionError):
+    faulthandler.enable(shared, all_threads=False)
+    faulthandler.register(_SHOW_STACK, shared, all_threads=False)
+    with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            connection.send_bytes(_answer(connection.recv_bytes()))
+            _send(_answer(_parent.recv_bytes()))
+
+
+def _send(message: bytes) -> None:
+    if _parent is not None:
+        with _sending:
+            _parent.send_bytes(message)
 
 
 def _answer(request: bytes) -> bytes:
     try:
         function, args, kwargs = pickle.loads(request)
-        return pickle.dumps((True, function(*args, **kwargs)))
+        return pickle.dumps((_RETURNED, function(*args, **kwargs)))
     except Exception as error:
         frames = "".join(traceback.format_tb(error.__traceback__)[1:])
         error.add_note(f"In the worker process:\n{frames}")
         try:
-            return pickle.dumps((False, pickle.loads(pickle.dumps(error))))
+            return pickle.dumps((_RAISED, pickle.loads(pickle.dumps(error))))
         except Exception:
-            return pickle.dumps((False, RuntimeError("".join(traceback.format_exception(error)))))
+            return pickle.dumps((_RAISED, RuntimeError("".join(traceback.format_exception(error)))))

@@ -16,9 +16,9 @@ from pytest_labgates.core.text import printable
 from pytest_labgates.output import github, terminal
 from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import Report, Result
-from pytest_labgates.plugin.environment import environment
-from pytest_labgates.plugin.judging import RESULT_ATTRIBUTE
 from pytest_labgates.plugin.run import Run
+from pytest_labgates.plugin.session.environment import environment
+from pytest_labgates.plugin.verdict.judging import RESULT_ATTRIBUTE
 
 WORKER_KEY = "labgates_run"
 

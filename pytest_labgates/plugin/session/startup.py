@@ -6,6 +6,7 @@ import dataclasses
 import os
 import pickle
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import pytest
 from pytest_labgates import families
 from pytest_labgates.config import ConfigError, Configuration, configure
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.cores import Cores
 from pytest_labgates.core.processes.executors import usable_cores
 from pytest_labgates.core.processes.sandbox import exit_with_parent
 from pytest_labgates.core.reading.files import LabFile
@@ -27,12 +29,12 @@ from pytest_labgates.plugin import (
     family_fixtures,
     fixtures,
     is_worker,
-    judging,
     own_gates,
-    resources,
 )
-from pytest_labgates.plugin.ledger import WORKER_KEY, Ledger, begin_report, writes_report
+from pytest_labgates.plugin.resources.lending import Lender
 from pytest_labgates.plugin.run import RUN, Run
+from pytest_labgates.plugin.session.ledger import WORKER_KEY, Ledger, begin_report, writes_report
+from pytest_labgates.plugin.verdict import judging
 
 
 def activate(config: pytest.Config, root: Path) -> None:
@@ -53,7 +55,7 @@ def activate(config: pytest.Config, root: Path) -> None:
         config.pluginmanager.register(Ledger(config, run), "labgates-ledger")
     config.stash[RUN] = run
     own_gates.add_to_arguments(config, run)
-    for plugin in (collection, fixtures, family_fixtures.plugin(), judging, resources):
+    for plugin in (collection, fixtures, family_fixtures.plugin(), judging, Lender(config)):
         config.pluginmanager.register(plugin)
 
 
@@ -94,7 +96,15 @@ def _settle(config: pytest.Config, root: Path) -> Run:
         lab, code_folder=path.parent, path_map=configuration.path_map, inputs={}
     )
     gate_files = own_gates.locate(lab, configuration.gate_files)
-    return Run(lab, configuration, folder, gate_files, own_gates.names(lab, gate_files), notes)
+    gates = own_gates.names(lab, gate_files)
+    return Run(lab, configuration, folder, gate_files, gates, notes, _cores(config, lab))
+
+
+def _cores(config: pytest.Config, lab: Lab) -> Cores:
+    """More workers than cores are for storage that is slow to answer, and are granted."""
+    scratch = tempfile.TemporaryDirectory(prefix="labgates-", ignore_cleanup_errors=True)
+    config.add_cleanup(scratch.cleanup)
+    return Cores(Path(scratch.name), max(usable_cores(), lab.workers))
 
 
 def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:

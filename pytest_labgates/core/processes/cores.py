@@ -1,0 +1,54 @@
+"""Divide the cores among the gates that a run's xdist workers have in hand."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_labgates.core.processes import locks
+
+
+@dataclass(frozen=True)
+class Cores:
+    """A light gate counts as one core, and the gates that have a pool share the rest.
+
+    Each running gate holds a lock in `folder`, so one that was killed stops counting.
+    """
+
+    folder: Path
+    count: int
+
+    @contextlib.contextmanager
+    def light_gate(self) -> Iterator[None]:
+        with self._present("light"):
+            yield
+
+    @contextlib.contextmanager
+    def heavy_gate(self, waiting: Callable[[], None]) -> Iterator[None]:
+        """Waits while there are as many heavy gates as cores."""
+        seats = [self.folder / f"seat-{number}" for number in range(self.count)]
+        with locks.any_free(seats, waiting), self._present("heavy"):
+            yield
+
+    def share(self) -> int:
+        """How many cores the gate in this process may keep busy now: at least one."""
+        this = str(os.getpid())
+        free = self.count - len(self._holders("light") - {this})
+        sharing = sorted(self._holders("heavy") | {this})
+        each, left_over = divmod(free, len(sharing))
+        gets_one_more = sharing.index(this) < left_over
+        return max(1, each + gets_one_more)
+
+    @contextlib.contextmanager
+    def _present(self, kind: str) -> Iterator[None]:
+        with locks.opened(self.folder / f"{kind}.{os.getpid()}") as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+
+    def _holders(self, kind: str) -> set[str]:
+        files = self.folder.glob(f"{kind}.*")
+        return {file.name.removeprefix(f"{kind}.") for file in files if locks.is_held(file)}

@@ -1,0 +1,35 @@
+"""Call stacks as plain data, which can leave a process that has crashed or hangs."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+Stack = list[Frame]
+"""The outermost call first."""
+
+
+def from_summaries(summaries: Iterable[traceback.FrameSummary]) -> Stack:
+    return [Frame(frame.filename, frame.lineno or 0, frame.name) for frame in summaries]
+
+
+def of_error(error: BaseException) -> Stack:
+    return from_summaries(traceback.extract_tb(error.__traceback__))
+
+
+def from_dump(dump: bytes) -> Stack:
+    """The last stack that `faulthandler` wrote. It escapes whatever is not ASCII."""
+    last = dump.rpartition(b"(most recent call first):")[2].decode("unicode_escape", "replace")
+    innermost_first = _DUMPED_FRAME.findall(last)
+    return [Frame(file, int(line), function) for file, line, function in reversed(innermost_first)]

@@ -1,0 +1,1 @@
+"""From what a gate measured or raised to its result."""
