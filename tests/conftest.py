@@ -38,3 +38,21 @@ def demo(tmp_path_factory, worker_id):
         return folder / "lab", GateRun(code, output, folder / "labgates-report")
 
     return made
+
+
+@pytest.fixture(scope="session")
+def _object_server():
+    from tests import object_storage
+
+    if not object_storage.minio():
+        pytest.skip("needs `minio` on PATH")
+    with object_storage.running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(_object_server):
+    """An S3 server on loopback, with no delay, fault or log. Objects stay between tests."""
+    _object_server.clear()
+    with _object_server.as_only_host():
+        yield _object_server

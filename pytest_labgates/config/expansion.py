@@ -20,6 +20,7 @@ def expand(lab: Lab, name: str, settings: dict[str, Any]) -> list[tuple[str, dic
     So does a folder that fits a field and holds no match, or that cannot be searched. Fields that
     lie deeper than that folder stay unfilled, and the subject's gates then say what is wrong.
     """
+    lab.storage.allow(settings)
     fields = fields_in(name)
     if not fields:
         return [(name, settings)]

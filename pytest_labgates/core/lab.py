@@ -5,16 +5,19 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
+from pytest_labgates.core.extras import require as require
 from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.reading.folders import Disk
+from pytest_labgates.core.reading.folders import Bucket, Disk
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.objects import ObjectStorage
+from pytest_labgates.core.storage.ranges import in_flight
+from pytest_labgates.core.storage.urls import is_url, url_of
 from pytest_labgates.core.text import nearest
 
 Result = TypeVar("Result")
@@ -46,9 +49,12 @@ class Lab:
     guessed: frozenset[str] = frozenset()
     """The subject's settings that discovery guessed. A pass that rests on one proves nothing."""
     runner: Runner | None = None
+    storage: ObjectStorage = field(default_factory=ObjectStorage, compare=False, repr=False)
+    """Any path may be a URL in one of this storage's buckets."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "root", Path(self.root).expanduser().absolute())
+        self.storage.allow(self.path_map)
 
     def apart(self, function: Callable[..., Result], *arguments: object) -> Result:
         """Call `function(lab, *arguments)` where the lab's own code can cost only this result.
@@ -62,24 +68,51 @@ class Lab:
         return result
 
     def name(self, path: str | Path) -> str:
-        """How messages show a path: relative to the lab, if it is inside it."""
+        """How messages show a path: relative to the lab if it is inside it, or its URL."""
         inside = f"{self.root}/"
-        return os.path.normpath(os.path.join(inside, path)).removeprefix(inside)
+        name = os.path.normpath(os.path.join(inside, path)).removeprefix(inside)
+        return url_of(name) or name
 
     def file(self, path: str | Path) -> LabFile:
         """The regular file at `path`, which is relative to the lab."""
         # Joining paths costs as much as reading a small file, and a match is whole already.
         whole = path if isinstance(path, Path) and path.is_absolute() else self.root / path
-        found = LabFile.at(whole, self.name(path))
+        name = self.name(path)
+        if is_url(name):
+            stored = self.storage.stat(name)
+            found = LabFile(self.root / name, name, stored.size, stored.etag, self.storage)
+        else:
+            found = LabFile.at(whole, name)
         self.inputs[found.name] = found.size
         return found
 
+    def location(self, path: str | Path) -> str:
+        """The absolute path or the URL, as another program would need it."""
+        name = self.name(path)
+        return name if is_url(name) else os.path.normpath(self.root / name)
+
+    def is_file(self, path: str | Path) -> bool:
+        if is_url(path):
+            return self.storage.is_object(self.name(path))
+        return os.path.isfile(self.root / path)
+
     def is_folder(self, path: str | Path) -> bool:
+        if is_url(path):
+            return self.storage.is_folder(self.name(path))
         return os.path.isdir(self.root / path)
 
     def exists(self, path: str | Path) -> bool:
         """Whether anything has this name, even a link to nothing."""
+        if is_url(path):
+            return self.storage.exists(self.name(path))
         return os.path.lexists(self.root / path)
+
+    def walk(self, folder: str | Path) -> Iterator[str]:
+        """The name of each file at any depth in a folder, as `**` finds them, in flat memory."""
+        name = self.name(folder)
+        if is_url(name):
+            return Bucket(self.root, self.storage).files(name)
+        return map(self.name, Disk(self.root, self.ignored).files(name))
 
     def find(self, pattern: str, *, strict: bool = True) -> list[patterns.Match]:
         """What fits a pattern, outside the report folder and pytest's cache.
@@ -94,6 +127,8 @@ class Lab:
 
     def search(self, pattern: str) -> tuple[list[patterns.Match], list[patterns.Obstacle]]:
         """What fits a pattern, and the places that could not be searched."""
+        if is_url(pattern):
+            return patterns.search(Bucket(self.root, self.storage), self.name(pattern))
         return patterns.search(Disk(self.root, self.ignored), pattern)
 
     def files(self, pattern: str) -> list[LabFile]:
@@ -102,7 +137,8 @@ class Lab:
             return [self.file(pattern)]
         if not (matches := self.find(pattern)):
             raise no_match(pattern)
-        return [self.file(match.path) for match in matches]
+        paths = [match.path for match in matches]
+        return list(in_flight(self.file, paths) if is_url(pattern) else map(self.file, paths))
 
     def stored_path(self, stored: str, folder: Path) -> Path:
         """Where a path stored in a file now lies: by `path_map`, else from the file's folder."""
@@ -145,16 +181,3 @@ def no_match(pattern: str) -> InputError:
     return InputError(
         "no_match", pattern, "matches no file. Correct the pattern, which starts at the lab."
     )
-
-
-def require(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError:
-        raise InputError(
-            "missing_extra",
-            module,
-            f"is not installed. Run `pip install '.[{extra}]'` in a checkout of pytest-labgates, "
-            f"or `pip install {module}`.",
-        ) from None

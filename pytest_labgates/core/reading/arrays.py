@@ -25,7 +25,7 @@ def read_npy(file: LabFile) -> NDArray[Any]:
             advice = "Save the array with numpy.save."
             raise unread_format(file.name, ["NumPy's .npy"], seen=named_by(head), advice=advice)
         try:
-            array = np.lib.format.open_memmap(file.path, mode="r")
+            array = np.lib.format.open_memmap(file.local_path, mode="r")
         except NPY_ERRORS as error:
             raise InputError(
                 "bad_format",

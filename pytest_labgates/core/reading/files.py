@@ -12,7 +12,7 @@ import stat
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any, cast
@@ -20,6 +20,7 @@ from typing import IO, Any, cast
 from pytest_labgates.core.reading import delimited
 from pytest_labgates.core.reading.formats import foreign, unread_format
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.objects import ObjectStorage, Stored
 
 MAX_JSON_BYTES = 256 * 2**20
 MAX_LINE_BYTES = 16 * 2**20
@@ -31,11 +32,15 @@ EXACT_FLOATS = 2.0**53
 
 @dataclass(frozen=True)
 class LabFile:
-    """A regular file, with the name under which messages and the report show it."""
+    """A regular file or an object, with the name under which messages and the report show it."""
 
     path: Path
     name: str
     size: int
+    version: str = field(default="", compare=False)
+    """Changes with the content: an object's ETag, or a file's time of change."""
+    storage: ObjectStorage | None = field(default=None, compare=False, repr=False)
+    """Where an object is read from. Its `name` is then its URL."""
     tolerates_cut: bool = False
 
     @classmethod
@@ -53,7 +58,15 @@ class LabFile:
         if not stat.S_ISREG(info.st_mode):
             kind = "a folder" if stat.S_ISDIR(info.st_mode) else "a pipe, socket or device"
             raise InputError("not_a_file", name, f"is {kind}. Give the path of a regular file.")
-        return cls(path, name, info.st_size)
+        return cls(path, name, info.st_size, str(info.st_mtime_ns))
+
+    @property
+    def local_path(self) -> Path:
+        """For a library that opens or maps the file by itself."""
+        if self.storage is not None:
+            message = "is in object storage, and this kind of file is read only from disk."
+            raise InputError("not_a_file", self.name, f"{message} Copy it into the lab.")
+        return self.path
 
     @functools.cached_property
     def suffix(self) -> str:
@@ -75,7 +88,7 @@ class LabFile:
         if zipped and not self.size and not self.tolerates_cut:
             raise _cut(self)
         try:
-            with gzip.open(self.path) if zipped else self.path.open("rb") as stream:
+            with self._stored_bytes() as raw, gzip.open(raw) if zipped else raw as stream:
                 yield cast("IO[bytes]", stream)
         except EOFError:
             raise _cut(self) from None
@@ -94,6 +107,11 @@ class LabFile:
             ) from None
         except OSError as error:
             raise unreadable(self.name, error) from None
+
+    def _stored_bytes(self) -> IO[bytes]:
+        if self.storage is None:
+            return self.path.open("rb")
+        return self.storage.open(Stored(self.name, self.size, self.version))
 
 
 def _cut(file: LabFile) -> InputError:
@@ -137,7 +155,7 @@ def naming_foreign(file: LabFile, reads: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except (InputError, json.JSONDecodeError) as error:
-        is_storage = isinstance(error, InputError) and error.finding.code in ("io", "missing_file")
+        is_storage = isinstance(error, InputError) and error.finding.code == "io"
         if not is_storage and (seen := foreign(file)):
             raise unread_format(file.name, reads, seen=seen) from None
         raise

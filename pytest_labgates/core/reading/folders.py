@@ -5,12 +5,14 @@ from __future__ import annotations
 import collections
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from pytest_labgates.core.reading.files import unreadable
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.objects import ObjectStorage, StorageError
+from pytest_labgates.core.storage.urls import url_of
 
 Blocked = Callable[[str, InputError], None]
 """Told the name of a place that cannot be searched, and why."""
@@ -63,30 +65,44 @@ class Disk:
         ]
 
     def below(self, folder: str, blocked: Blocked, *, with_files: bool) -> list[str]:
-        """Links wait until last, so that a folder is visited once and under its real name."""
-        found: list[str] = []
+        found = self._walk(folder, blocked)
+        return [name for name, is_folder in found if name != folder and (is_folder or with_files)]
+
+    def files(self, folder: str) -> Iterator[str]:
+        """The files at any depth. Raises at a place that cannot be searched."""
+
+        def refuse(name: str, error: InputError) -> None:
+            raise error
+
+        return (name for name, is_folder in self._walk(folder, refuse) if not is_folder)
+
+    def _walk(self, folder: str, blocked: Blocked) -> Iterator[tuple[str, bool]]:
+        """Each name, and whether it is a folder.
+
+        Links wait until last, so that a folder is visited once and under its real name.
+        """
         visited = set()
         waiting = collections.deque([folder])
         while waiting:
             name = waiting.popleft()
             info = self._folder_info(name, blocked)
             if info is None:
-                if with_files:
-                    found.append(name)
+                if name != folder:
+                    yield name, False
                 continue
             if (info.st_dev, info.st_ino) in visited:
                 continue
             visited.add((info.st_dev, info.st_ino))
-            if name != folder:
-                found.append(name)
+            yield name, True
+            folders = []
             for child, entry in self._entries(name, _is_visible, blocked):
                 if entry.is_symlink():
                     waiting.append(child)
                 elif entry.is_dir():
-                    waiting.appendleft(child)
-                elif with_files:
-                    found.append(child)
-        return found
+                    folders.append(child)
+                else:
+                    yield child, False
+            waiting.extendleft(reversed(folders))
 
     def _entries(
         self, folder: str, fits: Callable[[str], bool], blocked: Blocked
@@ -129,3 +145,65 @@ def _is_visible(name: str) -> bool:
 
 def _may_be_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_symlink() or entry.is_dir()
+
+
+class Bucket:
+    """The keys of a bucket as folders. Once `**` has listed a tree, it is not listed again."""
+
+    def __init__(self, root: Path, storage: ObjectStorage) -> None:
+        self.root = root
+        self._storage = storage
+        self._known: dict[str, tuple[set[str], set[str]]] = {}
+
+    def named(self, name: str, blocked: Blocked, *, with_files: bool) -> list[str]:
+        if not with_files:
+            return [name]  # The next step finds out, at no extra request.
+        folder, _, base = name.rpartition("/")
+        if folder in self._known:
+            return [name] if any(base in names for names in self._known[folder]) else []
+        try:
+            return [name] if self._storage.exists(_url(name)) else []
+        except StorageError as error:
+            blocked(name, error)
+            return []
+
+    def inside(
+        self, folder: str, fits: Callable[[str], bool], blocked: Blocked, *, with_files: bool
+    ) -> list[str]:
+        try:
+            folders, files = self._known.get(folder) or self._storage.children(_url(folder))
+        except StorageError as error:
+            blocked(folder, error)
+            return []
+        bases = [*folders, *files] if with_files else folders
+        return [f"{folder}/{base}" for base in bases if fits(base)]
+
+    def below(self, folder: str, blocked: Blocked, *, with_files: bool) -> list[str]:
+        url = _url(folder)
+        tree: dict[str, tuple[set[str], set[str]]] = {folder: (set(), set())}
+        try:
+            for stored in self._storage.listing(url):
+                *parents, base = stored.url[len(url) + 1 :].split("/")
+                parent = folder
+                for part in parents:
+                    tree[parent][0].add(part)
+                    parent = f"{parent}/{part}"
+                    tree.setdefault(parent, (set(), set()))
+                tree[parent][1].add(base)
+        except StorageError as error:
+            blocked(folder, error)
+            return []
+        self._known |= tree
+        names = [name for name in tree if name != folder]
+        if with_files:
+            names += [f"{name}/{base}" for name in tree for base in tree[name][1] if base]
+        return [name for name in names if "/." not in name[len(folder) :]]
+
+    def files(self, url: str) -> Iterator[str]:
+        """The objects at any depth, as they are listed."""
+        names = (stored.url for stored in self._storage.listing(url))
+        return (name for name in names if name != url and "/." not in name[len(url) :])
+
+
+def _url(name: str) -> str:
+    return url_of(name) or name

@@ -75,7 +75,7 @@ def _read_safetensors(file: LabFile, role: str) -> StoredTensor:
 
     with file.open() as stream:
         try:
-            with safe_open(file.path, "numpy") as tensors:
+            with safe_open(file.local_path, "numpy") as tensors:
                 name = _choose(tensors.keys(), file, role)
         except SafetensorError as error:
             message = (

@@ -1,0 +1,47 @@
+"""Recognise `s3://`, `gs://` and `az://` URLs, also once they have been joined like paths.
+
+Joining treats a URL as a relative path, so `root / "s3://bucket/key"` is `/lab/s3:/bucket/key`.
+Reading that back as the URL lets all code that handles paths handle objects too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
+
+_URL = re.compile(r"(?:.*/)?(s3|gs|az):/+(?:[^/:@]+:[^@]*@)?([^/].*)", re.DOTALL)
+"""A `key:secret@` before the bucket is dropped, so that no message can show it."""
+
+
+def url_of(path: str | PathLike[str]) -> str | None:
+    """The URL that a path stands for, or None if it is on disk."""
+    text = fspath(path)
+    found = _URL.fullmatch(text) if ":/" in text else None
+    return f"{found[1]}://{found[2]}" if found else None
+
+
+def is_url(path: str | PathLike[str]) -> bool:
+    return url_of(path) is not None
+
+
+def split(url: str) -> tuple[str, str]:
+    """`s3://bucket` and the key."""
+    scheme, _, rest = url.partition("://")
+    bucket, _, key = rest.partition("/")
+    return f"{scheme}://{bucket}", key.strip("/")
+
+
+def buckets_in(value: object) -> Iterator[str]:
+    """The bucket of each URL in a text, or at any depth in settings."""
+    if isinstance(value, str):
+        if url := url_of(value):
+            yield split(url)[0]
+    elif dataclasses.is_dataclass(value):
+        yield from buckets_in([getattr(value, field.name) for field in dataclasses.fields(value)])
+    elif isinstance(value, Mapping):
+        yield from buckets_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from buckets_in(item)
