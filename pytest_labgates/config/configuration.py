@@ -43,6 +43,13 @@ class Subject:
         declared = families.declared_gate(gate)
         return declared is None or declared.judges(self.settings, device_of(gate))
 
+    def device_for(self, gate: str) -> str:
+        """Where the gate runs on this subject: `cpu` or `cuda`."""
+        declared = families.declared_gate(gate)
+        if declared is not None and declared.needs_card(self.settings):
+            return "cuda"
+        return device_of(gate)
+
     def result_id(self, gate: str) -> str:
         return f"{gate}[{self.name}]"
 

@@ -45,9 +45,7 @@ class _Account:
         return finding.status in _WAIVABLE and self.waiver.code in (None, finding.code)
 
     def fits_whole(self, finding: Finding) -> bool:
-        return any(
-            self.waiver.fits(place) for place in (finding.where, finding.group or finding.where)
-        )
+        return self.waiver.fits((finding.where, finding.group or finding.where))
 
     def take(self, faults: int) -> int:
         """Cover as many of these fitting faults as there is room for."""

@@ -10,6 +10,7 @@ from datetime import date
 from typing import Annotated
 
 from pytest_labgates.core.declaration.rules import PositiveInt, Rules, Text
+from pytest_labgates.core.results import Place
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class Waiver:
     def has_expired(self, today: date) -> bool:
         return date.fromisoformat(self.expires) < today
 
-    def fits(self, place: str) -> bool:
-        return self._glob.match(place) is not None
+    def fits(self, place: Place) -> bool:
+        names = (place,) if isinstance(place, str) else place
+        return any(map(self._glob.match, names))
 
     @functools.cached_property
     def _glob(self) -> re.Pattern[str]:

@@ -28,12 +28,15 @@ class Bars:
 
 @dataclass(frozen=True)
 class Series:
-    """Points with a `y` of None are left out. A `limit` is a dashed line."""
+    """Points with a `y` of None are left out. A `limit` is a dashed line.
+
+    A `band` is a filled outline, whose points go out along one edge and back along the other.
+    """
 
     name: str
     x: Sequence[float]
     y: Sequence[float | None]
-    style: Literal["line", "dots", "limit"] = "line"
+    style: Literal["line", "dots", "limit", "band"] = "line"
     red: bool = False
 
 

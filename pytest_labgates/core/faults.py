@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.results import Finding, Place, Status
 from pytest_labgates.core.text import listed
 
 SHOWN_ALONE = 3
@@ -22,12 +22,12 @@ class Places:
     """The places of very many faults, spelled out only if a waiver has to look at them."""
 
     count: int
-    spell: Callable[[], Iterable[str]]
+    spell: Callable[[], Iterable[Place]]
 
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Place]:
         return iter(self.spell())
 
 
@@ -52,6 +52,6 @@ def grouped(faults: Iterable[Finding]) -> list[Finding]:
 def _as_one(members: list[Finding]) -> Finding:
     first = members[0]
     places = [place for member in members for place in member.places or [member.where]]
-    others = listed(places[1:], most=SHOWN_ALONE)
+    others = listed([member.where for member in members[1:]], most=SHOWN_ALONE)
     message = f"{first.where}: {first.message} The same fault is at {others}."
     return dataclasses.replace(first, where=first.group, message=message, places=places)

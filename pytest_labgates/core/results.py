@@ -39,12 +39,16 @@ def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=lambda status: status.weight, default=Status.PASS)
 
 
+Place = str | tuple[str, ...]
+"""Where one fault is. A tuple gives several names for it, such as its clip and its line."""
+
+
 class PlaceList(Protocol):
     """A list of places, or a `faults.Places`."""
 
     def __len__(self) -> int: ...
 
-    def __iter__(self) -> Iterator[str]: ...
+    def __iter__(self) -> Iterator[Place]: ...
 
 
 @dataclass(frozen=True)

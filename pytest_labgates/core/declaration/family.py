@@ -30,6 +30,8 @@ class Gate(Generic[Settings]):
     """Whether a subject with these settings has the gate."""
     devices: Sequence[str] = ("cpu",)
     """With `cuda` too, the gate has a twin `<name>_cuda`, and `Settings.runs_on` picks them."""
+    needs_card: Callable[[Settings], bool] = lambda settings: False
+    """For a gate with no twin: whether this subject's code can run only on a GPU."""
 
     @property
     def twins(self) -> list[str]:
