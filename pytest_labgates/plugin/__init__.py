@@ -2,26 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import shlex
+import types
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
+DEFAULT_REPORT = "labgates-report"
+
 _NO_LAB = "labgates: gates were collected, but there is no lab. Pass --lab-data=DIR."
+_CONFIGURED = pytest.StashKey[bool]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     add = parser.getgroup("labgates", "required checks for an ML lab").addoption
     add("--lab-data", metavar="DIR", help="the lab to check (write it with =)")
+    add_run_options(add)
+    parser.addini("lab_data", "the lab to check, relative to this file")
+    # No later hook is called for a command line that pytest refuses, but its cleanups are run.
+    config = pluginmanager.get_plugin("pytestconfig")
+    if isinstance(config, pytest.Config):
+        config.add_cleanup(lambda: _if_never_configured(config))
+
+
+def add_run_options(add: Callable[..., object]) -> None:
+    """The options that `labgates run --help` lists too."""
     add("--lab-config", metavar="FILE", help="default: labgates.yaml in the lab")
     add("--lab-profile", metavar="NAME", help="apply one of the configuration's profiles")
-    add("--lab-report", metavar="DIR", default="labgates-report", help="default: %(default)s")
+    add("--lab-report", metavar="DIR", default=DEFAULT_REPORT, help="default: %(default)s")
     add("--lab-workers", metavar="N", type=int, help="processes in a heavy gate (default: cores)")
     add("--lab-cluster", metavar="ADDRESS", help="a Dask scheduler to use instead of processes")
     add("--lab-strict", action="store_true", help="a skipped gate fails")
-    parser.addini("lab_data", "the lab to check, relative to this file")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.stash[_CONFIGURED] = True
     config.addinivalue_line("markers", "gate(name, ...): a gate, run once for each subject")
     if config.getoption("help") or config.getoption("version"):
         return
@@ -33,9 +51,29 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Dormant(config))
 
 
+def _if_never_configured(config: pytest.Config) -> None:
+    if _CONFIGURED in config.stash or is_worker(config):
+        return
+    arguments = []
+    with contextlib.suppress(ValueError):
+        if lab := _lab_of_ini(config):
+            arguments.append(f"--lab-data={lab}")
+        arguments += config.getini("addopts")
+    arguments += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    arguments += map(str, config.invocation_params.args)
+    if any(word.startswith(("--lab", "pytest_labgates.gates")) for word in arguments):
+        from pytest_labgates.plugin.session.unstarted import retire_report
+
+        retire_report(arguments, config.invocation_params.dir)
+
+
 def _lab(config: pytest.Config) -> Path | None:
     if given := config.getoption("lab_data"):
         return config.invocation_params.dir / Path(given).expanduser()
+    return _lab_of_ini(config)
+
+
+def _lab_of_ini(config: pytest.Config) -> Path | None:
     if given := config.getini("lab_data"):
         folder = config.inipath.parent if config.inipath else config.invocation_params.dir
         return folder / Path(given).expanduser()
@@ -56,7 +94,7 @@ class _Dormant:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # By way of a collection error, the refusal reaches the controller from an xdist worker.
         if report.failed and _NO_LAB in report.longreprtext and not is_worker(self._config):
-            from pytest_labgates.plugin.session.startup import refuse
+            from pytest_labgates.plugin.session.reporting import refuse
 
             raise refuse(self._config, _NO_LAB)
 
@@ -67,6 +105,8 @@ def is_worker(config: pytest.Config) -> bool:
 
 def gate_names(function: object) -> list[str]:
     """The gates that a test function is marked as. A `gate` of another plugin's names no family."""
-    marks = function.__dict__.get("pytestmark", []) if type(function) is type(gate_names) else []
+    if type(function) is not types.FunctionType:
+        return []
+    marks = function.__dict__.get("pytestmark", [])
     names = [name for mark in marks if mark.name == "gate" for name in mark.args]
     return [name for name in names if isinstance(name, str) and "." in name]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Generator
 from typing import Any
 
@@ -19,6 +20,32 @@ from pytest_labgates.plugin.trial import TRIAL, Trial
 _CARRIER = "_labgates_resources"
 """The autouse fixture through which a gate is parametrised."""
 
+_COLLECTED = pytest.StashKey[list[str]]()
+WORKER_OUTPUT = "labgates_collected"
+
+
+def collected(config: pytest.Config) -> list[str]:
+    """The result ids that this process has met, selected or not."""
+    return config.stash.setdefault(_COLLECTED, [])
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """A gate in a file on the command line is in no configuration: tell the controller of it."""
+    if (output := getattr(session.config, "workeroutput", None)) is not None:
+        output[WORKER_OUTPUT] = json.dumps(collected(session.config))
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    """pytest would end with the file's own exit code, or with an internal error."""
+    try:
+        return (yield)
+    except SystemExit as error:
+        message = printable(f"{collector.path} {own_gates.exits_on_import(error)}")
+        return pytest.CollectReport(collector.nodeid, "failed", message, None)
+
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     run = metafunc.config.stash[RUN]
@@ -28,6 +55,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for subject in run.configuration.subjects
         if subject.has(gate)
     ]
+    collected(metafunc.config).extend(trial.id for trial in trials)
     if trials:
         metafunc.parametrize(_CARRIER, list(map(_parameter, trials)), indirect=True)
 

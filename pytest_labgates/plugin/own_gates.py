@@ -39,7 +39,9 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
         lab.expose_code()
         try:
             defined = runpy.run_path(str(path))
-        except (Exception, pytest.skip.Exception) as error:
+        except SystemExit as error:
+            raise ConfigError(f"gates: {path} {exits_on_import(error)}") from error
+        except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
             raise ConfigError(f"gates: {path} cannot be imported: {error!r}") from error
         gates = [gate for value in defined.values() for gate in gate_names(value)]
         if not gates:
@@ -52,6 +54,13 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
                 raise ConfigError(f"gates: {path} defines {gate}, which exists already. Rename it.")
             found.append(gate)
     return found
+
+
+def exits_on_import(error: SystemExit) -> str:
+    return (
+        f"calls sys.exit({error.code!r}) as it is imported. "
+        'Put that call under `if __name__ == "__main__":`.'
+    )
 
 
 def check_name(gate: str) -> None:

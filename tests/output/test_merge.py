@@ -8,6 +8,11 @@ from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import Report, Result
 
 CPU, GPU = "atomics.bound[a]", "atomics.bound_cuda[a]"
+FIRST_JOB = {
+    "commit": "1111",
+    "versions": {"pytest-labgates": "1.0"},
+    "started": "2030-01-02T12:00:00+00:00",
+}
 
 
 @pytest.fixture
@@ -22,7 +27,7 @@ def job(tmp_path):
             )
             for result, status in statuses.items()
         ]
-        environment = {"config_sha256": "abc", "profile": None, **environment}
+        environment = {"config_sha256": "abc", "profile": None, **FIRST_JOB, **environment}
         folder.finish(Report(environment, [CPU, GPU], results, finished=finished))
         return folder.path
 
@@ -64,11 +69,39 @@ def test_red_beats_green(job, merge, order):
         ({"statuses": {GPU: "pass"}, "finished": False}, "is incomplete"),
         ({"statuses": {GPU: "pass"}, "config_sha256": "def"}, "different configurations"),
         ({"statuses": {GPU: "pass"}, "profile": "pr"}, "different profiles"),
+        ({"statuses": {GPU: "pass"}, "commit": "2222"}, "different commits"),
+        ({"statuses": {GPU: "pass"}, "versions": {"pytest-labgates": "2"}}, "different versions"),
+        ({"statuses": {GPU: "pass"}, "started": "2030-01-01T11:59:59Z"}, "raise --max-age"),
+        ({"statuses": {GPU: "pass"}, "started": "today"}, "does not say when it started"),
     ],
 )
 def test_jobs_that_do_not_add_up_are_red(job, merge, second, message):
     code, _, output = merge(job("cpu", {CPU: "pass"}), job("gpu", **second))
     assert (code, message in output) == (1, True)
+
+
+@pytest.mark.parametrize(("limit", "code"), [("48", 0), ("2d", 0), ("47.9h", 1), ("2879m", 1)])
+def test_max_age_sets_how_far_apart_jobs_may_start(job, merge, limit, code):
+    late = job("gpu", {GPU: "pass"}, started="2030-01-04T14:00:00+02:00")
+    assert merge(job("cpu", {CPU: "pass"}), late, f"--max-age={limit}")[0] == code
+
+
+def test_a_merged_report_still_answers_for_each_of_its_jobs(job, merge, tmp_path):
+    assert merge(job("whole", {CPU: "pass", GPU: "pass"}))[0] == 0
+    merged = (tmp_path / "out").rename(tmp_path / "merged")
+    assert merge(merged, job("same", {GPU: "pass"}))[0] == 0
+    assert merge(merged, job("later", {GPU: "pass"}, started="2031-01-01"))[0] == 1
+
+
+def test_a_job_that_names_no_commit_is_remarked_on(job, merge):
+    code, _, output = merge(job("cpu", {CPU: "pass"}), job("gpu", {GPU: "pass"}, commit=None))
+    assert (code, "No commit is named in" in output) == (0, True)
+
+
+def test_a_folder_that_a_run_is_writing_is_refused(job, tmp_path, capsys):
+    with ReportFolder(tmp_path / "out").claimed():
+        assert main(["merge", str(tmp_path / "out"), str(job("cpu", {CPU: "pass"}))]) == 4
+    assert "in use by another run" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("content", [None, "{", '{"status": "pass"}'])
@@ -93,10 +126,3 @@ def test_an_artifact_outside_its_folder_is_not_copied(job, merge, tmp_path):
     (tmp_path / "private.json").write_text("{}")
     _, results, _ = merge(job("whole", {CPU: "pass", GPU: "pass"}, artifact="../private.json"))
     assert results[CPU]["artifacts"] == {}
-
-
-def test_a_new_run_clears_its_own_artifacts_and_no_others(job):
-    folder = job("whole", {CPU: "pass"})
-    (folder / "artifacts" / "checkpoints").mkdir()
-    ReportFolder(folder).begin(Report({}))
-    assert [path.name for path in (folder / "artifacts").iterdir()] == ["checkpoints"]

@@ -20,7 +20,7 @@ def test_a_run_ends_with_one_table_a_report_and_junit(project, workers):
     assert (run.exit_code, run.report["status"]) == (1, "fail")
     assert run.statuses == {"reports.schema[bad]": "fail", "reports.schema[good]": "pass"}
     assert schemas.violation("labgates.report.v1", run.report) is None
-    *_, heading, bad, good, verdict, _ = run.output.splitlines()
+    *_, heading, bad, good, _rerun, verdict, _ = run.output.splitlines()
     assert heading.split()[:2] == ["result", "status"]
     assert bad.split()[:2] == ["reports.schema[bad]", "fail"]
     assert "1 of 1 file valid" in good

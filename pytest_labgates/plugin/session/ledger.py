@@ -11,14 +11,17 @@ from typing import Any
 import pytest
 
 from pytest_labgates import families
+from pytest_labgates.core.processes import receipt
 from pytest_labgates.core.results import Status
 from pytest_labgates.core.text import printable
 from pytest_labgates.output import github, terminal
-from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import Report, Result
+from pytest_labgates.plugin import collection
 from pytest_labgates.plugin.run import Run
-from pytest_labgates.plugin.session.environment import environment
-from pytest_labgates.plugin.verdict.judging import RESULT_ATTRIBUTE
+from pytest_labgates.plugin.session import supervised
+from pytest_labgates.plugin.session.environment import device, environment
+from pytest_labgates.plugin.session.reporting import begin_report, unwritable, writes_report
+from pytest_labgates.plugin.verdict.judging import CARD_ATTRIBUTE, RESULT_ATTRIBUTE
 
 WORKER_KEY = "labgates_run"
 
@@ -28,31 +31,6 @@ _ENDED_IN_ORDER = (
     pytest.ExitCode.TESTS_FAILED,
     pytest.ExitCode.NO_TESTS_COLLECTED,
 )
-_LISTINGS = (
-    "collectonly",
-    "showfixtures",
-    "show_fixtures_per_test",
-    "markers",
-    "setuponly",
-    "cacheshow",
-)
-
-
-def writes_report(config: pytest.Config) -> bool:
-    """Runs that only list things, such as `--collect-only`, never touch the report."""
-    return not any(config.getoption(option, None) for option in _LISTINGS)
-
-
-def begin_report(config: pytest.Config, folder: ReportFolder, notes: Sequence[str] = ()) -> None:
-    try:
-        folder.begin(Report(environment(config), notes=notes))
-    except OSError as error:
-        raise pytest.UsageError(*notes, _unwritable(folder, error)) from None
-
-
-def _unwritable(folder: ReportFolder, error: OSError) -> str:
-    reason = error.strerror or error
-    return f"no report can be written in {folder.path} ({reason}). Make room or pass --lab-report."
 
 
 class Ledger:
@@ -62,10 +40,12 @@ class Ledger:
         self._config = config
         self._run = run
         self._environment = environment(config) | {"config_sha256": run.configuration.sha256}
+        self._cards: set[str] = set()
         self._configured = run.configuration.result_ids(run.own_gates)
         self._selected: dict[str, str] = {}
         self._results: dict[str, Result] = {}
         self._begun = bool(config.getoption("lab_data"))
+        self._refused = False
         self._collected = False
         self._problems: list[str] = []
         self._report: Report | None = None
@@ -75,11 +55,19 @@ class Ledger:
         node.workerinput[WORKER_KEY] = pickle.dumps(self._run)
 
     def pytest_report_header(self) -> str:
-        profile = self._run.configuration.profile
-        return printable(f"lab: {self._run.lab.root}" + (f", profile {profile}" if profile else ""))
+        header = f"lab: {self._run.lab.root}"
+        if profile := self._run.configuration.profile:
+            header += f", profile {profile}"
+        return printable(header)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._configured += collection.collected(self._config)
         self._select([item.nodeid for item in session.items])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        output = getattr(node, "workeroutput", {})
+        self._configured += json.loads(output.get(collection.WORKER_OUTPUT, "[]"))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
@@ -97,8 +85,12 @@ class Ledger:
 
     def _begin(self) -> None:
         if not self._begun and writes_report(self._config):
+            try:
+                begin_report(self._config)
+            except pytest.UsageError:
+                self._refused = True
+                raise
             self._begun = True
-            begin_report(self._config, self._run.report_folder)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -106,10 +98,15 @@ class Ledger:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         result_id = self._selected.get(report.nodeid)
+        if card := getattr(report, CARD_ATTRIBUTE, None):
+            self._cards.add(card)
         if stored := getattr(report, RESULT_ATTRIBUTE, None):
             self._keep(Result.from_json(json.loads(stored)))
         elif result_id and report.failed:
-            message = "The worker died in this gate. Look for an out-of-memory kill or a crash."
+            message = (
+                "The worker died in this gate. Look for an out-of-memory kill, a crash, "
+                "or a stack in the terminal that shows where it outlasted `timeout_s`."
+            )
             self._keep(Result.unmeasured(result_id, Status.ERROR, "worker_died", message))
 
     def _keep(self, result: Result) -> None:
@@ -118,20 +115,31 @@ class Ledger:
         self._results[result.id] = max(result, earlier, key=lambda version: version.status.weight)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        only_ordinary_tests = self._collected and not self._begun
-        if only_ordinary_tests or not writes_report(self._config):
+        if not writes_report(self._config) or self._refused:
             return
-        self._begin()
-        self._report = self._final_report(
-            session.exitstatus in _ENDED_IN_ORDER and not self._problems
-        )
+        mistaken = session.exitstatus == pytest.ExitCode.USAGE_ERROR
+        only_ordinary_tests = self._collected and not self._begun
+        if only_ordinary_tests and not (mistaken and self._run.report_folder.path.exists()):
+            return
+        try:
+            self._begin()
+        except pytest.UsageError as error:
+            self._config.get_terminal_writer().line(f"ERROR: {error}", red=True)
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            return
+        self._finish(finished=session.exitstatus in _ENDED_IN_ORDER and not self._problems)
+        if self._report is not None and self._report.status == "pass":
+            supervised.tell(self._config, receipt.GREEN)
+        elif session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _finish(self, finished: bool) -> None:
+        self._report = self._final_report(finished)
         try:
             self._run.report_folder.finish(self._report)
         except OSError as error:
-            self._problems.append(_unwritable(self._run.report_folder, error))
+            self._problems.append(unwritable(self._run.report_folder, error))
             self._report = self._final_report(finished=False)
-        if self._report.status != "pass" and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _final_report(self, finished: bool) -> Report:
         selected = dict.fromkeys([*self._selected.values(), *self._results])
@@ -148,7 +156,8 @@ class Ledger:
             if waiver.result not in configured
         ]
         notes = [*self._run.notes, *stray, *self._problems]
-        return Report(self._environment, configured, results, notes, finished)
+        where = self._environment | {"device": device(self._cards)}
+        return Report(where, configured, results, notes, finished)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:

@@ -8,7 +8,6 @@ import pickle
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -21,7 +20,6 @@ from pytest_labgates.core.processes.sandbox import exit_with_parent
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.text import printable
 from pytest_labgates.discovery import discover, looked_for
 from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.plugin import (
@@ -33,7 +31,15 @@ from pytest_labgates.plugin import (
 )
 from pytest_labgates.plugin.resources.lending import Lender
 from pytest_labgates.plugin.run import RUN, Run
-from pytest_labgates.plugin.session.ledger import WORKER_KEY, Ledger, begin_report, writes_report
+from pytest_labgates.plugin.session import baselines, supervised
+from pytest_labgates.plugin.session.ledger import WORKER_KEY, Ledger
+from pytest_labgates.plugin.session.reporting import (
+    begin_report,
+    given_path,
+    refuse,
+    report_folder,
+    writes_report,
+)
 from pytest_labgates.plugin.verdict import judging
 
 
@@ -42,12 +48,13 @@ def activate(config: pytest.Config, root: Path) -> None:
     for name in families.names():
         config.addinivalue_line("markers", f"{name}: a gate of the {name} family")
     config.addinivalue_line("markers", "gpu: needs a CUDA device")
-    bytecode = sys.dont_write_bytecode
+    bytecode = sys.dont_write_bytecode  # Loading the lab's code sets it.
     config.add_cleanup(lambda: setattr(sys, "dont_write_bytecode", bytecode))
     if is_worker(config):
         exit_with_parent(os.getppid())
         run = pickle.loads(config.workerinput[WORKER_KEY])  # type: ignore[attr-defined]
     else:
+        supervised.join(config)
         try:
             run = _settle(config, root)
         except (ConfigError, InputError) as error:
@@ -59,33 +66,18 @@ def activate(config: pytest.Config, root: Path) -> None:
         config.pluginmanager.register(plugin)
 
 
-def refuse(config: pytest.Config, reason: str) -> pytest.UsageError:
-    """The usage error to raise, once no earlier report is left to be mistaken for this run's."""
-    if writes_report(config) and _report_folder(config).path.exists():
-        begin_report(config, _report_folder(config), [reason])
-    return pytest.UsageError(*map(printable, reason.splitlines()))
-
-
-def _given(config: pytest.Config, option: str) -> Path:
-    return (config.invocation_params.dir / Path(config.getoption(option)).expanduser()).resolve()
-
-
-def _report_folder(config: pytest.Config) -> ReportFolder:
-    return ReportFolder(_given(config, "lab_report"))
-
-
 def _settle(config: pytest.Config, root: Path) -> Run:
-    folder = _report_folder(config)
+    folder = report_folder(config)
     lab = _lab(config, root, folder)
     explicit = config.getoption("lab_config")
-    path = _given(config, "lab_config") if explicit else lab.root / "labgates.yaml"
-    written = explicit or os.path.lexists(path)
+    path = given_path(config, "lab_config") if explicit else lab.root / "labgates.yaml"
+    written = bool(explicit) or os.path.lexists(path)
     source = explicit or path.name
     document = read_yaml(LabFile.at(path, source)) if written else None
-    _protect_baselines(lab, document, folder)
+    baselines.protect(lab.root, document, folder.path)
     # With the lab named only in the ini file, this may be a run of ordinary tests.
     if writes_report(config) and config.getoption("lab_data"):
-        begin_report(config, folder)
+        begin_report(config)
     notes: list[str] = []
     profile = config.getoption("lab_profile")
     if written:
@@ -125,11 +117,8 @@ def _discovered(lab: Lab, profile: str | None) -> tuple[Configuration, list[str]
     discovery = discover(lab)
     if not discovery.runnable:
         reason = f"{lab.root} has no labgates.yaml, and nothing in it can be checked without one."
-        raise ConfigError(
-            "\n".join(
-                [reason, *discovery.notes(), *looked_for(), "Check --lab-data, or write one."]
-            )
-        )
+        lines = [reason, *discovery.notes(), *looked_for(), "Check --lab-data, or write one."]
+        raise ConfigError("\n".join(lines))
     advice = "No labgates.yaml: these subjects were discovered. `labgates init` writes them down."
     configuration = configure(lab, discovery.document(), "the discovered configuration", profile)
     subjects = [
@@ -137,16 +126,3 @@ def _discovered(lab: Lab, profile: str | None) -> tuple[Configuration, list[str]
         for subject in configuration.subjects
     ]
     return dataclasses.replace(configuration, subjects=subjects), [advice, *discovery.notes()]
-
-
-def _protect_baselines(lab: Lab, settings: Any, folder: ReportFolder) -> None:
-    """Looks at the configuration as written, because it must come before the folder is cleared."""
-    for key, value in settings.items() if isinstance(settings, dict) else ():
-        if key == "baseline" and isinstance(value, str):
-            if Path(os.path.realpath(lab.root / value)).is_relative_to(folder.path):
-                raise pytest.UsageError(
-                    f"the baseline {printable(value)} is inside the report folder, where this run "
-                    "would overwrite it. Copy it elsewhere, or pass another --lab-report."
-                )
-        elif key != "params":
-            _protect_baselines(lab, value, folder)

@@ -14,6 +14,7 @@ from pytest_labgates.core.results import Finding, InputError, Measurement, Statu
 from pytest_labgates.core.text import clipped, printable
 from pytest_labgates.output import terminal
 from pytest_labgates.output.report import Result
+from pytest_labgates.plugin import is_worker
 from pytest_labgates.plugin.resources.lending import NoGpu
 from pytest_labgates.plugin.run import RUN
 from pytest_labgates.plugin.trial import TRIAL, Trial
@@ -39,6 +40,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
 
     @functools.wraps(gate)
     def keeping_its_answer(**fixtures: object) -> None:
+        _check_device(trial, fixtures.get("device", trial.device))
         _take_returned(trial, gate(**fixtures))
 
     pyfuncitem.obj = keeping_its_answer
@@ -46,6 +48,31 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
         return (yield)
     finally:
         pyfuncitem.obj = gate
+
+
+def _check_device(trial: Trial, device: object) -> None:
+    """Many repositories have a fixture of that name, with which a CUDA gate could pass on a CPU."""
+    if families.is_built_in(trial.gate) and device != trial.device:
+        message = (
+            f"is given the device {device!r} by a fixture named `device` in a conftest.py. "
+            "Move that conftest.py into the folder of the tests that it serves."
+        )
+        raise InputError("fixture_shadowed", trial.gate, message)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    """xdist answers `pytest.exit` in a worker with an internal error."""
+    try:
+        yield
+    except pytest.exit.Exception as error:
+        if TRIAL not in item.stash or not is_worker(item.config):
+            raise
+        message = f"calls pytest.exit({clipped(error.msg)!r}). Raise InputError instead."
+        raise InputError("exit_refused", item.stash[TRIAL].gate, message) from None
+
+
+pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
 
 def _take_returned(trial: Trial, returned: object) -> None:
