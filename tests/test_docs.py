@@ -108,3 +108,13 @@ def test_every_finding_code_is_documented():
     codes = {code for path in sources for code in re.findall(raised, path.read_text())}
     assert len(codes) > 50
     assert {code for code in codes if f"`{code}`" not in manual} == set()
+
+
+def test_the_python_examples_run(lab):
+    write_documented_lab(lab)
+    first, second = ({} for _ in range(2))
+    for code, names in zip(blocks("docs/python.md", "python"), (first, second), strict=True):
+        exec(code.replace("/workspace", str(lab)), names)
+    assert (
+        first["result"].evidence["files_valid"] == second["measurement"].evidence.files_valid == 1
+    )
