@@ -14,16 +14,18 @@ def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
     languages = evidence["per_language"]
     if evidence["failed"]:
         red = evidence["lower_bound"] < evidence["min_success"]
-        failed = {name: counts["fail"] for name, counts in languages.items()}
-        yield _bars("Bad rows by code", evidence["errors"], red)
-        yield _bars("Bad rows by shard", evidence["failed_by_shard"], red)
-        yield _bars("Bad rows by language", failed, red)
-    elif gate == "audio.decode" and languages:
+        failed = {name: counts["fail"] for name, counts in languages.items() if counts["fail"]}
+        yield from _bars("Bad rows by code", evidence["errors"], red)
+        yield from _bars("Bad rows by shard", evidence["failed_by_shard"], red)
+        yield from _bars("Bad rows by language", failed, red)
+    elif gate == "audio.decode":
         sound = {name: counts["ok"] for name, counts in languages.items()}
-        yield _bars("Clips decoded by language", sound, red=False)
+        yield from _bars("Clips decoded by language", sound, red=False)
 
 
-def _bars(title: str, counts: Mapping[str, int], red: bool) -> Bars:
-    largest = sorted(counts.items(), key=lambda item: -item[1])[:_MOST_BARS]
-    suffix = f" (the {_MOST_BARS} largest)" if len(counts) > _MOST_BARS else ""
-    return Bars(title + suffix, [Bar(name, count, red and count > 0) for name, count in largest])
+def _bars(title: str, counts: Mapping[str, int], red: bool) -> Iterator[Bars]:
+    """Nothing for a single count, which the findings state already."""
+    if len(counts) > 1:
+        largest = sorted(counts.items(), key=lambda item: -item[1])[:_MOST_BARS]
+        suffix = f" (the {_MOST_BARS} largest)" if len(counts) > _MOST_BARS else ""
+        yield Bars(title + suffix, [Bar(name, count, red) for name, count in largest])

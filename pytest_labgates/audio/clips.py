@@ -32,11 +32,12 @@ SCHEMA = pa.schema(
         "rate": pa.int64(),  # What the row itself declares, which binds its clip.
         "channels": pa.int64(),
         "frames": pa.int64(),
+        "resampled_to": pa.int64(),  # The rate that the loader makes of it, if another.
         # From the checks.
         "rank": pa.int64(),  # The row's place in a random sample.
         "shard_bytes": pa.int64(),
-        "shard_mtime": pa.int64(),
-        "seconds": pa.float64(),
+        "shard_version": pa.string(),  # Its ETag or mtime.
+        "seconds": pa.float64(),  # Null until the clip has been examined.
         "warning": pa.string(),
         "code": pa.string(),
         "detail": pa.string(),
@@ -92,6 +93,47 @@ def marked(clips: pa.Table, faults: Mapping[int, tuple[str, str]]) -> pa.Table:
     return replaced(
         clips, code=pc.coalesce(clips["code"], codes), detail=pc.coalesce(clips["detail"], details)
     )
+
+
+def all_marked(clips: pa.Table, code: str, detail: str) -> pa.Table:
+    """With this fault in every row, in place of any other. It is left dictionary-encoded."""
+    zeros = np.zeros(len(clips), np.int32)
+    for name, text in {"code": code, "detail": detail}.items():
+        column = pa.DictionaryArray.from_arrays(zeros, pa.array([text]), safe=False)
+        clips = clips.set_column(SCHEMA.get_field_index(name), name, column)
+    return clips
+
+
+def split(clips: pa.Table, mask: Any) -> tuple[pa.Table, pa.Table]:
+    """The rows where a mask is true, and the others. If they are all alike, none is copied."""
+    mask = np.asarray(mask)
+    if mask.all():
+        return clips, clips.slice(0, 0)
+    if not mask.any():
+        return clips.slice(0, 0), clips
+    return clips.filter(mask), clips.filter(~mask)
+
+
+def pending(clips: pa.Table) -> NDArray[np.bool_]:
+    """Which rows have no verdict yet."""
+    return np.asarray(pc.and_(clips["code"].is_null(), clips["seconds"].is_null()))
+
+
+def labelled(column: pa.ChunkedArray) -> tuple[NDArray[Any], list[str | None]]:
+    """A number for each row, and the text that each number stands for."""
+    if column.null_count == len(column):
+        return np.zeros(len(column), np.int32), [None]
+    encoded = pc.dictionary_encode(column.combine_chunks())
+    texts = encoded.dictionary.to_pylist()
+    return numbers(encoded.indices, len(texts)), [*texts, None]
+
+
+def as_dicts(clips: pa.Table) -> list[dict[str, Any]]:
+    """Like `to_pylist`, which is slow on dictionary-encoded text."""
+    rows: list[dict[str, Any]] = clips.cast(
+        pa.schema(map(SCHEMA.field, clips.column_names))
+    ).to_pylist()
+    return rows
 
 
 def numbers(column: pa.Array | pa.ChunkedArray, null: float = -1) -> NDArray[Any]:

@@ -50,10 +50,14 @@ SHARD_FAULTS = {
 }
 """What stops a loader for a whole file or shard. It always fails, however small its share."""
 
+WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard")
+"""Each is one fault, however many rows it costs."""
+
 UNJUDGED = {
     "io": "The data may be sound. Check the storage and its permissions, then run again.",
     "worker_killed": "No clip is at fault. If memory ran out, lower --lab-workers. Run again.",
     "compressed_shard": "Decompress it to a plain .tar.",
+    "bucket_not_named": "Only the buckets that the configuration names are contacted.",
     "too_large": "Split the recording.",
     "unsupported_source": "Save the audio as files or as Shar, and check those.",
 }
@@ -63,8 +67,15 @@ WARNINGS = {
     "silence": "Listen to the rows in warned_rows.",
     "clipping": "Listen to the rows in warned_rows.",
     "streaming_header": "Write the WAV to a file, not a pipe, so that a cut would show.",
+    "missing_sidecar": "If every sample should have it, pack the shard again.",
     "shard_gap": "If the shard should exist, name the shards by a range, such as {0..127}.",
 }
+WARNING_DETAILS = {
+    "silence": "the clip is silent",
+    "clipping": "over 0.1% of its samples are at full scale",
+    "streaming_header": "the WAV header does not state its length",
+}
+"""What to say of a sound clip that has a warning."""
 
 REMEDIES = CLIP_FAULTS | SHARD_FAULTS | UNJUDGED | WARNINGS
 

@@ -12,17 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.check import UNKNOWN, check_container
+from pytest_labgates.audio.containers.check import UNKNOWN
 from pytest_labgates.audio.containers.header import Header
 from pytest_labgates.audio.layouts.lhotse import SHAR_CUTS
 from pytest_labgates.audio.layouts.webdataset import is_audio
 from pytest_labgates.audio.manifest import Manifest, open_manifest
-from pytest_labgates.audio.pipeline.dispatch import job_for
-from pytest_labgates.audio.pipeline.locate import locate
+from pytest_labgates.audio.pipeline.dispatch import headers_of
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
-from pytest_labgates.audio.storage.shard import Shard, Window
 from pytest_labgates.core.discovery import Found, Listing
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import fields, tables
@@ -152,17 +149,8 @@ def _first_clip(lab: Lab, settings: dict[str, Any]) -> tuple[Manifest, pa.Table,
     # A row may be faulted only for not having the rate that is still to be guessed.
     named = clips.plain(first.slice(0, 100))
     named = named.filter(named["shard"].is_valid()).slice(0, 3)
-    job = job_for(manifest)
     named = clips.replaced(named, code=[None] * len(named))
-    for row in locate(job, named.sort_by("shard")).to_pylist():
-        try:
-            if row["code"] is None and row["offset"] >= 0 and row["nbytes"] > 0:
-                with Shard(job, row["shard"]) as shard:
-                    window = Window(shard, row["offset"], row["nbytes"], b"")
-                    return manifest, first, check_container(window, whole=False)
-        except ClipError:
-            continue
-    return manifest, first, None
+    return manifest, first, next(iter(headers_of(manifest, named)), None)
 
 
 def _estimated_rows(manifest: Manifest, first: pa.Table, files: list[LabFile]) -> float:

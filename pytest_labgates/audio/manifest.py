@@ -7,21 +7,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import SKIPPED
+from pytest_labgates.audio.codes import SKIPPED, WARNINGS
+from pytest_labgates.audio.containers.verdict import Depth
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import STANDARD, Layout
 from pytest_labgates.audio.layouts.registry import open_layout
+from pytest_labgates.audio.pipeline.decoding import Decoded, decoded
+from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.urls import is_url
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """A corpus whose rows are read when asked for. `settings` and `batches` are public."""
+    """A corpus whose rows are read when asked for. `settings`, `batches`, `decoded` are public."""
 
     settings: Settings
     lab: Lab
@@ -30,8 +33,7 @@ class Manifest:
     @property
     def name(self) -> str:
         """The `where` of a finding about the whole corpus."""
-        given = self.settings.manifest or self.settings.shards
-        return given if isinstance(given, str) else given[0]
+        return self.layout.name
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The rows, in order and in constant memory, with these columns.
@@ -39,23 +41,54 @@ class Manifest:
         They may be `row`, `tar_path`, `tar_offset_data`, `tar_nbytes`, `member`, `duration_s`,
         `language`, or any other that the manifest has. A cell that cannot be read is null.
         """
+        for _, values in self._read(columns):
+            yield from values.to_batches()
+
+    def decoded(self, columns: Sequence[str] = ()) -> Iterator[Decoded]:
+        """Every row in order, with its decoded samples and these columns, as in `batches`."""
+        job = self.job("decode", complete=False)
+        for table, values in self._read(columns):
+            rows = values.to_pylist() if values.num_columns else [{} for _ in range(len(table))]
+            if rows:
+                yield from decoded(job, table.select(clips.SCHEMA.names), rows)
+
+    def job(self, depth: Depth, complete: bool = True) -> Job:
+        """What a worker needs to read this corpus."""
+        return Job(
+            root=str(self.lab.root),
+            objects=self.lab.storage,
+            settings=self.settings,
+            storage=self.layout.storage,
+            depth=depth,
+            pair=self.layout.pair,
+            extract=self.layout.extract,
+            complete=complete,
+        )
+
+    def _read(self, columns: Sequence[str]) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """The rows that name audio, as a table of clips and as a table of these columns."""
         names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
         for table in self.layout.read(names, None):
+            if table["code"].null_count < len(table):
+                _, table = clips.split(table, clips.has_code(table, [SKIPPED, *WARNINGS]))
             if table["row"].null_count:
                 fault = table.filter(table["row"].is_null()).to_pylist()[0]
-                raise InputError(fault["code"], fault["shard"], f"{fault['detail']}.")
-            if table["code"].null_count < len(table):
-                table = table.filter(pc.invert(clips.has_code(table, [SKIPPED])))
-            yield from pa.table({name: self._column(table, name) for name in names}).to_batches()
+                where = fault["shard"] or fault["file"] or self.name
+                raise InputError(fault["code"], where, f"{fault['detail']}.")
+            yield table, pa.table({name: self._column(table, name) for name in names})
 
     def _column(self, table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
         if clips.OWN + name in table.column_names:
             return table[clips.OWN + name]
         values = table[STANDARD[name]].combine_chunks()
         if name == "tar_path":
-            values = paths.renamed(values, lambda shard: os.path.join(self.lab.root, shard))
+            values = paths.renamed(values, self._location)
         return values.cast(clips.SCHEMA.field(STANDARD[name]).type)
+
+    def _location(self, shard: str) -> str:
+        return shard if is_url(shard) else os.path.join(self.lab.root, shard)
 
 
 def open_manifest(lab: Lab, settings: Settings) -> Manifest:
+    lab.storage.allow(settings)
     return Manifest(settings, lab, open_layout(lab, settings))

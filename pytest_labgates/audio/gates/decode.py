@@ -2,35 +2,53 @@
 
 from __future__ import annotations
 
+import itertools
 import secrets
 import time
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import SHARD_FAULTS, UNJUDGED
-from pytest_labgates.audio.gates.counting import Counts, Tally, percent
+from pytest_labgates.audio.codes import SHARD_FAULTS, SKIPPED, UNJUDGED
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.pipeline import bounds, dispatch, grouping, sampling
+from pytest_labgates.audio.pipeline import dispatch, grouping, sampling
+from pytest_labgates.audio.pipeline.workers import Workers
+from pytest_labgates.audio.verdicts import bounds, expectations
+from pytest_labgates.audio.verdicts.counting import Tally
+from pytest_labgates.audio.verdicts.evidence import Counts
+from pytest_labgates.audio.verdicts.judging import Judgement
+from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
 from pytest_labgates.core.results import Finding, Measurement
 
+Method = Literal["all", "fixed", "sequential", "ratio"]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class DecodeEvidence(Counts):
-    method: str
-    samples_tested: int
-    upper_bound: float
+    """Evidence of audio.decode."""
+
+    method: Method
+    """Every row, a sample of fixed size, one that grew until it decided, or its plain ratio."""
+    samples_tested: Count
+    """The clips on which the bounds rest."""
+    upper_bound: Share
+    """The greatest share of sound rows that the sample allows."""
     confidence: float | None
+    """The confidence of the bounds, if they come from a sample."""
     seed: int | None
-    extra_rows: int
-    rows_resumed: int
-    elapsed_s: float
-    audio_hours_decoded: float
-    throughput_audio_sec_per_sec: float
+    """The seed of the sample."""
+    extra_rows: Count
+    """The rows decoded beside the sample, for shards and languages that it missed."""
+    rows_resumed: Count
+    """The rows whose verdicts come from an interrupted run."""
+    elapsed_s: NonNegative
+    audio_hours_decoded: NonNegative
+    throughput_audio_sec_per_sec: NonNegative
 
 
 @dataclass(frozen=True)
@@ -38,8 +56,8 @@ class _Outcome:
     """With no `risk`, the plain ratio decides. With no `seed`, every row was decoded."""
 
     tally: Tally
-    method: str = "all"
-    rows: int | None = None
+    rows: int
+    method: Method = "all"
     risk: float | None = None
     seed: int | None = None
     extra_rows: int = 0
@@ -47,79 +65,90 @@ class _Outcome:
 
 def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeEvidence]:
     """At least `min_success` of the clips decode as their rows declare them."""
-    started, settings = time.perf_counter(), manifest.settings
-    outcome = _decode(manifest, executor)
+    started = time.perf_counter()
+    workers = dispatch.resuming_workers(manifest, executor, "decode")
+    outcome = _decode(manifest, workers)
     tally, elapsed = outcome.tally, time.perf_counter() - started
-    lower, upper = bounds.success_bounds(tally.success, tally.failed, outcome.risk)
-    findings = tally.findings(within_limit=upper >= settings.min_success)
-    if tally.judged and lower < settings.min_success <= upper:
-        findings.append(_too_few(manifest, tally, lower))
-    evidence = DecodeEvidence(
-        **tally.counts(lower, outcome.rows),
+    fresh_seconds = tally.seconds - (workers.saved.seconds_loaded if workers.saved else 0)
+    is_plain_sample = outcome.method == "ratio"
+    return Judgement(manifest, tally, _unmet(manifest, outcome), outcome.risk).measurement(
+        DecodeEvidence,
+        "in a sample decode" if is_plain_sample else "decode",
+        rows=outcome.rows,
         method=outcome.method,
-        samples_tested=tally.judged,
-        upper_bound=upper,
-        confidence=None if outcome.risk is None else settings.confidence,
+        confidence=None if outcome.risk is None else manifest.settings.confidence,
         seed=outcome.seed,
         extra_rows=outcome.extra_rows,
-        rows_resumed=tally.rows_resumed,
+        rows_resumed=workers.saved.rows_loaded if workers.saved else 0,
         elapsed_s=round(elapsed, 3),
         audio_hours_decoded=round(tally.seconds / 3600, 4),
-        throughput_audio_sec_per_sec=round(max(tally.seconds - tally.seconds_resumed, 0) / elapsed),
+        throughput_audio_sec_per_sec=round(max(fresh_seconds, 0) / elapsed),
+        **workers.traffic(),
     )
-    if outcome.risk is None:
-        summary = tally.summary("decode" if outcome.seed is None else "in a sample decode")
-    else:
-        refuted = upper < settings.min_success
-        bound = f"at most {percent(upper)}" if refuted else f"at least {percent(lower)}"
-        summary = (
-            f"{tally.success:,} of {tally.judged:,} sampled clips decode: {bound} of all, "
-            f"limit {percent(settings.min_success)}"
-        )
-    return Measurement(summary, evidence, findings, tally.artifacts())
 
 
-def _decode(manifest: Manifest, executor: Executor) -> _Outcome:
-    settings, tables = manifest.settings, manifest.layout.read((), executor)
-    if not (looks := bounds.plan(settings)):
-        return _Outcome(dispatch.every_row(manifest, executor, "decode", tables))
-    seed = secrets.randbits(32) if settings.seed == "random" else int(settings.seed)
-    drawn = sampling.draw(tables, looks[-1].samples, seed, manifest.layout.storage != "files")
-    if drawn.rows <= looks[-1].samples:
-        rows = clips.replaced(drawn.sample.sort_by("row"), rank=[None] * drawn.rows)
-        shard_faults = drawn.spares.filter(drawn.spares["row"].is_null())
-        outcome = _Outcome(dispatch.every_row(manifest, executor, "decode", [rows, shard_faults]))
+def _unmet(manifest: Manifest, outcome: _Outcome) -> list[Finding]:
+    tally = outcome.tally
+    if outcome.method == "all":
+        found = list(expectations.of_size(manifest, tally.success, tally.seconds))
     else:
-        outcome = _decode_drawn(manifest, executor, drawn, looks, seed)
-    outcome.tally.skipped = drawn.skipped
-    return outcome
+        found = list(expectations.of_size(manifest, outcome.rows - tally.failed, None))
+        if tally.timed < tally.success:
+            found += expectations.of_unmeasured_hours(manifest)
+    return [*found, *expectations.of_silence(manifest, tally, outcome.risk)]
+
+
+def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
+    settings = manifest.settings
+    if looks := bounds.plan(settings):
+        seed = secrets.randbits(32) if settings.seed == "random" else int(settings.seed)
+        with workers.on_a_sample():
+            is_sharded = manifest.layout.storage != "files"
+            tables = manifest.layout.read((), workers)
+            drawn = sampling.draw(tables, looks[-1].samples, seed, is_sharded)
+            if drawn.rows > looks[-1].samples:
+                return _decode_drawn(manifest, workers, drawn, looks, seed)
+        rows = clips.replaced(drawn.sample.sort_by("row"), rank=pa.nulls(drawn.rows, pa.int64()))
+        tally = dispatch.every_row(manifest, workers, itertools.chain([rows], drawn.aside))
+    else:
+        tally = dispatch.every_row(manifest, workers, manifest.layout.read((), workers))
+    return _Outcome(tally, tally.judged + tally.unjudged)
 
 
 def _decode_drawn(
-    manifest: Manifest,
-    executor: Executor,
-    drawn: sampling.Draw,
-    looks: list[bounds.Look],
-    seed: int,
+    manifest: Manifest, workers: Workers, drawn: sampling.Draw, looks: list[bounds.Look], seed: int
 ) -> _Outcome:
-    job, tally = replace(dispatch.job_for(manifest, "decode"), complete=False), Tally(manifest)
+    tally = dispatch.tally_for(manifest)
     rows = grouping.sorted_by_shard(clips.joined([drawn.sample, drawn.spares]))
-    rows = clips.joined(dispatch.located(job, executor, [rows]))
+    rows = clips.joined(workers.located([rows]))
     ranks, done = clips.numbers(rows["rank"]), 0
     for look in looks:
         fresh = rows.filter((ranks >= done) & (ranks < look.samples))
-        tally.add_all(dispatch.examined(job, executor, [fresh]), look.samples)
+        for table in workers.examined([fresh], len(fresh)):
+            tally.add(table)
+            manifest.lab.progress(tally.seen, look.samples, "clips")
         done = look.samples
-        lower, upper = bounds.success_bounds(tally.success, tally.failed, look.risk)
-        if not lower < manifest.settings.min_success <= upper:
+        if _is_decided(manifest, tally, look):
             break
     tested = rows.filter((ranks >= 0) & (ranks < done))
-    extras = _extras(rows.filter(ranks < 0), tested, job.storage != "files")
-    for table in dispatch.examined(job, executor, [extras]):
+    extras = _extras(rows.filter(ranks < 0), tested, manifest.layout.storage != "files")
+    for table in workers.examined([extras], len(extras)):
         tally.add(table, counts=False)
-    method = "sequential" if len(looks) > 1 else "ratio" if look.risk is None else "fixed"
-    extra_rows = len(extras) - extras["row"].null_count
-    return _Outcome(tally, method, drawn.rows, look.risk, seed, extra_rows)
+    total = drawn.rows
+    for table in drawn.aside:
+        tally.add(table, counts=False)
+        _, named = clips.split(table, clips.has_code(table, [SKIPPED]))
+        total += len(named) - named["row"].null_count
+    method: Method = "sequential" if len(looks) > 1 else "ratio" if look.risk is None else "fixed"
+    return _Outcome(tally, total, method, look.risk, seed, len(extras) - extras["row"].null_count)
+
+
+def _is_decided(manifest: Manifest, tally: Tally, look: bounds.Look) -> bool:
+    lower, upper = bounds.share_bounds(tally.success, tally.failed, look.risk)
+    if upper < manifest.settings.min_success:
+        return True
+    silence = expectations.silence_is_within_limit(manifest.settings, tally, look.risk)
+    return lower >= manifest.settings.min_success and silence is not None
 
 
 def _extras(spares: pa.Table, tested: pa.Table, sharded: bool) -> pa.Table:
@@ -133,16 +162,3 @@ def _extras(spares: pa.Table, tested: pa.Table, sharded: bool) -> pa.Table:
         wanted[list(missed.values())] = True
     is_tested = pc.is_in(spares["row"], tested["row"].combine_chunks())
     return spares.filter(wanted & ~np.asarray(is_tested))
-
-
-def _too_few(manifest: Manifest, tally: Tally, lower: float) -> Finding:
-    settings = manifest.settings
-    remedy = "Set `samples: all`"
-    if settings.confidence and settings.min_success < 1 and settings.samples != "auto":
-        needed = bounds.clean_samples_needed(settings.min_success, 1 - settings.confidence)
-        remedy = f"It takes {needed:,} with no failure. Set `samples: auto` or `samples: all`"
-    message = (
-        f"{tally.judged:,} samples, of which {tally.failed:,} failed, prove only "
-        f"{percent(lower)}, and the limit is {percent(settings.min_success)}. {remedy}."
-    )
-    return Finding.inconclusive("too_few_samples", manifest.name, message)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -10,50 +13,86 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.gates.counting import Counts, Tally
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.pipeline import dispatch, grouping
+from pytest_labgates.audio.pipeline import dispatch
+from pytest_labgates.audio.pipeline.comparing import with_declared_formats_checked
+from pytest_labgates.audio.pipeline.workers import Workers
+from pytest_labgates.audio.verdicts import expectations
+from pytest_labgates.audio.verdicts.evidence import Counts
+from pytest_labgates.audio.verdicts.judging import Judgement
+from pytest_labgates.core.declaration.rules import Count, NonNegative
 from pytest_labgates.core.results import Finding, Measurement
 
 _SAME_CLIP = ("shard", "offset", "nbytes", "member", "start", "end")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ManifestEvidence(Counts):
+    """Evidence of audio.manifest."""
+
     format: str
-    files: int
-    declared_hours: float
+    files: Count
+    """How many shards or loose files the rows name."""
+    declared_hours: NonNegative
+    """The durations that the sound rows state, added up."""
+    fingerprint: str = ""
+    """A digest of the settings, and of the name, size and ETag or mtime of every file."""
 
 
 def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[ManifestEvidence]:
-    """At least `min_success` of the rows are sound, and no shard is missing or short."""
-    tally, settings = Tally(manifest), manifest.settings
-    files, seconds = 0, 0.0
-
-    def checked(table: pa.Table) -> pa.Table:
-        nonlocal files, seconds
-        table = _without_clashes(table)
-        files += pc.count_distinct(table["shard"]).as_py()
-        seconds += pc.sum(table["duration"].filter(table["code"].is_null())).as_py() or 0
-        return table
-
-    with grouping.by_shard(manifest.layout.read((), executor)) as (total, grouped):
-        tables = dispatch.located(dispatch.job_for(manifest), executor, grouped)
-        tally.add_all(map(checked, tables), total)
-    findings = tally.findings(within_limit=tally.ratio >= settings.min_success)
-    if tally.success and not tally.timed and settings.format != "webdataset":
+    """At least `min_success` of the rows are sound, and nothing would stop a loader."""
+    settings, layout = manifest.settings, manifest.layout
+    workers, tally = Workers(executor, manifest.job("headers")), dispatch.tally_for(manifest)
+    absent = dispatch.AbsentShards(workers, tally)
+    files, seconds, digest = 0, 0.0, 0
+    with dispatch.located(workers, layout.read((), workers), absent) as (total, tables):
+        total, missing = total + tally.seen, absent.names
+        for table in tables:
+            table = with_declared_formats_checked(settings, table)
+            table = _without_clashes(table, has_ranges=layout.storage != "embedded")
+            files += len(set(table["shard"].unique().to_pylist()) - missing - {None})
+            seconds += pc.sum(table["duration"].filter(table["code"].is_null())).as_py() or 0
+            digest += _digest(_stamps(table))
+            tally.add(table)
+            manifest.lab.progress(tally.seen, total, "clips")
+    is_timed = tally.timed == tally.success
+    unmet = list(expectations.of_size(manifest, tally.success, seconds if is_timed else None))
+    notes = []
+    if tally.success and not tally.timed and layout.timed:
         message = "gives no durations, so none is checked. If it has them, set `columns`."
-        findings.append(Finding.warning("no_duration", manifest.name, message))
-    evidence = ManifestEvidence(
-        **tally.counts(lower_bound=tally.ratio),
+        notes.append(Finding.warning("no_duration", manifest.name, message))
+    return Judgement(manifest, tally, unmet).measurement(
+        ManifestEvidence,
+        "are in place",
+        notes,
         format=settings.format,
-        files=files,
+        files=files + len(missing),
         declared_hours=round(seconds / 3600, 4),
+        fingerprint=f"{(digest + _digest(_inputs(manifest))) % 2**128:032x}",
+        **workers.traffic(),
     )
-    return Measurement(tally.summary("are in place"), evidence, findings, tally.artifacts())
 
 
-def _without_clashes(table: pa.Table) -> pa.Table:
+def _digest(facts: Iterable[object]) -> int:
+    """A sum, so that it does not depend on the order or the grouping of the facts."""
+    return sum(int.from_bytes(hashlib.sha256(ascii(fact).encode()).digest()) for fact in facts)
+
+
+def _stamps(table: pa.Table) -> set[tuple[object, ...]]:
+    stamps = table.select(["shard", "shard_bytes", "shard_version"]).drop_null()
+    stamps = stamps.filter(clips.changes(stamps["shard"]))
+    return set(zip(*stamps.to_pydict().values(), strict=True))
+
+
+def _inputs(manifest: Manifest) -> list[object]:
+    """The settings, and the files from which the rows were read."""
+    lab = manifest.lab
+    settings = json.dumps([manifest.settings.given(), dict(lab.path_map)], sort_keys=True)
+    files = map(lab.file, list(lab.inputs))
+    return [settings, *((file.name, file.size, file.version) for file in files)]
+
+
+def _without_clashes(table: pa.Table, has_ranges: bool) -> pa.Table:
     """Mark each row that repeats an earlier one, and both rows of each pair that shares bytes."""
     keys = table.select([*_SAME_CLIP[:-1], "row"])
     keys = keys.append_column("end", pc.add(table["start"], table["duration"]))
@@ -66,6 +105,7 @@ def _without_clashes(table: pa.Table) -> pa.Table:
     ranges = np.flatnonzero(clips.changes(keys["shard"], keys["offset"], keys["nbytes"]))
     before, after = ranges[:-1], ranges[1:]
     clash = ~clips.changes(keys["shard"])[after] & ((offsets + sizes)[before] > offsets[after])
+    clash &= has_ranges
     for pair in zip(before[clash], after[clash], strict=True):
         for one, other in (pair, pair[::-1]):
             faults[at[one]] = ("overlap", f"its bytes overlap those of row {rows[other]}")

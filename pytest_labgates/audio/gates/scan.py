@@ -5,11 +5,15 @@ from __future__ import annotations
 import time
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 from pytest_labgates.audio.containers.verdict import Depth
-from pytest_labgates.audio.gates.counting import Counts
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline import dispatch
+from pytest_labgates.audio.verdicts import expectations
+from pytest_labgates.audio.verdicts.evidence import Counts
+from pytest_labgates.audio.verdicts.judging import Judgement
+from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
 from pytest_labgates.core.results import Measurement
 
 _NEVER_PROVEN = [
@@ -22,27 +26,34 @@ NOT_PROVEN = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ScanEvidence(Counts):
-    depth: str
-    not_proven: list[str]
-    audio_hours: float
-    rows_resumed: int
-    elapsed_s: float
+    """Evidence of audio.scan."""
+
+    depth: Literal["headers", "checksums"]
+    not_proven: Annotated[list[str], NOT_EMPTY]
+    """What a scan of this depth cannot see."""
+    audio_hours: NonNegative
+    """How long the sound rows last, by their clips' headers."""
+    rows_resumed: Count
+    """The rows whose verdicts come from an interrupted run."""
+    elapsed_s: NonNegative
 
 
 def scan_clips(manifest: Manifest, executor: Executor) -> Measurement[ScanEvidence]:
     """At least `min_success` of all clips are whole, and are what their rows say."""
     started = time.perf_counter()
     depth: Depth = "checksums" if manifest.settings.scan == "checksums" else "headers"
-    tally = dispatch.every_row(manifest, executor, depth, manifest.layout.read((), executor))
-    evidence = ScanEvidence(
-        **tally.counts(lower_bound=tally.ratio),
+    workers = dispatch.resuming_workers(manifest, executor, depth)
+    tally = dispatch.every_row(manifest, workers, manifest.layout.read((), workers))
+    unmet = list(expectations.of_size(manifest, tally.success, tally.seconds))
+    return Judgement(manifest, tally, unmet).measurement(
+        ScanEvidence,
+        f"have sound {depth}",
         depth=depth,
         not_proven=NOT_PROVEN[depth],
         audio_hours=round(tally.seconds / 3600, 4),
-        rows_resumed=tally.rows_resumed,
+        rows_resumed=workers.saved.rows_loaded if workers.saved else 0,
         elapsed_s=round(time.perf_counter() - started, 3),
+        **workers.traffic(),
     )
-    findings = tally.findings(within_limit=tally.ratio >= manifest.settings.min_success)
-    return Measurement(tally.summary(f"have sound {depth}"), evidence, findings, tally.artifacts())

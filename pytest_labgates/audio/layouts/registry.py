@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.layouts.lhotse import Lhotse
+from pytest_labgates.audio.layouts.members import by_name
 from pytest_labgates.audio.layouts.nemo import Nemo
 from pytest_labgates.audio.layouts.offsets import Offsets
 from pytest_labgates.audio.layouts.webdataset import WebDataset
@@ -21,4 +22,9 @@ _LAYOUTS: dict[str, Callable[[Lab, Settings], Layout]] = {
 
 
 def open_layout(lab: Lab, settings: Settings) -> Layout:
-    return _LAYOUTS[settings.format](lab, settings)
+    layout = _LAYOUTS[settings.format](lab, settings)
+    given = settings.manifest or settings.shards
+    layout.name = given if isinstance(given, str) else given[0]
+    layout.pair, layout.extract = getattr(layout, "pair", by_name), None
+    layout.timed = settings.format != "webdataset"
+    return layout

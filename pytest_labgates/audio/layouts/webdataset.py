@@ -14,7 +14,7 @@ from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.supervision import run_tasks
+from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
@@ -33,7 +33,7 @@ class WebDataset:
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self._lab = lab
-        self._job = Job(str(lab.root), settings, self.storage)
+        self._settings = settings
         self._shards = paths.expand(lab, settings.shards)
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
@@ -50,9 +50,7 @@ class WebDataset:
 
     def _listings(self, executor: Executor | None) -> Iterator[pa.Table]:
         shards = (clips.from_rows([{"shard": name}]) for name in self._shards)
-        if executor is None:
-            return (list_audio(self._job, shard) for shard in shards)
-        return (table for _, table in run_tasks(executor, list_audio, self._job, shards))
+        return map_shards(self._lab, self._settings, executor, list_audio, shards)
 
 
 def list_audio(job: Job, shards: pa.Table) -> pa.Table:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
 
@@ -81,19 +82,34 @@ def whole_shards(table: pa.Table, most: int) -> Iterator[pa.Table]:
     return _cut(table, starts[np.diff(group, prepend=-1) > 0].tolist())
 
 
-def chunks(table: pa.Table, rows: int, size: int, per_shard: bool) -> Iterator[pa.Table]:
+def chunks(
+    table: pa.Table, storage: clips.Storage, rows: int, size: int, packed: int
+) -> Iterator[pa.Table]:
     """Located rows in runs of about `rows` rows or `size` bytes, whichever is less.
 
-    The segments of one clip stay together. With `per_shard`, no run has rows of two shards.
+    The segments of one clip stay together, and so does a row group. Small shards share a run of
+    up to `packed` rows.
     """
     is_new = clips.changes(table["shard"], table["offset"])
     weights = np.where(is_new, np.clip(clips.numbers(table["nbytes"]), size // rows, size), 0)
     before = np.cumsum(weights) - weights
-    opens = clips.changes(table["shard"]) if per_shard else np.arange(len(table)) == 0
-    before -= np.maximum.accumulate(np.where(opens, before, 0))
+    opens = np.arange(len(table)) == 0 if storage == "files" else clips.changes(table["shard"])
+    within_shard = before - np.maximum.accumulate(np.where(opens, before, 0))
+    if storage == "embedded":
+        is_new = clips.changes(table["shard"], table["position"])
     starts = np.flatnonzero(is_new)
-    fills = np.diff(before[starts] // size, prepend=0) != 0
-    return _cut(table, starts[opens[starts] | fills].tolist())
+    fills = np.diff(within_shard[starts] // size, prepend=0) != 0
+    edges = [*starts[opens[starts] | fills].tolist(), len(table)]
+    return _cut(table, _packed(edges, np.append(before, weights.sum()), packed, size))
+
+
+def _packed(edges: list[int], before: NDArray[np.int64], rows: int, size: int) -> list[int]:
+    """The starts that are left when neighbouring runs are joined, up to `rows` and `size`."""
+    starts: list[int] = []
+    for start, stop in itertools.pairwise(edges):
+        if not starts or stop - starts[-1] > rows or before[stop] - before[starts[-1]] > size:
+            starts.append(start)
+    return starts
 
 
 def _cut(table: pa.Table, starts: list[int]) -> Iterator[pa.Table]:

@@ -2,86 +2,132 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.pipeline.job import Job
+from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.storage import tar
+from pytest_labgates.audio.storage.session import Errand
 from pytest_labgates.audio.storage.shard import Shard
+
+Seen = TypeVar("Seen")
+
+_WALKS_IN_FLIGHT = 32
 
 
 def locate(job: Job, table: pa.Table) -> pa.Table:
     """The rows in order of shard and offset, each with its range of bytes or a fault."""
-    found = _Found(table)
+    table = table.sort_by([("shard", "ascending"), ("row", "ascending")])
+    if job.storage == "members":
+        table = _in_members(job, table)
+    elif job.storage == "offsets":
+        table = _in_ranges(job, table)
+    else:
+        table = stat(job, table)
+        if job.storage == "files":
+            table = clips.replaced(
+                table, offset=np.zeros(len(table), int), nbytes=table["shard_bytes"]
+            )
+    return table.sort_by([(key, "ascending") for key in ("shard", "offset", "row")])
+
+
+def stat(job: Job, table: pa.Table) -> pa.Table:
+    """The rows, with the size and version of their files, or with why there are none."""
+    return _looked_at(job, table, Shard.stat)
+
+
+def list_each(work: Work, job: Job, table: pa.Table) -> pa.Table:
+    """What `work` makes of each shard that the table names."""
+    errands = (
+        Errand(item, functools.partial(work, job, table.slice(item, 1)), 1 / _WALKS_IN_FLIGHT)
+        for item in range(len(table))
+    )
+    listed = list(job.session.overlapped(errands))
+    return job.stamped(pa.concat_tables(listed, promote_options="permissive").combine_chunks())
+
+
+def _each_shard(
+    job: Job, table: pa.Table, look: Callable[[Shard], Seen], load: float = 0
+) -> Iterator[tuple[str, range, Seen | ClipError]]:
+    """Each shard that has a row with no verdict: its name, its rows, and what `look` saw."""
+
+    def visit(name: str, rows: range) -> tuple[str, range, Seen | ClipError]:
+        try:
+            with Shard(job, name) as shard:
+                return name, rows, look(shard)
+        except ClipError as error:
+            return name, rows, ClipError(error.code, error.detail)
+
     starts = np.flatnonzero(clips.changes(table["shard"]))
     names = table["shard"].take(starts).to_pylist()
-    for name, (start, stop) in zip(names, itertools.pairwise([*starts, len(table)]), strict=True):
-        rows = start + np.flatnonzero(found.pending[start:stop])
-        if not len(rows):
-            continue
-        try:
-            with Shard(job, name, int(start)) as shard:
-                found.add(job, name, shard, rows.tolist())
-        except ClipError as error:
-            found.faults |= dict.fromkeys(rows.tolist(), (error.code, error.detail))
-    return found.table().sort_by([(key, "ascending") for key in ("shard", "offset", "row")])
+    spans = itertools.starmap(range, itertools.pairwise([*starts.tolist(), len(table)]))
+    wanted = np.logical_or.reduceat(clips.pending(table), starts)
+    return job.session.overlapped(
+        Errand(rows.start, functools.partial(visit, name, rows), load)
+        for name, rows in itertools.compress(zip(names, spans, strict=True), wanted)
+    )
 
 
-class _Found:
-    """The columns that locating fills in."""
+def _looked_at(job: Job, table: pa.Table, look: Callable[[Shard], object]) -> pa.Table:
+    faults: dict[int, tuple[str, str]] = {}
+    for _, rows, seen in _each_shard(job, table, look):
+        if isinstance(seen, ClipError):
+            faults |= dict.fromkeys(rows, (seen.code, seen.detail))
+    return clips.marked(job.stamped(table), faults)
 
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
-        self.pending = np.asarray(table["code"].is_null())
-        self.faults: dict[int, tuple[str, str]] = {}
-        self._offsets = clips.numbers(table["offset"], 0).copy()
-        self._sizes = clips.numbers(table["nbytes"], 0).copy()
-        self._stamps = np.zeros((2, len(table)), np.int64)
-        self._members: list[str | None] = table["member"].to_pylist()
-        self._damaged: list[dict[str, str | None]] = []
 
-    def add(self, job: Job, name: str, shard: Shard, rows: list[int]) -> None:
-        info = shard.stat()
-        self._stamps[:, rows] = [[info.st_size], [info.st_mtime_ns]]
-        if job.storage == "files":
-            self._sizes[rows] = info.st_size
-        elif job.storage == "members":
-            self._find_members(job, name, shard, rows)
-        else:
-            tar.refuse_compressed(shard.read(0, min(info.st_size, 8)))
-            ends = self._offsets[rows] + self._sizes[rows]
-            for index in np.flatnonzero(ends > info.st_size):
-                detail = f"it ends at byte {ends[index]:,}, and the shard has {info.st_size:,}"
-                self.faults[rows[index]] = ("short_shard", detail)
+def _in_ranges(job: Job, table: pa.Table) -> pa.Table:
+    table = _looked_at(job, table, _refuse_compressed)
+    ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
+    sizes = clips.numbers(table["shard_bytes"], 0)
+    faults = {
+        row: ("short_shard", f"it ends at byte {ends[row]:,}, and the shard has {sizes[row]:,}")
+        for row in np.flatnonzero(clips.pending(table) & (ends > sizes)).tolist()
+    }
+    return clips.marked(table, faults)
 
-    def _find_members(self, job: Job, name: str, shard: Shard, rows: list[int]) -> None:
-        members, damage = tar.walk(shard)
-        rows = np.flatnonzero(clips.numbers(pc.equal(self._table["shard"], name), False)).tolist()
-        rows.sort(key=clips.numbers(self._table["row"]).__getitem__)
-        pairing = job.pair(self._table.take(rows), members, job.complete)
-        absent = damage or ClipError("missing_member", "the tar has no such member")
-        for row, found in zip(rows, pairing.found, strict=True):
-            if isinstance(found, tar.Member):
-                self._members[row], self._offsets[row], self._sizes[row] = found
+
+def _refuse_compressed(shard: Shard) -> None:
+    size = shard.stat().size
+    shard.plan([])
+    tar.refuse_compressed(shard.read(0, min(size, 8)))
+
+
+def _in_members(job: Job, table: pa.Table) -> pa.Table:
+    names = table["member"].to_pylist()
+    offsets, sizes = np.zeros((2, len(table)), np.int64)
+    faults, of_shards = {}, []
+    for shard, rows, walked in _each_shard(job, table, tar.walk, 1 / _WALKS_IN_FLIGHT):
+        found, loose_faults = _paired(job, table.slice(rows.start, len(rows)), walked)
+        for row, member in zip(rows, found, strict=True):
+            if isinstance(member, ClipError):
+                faults[row] = (member.code, member.detail)
             else:
-                error = found or absent
-                self.faults[row] = (error.code, error.detail)
-        for member, error in [(None, damage)] if damage else pairing.faults:
-            fault = {"member": member, "code": error.code, "detail": error.detail}
-            self._damaged.append({"shard": name} | fault)
+                names[row], offsets[row], sizes[row] = member
+        of_shards += [
+            {"shard": shard, "member": name, "code": error.code, "detail": error.detail}
+            for name, error in loose_faults
+        ]
+    table = clips.replaced(job.stamped(table), member=names, offset=offsets, nbytes=sizes)
+    return clips.joined([clips.marked(table, faults), clips.from_rows(of_shards)])
 
-    def table(self) -> pa.Table:
-        table = clips.replaced(
-            self._table,
-            member=self._members,
-            offset=self._offsets,
-            nbytes=self._sizes,
-            shard_bytes=self._stamps[0],
-            shard_mtime=self._stamps[1],
-        )
-        return clips.joined([clips.marked(table, self.faults), clips.from_rows(self._damaged)])
+
+def _paired(
+    job: Job, rows: pa.Table, walked: tuple[list[tar.Member], ClipError | None] | ClipError
+) -> tuple[list[tar.Member | ClipError], Sequence[tuple[str | None, ClipError]]]:
+    """Each row's member or fault, and the faults that belong to no row."""
+    if isinstance(walked, ClipError):
+        return [walked] * len(rows), ()
+    members, damage = walked
+    assert job.pair is not None
+    pairing = job.pair(rows, members, job.complete)
+    absent = damage or ClipError("missing_member", "the tar has no such member")
+    found = [member or absent for member in pairing.found]
+    return found, [(None, damage)] if damage else pairing.faults

@@ -18,12 +18,10 @@ from pytest_labgates.audio.codes import UNJUDGED
 from pytest_labgates.audio.pipeline.job import Job
 
 MAX_AGE_S = 7 * 24 * 3600
-_TEXT = ("shard", "member", "language", "code", "detail")
-_NUMBERS = ("row", "offset", "nbytes", "duration", "start", "length", "shard_bytes", "shard_mtime")
 
 
 class Checkpoints:
-    """A file for each chunk, named for the settings, its rows, and its shard's size and mtime.
+    """A file for each chunk, named for the settings, its rows, and their files' ETags or mtimes.
 
     A cache that cannot be read or written costs time, and never changes a result.
     """
@@ -54,9 +52,9 @@ class Checkpoints:
 
     def save(self, chunk: pa.Table, result: pa.Table) -> None:
         """Keep a fresh result, if all its rows were judged."""
-        path = self._path(chunk)
-        if os.path.exists(path) or clips.positions(clips.has_code(result, UNJUDGED)):
+        if clips.positions(clips.has_code(result, UNJUDGED)):
             return
+        path = self._path(chunk)
         partial = path.with_suffix(f".{os.getpid()}")
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with contextlib.suppress(OSError):
@@ -71,10 +69,14 @@ class Checkpoints:
 
     def _path(self, chunk: pa.Table) -> Path:
         digest = hashlib.sha256(self._version)
-        for name in _NUMBERS:
-            digest.update(np.ascontiguousarray(clips.numbers(chunk[name])).data)
-        for name in _TEXT:
-            encoded = chunk[name].combine_chunks().dictionary_encode()
-            digest.update(repr(encoded.dictionary.to_pylist()).encode())
-            digest.update(clips.numbers(encoded.indices).data)
+        for name, column in zip(chunk.column_names, chunk.columns, strict=True):
+            if column.null_count == len(column):
+                continue
+            digest.update(name.encode())
+            if column.type == pa.string():
+                values, texts = clips.labelled(column)
+                digest.update(repr(texts).encode())
+            else:
+                values = clips.numbers(column)
+            digest.update(np.ascontiguousarray(values).data)
         return self._folder / f"{digest.hexdigest()[:32]}.arrow"

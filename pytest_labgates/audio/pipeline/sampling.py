@@ -6,9 +6,10 @@ any first part of a sample is itself a sample, and neither depends on how the ro
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import SKIPPED
+from pytest_labgates.audio.codes import CLIP_FAULTS
 
 _MOST_HELD_ROWS = 2**17
 
@@ -26,24 +27,47 @@ class Draw:
     """`sample` has a `rank` from 0. `spares` has a row of each language and of each shard.
 
     A shard's spare is the row that reaches furthest into it, which shows whether it is short.
+    `aside` has the entries that no sample may miss or that are not to be drawn: whatever is already
+    known to stop a loader, to be skipped or to be past checking. `rows` counts the others.
     """
 
     rows: int
-    skipped: int
     sample: pa.Table
     spares: pa.Table
+    aside: Stash
+
+
+class Stash:
+    """Tables of clips that wait in a temporary file, to be read once."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._sizes: list[int] = []
+
+    def add(self, table: pa.Table) -> None:
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+        with pa.ipc.new_stream(sink, clips.SCHEMA, options=options) as writer:
+            writer.write_table(clips.plain(table))
+        self._sizes.append(self._file.write(sink.getvalue()))
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        if self._file:
+            with self._file as file:
+                file.seek(0)
+                yield from (pa.ipc.open_stream(file.read(size)).read_all() for size in self._sizes)
 
 
 def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Draw:
     random, smallest = np.random.default_rng(seed), _Smallest(size)
-    spares, shard_faults = [], []
-    rows, skipped, held, limit = 0, 0, 0, _MOST_HELD_ROWS
+    spares, aside = [], Stash()
+    rows, held, limit = 0, 0, _MOST_HELD_ROWS
     for table in tables:
         if table["code"].null_count < len(table):
-            is_skipped, is_fault = clips.has_code(table, [SKIPPED]), table["row"].is_null()
-            skipped += len(clips.positions(is_skipped))
-            shard_faults.append(clips.plain(table.filter(is_fault)))
-            table = table.filter(pc.invert(pc.or_(is_skipped, is_fault)))
+            is_drawn = pc.or_(table["code"].is_null(), clips.has_code(table, CLIP_FAULTS))
+            table, others = clips.split(table, pc.and_(is_drawn, table["row"].is_valid()))
+            if len(others):
+                aside.add(others)
         rows += len(table)
         smallest.offer(table, random.random(len(table)))
         spares.append(_spares(table, sharded))
@@ -51,8 +75,7 @@ def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Dra
         if held > limit:
             spares = [_spares(clips.joined(spares), sharded)]
             held, limit = len(spares[0]), len(spares[0]) + _MOST_HELD_ROWS
-    spare_rows = clips.joined([_spares(clips.joined(spares), sharded), *shard_faults])
-    return Draw(rows, skipped, smallest.ranked(), spare_rows)
+    return Draw(rows, smallest.ranked(), _spares(clips.joined(spares), sharded), aside)
 
 
 class _Smallest:

@@ -7,25 +7,25 @@ fresh process. A stalled read is the storage's fault, and a kill from outside is
 from __future__ import annotations
 
 import collections
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+import contextlib
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import UNJUDGED
-from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.core.processes.executors import in_order, isolated
+from pytest_labgates.audio.pipeline.job import Job, Work
+from pytest_labgates.core.processes.executors import isolated
 from pytest_labgates.core.processes.sandbox import ProcessLostError
-from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.objects import Traffic
 
 ATTEMPTS = 3
-MAX_TROUBLED_TASKS = 10
-"""After so many unreadable tasks in a row a run stops: a dead mount would stall on them all."""
 
-Work = Callable[[Job, pa.Table], pa.Table]
+
+class Done(NamedTuple):
+    rows: pa.Table
+    traffic: Traffic | None = None
+    """What it took from object storage. None if no worker was needed."""
 
 
 @dataclass(frozen=True)
@@ -35,33 +35,21 @@ class _Part:
     suspect: bool = False
 
 
-def run_tasks(
-    executor: Executor,
-    work: Work,
-    job: Job,
-    tasks: Iterable[pa.Table],
-    known: Callable[[pa.Table], pa.Table | None] = lambda task: None,
-) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """Each task with the result of `work` on it, in order."""
-    troubled = 0
-    for task, result in in_order(executor, functools.partial(_supervised, work, job), tasks, known):
-        lost = clips.positions(clips.has_code(result, ["io", "worker_killed"]))
-        troubled = troubled + 1 if 2 * len(lost) > len(result) else 0
-        if troubled == MAX_TROUBLED_TASKS:
-            (last,) = result.take(lost[-1:]).to_pylist()
-            message = f"{last['detail']}. The gate stopped after {troubled} such chunks "
-            message += f"in a row. {UNJUDGED[last['code']]}"
-            raise InputError(last["code"], last["shard"] or "executor", message)
-        yield task, result
+def supervised(work: Work, shortcut: Work | None, job: Job, rows: pa.Table) -> Done:
+    """`work(job, rows)`. Whatever happens to the child, every row comes back.
 
-
-def _supervised(work: Work, job: Job, rows: pa.Table) -> pa.Table:
-    """`work(job, rows)`. Whatever happens to the child, every row comes back."""
-    done, todo = [], collections.deque([_Part(rows)])
+    A `shortcut` does more than `work`, and is given up at the first loss.
+    """
+    if shortcut:
+        with contextlib.suppress(ProcessLostError):
+            return Done(*isolated(_metered, shortcut, job, rows))
+    done, todo, traffic = [], collections.deque([_Part(rows)]), Traffic()
     while todo:
         part = todo.popleft()
         try:
-            done.append(isolated(work, job, part.rows))
+            result, taken = isolated(_metered, work, job, part.rows)
+            done.append(result)
+            traffic += taken
         except ProcessLostError as lost:
             if lost.item is None or lost.reading or not (lost.crashed or lost.stalled):
                 code, detail = _trouble(job, part.rows, lost)
@@ -77,7 +65,11 @@ def _supervised(work: Work, job: Job, rows: pa.Table) -> pa.Table:
                 done.append(_all_marked(part.rows, code, f"the decoder {lost.how}, twice"))
             else:
                 todo.extendleft(reversed(_around(part.rows, lost.item)))
-    return done[0] if len(done) == 1 else clips.joined(done)
+    return Done(done[0] if len(done) == 1 else clips.joined(done), traffic)
+
+
+def _metered(work: Work, job: Job, rows: pa.Table) -> tuple[pa.Table, Traffic]:
+    return work(job.begun(rows), rows), job.objects.take_traffic()
 
 
 def _trouble(job: Job, rows: pa.Table, lost: ProcessLostError) -> tuple[str, str]:

@@ -1,107 +1,136 @@
-"""Read shards, and keep trouble with the storage apart from faults in the data."""
+"""Read a shard or a loose file, with as few requests as its place calls for."""
 
 from __future__ import annotations
 
-import errno
-import os
-import stat
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Self, TypeVar
+import bisect
+import io
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.core.processes.sandbox import pulse
-
-if TYPE_CHECKING:
-    from pytest_labgates.audio.pipeline.job import Job
-
-Result = TypeVar("Result")
+from pytest_labgates.audio.storage.session import Session, Stamp
+from pytest_labgates.audio.storage.sources import File, Object
+from pytest_labgates.core.storage.urls import is_url
 
 MAX_CLIP_BYTES = 2**30
+NEAR_BYTES = 2**15
+"""Ranges that are no further apart are read as one."""
 _PIECE_BYTES = 2**24
-_PAUSES_S = (0.1, 0.5)
-_MOST_FAILURES = 3
-_TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN}
-_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_LEAST_AHEAD, _MOST_AHEAD = 2**13, 2**22
+_MOST_KEPT_BYTES = 2**23
+
+Range = tuple[int, int]
+"""A start and an end."""
+
+
+class InSession(Protocol):
+    @property
+    def session(self) -> Session: ...
 
 
 class Shard:
-    """A file, opened when first read. Whatever goes wrong is a ClipError.
+    """Whatever goes wrong is a ClipError. `failure` is the last, if the storage was at fault."""
 
-    `item` is the position of the row in hand, which the supervisor is told with each read.
-    """
-
-    def __init__(self, job: Job, name: str, item: int = 0) -> None:
-        self.item = item
-        self._job, self._path = job, os.path.join(job.root, name)
-        self._descriptor: int | None = None
-        self._failures = 0
+    def __init__(self, job: InSession, name: str) -> None:
+        self.name, self._session = name, job.session
+        self.is_remote = is_url(name) and name not in self._session.copies
+        self._source = (Object if self.is_remote else File)(self._session, name)
+        self.failure: ClipError | None = None
+        self._plan: Sequence[Range] | None = None
+        self._kept = _Kept()
+        self._ahead, self._last_end = _LEAST_AHEAD, -NEAR_BYTES - 1
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._close()
+        self._source.close()
 
-    def stat(self) -> os.stat_result:
-        """Proves that this is a regular file: opening a FIFO would hang."""
-        is_loose = self._job.storage == "files"
-        missing, noun = ("missing_clip", "file") if is_loose else ("missing_shard", "shard")
-        info = self._retried(self._stat)
-        if info is None:
-            raise ClipError(missing, f"the {noun} does not exist")
-        if not stat.S_ISREG(info.st_mode):
-            raise ClipError(missing, "this is a folder, a pipe or a device, not a file")
-        return info
+    def stat(self) -> Stamp:
+        if self.name not in self._session.stamps:
+            self._session.stamps[self.name] = self._source.stat()
+        return self._session.stamps[self.name]
+
+    def plan(self, ranges: Sequence[Range]) -> None:
+        """From now on keep all that is read, and let a read take in the near ones of `ranges`."""
+        self._plan = ranges
 
     def read(self, offset: int, size: int) -> bytes:
         """Exactly `size` bytes, which `stat` has shown to be there."""
         if size > MAX_CLIP_BYTES:
             raise ClipError("too_large", f"{size:,} bytes is over the limit of 1 GiB a clip")
-        data = self._retried(self._read, offset, size)
-        if len(data) == size:
+        if self._plan is None and not self.is_remote:
+            return self._fetch(offset, size)
+        if (data := self._kept.get(offset, size)) is not None:
             return data
-        pieces, done = [data], len(data)
-        while done < size:
-            pieces.append(self._retried(self._read, offset + done, size - done))
-            done += len(pieces[-1])
+        if self.failure:
+            raise ClipError(self.failure.code, self.failure.detail)
+        if self._plan is None:
+            end = self._end_with_readahead(offset, offset + size)
+            self._kept.shrink(_MOST_KEPT_BYTES)
+        else:
+            end = _end_with_near(self._plan, offset, offset + size)
+        data = self._fetch(offset, end - offset)
+        self._kept.add(offset, data)
+        return data[:size]
+
+    def _end_with_readahead(self, start: int, end: int) -> int:
+        """Enough for the next few tar headers, and more each time that they prove to be dense."""
+        is_dense = abs(start - self._last_end) <= NEAR_BYTES
+        self._ahead = min(2 * self._ahead, _MOST_AHEAD) if is_dense else _LEAST_AHEAD
+        self._last_end = max(end, min(start + self._ahead, self.stat().size))
+        return self._last_end
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        try:
+            data = self._source.read(offset, min(size, _PIECE_BYTES))
+            if len(data) == size:
+                return data
+            pieces, done = [data], len(data)
+            while done < size:
+                pieces.append(self._source.read(offset + done, min(size - done, _PIECE_BYTES)))
+                done += len(pieces[-1])
+        except ClipError as error:
+            self.failure = ClipError(error.code, error.detail)
+            raise
         return b"".join(pieces)
 
-    def _stat(self) -> os.stat_result | None:
-        try:
-            return os.stat(self._path)
-        except OSError as error:
-            if error.errno in _ABSENT:
-                return None
-            raise
 
-    def _read(self, offset: int, size: int) -> bytes:
-        if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_RDONLY)
-        data = os.pread(self._descriptor, min(size, _PIECE_BYTES), offset)
-        if size and not data:
-            raise OSError(errno.EIO, "the file shrank during the run")
-        return data
+def _end_with_near(ranges: Sequence[Range], start: int, end: int) -> int:
+    for later in range(bisect.bisect_left(ranges, (start, 0)), len(ranges)):
+        if ranges[later][0] - end > NEAR_BYTES:
+            break
+        end = max(end, ranges[later][1])
+    return end
 
-    def _retried(self, action: Callable[..., Result], *arguments: int) -> Result:
-        attempt = 0
-        while True:
-            pulse(self.item, True, self._job.patience_s)
-            try:
-                return action(*arguments)
-            except OSError as error:
-                self._close()  # A stale handle is cured only by opening the path again.
-                hopeless = error.errno not in _TRANSIENT or self._failures >= _MOST_FAILURES
-                if hopeless or attempt == len(_PAUSES_S):
-                    self._failures += 1
-                    raise ClipError("io", f"cannot be read ({error.strerror})") from None
-            time.sleep(_PAUSES_S[attempt])
-            attempt += 1
 
-    def _close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.closerange(descriptor, descriptor + 1)  # Unlike os.close, it never raises.
+class _Kept:
+    """Pieces of a file that have been read."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def get(self, offset: int, size: int) -> bytes | None:
+        """The piece that starts last before `offset` may lie within the one before it."""
+        after = bisect.bisect_right(self._starts, offset)
+        for index in range(after - 1, max(after - 4, -1), -1):
+            skip = offset - self._starts[index]
+            if skip + size <= len(self._pieces[index]):
+                return self._pieces[index][skip : skip + size]
+        return None if size else b""
+
+    def add(self, offset: int, data: bytes) -> None:
+        index = bisect.bisect_right(self._starts, offset)
+        self._starts.insert(index, offset)
+        self._pieces.insert(index, data)
+        self._size += len(data)
+
+    def shrink(self, most: int) -> None:
+        while self._size > most:
+            del self._starts[0]
+            self._size -= len(self._pieces.pop(0))
 
 
 class Window:
@@ -120,3 +149,31 @@ class Window:
         if stop <= len(self._head) or stop <= start:
             return self._head[start:stop]
         return self._shard.read(self._offset + start, stop - start)
+
+
+class Stream(io.RawIOBase):
+    """A shard as a file that can seek, for a library that reads its format."""
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard, self._size, self._at = shard, shard.stat().size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._size - self._at, 0)
+        data = self._shard.read(self._at, left if size < 0 else min(size, left))
+        self._at += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

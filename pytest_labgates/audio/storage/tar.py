@@ -49,7 +49,7 @@ def refuse_compressed(start: bytes) -> None:
 
 def walk(shard: Shard) -> tuple[list[Member], ClipError | None]:
     """The whole files of a tar, and the damage that ended the walk early."""
-    size = shard.stat().st_size
+    size = shard.stat().size
     refuse_compressed(shard.read(0, min(size, 8)))
     members: list[Member] = []
     overrides: dict[bytes, bytes] = {}

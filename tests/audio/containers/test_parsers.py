@@ -16,6 +16,7 @@ from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.core.storage.objects import ObjectStorage
 from tests.audio.corpora import CODECS, clip, corpus, encode, flipped, pack, tone
 
 SEEDED = settings(
@@ -109,7 +110,7 @@ def test_flac_frames_are_counted_past_one_byte_numbers_and_spelled_out_rates():
 
 
 def walked(folder, name):
-    with Shard(Job(str(folder), Settings(manifest="m"), "offsets"), name) as shard:
+    with Shard(Job(str(folder), ObjectStorage(), Settings(manifest="m")), name) as shard:
         return tar.walk(shard)
 
 

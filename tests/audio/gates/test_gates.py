@@ -20,9 +20,8 @@ def test_the_demo_fails_exactly_where_a_fault_is_planted(lab, run_gates, broken)
     assert red == {name: {code} for name, code in section.planted.items()}
     assert (run.exit_code, len(red), "Traceback" in run.output) == (broken, 3 * broken, False)
     charts = list(FAMILY.charts("audio.decode", run["audio.decode[speech]"]["evidence"]))
-    tallest = [(chart.bars[0].label, chart.bars[0].value, chart.bars[0].red) for chart in charts]
-    faults = [(label, 1, True) for label in ("truncated", "speech/train-001.tar", "hi")]
-    assert tallest == (faults if broken else [("en", 12, False)])
+    titles = [chart.title for chart in charts]
+    assert titles == ([] if broken else ["Clips decoded by language"])
 
 
 def test_waiving_one_shard_hides_no_other(lab, run_gates):

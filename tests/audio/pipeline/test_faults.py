@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from conftest import GATES
-from pytest_labgates.audio.pipeline import dispatch, job
+from pytest_labgates.audio.pipeline import job, workers
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import InputError
@@ -66,7 +66,7 @@ def test_lasting_storage_trouble_is_an_error_and_no_bad_row(
 def test_a_pass_stops_when_every_read_fails(lab, check, trap):
     rows = [row for n in range(20) for row in pack(lab / f"{n}.tar", [trap("read", "EACCES")])]
     with open_executor(1) as fresh, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(dispatch._CHUNKS, "checksums", (1, 1))
+        patch.setitem(workers.CHUNKS, "checksums", (1, 1))
         with pytest.raises(InputError, match="stopped after 10") as raised:
             check("checksums", **write_rows(lab, rows), executor=fresh)
     assert raised.value.finding.code == "io"

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binom, chisquare
 
 from pytest_labgates.audio import Settings, clips
-from pytest_labgates.audio.pipeline import bounds
+from pytest_labgates.audio.verdicts import bounds
 from pytest_labgates.audio.pipeline.sampling import draw
 from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
@@ -24,7 +24,7 @@ def verdict_shares(failure_rate, trials=200_000, **keys):
     for look in bounds.plan(settings):
         failed += random.binomial(look.samples - done, failure_rate, len(failed))
         done = look.samples
-        table = [bounds.success_bounds(done - k, k, look.risk) for k in range(failed.max() + 1)]
+        table = [bounds.share_bounds(done - k, k, look.risk) for k in range(failed.max() + 1)]
         lower, upper = np.array(table)[failed].T
         passed, refuted = lower >= settings.min_success, upper < settings.min_success
         passes, fails = passes + passed.sum(), fails + refuted.sum()
@@ -46,12 +46,12 @@ def test_auto_decides_corpora_that_are_clear_of_the_limit():
 
 def test_29956_clean_samples_are_the_fewest_that_prove_the_default():
     assert bounds.clean_samples_needed(0.9999, 0.05) == 29_956
-    assert bounds.success_bounds(29_955, 0, 0.05)[0] < 0.9999
-    assert bounds.success_bounds(29_956, 0, 0.05)[0] >= 0.9999
+    assert bounds.share_bounds(29_955, 0, 0.05)[0] < 0.9999
+    assert bounds.share_bounds(29_956, 0, 0.05)[0] >= 0.9999
 
 
 def test_the_bounds_are_those_of_the_binomial():
-    lower, upper = bounds.success_bounds(990, 10, 0.05)
+    lower, upper = bounds.share_bounds(990, 10, 0.05)
     assert binom.cdf(10, 1000, 1 - lower) == pytest.approx(0.05)
     assert binom.sf(9, 1000, 1 - upper) == pytest.approx(0.05)
 

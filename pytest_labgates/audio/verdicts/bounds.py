@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from pytest_labgates.audio.settings import Settings
+from pytest_labgates.core.statistics import share_at_least, share_at_most
 
 PLAIN_SAMPLES = 10_000
 """The size of an `auto` sample that is judged by its plain ratio."""
@@ -34,7 +35,8 @@ def plan(settings: Settings) -> list[Look]:
     risk = None if settings.confidence is None else 1 - settings.confidence
     if not isinstance(settings.samples, str):
         return [Look(int(settings.samples), risk)]
-    if settings.samples == "all" or settings.min_success == 1:
+    allows_no_exception = settings.min_success == 1 or settings.expect.get("max_silent_pct") == 0
+    if settings.samples == "all" or allows_no_exception:
         return []
     if risk is None:
         return [Look(PLAIN_SAMPLES, None)]
@@ -44,13 +46,15 @@ def plan(settings: Settings) -> list[Look]:
     return [Look(first, risk / 2), *(Look(size, risk / 2 / len(later)) for size in later)]
 
 
-def success_bounds(success: int, failed: int, risk: float | None) -> tuple[float, float]:
-    """One-sided Clopper-Pearson bounds on the share of sound clips. With no risk, the ratio."""
+def share_bounds(hits: int, misses: int, risk: float | None) -> tuple[float, float]:
+    """One-sided Clopper-Pearson bounds on the share of hits. With no risk, the ratio."""
+    trials = hits + misses
     if risk is None:
-        ratio = success / (success + failed) if success else 0.0
+        ratio = hits / trials if hits else 0.0
         return ratio, ratio
-    from scipy.special import betaincinv
+    return share_at_least(hits, trials, risk), share_at_most(hits, trials, risk)
 
-    lower = betaincinv(success, failed + 1, risk) if success else 0.0
-    upper = betaincinv(success + 1, failed, 1 - risk) if failed else 1.0
-    return float(lower), float(upper)
+
+def percent(share: float) -> str:
+    """Rounded down, so that a share under its limit never reads as the limit."""
+    return f"{math.floor(round(share * 1e6, 6)) / 1e4:g}%"

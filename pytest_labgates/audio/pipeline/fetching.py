@@ -1,0 +1,171 @@
+"""Bring each clip's bytes to hand: in turn from a quick disk, and else many at once.
+
+Threads only read. Every decoder runs on the main thread, so that a crash has one clip to blame.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.containers.verdict import judge
+from pytest_labgates.audio.pipeline.job import Job
+from pytest_labgates.audio.storage.session import IN_FLIGHT, Errand
+from pytest_labgates.audio.storage.shard import (
+    MAX_CLIP_BYTES,
+    NEAR_BYTES,
+    Range,
+    Shard,
+    Stream,
+    Window,
+)
+from pytest_labgates.audio.storage.tar import BLOCK
+
+_HEAD_BYTES = 1024
+_RUN_BYTES = 2**22
+_RUN_REQUESTS = 16
+_BYTES_IN_FLIGHT = {"headers": 2**29, "checksums": 2**26, "decode": 2**26}
+"""Of clips. Most formats have only their two ends read for `headers`."""
+
+
+class Clip(NamedTuple):
+    """Bytes that one row names, or several rows that are segments of it."""
+
+    rows: list[int]
+    shard: str
+    offset: int
+    size: int
+
+
+def distinct_clips(table: pa.Table) -> list[Clip]:
+    """Those of the located rows that have no verdict yet."""
+    rows = np.flatnonzero(clips.pending(table))
+    keys = table.select(["shard", "offset", "nbytes"]).take(rows)
+    starts = np.flatnonzero(clips.changes(*keys.columns))
+    listed = rows.tolist()
+    spans = [
+        listed[start:stop] for start, stop in itertools.pairwise([*starts.tolist(), len(rows)])
+    ]
+    keys = keys.take(starts)
+    labels, names = clips.labelled(keys["shard"])
+    shards = [names[label] or "" for label in labels.tolist()]
+    offsets, sizes = (clips.numbers(keys[key], 0).tolist() for key in ("offset", "nbytes"))
+    return list(map(Clip, spans, shards, offsets, sizes))
+
+
+def opened(shard: Shard, clip: Clip) -> tuple[bytes, Window]:
+    """The block before the clip, where its tar header should be, and the clip."""
+    before = BLOCK if clip.offset >= BLOCK else 0
+    head = shard.read(clip.offset - before, before + min(clip.size, _HEAD_BYTES))
+    return head[:before], Window(shard, clip.offset, clip.size, head[before:])
+
+
+def sources(job: Job, table: pa.Table) -> Iterator[tuple[Clip, Shard | bytes | ClipError]]:
+    """Each clip that has no verdict yet, with its bytes or the shard to read them from."""
+    if job.storage == "embedded":
+        return _embedded(job, table)
+    return _in_shards(job, distinct_clips(table))
+
+
+def _in_shards(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]:
+    """Each clip with a shard from which reading it takes no waiting."""
+    session, done = job.session, 0
+    for name, group in itertools.groupby(wanted, operator.attrgetter("shard")):
+        with Shard(job, name) as shard:
+            for clip in group:
+                if session.is_slow:
+                    yield from _read_ahead(job, wanted[done:])
+                    return
+                yield clip, shard
+                done += 1
+
+
+def _read_ahead(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]:
+    budget = _BYTES_IN_FLIGHT[job.depth]
+    errands = (
+        Errand(
+            run[0].rows[0],
+            functools.partial(_read_run, job, run),
+            sum(clip.size for clip in run) / budget,
+        )
+        for run in _runs(job, wanted)
+    )
+    for run, shard in job.session.overlapped(errands):
+        with shard:
+            yield from ((clip, shard) for clip in run)
+
+
+def _first_range(job: Job, clip: Clip) -> Range:
+    """What is sure to be read of a clip."""
+    is_whole = job.depth != "headers" and clip.size <= MAX_CLIP_BYTES
+    size = clip.size if is_whole else min(clip.size, _HEAD_BYTES)
+    return clip.offset - (BLOCK if clip.offset >= BLOCK else 0), clip.offset + size
+
+
+def _runs(job: Job, wanted: Sequence[Clip]) -> Iterator[list[Clip]]:
+    """Neighbours, for one thread to read in turn: the end of each with the start of the next."""
+    most_requests = min(len(wanted) // IN_FLIGHT, _RUN_REQUESTS) or 1
+    run: list[Clip] = []
+    requests = size = end = 0
+    for clip in wanted:
+        first = _first_range(job, clip)
+        is_apart = first[0] - end > NEAR_BYTES
+        is_full = size >= _RUN_BYTES or (is_apart and requests >= most_requests)
+        if run and (is_full or clip.shard != run[0].shard):
+            yield run
+            run, requests, size = [], 0, 0
+        requests += is_apart or not run
+        run.append(clip)
+        size, end = size + clip.size, first[1]
+    if run:
+        yield run
+
+
+class _DecoderNeededError(Exception):
+    """Ends a rehearsal. By then the whole clip has been read."""
+
+
+def _stop() -> None:
+    raise _DecoderNeededError
+
+
+def _read_run(job: Job, run: list[Clip]) -> tuple[list[Clip], Shard]:
+    """Only a clip's format says what a check of its headers reads, so that check is rehearsed."""
+    with Shard(job, run[0].shard) as shard:
+        shard.plan(sorted(_first_range(job, clip) for clip in run))
+        for clip in run:
+            with contextlib.suppress(ClipError, MemoryError, _DecoderNeededError):
+                _, window = opened(shard, clip)
+                if job.depth == "headers":
+                    judge(window, job.depth, job.settings.decoder, _stop)
+    return run, shard
+
+
+def _embedded(job: Job, table: pa.Table) -> Iterator[tuple[Clip, bytes | ClipError]]:
+    """Each clip that lies in a cell of a table, read a row group at a time."""
+    groups = clips.numbers(table["position"], 0)
+    by_group = itertools.groupby(distinct_clips(table), lambda c: (c.shard, int(groups[c.rows[0]])))
+    for (name, group), members in by_group:
+        wanted = list(members)
+        job.session.item = wanted[0].rows[0]
+        with Shard(job, name) as shard:
+            yield from zip(wanted, _cells(job, shard, group, wanted), strict=False)
+
+
+def _cells(job: Job, shard: Shard, group: int, wanted: list[Clip]) -> Iterator[bytes | ClipError]:
+    """If the storage fails, that is the fault, whatever the table's reader made of it."""
+    assert job.extract is not None
+    try:
+        for cell in job.extract(Stream(shard), job.settings, group, [c.offset for c in wanted]):
+            yield (shard.failure or cell) if isinstance(cell, ClipError) else cell
+    except ClipError as error:
+        yield from itertools.repeat(shard.failure or error)

@@ -1,0 +1,160 @@
+"""Send rows through the workers: first to be located, shard by shard, then to be examined."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import UNJUDGED
+from pytest_labgates.audio.pipeline import grouping, locate, streaming
+from pytest_labgates.audio.pipeline.examine import examine
+from pytest_labgates.audio.pipeline.job import Job, Work
+from pytest_labgates.audio.pipeline.resume import Checkpoints
+from pytest_labgates.audio.pipeline.supervision import Done, supervised
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import in_order
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.objects import Traffic
+from pytest_labgates.core.storage.urls import is_url
+
+Result = TypeVar("Result")
+
+MAX_TROUBLED_TASKS = 10
+"""After so many unreadable tasks in a row a run stops: a dead mount would stall on them all."""
+
+CHUNKS = {"headers": (8192, 2**32), "checksums": (4096, 2**28), "decode": (2048, 2**27)}
+"""The rows and bytes of a task: a few seconds of work at most, all that a crash can cost."""
+_SHARDS_PER_TASK = {"offsets": 256, "members": 4, "files": 2048, "embedded": 256}
+_REMOTE_TARS_PER_TASK = 32
+_FEWEST_TASKS = 8
+
+
+class Workers(Executor):
+    """An executor with one gate's job. A layout that is given it hands it on to `map_shards`."""
+
+    def __init__(self, executor: Executor, job: Job, saved: Checkpoints | None = None) -> None:
+        self.job, self.saved, self._executor = job, saved, executor
+        self._traffic = Traffic()
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        return self._executor.submit(fn, *args, **kwargs)
+
+    def traffic(self) -> dict[str, int]:
+        """For the evidence: what the workers and this process have asked of object storage."""
+        self._traffic += self.job.objects.take_traffic()
+        return {"requests": self._traffic.requests, "bytes_read": self._traffic.bytes}
+
+    @contextmanager
+    def on_a_sample(self) -> Iterator[None]:
+        """Meanwhile shards come with only some of their rows, and nothing is saved."""
+        job, saved = self.job, self.saved
+        self.job, self.saved = dataclasses.replace(job, complete=False), None
+        try:
+            yield
+        finally:
+            self.job, self.saved = job, saved
+
+    def located(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """`tables` are sorted by shard, and never share one. So are those that come back."""
+        tasks = (
+            task for table in tables for task in grouping.whole_shards(table, self._shards(table))
+        )
+        if self.job.storage == "members":
+            return self.in_tars(locate.locate, tasks)
+        return self.run(locate.locate, tasks)
+
+    def examined(self, tables: Iterable[pa.Table], total: int) -> Iterator[pa.Table]:
+        """Located rows, of which there are about `total`, with their verdicts."""
+        rows, size = CHUNKS[self.job.depth]
+        packed = min(rows, total // _FEWEST_TASKS)
+        tasks = (
+            task
+            for table in tables
+            for task in grouping.chunks(table, self.job.storage, rows, size, packed)
+        )
+        return self.run(examine, tasks, self.saved)
+
+    def in_tars(self, find: Work, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """The rows that `find` locates by walking tars. Those that were streamed have verdicts."""
+        is_streamed = functools.partial(streaming.is_worthwhile, self.job)
+        for streamed, group in itertools.groupby(tables, is_streamed):
+            if streamed:
+                stamped = (self._stamped(table) for table in group)
+                tasks = (task for table in stamped for task in streaming.tasks(table))
+                yield from self.run(
+                    find, tasks, self.saved, functools.partial(streaming.on_copies, find)
+                )
+            else:
+                yield from self.run(find, group)
+
+    def run(
+        self,
+        work: Work,
+        tasks: Iterable[pa.Table],
+        saved: Checkpoints | None = None,
+        shortcut: Work | None = None,
+    ) -> Iterator[pa.Table]:
+        """The result of `work` on each task, in order."""
+
+        def known(task: pa.Table) -> Done | None:
+            if not clips.pending(task).any():
+                return Done(task)
+            result = saved.load(task) if saved else None
+            return None if result is None else Done(result)
+
+        supervisor, troubled = functools.partial(supervised, work, shortcut, self.job), 0
+        for task, done in in_order(self._executor, supervisor, tasks, known):
+            if done.traffic is not None:
+                self._traffic += done.traffic
+                if saved:
+                    saved.save(task, done.rows)
+            lost = clips.positions(clips.has_code(done.rows, ["io", "worker_killed"]))
+            troubled = troubled + 1 if 2 * len(lost) > len(done.rows) else 0
+            if troubled == MAX_TROUBLED_TASKS:
+                raise _stopped(*done.rows.take(lost[-1:]).to_pylist())
+            yield done.rows
+
+    def _shards(self, table: pa.Table) -> int:
+        """Remote tars are walked side by side, since each step of a walk waits for the last."""
+        if self.job.storage == "members" and len(table) and is_url(table["shard"][0].as_py() or ""):
+            return _REMOTE_TARS_PER_TASK
+        return _SHARDS_PER_TASK[self.job.storage]
+
+    def _stamped(self, table: pa.Table) -> pa.Table:
+        """With the versions on which checkpoints depend. A worker meets any fault again."""
+        job = self.job.begun(table)
+        job.session.is_slow = True
+        locate.stat(job, table)
+        return job.stamped(table)
+
+
+def _stopped(last: dict[str, Any]) -> InputError:
+    message = f"{last['detail']}. The gate stopped after {MAX_TROUBLED_TASKS} such chunks in a row."
+    return InputError(
+        last["code"], last["shard"] or "executor", f"{message} {UNJUDGED[last['code']]}"
+    )
+
+
+def map_shards(
+    lab: Lab, settings: Settings, executor: Executor | None, work: Work, tables: Iterable[pa.Table]
+) -> Iterator[pa.Table]:
+    """For each table of shard names, the rows that `work` finds in them, in order.
+
+    `work` is given one shard at a time. With no executor it runs in this process.
+    """
+    job = Job(str(lab.root), lab.storage, settings)
+    each = functools.partial(locate.list_each, work)
+    tables = (table for table in tables if len(table))
+    if executor is None:
+        return (each(job.begun(table), table) for table in tables)
+    workers = executor if isinstance(executor, Workers) else Workers(executor, job)
+    return workers.in_tars(each, tables)

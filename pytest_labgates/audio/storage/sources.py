@@ -1,0 +1,142 @@
+"""A file on a mount, or an object in a bucket. Trouble with either is told from bad data."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.storage.session import Session, Stamp
+from pytest_labgates.core.storage.objects import StorageError, Stored
+
+Result = TypeVar("Result")
+
+_PAUSES_S = (0.1, 0.5)
+_MOST_FAILURES = 3
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN}
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+
+
+def _missing(session: Session, detail: str = "") -> ClipError:
+    code, noun = ("missing_clip", "file") if session.loose else ("missing_shard", "shard")
+    return ClipError(code, detail or f"the {noun} does not exist")
+
+
+class File:
+    """Opened when first read. An error that may pass is tried again."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self._name = session, name
+        self._descriptor: int | None = None
+        self._failures = 0
+
+    def stat(self) -> Stamp:
+        """Proves that this is a regular file: opening a FIFO would hang."""
+        info = self._retried(self._stat, 0, 0)
+        if info is None:
+            raise _missing(self._session)
+        if not stat.S_ISREG(info.st_mode):
+            raise _missing(self._session, "this is a folder, a pipe or a device, not a file")
+        return Stamp(info.st_size, str(info.st_mtime_ns))
+
+    def read(self, offset: int, size: int) -> bytes:
+        """At least one byte, and at most `size`."""
+        return self._retried(self._read, offset, size)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.closerange(descriptor, descriptor + 1)  # Unlike os.close, it never raises.
+
+    def _stat(self, offset: int, size: int) -> os.stat_result | None:
+        try:
+            return os.stat(os.path.join(self._session.root, self._name))
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return None
+            raise
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if self._descriptor is None:
+            self._descriptor = self._open()
+        data = os.pread(self._descriptor, size, offset)
+        if size and not data:
+            raise OSError(errno.EIO, "the file shrank during the run")
+        return data
+
+    def _open(self) -> int:
+        if copy := self._session.copies.get(self._name):
+            return os.dup(copy.fileno())
+        return os.open(os.path.join(self._session.root, self._name), os.O_RDONLY)
+
+    def _retried(self, action: Callable[[int, int], Result], offset: int, size: int) -> Result:
+        attempt = 0
+        while True:
+            self._session.reading()
+            started = time.perf_counter()
+            try:
+                result = action(offset, size)
+            except OSError as error:
+                self.close()  # A stale handle is cured only by opening the path again.
+                hopeless = error.errno not in _TRANSIENT or self._failures >= _MOST_FAILURES
+                if hopeless or attempt == len(_PAUSES_S):
+                    self._failures += 1
+                    raise ClipError("io", f"cannot be read ({error.strerror})") from None
+            else:
+                self._session.took(time.perf_counter() - started, size)
+                return result
+            time.sleep(_PAUSES_S[attempt])
+            attempt += 1
+
+
+class Object:
+    """Every read asks for the version that was first seen, so a change is `io`."""
+
+    def __init__(self, session: Session, url: str) -> None:
+        self._session, self._url = session, url
+        session.is_slow = True
+
+    def stat(self) -> Stamp:
+        with self._request():
+            stored = self._session.objects.stat(self._url)
+        return Stamp(stored.size, stored.etag)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._request():
+            return self._session.objects.read(self._stored(), offset, size)
+
+    def download(self) -> None:
+        """Stream it to a temporary file, which later reads of this session use instead."""
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            with self._request():
+                for piece in self._session.objects.stream(self._stored()):
+                    self._session.reading()
+                    copy.write(piece)
+            copy.flush()
+        except BaseException:
+            copy.close()
+            raise
+        self._session.copies[self._url] = copy
+
+    def close(self) -> None:
+        """There is nothing to close."""
+
+    def _stored(self) -> Stored:
+        return Stored(self._url, *self._session.stamps[self._url])
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        self._session.reading()
+        try:
+            yield
+        except StorageError as error:
+            if error.finding.code == "missing_file":
+                raise _missing(self._session) from None
+            raise ClipError(error.finding.code, error.finding.message.rstrip(".")) from None
