@@ -8,14 +8,21 @@ from __future__ import annotations
 
 import functools
 import struct
+from collections.abc import Mapping
 
 import numpy as np
 from fastcrc import crc8, crc16
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.header import Data, Header, before_trailing_tags
+from pytest_labgates.audio.containers.flac_metadata import Metadata, read_metadata
+from pytest_labgates.audio.containers.header import (
+    Data,
+    Header,
+    SoundfileLimitError,
+    before_trailing_tags,
+)
 
-_STREAMINFO = struct.Struct(">4xB3s2xH3x3sQ16s")
+_STREAMINFO = struct.Struct(">4xB3sHH3x3sQ16s")
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << shift for shift in range(8)))
 _RATES = (
     *(0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000),
@@ -30,6 +37,10 @@ _NUMBER_BYTES = [max(7 - (byte ^ 0xFF).bit_length(), 0) for byte in range(256)]
 """How many bytes follow the first of a frame's number, which is spelled as in UTF-8."""
 _DEPTHS = (0, 8, 12, 0, 16, 20, 24, 32)
 _USUAL_DEPTHS = (8, 16, 24)
+_FIXED_SYNC, _VARIABLE_SYNC = b"\xff\xf8", b"\xff\xf9"
+_STEREO_LAYOUTS = (1, 8, 9, 10)
+_MOST_PREDICTED = 2048
+"""Frames. Later ones have numbers of three bytes."""
 
 Frame = tuple[int, int, int, int, int]
 """Its number, samples, rate, channels and depth. A rate or depth of 0 defers to STREAMINFO."""
@@ -39,16 +50,25 @@ def flac(data: Data, start: int, whole: bool) -> Header:
     """Check the last frame or, if `whole` or in doubt, every frame."""
     if len(info := data[start : start + _STREAMINFO.size]) < _STREAMINFO.size:
         raise ClipError("truncated", "the FLAC ends inside STREAMINFO")
-    kind, size, block, largest, packed, md5 = _STREAMINFO.unpack(info)
+    kind, size, least_block, block, largest, packed, md5 = _STREAMINFO.unpack(info)
     rate, total = packed >> 44, packed & 0xFFFFFFFFF
     channels, bits = (packed >> 41 & 7) + 1, (packed >> 36 & 31) + 1
     if kind & 0x7F or size != b"\0\0\x22" or not rate:
         raise ClipError("corrupt", "the FLAC does not begin with a valid STREAMINFO")
     header = Header("FLAC", rate, channels, total, False, bits, md5 if any(md5) else None)
     tail_bytes = int.from_bytes(largest) or block * channels * bits // 8 + 64
-    if whole or not _ends_well(data[-tail_bytes:], header, block):
-        _check_frames(data[:], start, header)
-    return header if bits in _USUAL_DEPTHS else header._replace(frames=None)
+    ends_well = _ends_well(data[-tail_bytes:], header, block)
+    if whole or not ends_well:
+        content = data[:]
+        metadata = read_metadata(content, start)
+        plain = ends_well and _frames_are_as_predicted(content, metadata.end, header, block)
+        if not plain:
+            _check_frames(content, metadata.end, header)
+        if whole and total and not _fits_frames(content, metadata, least_block, block, total):
+            header = header._replace(doubt="the FLAC's metadata is damaged or unusual")
+        elif plain and not start:
+            header = Header("FLAC", rate, channels, total, False, bits, header.md5, plain=True)
+    return header if bits in _USUAL_DEPTHS else header._replace(frames=None, plain=False)
 
 
 def frame_at(data: bytes, at: int) -> Frame | None:
@@ -76,7 +96,7 @@ def _frame(head: bytes) -> Frame | None:
 
 def _ends_well(tail: bytes, header: Header, block: int) -> bool:
     """Whether the bytes end with a whole frame of the stated format that holds the last sample."""
-    for sync, samples_per_number in ((b"\xff\xf8", block), (b"\xff\xf9", 1)):
+    for sync, samples_per_number in ((_FIXED_SYNC, block), (_VARIABLE_SYNC, 1)):
         at = len(tail)
         while (at := tail.rfind(sync, 0, at)) >= 0:
             frame = frame_at(tail, at)
@@ -86,16 +106,61 @@ def _ends_well(tail: bytes, header: Header, block: int) -> bool:
     return False
 
 
-def _first_frame(data: bytes, start: int) -> int:
-    at, last = start + 4, False
-    while not last and at + 4 <= len(data):
-        if not any(data[at : at + 4]):
-            raise ClipError("corrupt", f"the FLAC's metadata runs into zeros at byte {at:,}")
-        last = bool(data[at] & 0x80)
-        at += 4 + int.from_bytes(data[at + 1 : at + 4])
-    if not last or at > len(data):
-        raise ClipError("truncated", "the FLAC ends inside its metadata")
-    return at
+def _fits_frames(data: bytes, metadata: Metadata, least_block: int, block: int, total: int) -> bool:
+    """Whether the metadata is well formed, and what decoders seek by agrees with the frames."""
+    first = frame_at(data, metadata.end)
+    if not (metadata.is_usual and first):
+        return False
+    is_fixed = data.startswith(_FIXED_SYNC, metadata.end)
+    if is_fixed and (least_block != block or first[1] != min(block, total)):
+        return False
+    for sample, offset in metadata.seek_points:
+        frame = frame_at(data, metadata.end + offset)
+        if not frame or frame[0] * (block if is_fixed else 1) != sample:
+            return False
+    return True
+
+
+def _frames_are_as_predicted(data: bytes, first: int, header: Header, block: int) -> bool:
+    """The quick proof of a usual FLAC that ends well. Anything else is for `_check_frames`.
+
+    One CRC covers all frames, and the header of each whole block is known before it is read.
+    """
+    if frame_at(data, first) != (0, block, header.rate, header.channels, header.bits):
+        return False
+    count = (header.frames or 0) // block
+    if count > _MOST_PREDICTED or not data.startswith(_FIXED_SYNC, first):
+        return False
+    head = data[first : first + 5 + _FIELD_BYTES[data[first + 2]]]
+    number_of = _predicted(head, header.channels).get
+    # Every header starts with the same three bytes, of which two fall in one aligned pair.
+    pairs = np.frombuffer(data, "<u2", (len(data) - first) // 2, first)
+    is_start = pairs == head[0] | head[1] << 8
+    is_start |= pairs == head[1] | head[2] << 8
+    find, pair, found = is_start.tobytes().find, 0, 0
+    while pair >= 0:
+        at = first + 2 * pair
+        if data[at] != 0xFF:
+            at -= 1
+        if (number := number_of(data[at : at + 6])) is not None:
+            if number != found:
+                return False
+            found += 1
+        pair = find(1, pair + 1)
+    return found == count and not crc16.umts(memoryview(data)[first:])
+
+
+@functools.lru_cache(maxsize=64)
+def _predicted(first: bytes, channels: int) -> Mapping[bytes, int]:
+    """From the first six bytes of each frame that is laid out like the first, to its number."""
+    numbers = {}
+    for layout in _STEREO_LAYOUTS if channels == 2 else (channels - 1,):
+        start = first[:3] + bytes([layout << 4 | first[3] & 15])
+        for number in range(_MOST_PREDICTED):
+            head = start + chr(number).encode() + first[5:]
+            head += bytes([crc8.smbus(head)])
+            numbers[head[:6]] = number
+    return numbers
 
 
 def _syncs(data: bytes, start: int, end: int) -> list[int]:
@@ -110,13 +175,13 @@ def _syncs(data: bytes, start: int, end: int) -> list[int]:
     return found
 
 
-def _check_frames(data: bytes, start: int, header: Header) -> None:
-    first, end, total = _first_frame(data, start), before_trailing_tags(data), header.frames or 0
+def _check_frames(data: bytes, first: int, header: Header) -> None:
+    end, total = before_trailing_tags(data), header.frames or 0
     if end - first < 2:
         if total:
             raise ClipError("truncated", f"the FLAC has none of its {total:,} samples")
         return
-    if data[first : first + 2] not in (b"\xff\xf8", b"\xff\xf9"):
+    if data[first : first + 2] not in (_FIXED_SYNC, _VARIABLE_SYNC):
         raise ClipError("corrupt", "no FLAC frame follows the metadata")
     syncs = _syncs(data, first, end)
     samples, last = _follow(data, syncs, header)
@@ -127,7 +192,8 @@ def _check_frames(data: bytes, start: int, header: Header) -> None:
             raise ClipError("truncated", f"the FLAC ends by sample {samples:,} of {total:,}")
         raise ClipError("corrupt", f"the FLAC frame at byte {last:,} is damaged or cut")
     if not total:
-        raise ClipError("unloadable", "soundfile cannot load FLAC that does not state its length")
+        detail = "soundfile cannot load FLAC that does not state its length"
+        raise SoundfileLimitError(header._replace(frames=samples), detail)
     if samples > total:
         raise ClipError("corrupt", f"the FLAC has {samples:,} samples, and states {total:,}")
 
@@ -140,7 +206,11 @@ def _follow(data: bytes, syncs: list[int], header: Header) -> tuple[int, int]:
     for at in syncs:
         # Audio can look like a header, but hardly where the CRC also comes to zero.
         crc, checked = crc16.umts(view[checked:at], crc), at
-        if crc or not (frame := frame_at(data, at)) or frame[0] not in (count, samples):
+        if crc or not (frame := frame_at(data, at)):
+            continue
+        if frame[0] not in (count, samples):
+            if frame[0] < count and frame[2:] == stated:
+                raise ClipError("corrupt", f"the FLAC repeats frame {frame[0]:,} at byte {at:,}")
             continue
         if frame[2:] != stated:
             _check_format(frame, header, samples)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
+from pytest_labgates.audio.codes import ClipError
+
 
 class Data(Protocol):
     """A clip's bytes: in memory, or read as they are sliced."""
@@ -13,7 +15,7 @@ class Data(Protocol):
 
 
 class Header(NamedTuple):
-    """A tuple, because one is made for every row. With no `frames`, only soundfile can tell."""
+    """A tuple, because one is made for every row. With no `frames`, only a decoder can tell."""
 
     codec: str
     rate: int = 0
@@ -25,6 +27,20 @@ class Header(NamedTuple):
     warning: str | None = None
     pcm_at: int = 0
     """Where the samples begin, if they are stored as plain little-endian 16-bit integers."""
+    plain: bool = False
+    """Whether the container is whole and has nothing unusual, so that a quick decoder will do."""
+    doubt: str = ""
+    """What is odd about the container, if only decoding can tell whether that matters."""
+    padded_to: int = 0
+    """Where an MP3's first frame begins, if zeros precede it."""
+
+
+class SoundfileLimitError(ClipError):
+    """The clip is beyond soundfile, and FFmpeg may read it. `header` is what is known of it."""
+
+    def __init__(self, header: Header, detail: str, code: str = "unloadable") -> None:
+        super().__init__(code, detail)
+        self.header = header
 
 
 def after_leading_tags(data: Data) -> int:

@@ -18,6 +18,8 @@ _KBPS = {
 }
 """By whether the version is MPEG-1, and by layer."""
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN")
+_MOST_PADDING = 2**16 - 1
+"""How far soundfile's decoder looks for a first frame."""
 
 
 class Frame(NamedTuple):
@@ -54,11 +56,11 @@ def frame_of(head: bytes) -> Frame | None:
 
 def mp3(data: Data, start: int, first: Frame, whole: bool) -> Header:
     """Trust a summary that gives the very size of the clip, unless `whole`. Else count frames."""
-    summary = _summary(data[start + 4 + first.side_bytes : start + first.size])
+    summary = _summary(data, start, first)
     if summary and summary.frames and summary.size == len(data) - start and not whole:
         frames = summary.frames
     else:
-        frames, end = _count_frames(data[:], start, first)
+        frames, end = _count_frames(data[:], start, first, summary.size if summary else 0)
         frames -= summary is not None
         # Some encoders count the summary's own frame.
         if summary and frames < summary.frames - (end - start >= summary.size > 0):
@@ -67,7 +69,21 @@ def mp3(data: Data, start: int, first: Frame, whole: bool) -> Header:
     return Header("MP3", first.rate, first.channels, samples, lossy=True)
 
 
-def _summary(body: bytes) -> _Summary | None:
+def after_padding(data: Data, start: int, whole: bool) -> Header | None:
+    """The MP3 that follows the zeros at `start`, if they are padding and not a hole in it.
+
+    Taggers pad after a tag. With no tag, a summary shows that the first frame is still there.
+    """
+    ahead = data[start : start + _MOST_PADDING + 4]
+    at = start + len(ahead) - len(ahead.lstrip(b"\0"))
+    first = frame_of(ahead[at - start :][:4])
+    if first is None or not (start or _summary(data, at, first)):
+        return None
+    return mp3(data, at, first, whole)._replace(padded_to=at)
+
+
+def _summary(data: Data, start: int, first: Frame) -> _Summary | None:
+    body = data[start + 4 + first.side_bytes : start + first.size]
     if not body.startswith((b"Xing", b"Info")):
         return None
     flags, at, fields = int.from_bytes(body[4:8]), 8, []
@@ -79,13 +95,15 @@ def _summary(body: bytes) -> _Summary | None:
     return _Summary(fields[0], fields[1], (gaps >> 12) + (gaps & 0xFFF))
 
 
-def _count_frames(data: bytes, at: int, first: Frame) -> tuple[int, int]:
-    """How many frames there are, and where they end."""
-    end, count = before_trailing_tags(data), 0
+def _count_frames(data: bytes, at: int, first: Frame, stated_size: int) -> tuple[int, int]:
+    """How many frames there are, and where they end. Zeros may follow the `stated_size`."""
+    end, count, stated_end = before_trailing_tags(data), 0, at + stated_size
     while at < end and (frame := frame_of(data[at : at + 4])):
         if (frame.rate, frame.channels) != (first.rate, first.channels):
             raise ClipError("format_change", f"the rate or channels change at MP3 frame {count}")
         at, count = at + frame.size, count + 1
+    if at == stated_end <= end and not data[at:end].strip(b"\0"):
+        return count, at
     if at > end or 0 < end - at < 4:
         raise ClipError("truncated", f"the MP3 ends inside frame {count:,}")
     if at < end and not data.startswith(_TAGS, at):

@@ -8,12 +8,17 @@ from typing import NamedTuple
 from fastcrc import crc32
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.header import Header, before_trailing_tags
+from pytest_labgates.audio.containers.header import (
+    Header,
+    SoundfileLimitError,
+    before_trailing_tags,
+)
 
 OPUS_RATE = 48000
 _OPUS_OUTPUT_RATES = (8000, 12000, 16000, 24000)
 _PAGE = struct.Struct("<4sxB8xIIIB")
 _FIRST, _LAST = 2, 4
+_OTHER = Header("Ogg", lossy=True)
 
 
 class _Page(NamedTuple):
@@ -24,7 +29,7 @@ class _Page(NamedTuple):
 
 
 def ogg(data: bytes, start: int) -> Header:
-    """Check every page. The length is left to soundfile: a stream need not begin at time 0."""
+    """Check every page. The length is left to the decoder: a stream need not begin at time 0."""
     _check_pages(data, start)
     body = start + _PAGE.size + data[start + _PAGE.size - 1]
     packet = data[body : body + 16].ljust(16, b"\0")
@@ -35,7 +40,7 @@ def ogg(data: bytes, start: int) -> Header:
     if packet.startswith(b"\x01vorbis"):
         channels, rate = struct.unpack_from("<BI", packet, 11)
         return Header("Vorbis", rate, channels, lossy=True)
-    return Header("Ogg", lossy=True)
+    return _OTHER
 
 
 def _page(data: bytes, at: int) -> _Page:
@@ -58,10 +63,11 @@ def _check_pages(data: bytes, start: int) -> None:
     while not page.flags & _LAST:
         before, page = page, _page(data, page.end)
         if page.serial != first.serial:
-            raise ClipError("unloadable", "soundfile cannot load Ogg with interleaved streams")
+            raise SoundfileLimitError(_OTHER, "soundfile cannot load Ogg with interleaved streams")
         if page.number != before.number + 1:
             raise ClipError("corrupt", f"Ogg page {page.number} follows page {before.number}")
     if data.startswith(b"OggS", page.end) and _page(data, page.end).flags & _FIRST:
-        raise ClipError("format_change", "a second Ogg stream follows, which soundfile drops")
+        detail = "a second Ogg stream follows, which soundfile drops"
+        raise SoundfileLimitError(_OTHER, detail, "format_change")
     if data[page.end : before_trailing_tags(data)].strip(b"\0"):
         raise ClipError("corrupt", f"other data follows the Ogg stream at byte {page.end:,}")

@@ -6,18 +6,20 @@ import re
 import struct
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.header import Data, Header
+from pytest_labgates.audio.containers.header import Data, Header, SoundfileLimitError
 
 _PLAIN = {1: (8, 16, 24, 32), 3: (32, 64), 6: (8,), 7: (8,)}
 """The depths of integer, float, A-law and mu-law samples, by format tag."""
 _EXTENSIBLE = 0xFFFE
-_STREAMING = (0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000)
-"""What writers put for the size of the data when they cannot seek back."""
+_NEAR = 2**20
+_ANOTHER_WAV = re.compile(rb"(RIFF|RIFX|RF64)....WAVE", re.DOTALL)
+_DISGUISED = (b"wvpk", b"OggS")
+"""libsndfile refuses a WAV whose samples begin like one of these formats."""
 _MAX_CHUNKS = 1000
 _MAX_SPHERE_HEADER = 2**16
 
 
-def wav(data: Data, start: int) -> Header:
+def wav(data: Data, start: int, whole: bool) -> Header:
     magic = data[start : start + 4]
     order = ">" if magic == b"RIFX" else "<"
     chunks, at, size = _chunks(data, start + 12, order)
@@ -32,13 +34,32 @@ def wav(data: Data, start: int) -> Header:
     if magic == b"RF64":
         size = int.from_bytes(chunks.get(b"ds64", b"")[8:16], "little")
     present, warning = len(data) - at, None
-    if size in _STREAMING and size > present:
+    riff_end = start + 8 + struct.unpack(order + "I", data[start + 4 : start + 8])[0]
+    if size > present and _is_placeholder(size):
         size, warning = present, "streaming_header"
+        if whole and b"WAVEfmt " in data[at:]:
+            raise _joined()
     _require(size, present, "WAV")
+    if size < present and _ANOTHER_WAV.search(data[riff_end - 1 : riff_end + 13]):
+        raise _joined()
+    if not size and present and not at < riff_end <= len(data):
+        return Header("WAV", lossy=tag not in _PLAIN, warning="streaming_header")
     if bits not in _PLAIN.get(tag, ()) or frame_bytes != channels * bits // 8:
         return Header("WAV", lossy=tag not in _PLAIN, warning=warning)
     pcm_at = at if (tag, bits, order) == (1, 16, "<") else 0
-    return Header("WAV", rate, channels, size // frame_bytes, warning=warning, pcm_at=pcm_at)
+    is_exact = magic == b"RIFF" and not start and riff_end == at + size == len(data)
+    plain = whole and is_exact and not warning and size > 0 and data[at : at + 4] not in _DISGUISED
+    frames = size // frame_bytes
+    return Header("WAV", rate, channels, frames, warning=warning, pcm_at=pcm_at, plain=plain)
+
+
+def _is_placeholder(size: int) -> bool:
+    """A writer that cannot seek back states about 2**31 or 2**32, rounded to its own blocks."""
+    return abs(size - 2**31) <= _NEAR or 2**32 - _NEAR <= size < 2**32
+
+
+def _joined() -> ClipError:
+    return ClipError("format_change", "a second WAV follows, which decoders drop or misread")
 
 
 def _chunks(data: Data, at: int, order: str) -> tuple[dict[bytes, bytes], int, int]:
@@ -66,7 +87,8 @@ def sphere(data: Data, start: int) -> Header:
         raise ClipError("truncated", "the SPHERE file ends inside its header")
     text = data[start:at]
     if b"embedded-" in text:
-        raise ClipError("unloadable", "soundfile cannot load SPHERE that is packed with shorten")
+        detail = "soundfile cannot load SPHERE that is packed with shorten"
+        raise SoundfileLimitError(Header("SPHERE"), detail)
     fields = dict(re.findall(rb"\n(\w{1,32}) -(?:i|s\d) (\d{1,18})\b", text))
     frames, width, channels, rate = (
         int(fields.get(key, 0))

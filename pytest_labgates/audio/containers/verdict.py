@@ -1,44 +1,108 @@
-"""What one clip's bytes hold, or why they are bad, at each depth of checking."""
+"""What one clip's bytes hold, or why they are bad, at each depth of checking.
+
+The decoders are imported only when a clip needs one, which most clips of a scan do not.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.check import check_container
-from pytest_labgates.audio.containers.header import Data, Header
+from pytest_labgates.audio.containers import wrappers
+from pytest_labgates.audio.containers.check import UNKNOWN, check_container
+from pytest_labgates.audio.containers.header import Data, Header, SoundfileLimitError
+from pytest_labgates.core.extras import require
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 Depth = Literal["headers", "checksums", "decode"]
 Decoder = Literal["soundfile", "ffmpeg"]
+Tick = Callable[[], None]
+
+TAIL_BYTES = 4096 * 4 + 64
+"""The most that `headers` reads from the end of a FLAC of 16-bit stereo, in the usual blocks."""
+
+_NEVER_PROVEN = [
+    "that the samples decode, are finite, or match a FLAC's MD5",
+    "the samples of WAV and SPHERE, or the inside of an MP3, M4A or WebM frame: "
+    "no checksum covers them",
+]
+NOT_PROVEN = {
+    "checksums": _NEVER_PROVEN,
+    "headers": [
+        "the bytes between the header and the last frame of FLAC or MP3, FLAC's metadata included",
+        *_NEVER_PROVEN,
+    ],
+}
 
 
-def judge(clip: Data, depth: Depth, decoder: Decoder, tick: Callable[[], None]) -> Header:
-    """The clip's header with its length, or a ClipError. `tick` precedes each call of a decoder."""
-    if depth == "decode":
-        return _decode(clip[:], tick)
-    whole = depth == "checksums"
-    data = clip[:] if whole else clip
-    header = check_container(data, whole)
-    if header.frames is not None:
+def require_decoder(decoder: Decoder) -> None:
+    """Say how to install the decoder, before any worker needs it."""
+    if decoder == "ffmpeg":
+        require("av", extra="ffmpeg")
+
+
+def judge(clip: Data, depth: Depth, decoder: Decoder, tick: Tick, path: str = "") -> Header:
+    """The clip's header with its length, or a ClipError. `tick` precedes each call of a decoder.
+
+    `path` is the name of a clip that is a file of its own, which a loader opens by that name.
+    """
+    data = clip if depth == "headers" else clip[:]
+    if decoder == "ffmpeg":
+        return _by_ffmpeg(data, depth, tick)
+    header = check_container(data, whole=depth != "headers")
+    if header.padded_to:
+        if not path.lower().endswith(".mp3"):
+            detail = "zeros precede the MP3, so soundfile loads it only from a file named .mp3"
+            raise ClipError("unloadable", detail)
+        if depth == "decode":
+            data = data[header.padded_to :]
+    if depth != "decode" and header.frames is not None and not header.doubt:
         return header
     from pytest_labgates.audio.containers import waveform
 
     content = data[:]
     tick()
+    if depth == "decode":
+        return waveform.decode(content, header, tick)
+    if header.doubt:
+        return waveform.decode(content, header, tick)._replace(warning=None)
     return waveform.describe(content, header)
 
 
-def _decode(data: bytes, tick: Callable[[], None]) -> Header:
-    """An MD5 that matches proves a FLAC's samples, so its frames are walked only to explain."""
+def samples(data: bytes, decoder: Decoder) -> tuple[NDArray[np.float32], int]:
+    """The clip as frames by channels, with full scale at 1, and its rate."""
+    if decoder == "ffmpeg":
+        require_decoder(decoder)
+        from pytest_labgates.audio.containers import ffmpeg
+
+        return ffmpeg.samples(data, _header_for_ffmpeg(data, whole=True))
     from pytest_labgates.audio.containers import waveform
 
-    header = check_container(data, whole=False)
-    if header.codec in ("FLAC", "MP3") and not header.md5:
-        header = check_container(data, whole=True)
+    header = check_container(data, whole=True)
+    return waveform.samples(data[header.padded_to :], header)
+
+
+def _by_ffmpeg(data: Data, depth: Depth, tick: Tick) -> Header:
+    header = _header_for_ffmpeg(data, whole=depth != "headers")
+    if depth != "decode" and header.frames is not None and not header.doubt:
+        return header
+    from pytest_labgates.audio.containers import ffmpeg, waveform
+
+    content = data[:]
     tick()
+    if header is UNKNOWN:
+        waveform.refuse_cut(content)
+    if depth == "decode":
+        return ffmpeg.decode(content, header, tick)
+    return ffmpeg.describe(content, header, tick)
+
+
+def _header_for_ffmpeg(data: Data, whole: bool) -> Header:
     try:
-        return waveform.decode(data, header, tick)
-    except ClipError:
-        check_container(data, whole=True)
-        raise
+        return wrappers.check_wrapper(data) or check_container(data, whole)
+    except SoundfileLimitError as limit:
+        return limit.header

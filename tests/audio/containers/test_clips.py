@@ -1,15 +1,18 @@
 """Each fault that a clip can have, and the shallowest check that finds it."""
 
+import io
 import resource
 import struct
 
 import numpy as np
 import pytest
+import soundfile
 from fastcrc import crc32
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers import mp3, waveform
+from pytest_labgates.audio.containers import meter, mp3, waveform
 from pytest_labgates.audio.containers.check import check_container
+from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import (
     CODECS,
@@ -68,6 +71,11 @@ def zeroed(data, start, stop):
     return data[:start] + bytes(stop - start) + data[stop:]
 
 
+def streamed(size):
+    sizes = struct.pack("<I", min(size + 36, 2**32 - 1)), struct.pack("<I", size)
+    return WAV[:4] + sizes[0] + WAV[8:40] + sizes[1] + WAV[44:]
+
+
 FAULTS = {
     **{
         f"{codec} cut": (clip(codec, 3)[:-2500], "truncated", "headers")
@@ -76,7 +84,9 @@ FAULTS = {
     },
     "wav short of one byte": (WAV[:-1], "truncated", "headers"),
     "wav cut in its header": (WAV[:30], "truncated", "headers"),
-    "wav claims hours": (WAV[:40] + struct.pack("<I", 2**31) + WAV[44:], "truncated", "headers"),
+    "wav claims hours": (WAV[:40] + struct.pack("<I", 2**30) + WAV[44:], "truncated", "headers"),
+    "two wavs": (WAV + WAV, "format_change", "headers"),
+    "wav that states no size": (zeroed(zeroed(WAV, 4, 8), 40, 44), "unloadable", "headers"),
     "wav with no rate": (zeroed(WAV, 24, 28), "corrupt", "headers"),
     "wav of an unknown codec": (WAV[:20] + b"\x61\1" + WAV[22:], "unloadable", "headers"),
     "flac cut": (FLAC[: len(FLAC) // 2], "truncated", "headers"),
@@ -92,6 +102,8 @@ FAULTS = {
     "flac flip in a crc": (flipped(FLAC, flac_frame(4) - 1), "corrupt", "checksums"),
     "flac lost frame": (FLAC[: flac_frame(3)] + FLAC[flac_frame(4) :], "corrupt", "checksums"),
     "flac hole": (zeroed(FLAC, flac_frame(3), flac_frame(5)), "corrupt", "checksums"),
+    "flac frame twice": (FLAC[: flac_frame(4)] + FLAC[flac_frame(3) :], "corrupt", "checksums"),
+    "flac comment overrun": (flipped(FLAC, 49), "corrupt", "checksums"),
     "flac md5": (flipped(FLAC, 30), "md5_mismatch", "decode"),
     "24-bit flac md5": (flipped(clip("flac", 3, subtype="PCM_24"), 30), "md5_mismatch", "decode"),
     "flac at another rate": (flipped(FLAC, 19), "format_change", "headers"),
@@ -108,6 +120,7 @@ FAULTS = {
         "headers",
     ),
     "mp3 cut between frames": (mp3_frames(84), "truncated", "headers"),
+    "padded mp3 in a tar": (ID3V2 + bytes(300) + MP3, "unloadable", "headers"),
     "mp3 hole": (zeroed(MP3, 3000, 4000), "corrupt", "checksums"),
     "mp3 ending in zeros": (zeroed(MP3, 6000, len(MP3)), "truncated", "checksums"),
     "two mp3 rates": (MP3 + encode(tone(), "mp3", 22050), "format_change", "headers"),
@@ -136,6 +149,8 @@ SOUND = {
     "wav with an odd chunk": WAV[:36] + b"LIST\3\0\0\0abc\0" + WAV[36:],
     "tagged flac": ID3V2 + FLAC + APE + ID3V1,
     "tagged mp3": ID3V2 + MP3 + APE + ID3V1,
+    "mp3 padded at its end": MP3 + bytes(300),
+    "wav with a last chunk": WAV + b"LIST\4\0\0\0INFO",
     "flac with no md5": zeroed(FLAC, 26, 42),
     "at the tolerance": clip("flac", 3.02),
     "lossy at the tolerance": clip("opus", 2.85),
@@ -160,6 +175,34 @@ def test_sound_clips_pass_with_no_warning(lab, check, depth):
     found = check(depth, **corpus(lab, list(SOUND.values()), duration_s=3.0))
     assert {list(SOUND)[row]: code for row, code in bad_rows(found).items()} == {}
     assert (found.findings, found.evidence.success) == ([], len(SOUND))
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("size", [0x7FFF0000, 0x7FFFEFFC, 2**31 - 37, 2**31, 2**32 - 37])
+def test_a_streamed_wav_passes_whatever_its_placeholder(depth, size):
+    header = judge(streamed(size), depth, "soundfile", lambda: None)
+    assert (header.frames, header.warning) == (3 * RATE, "streaming_header")
+
+
+def test_joined_wavs_are_found_though_the_first_states_no_size():
+    with pytest.raises(ClipError, match="a second WAV follows"):
+        judge(streamed(2**31) * 2, "checksums", "soundfile", lambda: None)
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("before", [ID3V2 + b"\0", ID3V2 + bytes(5000), bytes(300)], ids=len)
+def test_a_padded_mp3_passes_where_soundfile_loads_it(lab, depth, before):
+    (lab / "a.mp3").write_bytes(before + MP3)
+    header = judge(before + MP3, depth, "soundfile", lambda: None, "a.mp3")
+    assert header.frames == len(soundfile.read(lab / "a.mp3")[0]) == 3 * RATE
+    with pytest.raises(soundfile.LibsndfileError):
+        soundfile.read(io.BytesIO(before + MP3))
+
+
+@pytest.mark.parametrize("decoder", ["soundfile", "ffmpeg"])
+def test_a_failed_download_is_named(decoder):
+    with pytest.raises(ClipError, match=r"corrupt.*an HTML page, not audio"):
+        judge(b"\n<!DOCTYPE html><html>403 Forbidden</html>", "headers", decoder, lambda: None)
 
 
 def test_decoders_keep_their_complaints_to_themselves(lab, check, capfd):
@@ -225,7 +268,7 @@ def test_a_stream_that_claims_days_is_decoded_in_little_memory(lab, check):
 
 
 def test_too_many_samples_are_refused(monkeypatch):
-    monkeypatch.setattr(waveform, "MAX_CLIP_SAMPLES", 3 * RATE - 1)
+    monkeypatch.setattr(meter, "MAX_CLIP_SAMPLES", 3 * RATE - 1)
     with pytest.raises(ClipError, match="too_large"):
         waveform.decode(FLAC, check_container(FLAC, whole=True), lambda: None)
 

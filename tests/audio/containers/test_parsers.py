@@ -1,6 +1,5 @@
 """Any bytes give a header or a finding, never another exception."""
 
-import contextlib
 import io
 import tarfile
 
@@ -10,7 +9,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_labgates.audio.codes import CLIP_FAULTS, REMEDIES, WARNINGS, ClipError
-from pytest_labgates.audio.containers import waveform
 from pytest_labgates.audio.containers.check import check_container
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import Settings
@@ -66,21 +64,6 @@ def test_the_deeper_scan_finds_all_that_the_shallow_one_does(codec, edits, cut):
 )
 def test_noise_after_a_magic_number_gets_a_verdict(magic, rest):
     assert verdict(magic + rest, whole=True) in (None, *REMEDIES)
-
-
-@SEEDED
-@given(edits=EDITS)
-def test_a_wav_read_in_place_is_judged_as_if_soundfile_had_read_it(edits):
-    def outcome(header):
-        try:
-            return waveform.decode(data, header, lambda: None)
-        except ClipError as error:
-            return error.code
-
-    data = edited(encode(np.clip(tone(0.1) * 3, -1, 1), "wav"), edits, None)
-    with contextlib.suppress(ClipError):
-        header = check_container(data, whole=True)
-        assert not header.pcm_at or outcome(header) == outcome(header._replace(pcm_at=0))
 
 
 @pytest.mark.parametrize("codec", ["flac", "ogg", "opus"])

@@ -1,0 +1,122 @@
+"""The quick ways change no verdict, and a scan of a FLAC's metadata agrees with soundfile."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+import soundfile
+
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.containers import flac, waveform
+from pytest_labgates.audio.containers.check import check_container
+from pytest_labgates.audio.containers.flac_metadata import read_metadata
+from pytest_labgates.audio.containers.verdict import judge
+from tests.audio.corpora import clip, encode, flipped, tone
+
+LOUD = np.clip(tone(0.8) * 3, -1, 1)
+CLIPS = {
+    "wav": encode(LOUD, "wav"),
+    "flac": encode(LOUD),
+    "24-bit flac": encode(LOUD, subtype="PCM_24"),
+    "8-bit flac": encode(LOUD, subtype="PCM_S8"),
+    "stereo flac": encode(np.stack([LOUD, tone(0.8, seed=1)], 1)),
+    "flac with a spelled-out rate": encode(LOUD, rate=11025),
+}
+
+
+def outcome(data, depth="decode"):
+    try:
+        return judge(data, depth, "soundfile", lambda: None)._replace(plain=False)
+    except ClipError as error:
+        return error.code, error.detail
+
+
+def both_ways(monkeypatch, clips):
+    quick = [(outcome(data, "checksums"), outcome(data)) for data in clips]
+    with monkeypatch.context() as slowly:
+        slowly.setattr(flac, "_frames_are_as_predicted", lambda *_: False)
+        slowly.setattr(waveform, "_accepts_wav", lambda *_: False)
+        return quick, [(outcome(data, "checksums"), outcome(data)) for data in clips]
+
+
+def spoiled(data, count):
+    """Flips, holes, cuts and copies: half of them in the header, and some of whole frames."""
+    random = np.random.default_rng(0)
+    frames = [at for at in range(len(data)) if data.startswith(b"\xff\xf8", at)] or [44, 46]
+    for _ in range(count):
+        at = int(random.integers(random.choice([100, len(data)])))
+        first, last = sorted(random.choice(frames, 2).tolist())
+        yield flipped(data, at, 1 << at % 8)
+        yield [
+            data[:at],
+            data[:at] + bytes(16) + data[at + 16 :],
+            data[:first] + data[last:],
+            data[:last] + data[first:],
+            data[:first] + bytes(last - first) + data[last:],
+        ][random.integers(5)]
+
+
+@pytest.mark.parametrize("name", CLIPS)
+def test_a_usual_clip_is_not_decoded_by_libsndfile(monkeypatch, name):
+    monkeypatch.setattr(waveform, "_blocks", None)
+    assert outcome(CLIPS[name]).warning == "clipping"
+
+
+@pytest.mark.parametrize("name", CLIPS)
+def test_spoiled_clips_get_the_same_verdict_either_way(monkeypatch, name):
+    quick, slow = both_ways(monkeypatch, [CLIPS[name], *spoiled(CLIPS[name], 150)])
+    assert quick == slow
+    assert len(set(quick)) > 20
+
+
+def test_public_files_get_the_same_verdict_either_way(monkeypatch, shared):
+    paths = [
+        path for path in (shared / "data/audio").rglob("*") if path.suffix in (".flac", ".wav")
+    ]
+    quick, slow = both_ways(monkeypatch, [path.read_bytes() for path in paths])
+    assert quick == slow
+    assert len(paths) > 20
+
+
+def test_a_known_wav_header_does_not_excuse_samples_that_libsndfile_refuses():
+    wav = CLIPS["wav"]
+    assert outcome(wav).frames
+    assert outcome(wav[:44] + b"wvpk" + wav[48:])[0] == "unloadable"
+
+
+def with_every_block(data):
+    """A FLAC with a seek table, comments, a picture, an application's block and padding."""
+    first = read_metadata(data, 0).end
+    second = data.index(data[first : first + 4] + b"\1") - first
+    blocks = {
+        3: struct.pack(">QQHQQHQQH", 0, 0, 4096, 4096, second, 4096, 2**64 - 1, 0, 0),
+        4: struct.pack("<I3sII7s", 3, b"lab", 1, 7, b"TITLE=a"),
+        6: struct.pack(">II9sI1s16xI4s", 3, 9, b"image/png", 1, b"a", 4, b"data"),
+        2: b"abcd12",
+        0x81: bytes(8),
+    }
+    packed = (bytes([kind]) + len(body).to_bytes(3) + body for kind, body in blocks.items())
+    return data[:42] + b"".join(packed) + data[first:]
+
+
+def loads(data):
+    try:
+        return len(soundfile.read(io.BytesIO(data), dtype="int16")[0]) == len(tone(0.8))
+    except (soundfile.LibsndfileError, MemoryError, ValueError):
+        return False
+
+
+@pytest.mark.parametrize("mask", [0x01, 0x10, 0x80])
+def test_a_scan_passes_no_damaged_metadata_that_soundfile_refuses(mask):
+    data = with_every_block(clip("flac", 0.8))
+    header = check_container(data, whole=True)
+    assert header.plain
+    refused = 0
+    for at in range(4, read_metadata(data, 0).end):
+        damaged = flipped(data, at, mask)
+        passes = hasattr(outcome(damaged, "checksums"), "frames")
+        if not loads(damaged):
+            refused += 1
+            assert not passes, at
+    assert refused > 20
