@@ -26,7 +26,8 @@ class Metadata(NamedTuple):
 def read_metadata(data: bytes, start: int) -> Metadata:
     """The blocks that follow STREAMINFO, in the FLAC that begins at `start`."""
     at, is_last = start + _STREAMINFO_END, data[start + 4] >= 0x80
-    is_usual, seek_points = True, []
+    is_usual = True
+    seek_points: list[tuple[int, int]] = []
     while not is_last and at + 4 <= len(data):
         head = int.from_bytes(data[at : at + 4])
         if not head:

@@ -144,12 +144,12 @@ def _by_dr_flac(data: bytes, header: Header, tick: Callable[[], None]) -> Iterat
     from miniaudio import ffi, lib
 
     if header.bits <= 16:
-        kind, read = np.dtype(np.int16), lib.ma_dr_flac_read_pcm_frames_s16
+        kind, read = "int16", lib.ma_dr_flac_read_pcm_frames_s16
     else:
-        kind, read = np.dtype(np.int32), lib.ma_dr_flac_read_pcm_frames_s32
+        kind, read = "int32", lib.ma_dr_flac_read_pcm_frames_s32
     left = header.frames or 0
     buffer = np.empty((min(left, BLOCK_SAMPLES // header.channels), header.channels), kind)
-    target = ffi.from_buffer(f"ma_{kind.name}[]", buffer)
+    target = ffi.from_buffer(f"ma_{kind}[]", buffer)
     stream = lib.ma_dr_flac_open_memory(data, len(data), ffi.NULL)
     if not stream:
         return
