@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -82,7 +83,7 @@ class ReportFolder:
         if isinstance(content, io.IOBase):
             content.seek(0)
             with path.open("wb") as file:
-                shutil.copyfileobj(content, file)
+                shutil.copyfileobj(cast("BinaryIO", content), file)
         elif is_table:
             pq.write_table(content, path)
         else:

@@ -11,7 +11,6 @@ import pytest
 
 from pytest_labgates import families
 from pytest_labgates.config import ConfigError, Subject
-from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.text import printable
 from pytest_labgates.plugin import gate_names, own_gates
 from pytest_labgates.plugin.run import RUN, Run
@@ -61,7 +60,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _trial(run: Run, gate: str, subject: Subject) -> Trial:
-    lab = dataclasses.replace(run.lab, inputs={}, device=device_of(gate), guessed=subject.guessed)
+    device = subject.device_for(gate)
+    lab = dataclasses.replace(run.lab, inputs={}, device=device, guessed=subject.guessed)
     result_id = subject.result_id(gate)
     waivers = [waiver for waiver in run.configuration.waivers if waiver.result == result_id]
     return Trial(gate, subject, lab, waivers)

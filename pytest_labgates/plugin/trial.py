@@ -11,7 +11,6 @@ import pytest
 
 from pytest_labgates.config import Subject, Waiver
 from pytest_labgates.config.ruling import Ruling, rule
-from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import Evidence, Finding, InputError, Measurement
 
@@ -37,7 +36,7 @@ class Trial:
 
     @property
     def device(self) -> str:
-        return device_of(self.gate)
+        return self.lab.device
 
     def record(self, measurement: Measurement[Evidence], /) -> Evidence:
         """Keep the measurement, and return the evidence on which the gate's invariant must hold."""

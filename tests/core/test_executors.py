@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from pytest_labgates.core.processes import executors
+from pytest_labgates.core.processes import cluster as dask_executor
 from pytest_labgates.core.processes.executors import in_order, isolated, open_executor
 from pytest_labgates.core.processes.sandbox import ProcessLostError, pulse
 from pytest_labgates.core.results import InputError
@@ -145,17 +145,22 @@ def test_leaving_abandons_running_work():
     assert (is_gone(worker), running.done(), waiting.cancelled()) == (True, True, True)
 
 
-def test_a_cluster_that_cannot_work_is_a_clear_error(tmp_path, monkeypatch):
+def test_a_cluster_that_cannot_work_is_a_clear_error(tmp_path, monkeypatch, caplog):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(executors, "NO_WORKERS_S", 0)
+    monkeypatch.setattr(dask_executor, "NO_WORKERS_S", 0)
     with dask_cluster(tmp_path, workers=0) as (address, (scheduler,)):
         with open_executor(1, address) as cluster:
             with pytest.raises(InputError, match="has had no worker"):
                 list(in_order(cluster, abs, [1]))
-            monkeypatch.setattr(executors, "NO_WORKERS_S", 600)
-            monkeypatch.setattr(executors, "CONNECT_S", 0.5)
+            monkeypatch.setattr(dask_executor, "NO_WORKERS_S", 600)
+            monkeypatch.setattr(dask_executor, "CONNECT_S", 0.5)
+            assert cluster.submit(abs, 1).cancel()
+            submitted = cluster.submit(abs, 1)
             threading.Timer(0.5, scheduler.kill).start()
             with pytest.raises(InputError, match="Check --lab-cluster"):
                 list(in_order(cluster, abs, [1]))
+            with pytest.raises(InputError, match="the Dask scheduler has gone"):
+                submitted.result(60)
+        assert "Traceback" not in caplog.text
         with pytest.raises(InputError, match="no Dask scheduler"), open_executor(1, address):
             pass

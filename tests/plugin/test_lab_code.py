@@ -62,7 +62,7 @@ def finding(run, gate):
     return only
 
 
-@pytest.mark.parametrize("workers", ["0", "1"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.slow)])
 def test_each_way_to_fail_costs_one_result(project, workers):
     codes = {
         "exits": "process_ended",
@@ -127,7 +127,7 @@ def test_pdb_stops_in_the_code_of_the_lab(project):
     done.stdout.fnmatch_lines(["> *code_.py(19)raises()"])
 
 
-@pytest.mark.parametrize("workers", ["0", "1"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.slow)])
 def test_a_timeout_shows_where_it_was_stuck(project, workers):
     gates = """
     @pytest.mark.gate("reports.here")
@@ -164,6 +164,7 @@ def test_a_timeout_shows_where_it_was_stuck(project, workers):
     assert len(run.report["results"]) == (3 if workers == "0" else 4)
 
 
+@pytest.mark.slow
 def test_compiled_code_that_cannot_be_interrupted_ends_its_worker(project):
     gates = """
     clock.LAST_RESORT_S = 0.2

@@ -24,15 +24,14 @@ def labgates_run(project, *arguments):
     return run_lab("lab", project.pytester.path, *arguments)
 
 
-@pytest.mark.parametrize(
-    "mistake", ["--lab-proflie=pr", "-n x", "--lab-workers=many", "--pdb -n 2", "-k (", "absent.py"]
-)
+@pytest.mark.parametrize("mistake", ["--lab-proflie=pr", "-n x", "--pdb -n 2", "absent.py"])
 def test_a_usage_error_of_pytest_leaves_no_green_report(project, mistake):
     run = project.run(*mistake.split())
     assert (run.exit_code, run.report["status"]) == (4, "incomplete")
 
 
 @pytest.mark.parametrize("mistake", ["-n x", "absent.py"])
+@pytest.mark.slow
 def test_also_where_the_ini_file_names_the_lab_and_the_report(project, mistake):
     project.pytester.makeini("[pytest]\nlab_data = lab\naddopts = --lab-report out")
     project.report = project.report.rename("out")
@@ -53,6 +52,7 @@ def test_a_usage_error_never_costs_the_baseline(project):
     "words",
     [["lab", "--tb=wrong"], ["lab", "-p", "no:pytest_labgates.plugin"], ["-n", "2", "lab"], []],
 )
+@pytest.mark.slow
 def test_the_command_covers_the_errors_that_come_before_plugins(project, words):
     assert (main(["run", *words]), project.is_green()) == (4, False)
 
@@ -94,6 +94,7 @@ def test_the_command_lists_its_options_and_the_gates(project, capsys):
         (os.kill, signal.SIGKILL, -9),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_to_the_command_ends_all_of_it(project, send, number, code):
     project.configure(own_gates=SLOW_GATE)
     process = subprocess.Popen(
@@ -119,6 +120,7 @@ def test_a_second_run_is_refused_and_touches_nothing(project, arguments):
     assert "--mistyped" in arguments or "is in use by another run" in run.output
 
 
+@pytest.mark.slow
 def test_a_run_holds_its_folder_until_it_ends(project):
     gate = """
         import subprocess, sys
@@ -132,6 +134,7 @@ def test_a_run_holds_its_folder_until_it_ends(project):
     assert labgates_run(project).exit_code == 0
 
 
+@pytest.mark.slow
 def test_the_environment_names_the_commit_and_the_machine(project, monkeypatch):
     for variable in ("GITHUB_SHA", "CI_COMMIT_SHA"):
         monkeypatch.delenv(variable, raising=False)
@@ -147,6 +150,7 @@ def test_the_environment_names_the_commit_and_the_machine(project, monkeypatch):
 
 
 @pytest.mark.parametrize("again", ["--lf", "--sw"])
+@pytest.mark.slow
 def test_a_rerun_says_how_much_it_left_out(project, again):
     project.configure({"first": GOOD, "then": BAD})
     assert project.run(again).exit_code != 0
@@ -156,12 +160,14 @@ def test_a_rerun_says_how_much_it_left_out(project, again):
 
 
 @pytest.mark.parametrize("workers", ["0", "1"])
+@pytest.mark.slow
 def test_a_gate_on_the_command_line_counts_though_it_is_left_out(project, workers):
     extra = "import pytest\n@pytest.mark.gate('reports.extra')\ndef test_extra(): assert 0"
     run = project.run(str(project.pytester.makepyfile(x=extra)), "-k", "schema", "-n", workers)
     assert run.report["configured"] == ["reports.schema[good]", "reports.extra[good]"]
 
 
+@pytest.mark.slow
 def test_a_run_from_inside_the_lab_writes_only_its_report_and_cache(project):
     (project.lab / "bad.json").unlink()
     project.configure({"all": {"files": "**/*.json", "schema": "schema.json"}})

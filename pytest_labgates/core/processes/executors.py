@@ -13,20 +13,17 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from pytest_labgates.core.lab import require
+from pytest_labgates.core.processes.cluster import Cluster
+from pytest_labgates.core.processes.pool import Pool
 from pytest_labgates.core.processes.sandbox import Sandbox
-from pytest_labgates.core.results import InputError
-from pytest_labgates.core.text import clipped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CONNECT_S = 30.0
-NO_WORKERS_S = 120.0
 _SHARE_HOLDS_S = 0.1
 _AHEAD = 4
 """Chunks in flight for each worker: enough that one slow chunk leaves no worker idle."""
@@ -48,7 +45,7 @@ def open_executor(
     `share` says how many of the processes may be busy at the moment, if not all may.
     Leaving the block abandons whatever still runs, so that Ctrl-C never waits for a chunk.
     """
-    pool = _LocalPool(workers, share) if cluster is None else _Cluster(cluster)
+    pool = _LocalPool(workers, share) if cluster is None else Cluster(cluster)
     try:
         yield pool
     finally:
@@ -70,7 +67,7 @@ def in_order(
     known: Callable[[Item], Result | None] = lambda item: None,
 ) -> Iterator[tuple[Item, Result]]:
     """Each item with its result, a few in flight at a time. A `known` result is not worked out."""
-    pool = executor if isinstance(executor, _Pool) else _Pool(executor, usable_cores())
+    pool = executor if isinstance(executor, Pool) else Pool(executor, usable_cores())
     pending: collections.deque[tuple[Item, Future[Result]]] = collections.deque()
     for item in items:
         if (result := known(item)) is None:
@@ -84,25 +81,6 @@ def in_order(
             yield first, pool.result(future)
     for item, future in pending:
         yield item, pool.result(future)
-
-
-class _Pool(Executor):
-    """Any executor, as `in_order` sees it."""
-
-    def __init__(self, executor: Executor, workers: int) -> None:
-        self._executor, self.workers = executor, workers
-
-    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        return self._executor.submit(fn, *args, **kwargs)
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._executor.shutdown(wait, cancel_futures=cancel_futures)
-
-    def supervise(self, supervisor: Callable[[Item], Result], item: Item) -> Future[Result]:
-        return self._executor.submit(supervisor, item)
-
-    def result(self, future: Future[Result]) -> Result:
-        return future.result()
 
 
 class _Sandboxes:
@@ -158,7 +136,7 @@ class _Sandboxes:
         return self._share
 
 
-class _LocalPool(_Pool):
+class _LocalPool(Pool):
     """A thread for each process. Unlike ProcessPoolExecutor, it outlives the loss of one."""
 
     def __init__(self, workers: int, share: Callable[[], int] | None) -> None:
@@ -175,54 +153,3 @@ class _LocalPool(_Pool):
         self.shutdown(wait=False, cancel_futures=True)
         self._sandboxes.close()
         self.shutdown()
-
-
-class _Cluster(_Pool):
-    """Dask itself runs a lost worker's tasks again. It would also wait for ever for a worker."""
-
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self._dask = require("distributed", extra="dask")
-        try:
-            self._client = self._dask.Client(address, timeout=CONNECT_S, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise self._error(f"no Dask scheduler answers ({error})") from None
-        super().__init__(self._client.get_executor(pure=False), 1)
-        self._has_workers()
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._executor.shutdown(wait and not cancel_futures)
-
-    def supervise(self, supervisor: Callable[[Item], Result], item: Item) -> Future[Result]:
-        if self._client.status != "running":
-            raise self._error("the Dask scheduler has gone")
-        return super().supervise(supervisor, item)
-
-    def result(self, future: Future[Result]) -> Result:
-        staffed = time.monotonic()
-        while not wait([future], timeout=1).done:
-            if self._has_workers():
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > NO_WORKERS_S:
-                raise self._error(f"the cluster has had no worker for {NO_WORKERS_S:g} s")
-        try:
-            return future.result()
-        except (CancelledError, self._dask.KilledWorker, ImportError, OSError) as error:
-            reason = clipped(f"{type(error).__name__}: {error}", 200)
-            raise self._error(f"the cluster lost a task ({reason})") from None
-
-    def _has_workers(self) -> bool:
-        """Also follows the size of a cluster that grows or shrinks."""
-        try:
-            threads = sum(self._client.nthreads().values())
-        except (AttributeError, CancelledError, OSError, RuntimeError):
-            raise self._error("the Dask scheduler has gone") from None
-        self.workers = max(threads, 1)
-        return bool(threads)
-
-    def _error(self, problem: str) -> InputError:
-        remedy = "Check --lab-cluster, and that the cluster has this version of pytest-labgates."
-        return InputError("cluster", self._address, f"{problem}. {remedy}")
-
-    def abandon(self) -> None:
-        self._client.close()

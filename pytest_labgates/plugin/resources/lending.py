@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
+import traceback
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from types import TracebackType
 
 import pytest
 import threadpoolctl
@@ -61,6 +63,12 @@ class Lender:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         with _time_limit(pyfuncitem):
             return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_exception_interact(self, node: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        """pytest keeps the last error, and with it the model of a gate that crashed."""
+        if call.excinfo and TRIAL in node.stash and not self._debugging:
+            _forget_locals(call.excinfo.tb)
 
     def _lend(
         self, trial: Trial, request: pytest.FixtureRequest, stack: contextlib.ExitStack
@@ -132,6 +140,12 @@ class Lender:
         return None
 
 
+def _forget_locals(trace: TracebackType) -> None:
+    traceback.clear_frames(trace)
+    for frame, _ in traceback.walk_tb(trace):
+        frame.f_locals  # noqa: B018  Before Python 3.13 this is a copy, which reading renews.
+
+
 def _time_limit(node: pytest.Item) -> contextlib.AbstractContextManager[None]:
     clock = node.stash.get(_CLOCK, None)
     return clock.limited() if clock else contextlib.nullcontext()
@@ -156,4 +170,5 @@ def _current_in_this_process(card: cards.Card) -> Iterator[None]:
         yield
     finally:
         gc.collect()
-        cuda.empty_cache()
+        with contextlib.suppress(RuntimeError):  # After a device-side assert, which is reported.
+            cuda.empty_cache()

@@ -69,7 +69,7 @@ def _at_end_of(
 ) -> tuple[Finding, str]:
     if not stack:
         return Finding(code, trial.id, message, Status.ERROR), ""
-    finding = Finding(code, frames.place(trial.lab, stack[-1]), message, Status.ERROR)
+    finding = Finding(code, frames.place(trial.lab, frames.to_blame(stack)), message, Status.ERROR)
     return finding, frames.as_traceback(stack, last_line)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sysconfig
 import traceback
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pytest_labgates.core.processes.stacks import Frame, Stack
 from pytest_labgates.core.text import printable
 
 _PACKAGE = Path(pytest_labgates.__file__).parent
+_INSTALLED = ("<", *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")))
 
 
 def is_ours(frame: Frame) -> bool:
@@ -45,6 +47,12 @@ def of_the_lab(stack: Stack) -> Stack:
     start = next((index for index, frame in enumerate(stack) if is_ours(frame)), 0)
     theirs = [frame for frame in stack[start:] if not is_ours(frame) and not is_import(frame)]
     return theirs or stack
+
+
+def to_blame(stack: Stack) -> Frame:
+    """The last call that is not in Python or an installed package, or else the very last."""
+    own = [frame for frame in stack if not frame.file.startswith(_INSTALLED)]
+    return (own or stack)[-1]
 
 
 def place(lab: Lab, frame: Frame) -> str:
