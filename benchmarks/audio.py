@@ -1,4 +1,4 @@
-"""The audio gates against a plain loader check, `lhotse validate --read-data` and `flac -t`.
+"""The audio gates on a local disk, against a plain loader check and other tools.
 
 Ours is the whole gate, from the manifest to the evidence, with one worker process on the same
 core. Its memory is that of the controlling process. A baseline that reads clips runs on the first
@@ -7,62 +7,36 @@ core. Its memory is that of the controlling process. A baseline that reads clips
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import io
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import soundfile
 
-from benchmarks.audio_corpus import CLIPS_PER_SHARD, RATE, write_corpus, write_long_manifest
-from benchmarks.harness import Cost, Figure, Prepare, in_turn, measure
-from pytest_labgates import audio
-from pytest_labgates.audio.pipeline.sampling import draw
-from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.processes.executors import open_executor
+from benchmarks import audio_corpus, audio_manifests, audio_remote
+from benchmarks.audio_corpus import CLIPS_PER_SHARD, RATE
+from benchmarks.audio_gates import Work, against, gate, scaled
+from benchmarks.harness import Figure, in_turn, measure
 
-SAMPLES = 10_000
-PEERS = Path(sys.prefix, "peers")
-"""Where `make bench` installs lhotse and pandas."""
 PLAIN = "read and `soundfile.read` each clip"
-Work = Callable[[], object]
-_open_executors = contextlib.ExitStack()
+Clips = list[tuple[bytes, int]]
 
 
-def gate(folder: Path, codec: str, depth: str, shards: int) -> Work:
-    manifest = folder / f"{codec}-{shards}.parquet"
-    whole = pq.read_table(folder / f"{codec}.parquet")
-    pq.write_table(whole.slice(0, shards * CLIPS_PER_SHARD), manifest)
-    pq.write_table(whole.slice(0, 10), folder / "warm.parquet")
-    executor = _open_executors.enter_context(open_executor(1))
-    check = audio.decode_sample if depth == "decode" else audio.scan_clips
-    scan = "none" if depth == "decode" else depth
-
-    def work(name: str = manifest.name) -> None:
-        settings = audio.Settings(manifest=name, scan=scan, samples="all")
-        evidence = check(
-            audio.open_manifest(Lab(folder, cache=folder), settings), executor
-        ).evidence
-        assert evidence.success == evidence.rows > 0
-
-    work("warm.parquet")
-    return work
-
-
-def plain_check(folder: Path, codec: str) -> Work:
-    rows = pq.read_table(folder / f"{codec}.parquet").slice(0, CLIPS_PER_SHARD).to_pylist()
+def plain_check(folder: Path) -> Work:
+    rows = pq.read_table(folder / "manifest.parquet").slice(0, CLIPS_PER_SHARD).to_pylist()
+    ranges = [(str(folder / r["tar_path"]), r["tar_nbytes"], r["tar_offset_data"]) for r in rows]
 
     def work() -> None:
-        for row in rows:
-            descriptor = os.open(row["tar_path"], os.O_RDONLY)
-            data = os.pread(descriptor, row["tar_nbytes"], row["tar_offset_data"])
+        for path, size, offset in ranges:
+            descriptor = os.open(path, os.O_RDONLY)
+            data = os.pread(descriptor, size, offset)
             os.close(descriptor)
             samples, rate = soundfile.read(io.BytesIO(data))
             assert (rate, samples.ndim) == (RATE, 1)
@@ -70,105 +44,109 @@ def plain_check(folder: Path, codec: str) -> Work:
     return work
 
 
-def command(*arguments: str) -> Work:
-    os.environ["PYTHONPATH"] = str(PEERS)
+def lhotse_check(manifest: Path) -> Work:
+    """What `lhotse validate --read-data` calls, without the time that it takes to start."""
+    import lhotse
+
+    return lambda: lhotse.validate(lhotse.load_manifest(manifest), read_data=True)
+
+
+def flac_check(*command: str) -> Work:
+    return lambda: subprocess.run(command, check=True)
+
+
+def datasets_check(path: Path) -> Work:
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(path.parent / "cache")}
+    import datasets
 
     def work() -> None:
-        # Lhotse reports a failure on its output, and still exits with 0.
-        assert not subprocess.run(arguments, check=True, capture_output=True).stdout
+        for row in datasets.IterableDataset.from_parquet(str(path)):
+            samples, rate = soundfile.read(io.BytesIO(row["audio"]["bytes"]))
+            assert (rate, samples.ndim) == (RATE, 1)
 
     return work
 
 
-def our_sample(folder: Path) -> Work:
-    manifest = audio.open_manifest(Lab(folder), audio.Settings(manifest="long.parquet"))
-    return lambda: draw(manifest.layout.read((), None), SAMPLES, seed=42, sharded=True)
+def _against_plain(
+    folder: Path, codec: str, depth: str, shards: int, least: float, repeats: int
+) -> Figure:
+    name = "`decode`" if depth == "decode" else f"`scan: {depth}`"
+    rows = pq.read_table(folder / "manifest.parquet").slice(0, shards * CLIPS_PER_SHARD)
+    pq.write_table(rows, folder / "part.parquet")
+    ours, theirs = in_turn(
+        partial(gate, folder, depth, manifest="part.parquet"),
+        partial(plain_check, folder),
+        repeats=repeats,
+    )
+    work = f"{name}, {len(rows):,} {codec} clips"
+    return against(work, PLAIN, ours, scaled(theirs, shards), least)
 
 
-def plain_sample(folder: Path) -> Work:
-    sys.path.append(str(PEERS))
-    import pandas
-
-    def work() -> object:
-        rows = pandas.read_parquet(folder / "long.parquet").sample(SAMPLES, random_state=42)
-        return [tuple(row) for _, row in rows.iterrows()]
-
-    return work
-
-
-def bare_read(folder: Path) -> Work:
-    """The floor under any sampler that reads the manifest with pyarrow."""
-
-    def work() -> int:
-        encoded = ["tar_path", "language"]
-        file = pq.ParquetFile(
-            folder / "long.parquet", read_dictionary=encoded, pre_buffer=False, buffer_size=2**20
-        )
-        return sum(map(len, file.iter_batches(use_threads=False)))
-
-    return work
+def _flac(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
+    repeats = 5 if scale == 1 else 1
+    audio_corpus.write_shards(folder / "flac", clips, 4 * scale, CLIPS_PER_SHARD)
+    yield _against_plain(folder / "flac", "FLAC", "headers", 4 * scale, 80, max(repeats, 3))
+    yield _against_plain(folder / "flac", "FLAC", "checksums", 4 * scale, 22, repeats)
+    decode = _against_plain(folder / "flac", "FLAC", "decode", scale, 1.3, repeats)
+    yield decode
+    if scale == 1:
+        yield from _peers(folder, clips, decode)
+        yield from audio_remote.run(folder / "flac")
+    shutil.rmtree(folder / "flac")
 
 
-def _scaled(cost: Cost, times: float) -> Cost:
-    return dataclasses.replace(cost, seconds=cost.seconds * times)
-
-
-def _against(work: str, baseline: str, ours: Cost, theirs: Cost, least: float) -> Figure:
-    met = theirs.seconds >= least * ours.seconds
-    return Figure(work, baseline, ours, theirs, f"≥ {least:g}×", met)
-
-
-def _peers(folder: Path) -> Iterator[tuple[str, Cost]]:
-    """Each peer's cost for the first shard's FLAC clips, less the time that it takes to start."""
-    lhotse = (str(PEERS / "bin" / "lhotse"), "validate", "--read-data")
-    manifest, one = folder / "flac" / "recordings.jsonl", folder / "one.jsonl"
-    one.write_text(manifest.read_text().splitlines(keepends=True)[0])
-    start, cost = in_turn(*(partial(command, *lhotse, str(m)) for m in (one, manifest)), repeats=2)
-    cost = dataclasses.replace(cost, seconds=cost.seconds - start.seconds)
-    yield "`lhotse validate --read-data`", cost
+def _peers(folder: Path, clips: Clips, decode: Figure) -> Iterator[Figure]:
+    audio_corpus.write_loose(loose := folder / "loose", clips)
+    ours, theirs = in_turn(
+        partial(gate, loose, "decode", format="lhotse", manifest="recordings.jsonl"),
+        partial(lhotse_check, loose / "recordings.jsonl"),
+        repeats=3,
+    )
+    work = f"`lhotse`, `decode`, {len(clips):,} FLAC files"
+    yield against(work, "`lhotse validate --read-data`", ours, theirs, 1)
     if flac := shutil.which("flac"):
-        clips = map(str, (folder / "flac").glob("*.flac"))
-        yield "`flac -t`", measure(command, flac, "-ts", *clips, repeats=1)
+        theirs = measure(flac_check, flac, "-ts", *map(str, loose.glob("*.flac")), repeats=1)
+        yield dataclasses.replace(decode, baseline="`flac -t`", theirs=theirs, target="", met=None)
     else:
         print("flac is not on PATH, so it is not timed.", file=sys.stderr)
 
 
+def _embedded(folder: Path, clips: Clips, scale: int) -> Figure:
+    for number in range(scale):
+        audio_corpus.write_embedded(folder / f"hub-{number}.parquet", clips)
+    ours, theirs = in_turn(
+        partial(gate, folder, "decode", format="huggingface", manifest="hub-*.parquet"),
+        partial(datasets_check, folder / "hub-0.parquet"),
+        repeats=3 if scale == 1 else 1,
+    )
+    work = f"`huggingface`, `decode`, {scale * len(clips):,} FLAC clips"
+    return against(work, "iterate with `datasets` and soundfile", ours, scaled(theirs, scale), 1)
+
+
+def _wav(folder: Path, scale: int) -> Figure:
+    clips = audio_corpus.encoded_clips("wav")
+    audio_corpus.write_shards(folder / "wav", clips, 2 * scale, CLIPS_PER_SHARD)
+    figure = _against_plain(folder / "wav", "WAV", "decode", 2 * scale, 4, 7 if scale == 1 else 3)
+    shutil.rmtree(folder / "wav")
+    return figure
+
+
+def _resuming(folder: Path, clips: Clips, shards: int) -> Figure:
+    audio_corpus.write_shards(tiny := folder / "tiny", clips[:5], shards, 1)
+    ours, theirs = in_turn(
+        partial(gate, tiny, "headers", manifest="manifest.parquet"),
+        partial(gate, tiny, "headers", manifest="manifest.parquet", resumes=False),
+        repeats=3,
+    )
+    met = ours.seconds <= 1.5 * theirs.seconds
+    work = f"`scan: headers` with checkpoints, {shards:,} one-clip shards"
+    return Figure(work, "the same with no checkpoints", ours, theirs, "≤ 1.5× its time", met)
+
+
 def run(scale: int, folder: Path) -> Iterator[Figure]:
-    for codec in ("flac", "wav"):
-        write_corpus(folder, codec, shards=10 * scale)
-    for codec, depth, shards, least in (
-        ("flac", "headers", 10 * scale, 60),
-        ("flac", "checksums", 5 * scale, 12),
-        ("wav", "decode", 5 * scale, 2.5),
-        ("flac", "decode", scale, 0.75),
-    ):
-        name = "`decode`" if depth == "decode" else f"`scan: {depth}`"
-        work = f"{name}, {shards * CLIPS_PER_SHARD:,} {codec.upper()} clips"
-        ours, theirs = in_turn(
-            partial(gate, folder, codec, depth, shards),
-            partial(plain_check, folder, codec),
-            repeats=7 if scale == 1 else 2,
-        )
-        yield _against(work, PLAIN, ours, _scaled(theirs, shards), least)
-    for peer, cost in _peers(folder):
-        yield Figure(work, peer, ours, _scaled(cost, shards))
-    yield from _sampling(scale, folder)
-
-
-def _sampling(scale: int, folder: Path) -> Iterator[Figure]:
-    """Each run has a new process, as in real use. The baseline needs gigabytes for 10M rows."""
-    write_long_manifest(folder / "long.parquet", 10)
-    theirs = _scaled(_cold(plain_sample, folder), scale)
-    if scale > 1:
-        write_long_manifest(folder / "long.parquet", 10 * scale)
-    ours = _cold(our_sample, folder)
-    baseline = "pandas: load, `sample` and iterate" + (" (10M rows, scaled)" if scale > 1 else "")
-    met = theirs.seconds >= 4 * ours.seconds and ours.peak_mb <= 400
-    work = f"Sampling {SAMPLES:,} of {10 * scale}M rows"
-    yield Figure(work, baseline, ours, theirs, "≥ 4×, ≤ 400 MB", met)
-    yield Figure(work, "pyarrow: only decode the file", ours, _cold(bare_read, folder))
-
-
-def _cold(prepare: Prepare, folder: Path) -> Cost:
-    costs = [measure(prepare, folder, repeats=1) for _ in range(3)]
-    return sorted(costs, key=lambda cost: cost.seconds)[1]
+    clips = audio_corpus.encoded_clips("flac")
+    yield from _flac(folder, clips, scale)
+    yield _wav(folder, scale)
+    yield _embedded(folder, clips, scale)
+    yield _resuming(folder, clips, 4000 * scale)
+    yield from audio_manifests.run(scale, folder)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import tarfile
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 import soundfile
 
 RATE = 16000
-DISTINCT_CLIPS = 100
+_VOICES = 100
 CLIPS_PER_SHARD = 1000
 LANGUAGES = ["en", "hi", "ta", "te", "bn", "mr", "gu", "kn", "ml", "pa", "or", "as"]
 
@@ -29,42 +28,57 @@ def _speech(random: np.random.Generator, seconds: float) -> np.ndarray:
     return 0.1 * syllables * voice + random.normal(0, 0.002, len(time))
 
 
-def write_corpus(folder: Path, codec: str, shards: int) -> None:
-    """`CODEC.parquet`, and shards that are links to one tar, so that all fit in the page cache.
-
-    The first shard's clips are also loose files, with a Lhotse manifest, for the peers.
-    """
-    random, distinct = np.random.default_rng(0), []
-    for seconds in np.linspace(2, 12, DISTINCT_CLIPS):
-        samples = _speech(random, seconds)
+def encoded_clips(codec: str) -> list[tuple[bytes, int]]:
+    """A shard's worth of clips, no two alike, each with its number of samples."""
+    random = np.random.default_rng(0)
+    voices = [_speech(random, seconds) for seconds in np.linspace(2, 12, _VOICES)]
+    clips = []
+    for index in range(CLIPS_PER_SHARD):
+        samples = np.roll(voices[index % _VOICES], 37 * index) * random.uniform(0.8, 1.2)
         soundfile.write(encoded := io.BytesIO(), samples, RATE, format=codec)
-        distinct.append((encoded.getvalue(), len(samples)))
-    clips = [distinct[index % DISTINCT_CLIPS] for index in range(CLIPS_PER_SHARD)]
-    (loose := folder / codec).mkdir()
-    first = folder / f"{codec}-0.tar"
-    with tarfile.open(first, "w") as archive, (loose / "recordings.jsonl").open("w") as lhotse:
+        clips.append((encoded.getvalue(), len(samples)))
+    return clips
+
+
+def write_shards(folder: Path, clips: list[tuple[bytes, int]], shards: int, size: int) -> None:
+    """`manifest.parquet`, and tars of `size` clips. Each is a file with an order of its own."""
+    folder.mkdir()
+    random, rows = np.random.default_rng(0), []
+    for shard in range(shards):
+        path = folder / f"{shard:05}.tar"
+        with tarfile.open(path, "w") as archive:
+            for index in random.choice(len(clips), size, replace=False):
+                data, frames = clips[index]
+                member = tarfile.TarInfo(f"{index}.flac" if data[:4] == b"fLaC" else f"{index}.wav")
+                member.size = len(data)
+                rows.append(
+                    {
+                        "tar_path": path.name,
+                        "tar_offset_data": archive.offset + tarfile.BLOCKSIZE,
+                        "tar_nbytes": len(data),
+                        "duration_s": frames / RATE,
+                        "language": LANGUAGES[shard % len(LANGUAGES)],
+                    }
+                )
+                archive.addfile(member, io.BytesIO(data))
+    pq.write_table(pa.Table.from_pylist(rows), folder / "manifest.parquet")
+
+
+def write_loose(folder: Path, clips: list[tuple[bytes, int]]) -> None:
+    """FLAC files and their Lhotse manifest, `recordings.jsonl`."""
+    folder.mkdir()
+    with (folder / "recordings.jsonl").open("w") as lhotse:
         for index, (data, frames) in enumerate(clips):
-            (path := loose / f"{index}.{codec}").write_bytes(data)
-            archive.add(path, path.name)
+            (path := folder / f"{index}.flac").write_bytes(data)
             source = {"type": "file", "channels": [0], "source": str(path)}
             facts = {"sampling_rate": RATE, "num_samples": frames, "duration": frames / RATE}
             print(json.dumps({"id": str(index), "sources": [source], **facts}), file=lhotse)
-    with tarfile.open(first) as archive:
-        members = archive.getmembers()
-    for shard in range(1, shards):
-        os.link(first, folder / f"{codec}-{shard}.tar")
-    rows = [
-        {
-            "tar_path": str(folder / f"{codec}-{shard}.tar"),
-            "tar_offset_data": member.offset_data,
-            "tar_nbytes": member.size,
-            "duration_s": frames / RATE,
-            "language": LANGUAGES[shard % len(LANGUAGES)],
-        }
-        for shard in range(shards)
-        for member, (_, frames) in zip(members, clips, strict=True)
-    ]
-    pq.write_table(pa.Table.from_pylist(rows), folder / f"{codec}.parquet")
+
+
+def write_embedded(path: Path, clips: list[tuple[bytes, int]]) -> None:
+    """Parquet as the Hugging Face Hub has it, with 100 clips to a row group."""
+    cells = [{"bytes": data, "path": f"{index}.flac"} for index, (data, _) in enumerate(clips)]
+    pq.write_table(pa.table({"audio": cells}), path, row_group_size=100)
 
 
 def write_long_manifest(path: Path, millions: int) -> None:

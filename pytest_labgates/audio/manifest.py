@@ -91,4 +91,5 @@ class Manifest:
 
 def open_manifest(lab: Lab, settings: Settings) -> Manifest:
     lab.storage.allow(settings)
+    lab.storage.take_traffic()  # What was asked before is no part of this gate's evidence.
     return Manifest(settings, lab, open_layout(lab, settings))

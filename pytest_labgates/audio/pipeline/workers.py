@@ -48,7 +48,7 @@ class Workers(Executor):
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         return self._executor.submit(fn, *args, **kwargs)
 
-    def traffic(self) -> dict[str, int]:
+    def traffic(self) -> dict[str, Any]:
         """For the evidence: what the workers and this process have asked of object storage."""
         self._traffic += self.job.objects.take_traffic()
         return {"requests": self._traffic.requests, "bytes_read": self._traffic.bytes}

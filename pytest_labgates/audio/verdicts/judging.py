@@ -54,7 +54,7 @@ class Judgement:
     ) -> Measurement[Evidence]:
         """`claim` is what sound clips do, and `fields` are the gate's own part of the evidence."""
         unmet = [KEYS[finding.code] for finding in self.unmet]
-        shared = self.tally.counts() | self._rates(kind) | {"unmet": unmet}
+        shared: dict[str, Any] = self.tally.counts() | self._rates(kind) | {"unmet": unmet}
         evidence = kind(**shared | fields)
         findings = self.tally.faults.findings(self.within_limit)
         if not self.judged and not any(finding.status.red for finding in findings):
