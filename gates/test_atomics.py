@@ -2,7 +2,13 @@
 
 import pytest
 
-from pytest_labgates.atomics import CsrGraph, check_bound, check_budget, check_graph
+from pytest_labgates.atomics import (
+    CsrGraph,
+    check_bound,
+    check_budget,
+    check_divergence,
+    check_graph,
+)
 from pytest_labgates.plugin.fixtures import Record
 
 
@@ -21,6 +27,9 @@ def test_sums_stay_within_rounding(csr_graph: CsrGraph, device: str, record: Rec
     assert runs.targets_outside_bound == runs.targets_miscounted == 0
     assert runs.targets_with_multiple_concurrent_writes > 0
     assert runs.power.blind == runs.targets_that_can_overflow == 0
+    assert runs.power.wrong_output_that_passes is None
+    if runs.require_deterministic:
+        assert runs.varying_targets == 0
 
 
 @pytest.mark.gate("atomics.budget")
@@ -29,3 +38,11 @@ def test_rounding_stays_within_budget(csr_graph: CsrGraph, record: Record) -> No
     run = record(check_budget(csr_graph))
     assert run.max_bound <= run.max_error
     assert run.steps_that_can_overflow == 0
+
+
+@pytest.mark.gate("atomics.divergence")
+def test_two_runs_part_only_through_rounding(csr_graph: CsrGraph, record: Record) -> None:
+    """Two runs have the same spikes, or recorded inputs show that rounding made them differ."""
+    runs = record(check_divergence(csr_graph))
+    assert runs.shared_spikes > 0
+    assert runs.unexplained_neurons == runs.inputs_outside_bound == 0

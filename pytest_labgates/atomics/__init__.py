@@ -1,13 +1,13 @@
 """Tell rounding from a race: a scatter's outputs lie within a proven bound of their exact sums."""
 
-from pytest_labgates.atomics.bound import check_bound
-from pytest_labgates.atomics.budget import BudgetEvidence, check_budget
 from pytest_labgates.atomics.charts import charts
-from pytest_labgates.atomics.csr_graph import CsrGraph, open_graph
 from pytest_labgates.atomics.discover import discover
-from pytest_labgates.atomics.evidence import BoundEvidence
-from pytest_labgates.atomics.graph import GraphEvidence, check_graph
-from pytest_labgates.atomics.scatter import check_scatter
+from pytest_labgates.atomics.gates.bound import BoundEvidence, check_bound
+from pytest_labgates.atomics.gates.budget import BudgetEvidence, check_budget
+from pytest_labgates.atomics.gates.divergence import DivergenceEvidence, check_divergence
+from pytest_labgates.atomics.gates.graph import GraphEvidence, check_graph
+from pytest_labgates.atomics.gates.scatter import check_scatter
+from pytest_labgates.atomics.inputs.csr_graph import CsrGraph, open_graph
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.declaration.family import Family, Gate
 
@@ -16,6 +16,7 @@ __all__ = [
     "Settings",
     "check_bound",
     "check_budget",
+    "check_divergence",
     "check_graph",
     "check_scatter",
     "open_graph",
@@ -33,7 +34,13 @@ FAMILY = Family(
             BudgetEvidence,
             applies=lambda settings: settings.max_error is not None,
         ),
+        Gate(
+            "atomics.divergence",
+            DivergenceEvidence,
+            applies=lambda settings: settings.other_events is not None,
+        ),
     ],
     charts=charts,
     discover=discover,
+    looks_for="folders of CSR arrays (*indptr*.npy)",
 )

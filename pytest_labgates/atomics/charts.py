@@ -1,18 +1,21 @@
-"""Pictures: the observed error against the bound, and the bound over the steps of a run."""
+"""Pictures: errors against the bound, the bound over a run, and where two runs part."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pytest_labgates.core.charts import Bar, Bars, Chart, Plot, Series
+from pytest_labgates.core.charts import Chart, Plot, Series
 
 
 def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
     if evidence.get("worst_targets"):
         yield _errors(evidence["worst_targets"], evidence["targets_outside_bound"])
-    if (scan := evidence.get("scan")) and any(scan["profile"]["bounds"]):
+    scan = evidence.get("scan")
+    if scan and len(scan["profile"]["steps"]) > 1 and any(scan["profile"]["bounds"]):
         yield _steps(scan["profile"], evidence.get("max_error"))
+    if evidence.get("raster"):
+        yield _raster(evidence["raster"], evidence["first_differing_step"])
 
 
 def _errors(targets: Sequence[Mapping[str, Any]], outside: int) -> Plot:
@@ -33,14 +36,22 @@ def _errors(targets: Sequence[Mapping[str, Any]], outside: int) -> Plot:
     )
 
 
-def _steps(profile: Mapping[str, Any], limit: float | None) -> Chart:
+def _steps(profile: Mapping[str, Any], limit: float | None) -> Plot:
     steps, bounds = profile["steps"], profile["bounds"]
-    if len(steps) == 1:
-        red = limit is not None and bounds[0] > limit
-        return Bars("The largest bound", [Bar("bound", bounds[0], red, limit)])
     series = [Series("largest bound", steps, bounds)]
     if limit is not None:
         series.append(Series("max_error", [steps[0], steps[-1]], [limit, limit], "limit"))
         over = [bound if bound and bound > limit else None for bound in bounds]
-        series += [Series("over budget", steps, over, "dots", red=True)] if any(over) else []
+        if any(over):
+            series.append(Series("over budget", steps, over, "dots", red=True))
     return Plot("The bound over the run", "step of the spikes", "bound", series)
+
+
+def _raster(raster: Mapping[str, Any], step: int) -> Plot:
+    labels = {"both": "both runs", "events": "first run only", "other_events": "second run only"}
+    series = [
+        Series(label, raster[key]["steps"], raster[key]["neurons"], "dots", key == "other_events")
+        for key, label in labels.items()
+        if raster[key]["steps"]
+    ]
+    return Plot(f"Both runs' spikes around step {step}", "step", "neuron", series)

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 
-from pytest_labgates.atomics.edges import CSR_FILES, csr_files
-from pytest_labgates.atomics.signs import TRANSMITTER
-from pytest_labgates.atomics.spikes import NEURON_COLUMNS
-from pytest_labgates.core.discovery import Found, Listing
+from pytest_labgates.atomics.inputs.edges import CSR_FILES, csr_files
+from pytest_labgates.atomics.inputs.signs import TRANSMITTER
+from pytest_labgates.atomics.inputs.spikes import NEURON_COLUMNS, TIME_COLUMNS
+from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark, recognised
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile, read_text
 from pytest_labgates.core.reading.tables import header
 from pytest_labgates.core.reading.yaml_file import MAX_BYTES
-from pytest_labgates.core.results import InputError
 
 MAX_GRAPHS = 50
-MAX_OPENED = 200
-"""Of each kind of file, the nearest to a graph first."""
 
 _TABLE = r".*\.(parquet|pq|feather|arrow|csv|tsv)(\.gz)?$"
 _EVENTS = re.compile(rf"(?i)(spike|event){_TABLE}")
@@ -30,34 +27,64 @@ _MODEL = re.compile(r"(?i)\.ya?ml$")
 _POLICY = re.compile(r"(?m)^sign_policy *:")
 
 
-def discover(lab: Lab, listing: Listing) -> Iterator[Found]:
-    folders = (folder for folder, names in listing.items() if csr_files(names, "indptr"))
-    graphs = list(itertools.islice(folders, MAX_GRAPHS))
+@dataclass(frozen=True)
+class _Companions:
+    """The files of one kind that belong to each graph, the nearest first."""
+
+    paths: dict[str, list[str]]
+    remarks: list[Remark]
+
+
+def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+    folders = [folder for folder, names in listing.items() if csr_files(names, "indptr")]
+    graphs = folders[:MAX_GRAPHS]
     if not graphs:
         return
-    events = _companions(lab, listing, graphs, _EVENTS, _has_spikes)
-    neurons = _companions(lab, listing, graphs, _NEURONS, _has_transmitters)
-    models = _companions(lab, listing, graphs, _MODEL, _has_policy)
-    for graph in graphs:
-        settings = {"graph": graph or "."}
-        guesses = {
-            "kernel": "Torch's scatter_add is judged, in float32. Name the one that you use."
-        }
-        for key, paths in (("neurons", neurons[graph]), ("model", models[graph])):
-            if paths:
-                settings[key] = paths[0]
-                guesses[key] = "It is the nearest such file. Is it this graph's?"
-        if not models[graph]:
-            guesses["model"] = "No sign policy was found, so weights count as signed and unscaled."
-        lacks = _lacks(listing[graph], bool(models[graph]) and not neurons[graph])
-        name = _name(graph or lab.root.name)
-        if not events[graph]:
-            guesses["events"] = "No spikes were found, so every neuron fires once."
-            yield Found(name, settings, guesses, lacks)
-        for path in events[graph]:
-            trial = f"{name}-{_name(_trial(path, events[graph]))}" if events[graph][1:] else name
-            advice = {"events": "No graph is nearer to it. Was it recorded on this one?"}
-            yield Found(trial, settings | {"events": path}, guesses | advice, lacks)
+    events = _companions(lab, listing, graphs, _EVENTS, _has_spikes, "tables of spikes")
+    neurons = _companions(lab, listing, graphs, _NEURONS, _has_transmitters, "neuron tables")
+    models = _companions(lab, listing, graphs, _MODEL, _has_policy, "model files")
+
+    def subjects(candidate: Candidate) -> Iterator[Found]:
+        graph = candidate.pattern
+        bare = _without_spikes(
+            lab, graph, listing[graph], neurons.paths[graph], models.paths[graph]
+        )
+        return _with_spikes(lab, bare, events.paths[graph])
+
+    candidates = [Candidate(folder, [folder]) for folder in folders]
+    yield from recognised(candidates, subjects, noun="CSR folders", most=MAX_GRAPHS)
+    yield from (*events.remarks, *neurons.remarks, *models.remarks)
+
+
+def _without_spikes(
+    lab: Lab, graph: str, names: Sequence[str], neurons: Sequence[str], models: Sequence[str]
+) -> Found:
+    settings = {"graph": graph or "."}
+    guesses = {"kernel": "Torch's scatter_add is judged, in float32. Name the one that you use."}
+    for key, paths in (("neurons", neurons), ("model", models)):
+        if paths:
+            settings[key] = paths[0]
+            guesses[key] = "It is the nearest such file. Is it this graph's?"
+    if not models:
+        guesses["model"] = "No sign policy was found, so weights count as signed and unscaled."
+    guesses["events"] = "No spikes were found, so every neuron fires once."
+    lacks = _lacks(names, policy_without_neurons=bool(models) and not neurons)
+    return Found(_name(graph or lab.root.name), settings, guesses, lacks)
+
+
+def _with_spikes(lab: Lab, bare: Found, events: Sequence[str]) -> Iterator[Found]:
+    """A subject for each table of spikes."""
+    if not events:
+        yield bare
+    advice = "No graph is nearer to it. Was it recorded on this one?"
+    for path in events:
+        name = f"{bare.name}-{_name(_trial(path, events))}" if len(events) > 1 else bare.name
+        lacks = bare.lacks
+        if not lacks and not locate(header(lab.file(path)), "step"):
+            lacks = "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
+        yield Found(
+            name, {**bare.settings, "events": path}, {**bare.guesses, "events": advice}, lacks
+        )
 
 
 def _companions(
@@ -66,28 +93,36 @@ def _companions(
     graphs: Sequence[str],
     named: re.Pattern[str],
     fits: Callable[[LabFile], bool],
-) -> dict[str, list[str]]:
+    noun: str,
+) -> _Companions:
     """Each fitting file goes to the graphs that share most of its path."""
-    candidates = []
+    depths: dict[str, int] = {}
+    owners: dict[str, Sequence[str]] = {}
     for folder, names in listing.items():
-        if paths := [os.path.join(folder, name) for name in filter(named.search, names)]:
-            shared = [len(PurePath(os.path.commonpath([folder, g])).parts) for g in graphs]
-            owners = [g for g, depth in zip(graphs, shared, strict=True) if depth == max(shared)]
-            candidates += [(-max(shared), path, owners) for path in paths[:MAX_OPENED]]
-    found: dict[str, list[str]] = {graph: [] for graph in graphs}
-    for _, path, owners in sorted(candidates)[:MAX_OPENED]:
-        try:
-            fitting = fits(lab.file(path))
-        except InputError:
+        if paths := [os.path.join(folder, name) for name in names if named.search(name)]:
+            shared = {g: len(PurePath(os.path.commonpath([folder, g])).parts) for g in graphs}
+            depth = max(shared.values())
+            depths |= dict.fromkeys(paths, depth)
+            owners |= dict.fromkeys(paths, tuple(g for g in graphs if shared[g] == depth))
+
+    def fitting(candidate: Candidate) -> list[Found]:
+        return [Found(candidate.pattern, {})] if fits(lab.file(candidate.pattern)) else []
+
+    nearest_first = sorted(depths, key=lambda path: (-depths[path], path))
+    companions = _Companions({graph: [] for graph in graphs}, [])
+    for found in recognised([Candidate(p, [p]) for p in nearest_first], fitting, noun=noun):
+        if isinstance(found, Remark):
+            companions.remarks.append(found)
             continue
-        for graph in owners if fitting else ():
-            found[graph].append(path)
-    return found
+        for graph in owners[found.name]:
+            companions.paths[graph].append(found.name)
+    return companions
 
 
 def _has_spikes(file: LabFile) -> bool:
     columns = header(file)
-    return bool(locate(columns, "step")) and any(locate(columns, name) for name in NEURON_COLUMNS)
+    has_clock = any(locate(columns, name) for name in ("step", *TIME_COLUMNS))
+    return has_clock and any(locate(columns, name) for name in NEURON_COLUMNS)
 
 
 def _has_transmitters(file: LabFile) -> bool:

@@ -2,63 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pytest_labgates.atomics.numerics.floats import Dtype, Reduce, holds
+from pytest_labgates.core.declaration.rules import NonNegative, Positive, Rules, Text
 from pytest_labgates.core.declaration.settings import SubjectSettings
 
+MOST_FOCUSED = 100
+
+Steps = Annotated[int, Rules(minimum=0, maximum=2**53)]
+
+_COLUMNS = (
+    "pre",
+    "post",
+    "weight",
+    "id",
+    "neurotransmitter",
+    "step",
+    "time",
+    "trial",
+    "neuron_idx",
+)
+_RENAMED = Rules(
+    properties={name: {"type": "string", "minLength": 1} for name in _COLUMNS},
+    additionalProperties=False,
+)
+_SIGN = {"enum": [-1, 0, 1]}
+_POLICY = Rules(
+    properties={
+        "neurotransmitter_sign": {"type": "object", "additionalProperties": _SIGN},
+        "unclear_sign": _SIGN,
+        "unknown_sign": _SIGN,
+    },
+    required=["neurotransmitter_sign"],
+    additionalProperties=False,
+)
+_KERNEL = Rules(pattern=r"^(scatter_add|index_add|index_put|[\w.]+:[\w.]+)$")
+_DEVICES = Rules(minItems=1, uniqueItems=True)
+
 _GRAPH_ONLY = ("columns", "neurons", "model", "sign_policy", "weight_scale", "events", "focus")
+_NEEDS = {
+    "step": "events",
+    "dt_s": "events",
+    "trial": "events",
+    "other_events": "events",
+    "other_inputs": "other_events",
+    "weights": "values",
+    "sign_policy": "neurons",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(SubjectSettings):
-    graph: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
-    neurons: str | None = None
-    model: str | None = None
-    sign_policy: Mapping[str, Any] | None = None
+    index: Text | None = None
+    """A `.npy` or `.safetensors` file of integers: the row to which each value is added."""
+    values: Text | None = None
+    """The same kind of file, with a number or an array for each entry of `index`."""
+    weights: Text | None = None
+    """The same kind of file, with a factor for each entry of `index`. Terms are then products."""
+    recorded: Text | None = None
+    """The same kind of file, with one output or a stack of them. It is judged in place of a
+    kernel. With `events` it needs `step`."""
+    kernel: Annotated[str, _KERNEL] = "scatter_add"
+    """Use `scatter_add`, `index_add`, `index_put`, or `module:name` for your own."""
+    dtype: Dtype = "float32"
+    """The type of the output: `float32`, `float16`, `bfloat16` or `float64`. Without
+    `accumulate`, also that of the sums."""
+    accumulate: Dtype | None = None
+    """A wider type in which the sums run, before they are rounded once to `dtype`."""
+    reduce: Reduce = "sum"
+    """With `mean`, each sum is divided by its target's number of writes."""
+    runs: Annotated[int, Rules(minimum=1, maximum=1_000_000)] = 100
+    """How often the kernel runs in the given order."""
+    shuffle: bool = True
+    """Whether the kernel also runs in shuffled orders. Turn it off if it needs a sorted index."""
+    require_deterministic: bool = False
+    """Whether any difference between runs in the given order fails."""
+    devices: Annotated[Sequence[Literal["cpu", "cuda"]], _DEVICES] = ("cpu", "cuda")
+    """Where the kernel runs: `atomics.bound` is on the CPU, and `atomics.bound_cuda` on a GPU."""
+    max_error: NonNegative | None = None
+    """The largest bound that any step may have. It adds `atomics.budget`."""
+    graph: Text | None = None
+    """In place of `index` and `values`: a CSR folder, a SciPy `.npz` or a table of edges."""
+    neurons: Text | None = None
+    """A table with a row for each neuron, and the column `neurotransmitter` for a sign policy."""
+    model: Text | None = None
+    """A YAML file with `sign_policy` and the scale, `model.w_syn_mv_per_anatomical_synapse`."""
+    sign_policy: Annotated[Mapping[str, Any], _POLICY] | None = None
+    """In place of `model`: `neurotransmitter_sign` (1, -1 or 0 for each name, in any letter case),
+    `unclear_sign` for "unclear" and `unknown_sign` for a blank. Without it, weights are signed."""
     weight_scale: float | None = None
-    events: str | None = None
-    step: int | None = None
-    delay: int | None = None
-    focus: Sequence[int | str] = ()
-    index: str | None = None
-    values: str | None = None
-    runs: int = 100
-    devices: Sequence[str] = ("cpu", "cuda")
-    dtype: str = "float32"
-    kernel: str = "scatter_add"
-    recorded: str | None = None
-    max_error: float | None = None
+    """In place of `model`: what each of the graph's weights is multiplied by."""
+    events: Text | None = None
+    """A table of spikes. Without it, every neuron fires once."""
+    dt_s: Positive | None = None
+    """The length of a step in seconds, for spikes that are given as times."""
+    trial: int | str | None = None
+    """The trial to take from a table of spikes that has several."""
+    step: Steps | None = None
+    """Judge the spikes that arrive at this step. By default, those of the worst step."""
+    delay: Steps | None = None
+    """The steps between a spike and its arrival. `step` and `other_inputs` need it."""
+    focus: Annotated[Sequence[int | str], Rules(maxItems=MOST_FOCUSED)] = ()
+    """Up to 100 neurons whose incoming edges and outputs are reported."""
+    other_events: Text | None = None
+    """The spikes of a second run of the same simulation. It adds `atomics.divergence`."""
+    other_inputs: Text | None = None
+    """A `.npy` or `.safetensors` file of steps × neurons: the summed input of the second run."""
+    columns: Annotated[Mapping[str, str], _RENAMED] = field(default_factory=dict)
+    """Other names for the columns `pre`, `post`, `weight`, `id`, `neurotransmitter`, `step`,
+    `time`, `trial` and `neuron_idx`."""
 
     def runs_on(self, device: str) -> bool:
         return device == "cpu" if self.recorded else device in self.devices
 
     def check(self) -> None:
-        given = {key for key, value in vars(self).items() if value not in (None, (), {})}
-        stray = [key for key in _GRAPH_ONLY if key in given and "graph" not in given]
-        mistakes = {
-            "needs either `graph`, or both `index` and `values`": (
-                given & {"graph", "index", "values"} not in ({"graph"}, {"index", "values"})
-            ),
-            f"has no `graph`, so it cannot use {', '.join(stray)}. Remove that": stray,
-            "needs both `step` and `delay`, or neither. For no delay, write `delay: 0`": (
-                len(given & {"step", "delay"}) == 1
-            ),
-            "has `step`, so it needs `events`": "step" in given and "events" not in given,
-            "has `model`, which holds the signs and the scale. Remove the inline ones": (
-                "model" in given and given & {"sign_policy", "weight_scale"}
-            ),
-            "has `sign_policy`, so it needs `neurons`, the table of their transmitters": (
-                "sign_policy" in given and "neurons" not in given
-            ),
-            "has `recorded` and `events`. Say which step was recorded, with `step` and `delay`": (
-                {"recorded", "events"} <= given and "step" not in given
-            ),
-            "has `recorded`, so no `kernel` runs. Remove one of the two": (
-                "recorded" in given and self.kernel != Settings.kernel
-            ),
-        }
-        if mistake := next((text for text, made in mistakes.items() if made), None):
-            raise ValueError(f"{mistake}.")
+        given = {key for key, value in self.given().items() if value not in ([], {})}
+        for mistake in (*self._mistakes_in_inputs(given), *self._mistakes_in_runs(given)):
+            raise ValueError(mistake)
+
+    def _mistakes_in_inputs(self, given: set[str]) -> Iterator[str]:
+        if given & {"graph", "index", "values"} not in ({"graph"}, {"index", "values"}):
+            yield "needs either `graph`, or both `index` and `values`."
+        stray = [key for key in _GRAPH_ONLY if key in given]
+        if stray and "graph" not in given:
+            yield f"has no `graph`, so it cannot use {', '.join(stray)}. Remove that."
+        if "model" in given and given & {"sign_policy", "weight_scale"}:
+            yield "has `model`, which holds the signs and the scale. Remove the inline ones."
+        if "step" in given and "delay" not in given:
+            yield "needs both `step` and `delay`. For no delay, write `delay: 0`."
+        if "delay" in given and not given & {"step", "other_events"}:
+            yield "needs both `step` and `delay`, or neither, unless it has `other_events`."
+        for key, needed in _NEEDS.items():
+            if key in given and needed not in given:
+                yield f"has `{key}`, so it needs `{needed}`."
+        if "other_inputs" in given and "delay" not in given:
+            yield "has `other_inputs`, so it needs `delay`. For no delay, write `delay: 0`."
+
+    def _mistakes_in_runs(self, given: set[str]) -> Iterator[str]:
+        if {"recorded", "events"} <= given and "step" not in given:
+            yield "has `recorded` and `events`. Say which step it is, with `step` and `delay`."
+        if {"recorded", "kernel"} <= given:
+            yield "has `recorded`, so no `kernel` runs. Remove one of the two."
+        if self.accumulate and not holds(self.accumulate, self.dtype):
+            yield f"has `accumulate: {self.accumulate}`, which must be wider than {self.dtype}."

@@ -1,4 +1,4 @@
-"""Demo: a spiking circuit with its own kernel, and recorded runs of a GNN aggregation."""
+"""Demo: a spiking circuit with its own kernel, a GNN's aggregation, and two runs that part."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
+from pytest_labgates.demo.atomics_network import Network
 from pytest_labgates.demo.section import Section
 
 NEURONS, STEPS = 400, 200
@@ -23,6 +24,7 @@ PLANTED = {
     "atomics.bound[aggregation]": "outside_bound",
     "atomics.budget[aggregation]": "over_budget",
     "atomics.graph[relay]": "non_finite_weight",
+    "atomics.divergence[two-runs]": "outside_bound",
 }
 
 
@@ -34,8 +36,9 @@ def build(folder: Path, broken: bool) -> Section:
         "circuit": _circuit(folder / "circuit", random, broken),
         "aggregation": _aggregation(folder / "aggregation", random, broken),
         "relay": _relay(folder / "relay", broken),
+        "two-runs": _two_runs(folder / "two-runs", broken),
     }
-    return Section(subjects, frozenset({"circuit"}), PLANTED if broken else {})
+    return Section(subjects, frozenset({"circuit", "two-runs"}), PLANTED if broken else {})
 
 
 def _circuit(folder: Path, random: np.random.Generator, broken: bool) -> dict[str, Any]:
@@ -84,3 +87,23 @@ def _relay(folder: Path, broken: bool) -> dict[str, Any]:
     (folder / "edges.csv").write_text("\n".join(rows) + "\n")
     np.save(folder / "run.npy", np.array([0, 1.5, 0, -0.4], "f4"))
     return {"graph": "relay/edges.csv", "recorded": "relay/run.npy"}
+
+
+def _two_runs(folder: Path, broken: bool) -> dict[str, Any]:
+    """One simulation in two summation orders. Broken, the second run loses an update."""
+    folder.mkdir()
+    network = Network.random(seed=0)
+    first = network.simulate()
+    second = network.simulate(backwards=True, loses_update_at=8 if broken else None)
+    pq.write_table(network.edges(), folder / "edges.parquet")
+    pq.write_table(first.spikes, folder / "first.parquet")
+    pq.write_table(second.spikes, folder / "second.parquet")
+    np.save(folder / "second-inputs.npy", second.inputs)
+    return {
+        "graph": "two-runs/edges.parquet",
+        "events": "two-runs/first.parquet",
+        "other_events": "two-runs/second.parquet",
+        "other_inputs": "two-runs/second-inputs.npy",
+        "delay": network.delay,
+        "runs": 5,
+    }

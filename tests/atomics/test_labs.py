@@ -54,7 +54,7 @@ def test_the_demo_is_green(lab, run_gates):
     run = run_gates({"atomics": demo.build(lab, broken=False).subjects}, "-m", "not gpu")
     assert set(run.statuses.values()) == {"pass"}
     assert {result["gate"] for result in run.report["results"]} == {
-        f"atomics.{gate}" for gate in ("graph", "bound", "budget")
+        f"atomics.{gate}" for gate in ("graph", "bound", "budget", "divergence")
     }
 
 

@@ -1,0 +1,1 @@
+"""One module a gate: its evidence and its measurement. `scatter` judges arrays, with no lab."""

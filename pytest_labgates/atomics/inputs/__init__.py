@@ -1,0 +1,1 @@
+"""Read graphs, spikes, recordings and tensors, and name what is wrong with them."""

@@ -1,0 +1,139 @@
+"""Which neurons fire at which step, from a table of steps or of times, in one trial or several."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pytest_labgates.atomics.inputs.names import UNKNOWN, Names, as_ids
+from pytest_labgates.atomics.inputs.positions import Positions, filled, read_rows
+from pytest_labgates.atomics.numerics.floats import Floats, Integers, fits
+from pytest_labgates.atomics.settings import Settings
+from pytest_labgates.core.reading.columns import Column, converted
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.tables import header
+from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.text import listed
+
+NEURON_COLUMNS = ("neuron_idx", "neuron", "neuron_id")
+TIME_COLUMNS = ("t", "time")
+GRID_TOLERANCE = 0.02
+"""In steps. It allows for times that were printed with few digits."""
+_WIDEST_TOLERANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Spikes:
+    """Sorted by step. The spikes of one step keep the order of their file."""
+
+    steps: Integers
+    neurons: Integers
+
+    @classmethod
+    def all_at_once(cls, neuron_count: int) -> Spikes:
+        return cls(np.zeros(neuron_count, np.int64), np.arange(neuron_count))
+
+    def at(self, step: int) -> Integers:
+        """The neurons that fire at `step`."""
+        return self.neurons[self.steps.searchsorted(step) : self.steps.searchsorted(step, "right")]
+
+
+def read_spikes(file: LabFile, settings: Settings, names: Names) -> tuple[Spikes, list[Finding]]:
+    columns = [
+        _clock_column(file, settings),
+        Column("neuron", "any", _sources(settings, "neuron_idx", NEURON_COLUMNS)),
+        Column("trial", "any", _sources(settings, "trial", ("trial",)), required=False),
+    ]
+    table, places = _one_trial(*read_rows(file, columns), settings.trial)
+    steps = filled(table, columns[0].name, places).to_numpy()
+    if columns[0].name == "time" and settings.dt_s:
+        steps = _on_the_grid(steps, settings.dt_s, places)
+    ids = filled(table, "neuron", places)
+    textual = names.ids is not None and names.ids.type == "string"
+    neurons = names.positions(ids if textual else as_ids(ids, file.name))
+    faults = places.faults(
+        "unknown_neuron",
+        np.flatnonzero(neurons == UNKNOWN),
+        lambda row: (
+            f"fires {ids[row].as_py()!r}, which is none of the graph's {names.count:,} neurons. "
+            "Use the events that were recorded on this graph, and name neurons as it does."
+        ),
+    )
+    order = np.lexsort((neurons, steps))
+    repeats = order[1:][(np.diff(steps[order]) == 0) & (np.diff(neurons[order]) == 0)]
+    faults += places.faults(
+        "duplicate_spike",
+        np.sort(repeats[neurons[repeats] != UNKNOWN]),
+        lambda row: f"fires neuron {ids[row]} a second time at step {steps[row]}. Remove one.",
+    )
+    order = np.argsort(steps, kind="stable")
+    return Spikes(steps[order], neurons[order]), faults
+
+
+def has_trials(file: LabFile, settings: Settings) -> bool:
+    return bool(locate(header(file), settings.columns.get("trial", "trial")))
+
+
+def _sources(settings: Settings, column: str, usual: tuple[str, ...]) -> tuple[str, ...]:
+    return (settings.columns[column],) if column in settings.columns else usual
+
+
+def _clock_column(file: LabFile, settings: Settings) -> Column:
+    """The steps if the table has them, else its times."""
+    steps = Column("step", "int", _sources(settings, "step", ("step",)))
+    times = Column("time", "float", _sources(settings, "time", TIME_COLUMNS))
+    names = header(file)
+    if locate(names, steps.sources[0]):
+        return steps
+    if settings.dt_s is not None:
+        return times
+    if any(locate(names, name) for name in times.sources):
+        message = "has times, and no `step` column. Set `dt_s` to the length of a step, in seconds."
+        raise InputError("missing_column", file.name, message)
+    return steps
+
+
+def _one_trial(
+    table: pa.Table, places: Positions, wanted: int | str | None
+) -> tuple[pa.Table, Positions]:
+    """A table that names no trial is taken whole."""
+    if table["trial"].null_count == table.num_rows:
+        return table, places
+    trials = converted(as_ids(filled(table, "trial", places), places.name), "text")
+    known = trials.unique().to_pylist()
+    if wanted is None:
+        if len(known) == 1:
+            return table, places
+        message = f"has {len(known):,} trials: {listed(known)}. Set `trial` to one of them."
+        raise InputError("bad_trial", places.name, message)
+    name = str(wanted)
+    if name not in known:
+        name = str(as_ids(pa.array([name]), "trial")[0])  # `01` and `1.0` are read as 1.
+    if name not in known:
+        message = f"has no spike in trial {wanted}. Set `trial` to one of {listed(known)}."
+        raise InputError("bad_trial", places.name, message)
+    rows = pc.indices_nonzero(pc.equal(trials, name))
+    return table.take(rows), places.among(rows.to_numpy())
+
+
+def _on_the_grid(times: Floats, dt_s: float, places: Positions) -> Integers:
+    """The nearest step to each time. A late time in float32 has few digits left for its step."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        exact = times / dt_s
+        steps = np.rint(exact)
+        precision = 2.0**-23 if fits(times, "float32") else 2.0**-51
+        tolerance = np.minimum(GRID_TOLERANCE + np.abs(exact) * precision, _WIDEST_TOLERANCE)
+        is_on = (np.abs(exact - steps) <= tolerance) & (np.abs(steps) <= 2**53)
+    if not is_on.all():
+        row = int(is_on.argmin())
+        raise InputError(
+            "off_grid",
+            places.at(row),
+            f"has the time {times[row]:.12g}, which is {exact[row]:.12g} steps of {dt_s:g} s. "
+            "Set `dt_s` to the simulation's step, and save the times in seconds, as float64.",
+        )
+    return steps.astype(np.int64)

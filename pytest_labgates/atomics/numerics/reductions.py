@@ -1,0 +1,132 @@
+"""Extend the bound of plain additions to products, means and a wider accumulator.
+
+The letters and the proofs are in docs/atomics-method.md.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, rounded, two_product
+from pytest_labgates.atomics.numerics.scatter import Scatter
+from pytest_labgates.atomics.numerics.sums import Sums, add_up
+
+_ROUND_UP = 1 + 2.0**-20
+"""Covers the rounding of these formulas, and what two float64 numbers drop of an exact sum."""
+_EXACT_PRODUCTS_FROM = 2.0**-960
+"""Below this, the error of a float64 product may itself underflow."""
+
+
+def exact_sums(scatter: Scatter) -> Sums:
+    """Each target's exact result, and how far from it a correct kernel can land."""
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+        if scatter.factors is None:
+            sums = add_up(scatter, scatter.terms, scatter.start)
+        else:
+            sums = _sums_of_products(scatter, scatter.factors)
+        if scatter.reduce == "mean":
+            sums = _means(scatter, sums)
+        if scatter.sum_dtype == "float64" and scatter.dtype in ("float16", "bfloat16"):
+            sums = _stored(sums, "float32")  # torch reaches half precision through float32.
+        if scatter.sum_dtype != scatter.dtype:
+            sums = _stored(sums, scatter.dtype)
+    return sums
+
+
+def _sums_of_products(scatter: Scatter, given: Floats) -> Sums:
+    """A target whose products are all numbers of the dtype keeps the plain bound."""
+    dtype, values, start = scatter.sum_dtype, scatter.terms, scatter.start
+    format_, weights = FORMATS[dtype], rounded(given, dtype)
+    products, errors = two_product(weights, values)
+    sums = add_up(scatter, products, start)
+
+    is_term = (given != 0) & (values != 0)
+    is_exact = (rounded(products, dtype) == products) & (errors == 0) & (weights == given)
+    is_exact &= np.abs(products) >= _EXACT_PRODUCTS_FROM
+    rounds = _total(scatter, (is_term & ~is_exact).astype(np.float64)) > 0
+    terms = add_up(scatter, is_term.astype(np.float64), start).terms
+
+    moved = 2 * terms * format_.underflow + _moved_by_weights(scatter, given)
+    bound = terms * format_.unit * (sums.positive + sums.negative + moved) + moved
+    return dataclasses.replace(
+        sums,
+        terms=terms,
+        low=sums.low + add_up(scatter, errors).high,
+        bound=np.where(rounds, _checked(bound, sums.reach, dtype), sums.bound),
+        # Of two products, a kernel may fuse either one.
+        order_sensitive=np.where(rounds, terms > 1, sums.order_sensitive),
+    )
+
+
+def _moved_by_weights(scatter: Scatter, given: Floats) -> Floats:
+    """D: a kernel may or may not round weights that are wider than its sums."""
+    return _total(scatter, np.abs((given - rounded(given, scatter.sum_dtype)) * scatter.terms))
+
+
+def _means(scatter: Scatter, sums: Sums) -> Sums:
+    """An initial value counts as one more write, as with torch's `include_self`."""
+    counts = np.maximum(scatter.writes() + (scatter.initial is not None), 1).astype(np.float64)
+    format_ = FORMATS[scatter.sum_dtype]
+    unit, size = format_.unit, np.abs(sums.high + sums.low)
+    skew = 2 * unit + unit**2 + counts * format_.smallest  # θ
+
+    scaling = skew + unit + skew * unit
+    last = (sums.bound + scaling * (size + sums.bound)) / counts + 3 * format_.underflow
+    first = _divided_first(scatter, sums, counts, skew) + skew * size / counts
+    bound = _checked(np.maximum(first, last), sums.reach / counts, scatter.sum_dtype)
+    bound[counts > format_.largest] = np.inf
+
+    high = sums.high / counts
+    product, error = two_product(high, counts)
+    divides = (counts > 1) & (sums.terms > 0)
+    return Sums(
+        terms=sums.terms,
+        high=high,
+        low=(sums.high - product - error + sums.low) / counts,
+        bound=np.where(divides, bound, sums.bound),
+        positive=sums.positive / counts,
+        negative=sums.negative / counts,
+        smallest=sums.smallest / counts,
+        order_sensitive=sums.terms > 1,
+    )
+
+
+def _divided_first(scatter: Scatter, sums: Sums, counts: Floats, skew: Floats) -> Floats:
+    """The error of a sum of terms that were each multiplied by the reciprocal of the count."""
+    format_ = FORMATS[scatter.sum_dtype]
+    magnitude, growth = sums.positive + sums.negative, sums.terms * format_.unit
+    moved = np.zeros(scatter.size)
+    underflows = 4.0 * sums.terms
+    if scatter.factors is not None:
+        # Each term now has three factors, and so one more rounding.
+        moved = _moved_by_weights(scatter, scatter.factors)
+        moved += format_.unit * (magnitude + moved)
+        underflows += 2 * _total(scatter, np.abs(scatter.factors) + np.abs(scatter.terms))
+    relative = (growth * (magnitude + moved) + moved) * (1 + skew) / counts
+    bound: Floats = relative + (1 + growth) * underflows * format_.underflow
+    return bound
+
+
+def _stored(sums: Sums, dtype: str) -> Sums:
+    """The result is rounded once more, to a narrower type."""
+    format_ = FORMATS[dtype]
+    size = (np.abs(sums.high) + np.abs(sums.low) + sums.bound) * (1 + 2.0**-50)
+    first_place = np.ldexp(0.5, np.frexp(size)[1])
+    bound = (sums.bound + np.maximum(format_.unit * first_place, format_.underflow)) * _ROUND_UP
+    is_exact = (sums.bound == 0) & (sums.low == 0) & (rounded(sums.high, dtype) == sums.high)
+    is_exact &= (sums.high == 0) | (np.abs(sums.high) >= format_.flushed_below)
+    bound = np.where(size <= format_.largest, bound, np.inf)
+    return dataclasses.replace(sums, bound=np.where(is_exact, 0.0, bound))
+
+
+def _total(scatter: Scatter, sizes: Floats) -> Floats:
+    """Each target's sum of numbers that are not negative, rounded up."""
+    return add_up(scatter, sizes).positive
+
+
+def _checked(bound: Floats, reach: Floats, dtype: str) -> Floats:
+    """The bound rounded up, or infinity where a partial sum can overflow."""
+    bound = bound * _ROUND_UP
+    return np.where(reach + bound <= FORMATS[dtype].largest, bound, np.inf)

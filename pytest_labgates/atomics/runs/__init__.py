@@ -1,0 +1,1 @@
+"""Run a kernel, and hold its runs, or recorded ones, against the bound."""

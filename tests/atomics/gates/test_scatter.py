@@ -1,0 +1,149 @@
+"""`check_scatter`, and the same judgement of `recorded` runs in a lab."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pytest_labgates.atomics import check_bound, check_scatter
+from tests.atomics.reading import codes, places, refused, reported
+
+RANDOM = np.random.default_rng(0)
+INDEX = RANDOM.integers(0, 20, 600)
+VALUES = np.float32(RANDOM.uniform(0.5, 1.5, (600, 3)) * RANDOM.choice([-1, 1], (600, 3)))
+
+
+def runs_of(values, count=4, rows=22):
+    runs = np.zeros((count, rows, *values.shape[1:]), values.dtype)
+    for seed, out in enumerate(runs):
+        order = np.random.default_rng(seed).permutation(len(INDEX))
+        np.add.at(out, INDEX[order], values[order])
+    return runs
+
+
+@pytest.mark.parametrize("values", [VALUES, VALUES[:, 0], VALUES.astype("f8") / 3])
+def test_runs_that_differ_by_their_order_pass(values):
+    judged = check_scatter(INDEX, values, runs_of(values))
+    assert (judged.status, judged.findings) == ("pass", [])
+    assert judged.evidence.dtype == values.dtype.name
+    assert judged.evidence.targets_with_nonidentical_atomic_sum_across_100_repeats > 5
+    assert 0 < judged.evidence.observed_max_error < judged.evidence.max_bound
+    assert judged.evidence.power.share_seen_by_value == 1
+    shares = [target.error / target.bound for target in judged.evidence.worst_targets]
+    assert shares == sorted(shares, reverse=True)
+
+
+@pytest.mark.parametrize("change", [-1, 1], ids=["lost", "doubled"])
+@pytest.mark.parametrize("edge", range(4))
+def test_one_wrong_update_in_one_run_fails_and_is_located(edge, change):
+    runs = runs_of(VALUES)
+    runs[2, INDEX[edge], 1] += change * VALUES[edge, 1]
+    judged = check_scatter(INDEX, VALUES, runs)
+    assert places(judged) == [("outside_bound", "outputs")]
+    assert f"In run 2, target {INDEX[edge]}[1] is" in judged.findings[0].message
+    (row,) = judged.artifacts["outside_bound"].to_pylist()
+    assert (row["run"], row["error"]) == (2, pytest.approx(abs(VALUES[edge, 1]), rel=1e-4))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e-30])
+@pytest.mark.parametrize("run", [0, 3])
+def test_an_untouched_target_must_keep_its_value(opened, value, run):
+    runs = runs_of(VALUES[:, 0])
+    runs[run, 21] = value
+    judged = check_bound(opened(index=INDEX, values=VALUES[:, 0], recorded=runs))
+    assert places(judged) == [("outside_bound", "recorded.npy")]
+    assert reported(judged, "bound")["worst_targets"][0]["target"] == "21"
+
+
+def test_the_initial_value_is_a_term():
+    arguments = ([0, 0], [1.0, 2.0])
+    assert check_scatter(*arguments, [13.0, 7.0], initial=[10, 7]).status == "pass"
+    assert check_scatter(*arguments, [3.0, 7.0], initial=[10, 7]).status == "fail"
+    assert check_scatter(*arguments, [13.0, 0.0], initial=[10, 7]).status == "fail"
+    assert check_scatter(*arguments, np.float32([2**30]), initial=2**30).evidence.max_bound > 3
+
+
+@pytest.mark.parametrize(
+    ("index", "values", "initial"), [([0, 1], [1, 2], None), ([0, 1], [0.5, 1.5], 0.5)]
+)
+def test_no_collision_is_inconclusive(index, values, initial):
+    judged = check_scatter(index, values, [1.0, 2.0], initial=initial)
+    assert (judged.status, codes(judged)) == ("inconclusive", ["no_collision"])
+
+
+def test_a_collision_of_zeros_is_none():
+    assert codes(check_scatter([0, 0, 0], [1, 0, 0], [1.0])) == ["no_collision"]
+
+
+@pytest.mark.parametrize("values", [[1] * 300, [1] * 256 + [-1]], ids=["wider", "equal"])
+def test_a_bound_as_wide_as_the_sum_is_inconclusive(values):
+    judged = check_scatter([0] * len(values), values, [256.0], dtype="bfloat16")
+    assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
+    assert (judged.evidence.power.blind, judged.evidence.power.unseen) == (1, 1)
+
+
+@pytest.mark.parametrize(("small", "seen"), [(2.0**-23, 0), (2.0**-23 + 2.0**-40, 1)])
+def test_a_lost_update_must_show_only_above_twice_the_bound(small, seen):
+    judged = check_scatter([0, 0], [2, -small], np.float32([2 - small]))
+    assert judged.evidence.max_bound == 2.0**-24
+    assert judged.evidence.power.seen_by_value == seen
+
+
+def test_a_target_at_which_an_update_could_hide_is_a_warning():
+    judged = check_scatter([0, 0, 1], [1, 1e-9, 1], np.float32([1, 1]))
+    assert (judged.status, codes(judged)) == ("pass", ["low_power"])
+    assert judged.evidence.power.share_seen_by_value == 0.5
+
+
+@pytest.mark.parametrize("values", [[6e4, 6e4, -6e4], [1e6, -1e6, 1]])
+def test_overflow_is_inconclusive_and_never_a_false_alarm(opened, values):
+    subject = {"index": np.zeros(3, int), "values": np.array(values), "dtype": "float16"}
+    judged = check_bound(opened(**subject, recorded=np.float16([[np.inf], [6e4]])))
+    assert (judged.status, codes(judged)) == ("inconclusive", ["can_overflow"])
+    assert reported(judged, "bound")["targets_that_can_overflow"] == 1
+
+
+def test_an_index_expanded_over_the_features_is_understood():
+    expanded = np.broadcast_to(INDEX[:, None], VALUES.shape)
+    assert check_scatter(expanded, VALUES, runs_of(VALUES)[0]).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"index": [0, 2]}, "index_out_of_range"),
+        ({"index": [0, -1]}, "index_out_of_range"),
+        ({"index": [0.0, 0.0]}, "bad_format"),
+        ({"index": [0]}, "length_mismatch"),
+        ({"index": [[0, 1], [0, 0]], "values": np.eye(2), "outputs": np.eye(2)}, "bad_format"),
+        ({"values": [1, np.nan]}, "non_finite_weight"),
+        ({"values": [1j, 2]}, "bad_format"),
+        ({"values": np.ones((2, 3)), "outputs": np.ones((2, 4))}, "bad_recording"),
+        ({"outputs": [3, 0]}, "bad_recording"),
+        ({"outputs": np.zeros((0, 2))}, "bad_recording"),
+        ({"outputs": np.float16([3, 0]), "dtype": "float32"}, "wrong_dtype"),
+        ({"outputs": [3.1, 0], "dtype": "float32"}, "wrong_dtype"),
+        ({"dtype": "int8"}, "wrong_dtype"),
+        ({"initial": [1, 2, 3]}, "bad_value"),
+        ({"initial": np.nan}, "bad_value"),
+    ],
+)
+def test_unusable_input_is_refused(changes, code):
+    with refused(code):
+        check_scatter(**{"index": [0, 0], "values": [1, 2], "outputs": [3.0, 0.0]} | changes)
+
+
+def test_a_recording_of_a_graph_must_cover_its_neurons(opened, csr):
+    assert check_bound(opened(graph=csr(), recorded=np.float32([0, 5, 10]))).status == "pass"
+    with refused("bad_recording", r"shape \(4,\), not \(3,\)"):
+        check_bound(opened(graph=csr(), recorded=np.float32([[0, 5, 10, 0]])))
+
+
+def test_the_manuals_example_runs_without_torch():
+    page = (Path(__file__).parents[3] / "docs/atomics.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    code = f"{example}\nimport sys\nassert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
