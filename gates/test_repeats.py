@@ -23,7 +23,7 @@ def test_repeats_agree(repeat_grid: RepeatGrid, record: Record) -> None:
 
 @pytest.mark.gate("repeats.regression")
 def test_no_cell_regressed(repeat_grid: RepeatGrid, subject: Subject, record: Record) -> None:
-    """Every cell of the baseline is still there, and provably within `max_regression_pct`."""
+    """Every cell of the baseline is still there, and passes the subject's `regression` rule."""
     change = record(measure_regression(repeat_grid, subject.name))
     assert change.cells_vanished == 0
     assert change.cells_within_limit == change.cells_compared > 0

@@ -1,4 +1,4 @@
-"""Demo: a decode grid, and serving runs that are compared with an earlier report."""
+"""Demo: a decode grid, serving runs against an earlier report, and a pull request's kernels."""
 
 from __future__ import annotations
 
@@ -31,10 +31,19 @@ SERVING: dict[str, Any] = {
     "confidence": 0.95,
     "baseline": "benchmarks/last-release.json",
 }
+KERNELS: dict[str, Any] = {
+    "files": "benchmarks/kernels/branch/run{repeat}.csv",
+    "baseline_files": "benchmarks/kernels/main/run{repeat}.csv",
+    "cell_by": ["op", "size"],
+    "metrics": {"ms": {"better": "lower"}},
+    "regression": "detect",
+}
+OPS = {"attention": 0.9, "matmul": 0.5, "norm": 0.04, "rope": 0.03, "softmax": 0.08, "topk": 0.2}
 PLANTED = {
     "repeats.complete[decode-grid]": "missing_cell",
     "repeats.cv[decode-grid]": "cv_exceeded",
     "repeats.regression[serving]": "regressed",
+    "repeats.regression[kernels]": "regressed",
 }
 
 
@@ -44,7 +53,10 @@ def build(folder: Path, broken: bool) -> Section:
     _write_serving(folder, noise, slowdown=1.0)
     _write_baseline(folder)
     _write_serving(folder, noise, slowdown=1.12 if broken else 1.0)
-    return Section({"decode-grid": DECODE, "serving": SERVING}, planted=PLANTED if broken else {})
+    _write_kernels(folder, KERNELS["baseline_files"], noise, slowdown=1.0)
+    _write_kernels(folder, KERNELS["files"], noise, slowdown=1.18 if broken else 1.0)
+    subjects = {"decode-grid": DECODE, "serving": SERVING, "kernels": KERNELS}
+    return Section(subjects, planted=PLANTED if broken else {})
 
 
 def _write(path: Path, document: object) -> None:
@@ -82,6 +94,19 @@ def _write_serving(folder: Path, noise: random.Random, slowdown: float) -> None:
             "output_throughput": round(1000 * concurrency / token_ms, 4),
         }
         _write(folder / SERVING["files"].format(concurrency=concurrency, repeat=repeat), result)
+
+
+def _write_kernels(folder: Path, pattern: str, noise: random.Random, slowdown: float) -> None:
+    """With 3% noise, which `proof` could not pass. Only the largest softmax slows down."""
+    for repeat in range(1, 6):
+        lines = ["op,size,ms"]
+        for (op, unit_ms), size in itertools.product(OPS.items(), (1, 2, 4, 8)):
+            ms = unit_ms * size * noise.gauss(1, 0.03)
+            ms *= slowdown if (op, size) == ("softmax", 8) else 1
+            lines.append(f"{op},{1024 * size},{ms:.5f}")
+        path = folder / pattern.format(repeat=repeat)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(lines) + "\n")
 
 
 def _write_baseline(folder: Path) -> None:

@@ -1,15 +1,20 @@
 """Benchmark results repeat, and have not regressed."""
 
 from pytest_labgates.core.declaration.family import Family, Gate
+from pytest_labgates.repeats.cells.grid import RepeatGrid, open_grid
 from pytest_labgates.repeats.charts import charts
-from pytest_labgates.repeats.complete import CompleteEvidence, check_complete
-from pytest_labgates.repeats.cv import CvEvidence, measure_cv
-from pytest_labgates.repeats.discover import discover
-from pytest_labgates.repeats.grid import RepeatGrid, open_grid
-from pytest_labgates.repeats.regression import RegressionEvidence, measure_regression
+from pytest_labgates.repeats.discover import HIDDEN_FOLDER, discover
+from pytest_labgates.repeats.formats.interface import Benchmark, Format, Recognised, Record
+from pytest_labgates.repeats.gates.complete import CompleteEvidence, check_complete
+from pytest_labgates.repeats.gates.cv import CvEvidence, measure_cv
+from pytest_labgates.repeats.gates.regression import RegressionEvidence, measure_regression
 from pytest_labgates.repeats.settings import Settings
 
 __all__ = [
+    "Benchmark",
+    "Format",
+    "Recognised",
+    "Record",
     "RepeatGrid",
     "Settings",
     "check_complete",
@@ -28,10 +33,15 @@ FAMILY = Family(
         Gate(
             "repeats.regression",
             RegressionEvidence,
-            applies=lambda settings: settings.baseline is not None,
+            applies=lambda settings: settings.has_baseline,
         ),
     ],
     opens_once=True,
     charts=charts,
     discover=discover,
+    looks_for=(
+        "the results of benchmark tools, vLLM and SGLang, CSV tables of times, and numbered runs "
+        "such as run1.json"
+    ),
+    hidden_folders=[HIDDEN_FOLDER],
 )

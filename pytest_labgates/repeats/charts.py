@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from pytest_labgates.core.charts import Bar, Bars, Chart, Plot, Series
-from pytest_labgates.repeats.listing import most_telling
+from pytest_labgates.core.capping import capped
+from pytest_labgates.core.charts import Bar, Bars, Chart, Interval, Intervals, Plot, Series, Table
 
 CELLS_DRAWN = 16
 
@@ -15,26 +15,74 @@ Entry = Mapping[str, Any]
 
 
 def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
-    for metric in dict.fromkeys(cell["metric"] for cell in evidence["cells"] if "metric" in cell):
-        cells = [cell for cell in evidence["cells"] if cell["metric"] == metric]
-        if gate == "repeats.regression":
-            yield _changes(metric, _drawn(cells, "upper_pct"), evidence["max_regression_pct"])
-            continue
-        by_bounds = evidence["decided_by"] == "bounds"
-        cells = _drawn(cells, "cv_pct")
-        yield _limits(metric, cells, by_bounds)
-        if measured := [
-            cell for cell in cells if cell["cv_pct"] is not None and any(cell["values"])
-        ]:
-            yield _repeats(metric, measured)
+    if gate == "repeats.cv":
+        yield from _of_spread(evidence)
+    elif gate == "repeats.regression" and evidence["cells"]:
+        for metric, cells in _by_metric(evidence["cells"]):
+            yield _intervals(metric, cells, evidence)
+        yield change_table(evidence["cells"], evidence, CELLS_DRAWN)
+
+
+def change_table(cells: Sequence[Entry], evidence: Entry, most: int | None = None) -> Table:
+    """Before, after, change and bounds, worst first, and then the suite's geometric means."""
+    shown = _worst_first(cells, most or len(cells))
+    means = [mean for mean in evidence.get("suite", ()) if mean["cells"] > 1]
+    rows = [
+        [
+            c["cell"],
+            c["metric"],
+            f"{c['baseline_geometric_mean']:.5g}",
+            f"{c['geometric_mean']:.5g}",
+        ]
+        for c in shown
+    ]
+    rows += [["geometric mean", mean["metric"], "", ""] for mean in means]
+    entries = [*shown, *means]
+    for row, entry in zip(rows, entries, strict=True):
+        bounds = f"{_signed(entry['lower_pct'])} to {_signed(entry['upper_pct'])}"
+        row += [_signed(entry["regression_pct"]), bounds, entry["status"]]
+    title = f"Against {evidence['baseline']}, worst first"
+    if len(shown) < evidence["cells_compared"]:
+        title += f" ({len(shown):,} of {evidence['cells_compared']:,})"
+    header = ["cell", "metric", "before", "after", "worse by", "bounds", "status"]
+    return Table(title, header, rows, [at for at, entry in enumerate(entries) if _is_red(entry)])
+
+
+def _signed(percent: float) -> str:
+    return f"{percent:+.1f}%" if abs(percent) < 1e4 else f"{percent:+.2g}%"
 
 
 def _is_red(cell: Entry) -> bool:
     return bool(cell["status"] != "pass")
 
 
-def _drawn(cells: Sequence[Entry], figure: str) -> list[Entry]:
-    return most_telling(cells, lambda cell: (_is_red(cell), cell[figure] or 0), CELLS_DRAWN)
+def _by_metric(cells: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
+    for metric in dict.fromkeys(cell["metric"] for cell in cells):
+        yield metric, [cell for cell in cells if cell["metric"] == metric]
+
+
+def _worst_first(cells: Sequence[Entry], most: int) -> list[Entry]:
+    """Red cells are kept before any other."""
+    kept = capped(cells, lambda cell: (_is_red(cell), cell["regression_pct"]), most)
+    return sorted(kept, key=lambda cell: -cell["regression_pct"])
+
+
+def _intervals(metric: str, cells: Sequence[Entry], evidence: Entry) -> Intervals:
+    rows = [
+        Interval(c["cell"], c["regression_pct"], c["lower_pct"], c["upper_pct"], _is_red(c))
+        for c in _worst_first(cells, CELLS_DRAWN)
+    ]
+    title = f"How much worse {metric} is than in the baseline"
+    return Intervals(title, rows, "%", evidence["max_regression_pct"])
+
+
+def _of_spread(evidence: Entry) -> Iterator[Chart]:
+    for metric, cells in _by_metric(evidence["cells"]):
+        drawn = capped(cells, lambda cell: (_is_red(cell), cell["cv_pct"] or 0), CELLS_DRAWN)
+        if len(drawn) > 1:
+            yield _limits(metric, drawn, by_bounds=evidence["decided_by"] == "bounds")
+        if measured := [c for c in drawn if c["cv_pct"] is not None and any(c["values"])]:
+            yield _repeats(metric, measured)
 
 
 def _limits(metric: str, cells: Sequence[Entry], by_bounds: bool) -> Bars:
@@ -45,9 +93,14 @@ def _limits(metric: str, cells: Sequence[Entry], by_bounds: bool) -> Bars:
 
 def _repeats(metric: str, cells: Sequence[Entry]) -> Plot:
     """A cell whose repeats all lie between the dashed lines has a CV within the limit."""
-    limit = cells[0]["max_cv_pct"]
-    lines = [_level(f"{level:+g}%", level, len(cells)) for level in (limit, -limit)]
-    series = [*_dots(cells, _deviations), *lines]
+    series = []
+    for name, red in (("passed", False), ("did not pass", True)):
+        dots = [(x, y) for x, c in enumerate(cells) if _is_red(c) == red for y in _deviations(c)]
+        if dots:
+            across, up = zip(*dots, strict=True)
+            series.append(Series(name, across, up, style="dots", red=red))
+    limit, ends = cells[0]["max_cv_pct"], [-0.5, len(cells) - 0.5]
+    series += [Series(f"{y:+g}%", ends, [y, y], style="limit") for y in (limit, -limit)]
     names = [cell["cell"] for cell in cells]
     return Plot(f"Repeats of {metric}", "cell", "% from the cell's mean", series, x_names=names)
 
@@ -55,22 +108,3 @@ def _repeats(metric: str, cells: Sequence[Entry]) -> Plot:
 def _deviations(cell: Entry) -> list[float]:
     mean = fmean(cell["values"])
     return [100 * (value / mean - 1) for value in cell["values"]]
-
-
-def _changes(metric: str, cells: Sequence[Entry], limit: float) -> Plot:
-    bounds = _dots(cells, lambda cell: [cell["lower_pct"], cell["upper_pct"]])
-    series = [*bounds, _level("limit", limit, len(cells))]
-    names = [cell["cell"] for cell in cells]
-    title = f"{metric} against the baseline"
-    return Plot(title, "cell", "% worse: lower and upper bound", series, x_names=names)
-
-
-def _dots(cells: Sequence[Entry], heights: Callable[[Entry], list[float]]) -> Iterator[Series]:
-    for name, red in (("passed", False), ("did not pass", True)):
-        dots = [(x, y) for x, c in enumerate(cells) if _is_red(c) == red for y in heights(c)]
-        if dots:
-            yield Series(name, [x for x, _ in dots], [y for _, y in dots], style="dots", red=red)
-
-
-def _level(name: str, level: float, cells: int) -> Series:
-    return Series(name, [-0.5, cells - 0.5], [level, level], style="limit")

@@ -1,177 +1,151 @@
-"""Recognise benchmark results: numbered runs by their names, and tools by the keys they write."""
+"""Recognise benchmark results: numbered runs by their names, and formats by how a file starts."""
 
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from pytest_labgates.core.discovery import Found, Listing
+from pytest_labgates.core.discovery import (
+    Candidate,
+    Found,
+    Listing,
+    Remark,
+    recognised,
+    subject_name,
+)
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import is_pattern
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.decode_grid import AXES
+from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats.interface import Head, Recognised
+from pytest_labgates.repeats.formats.labels import NUMBERED_FILE, REPEAT, RESULT_WORDS
+from pytest_labgates.repeats.gates.decode_grid import AXES
 
-MAX_OPENED = 300
-"""Of numbered series, and again of single files."""
+HIDDEN_FOLDER = ".benchmarks"
+"""Where pytest-benchmark saves its runs."""
 HEAD_BYTES = 2**16
 CROWDED = 50
-"""In a folder with more JSON files than this, a single file is opened only for its name."""
+"""In a folder with more candidates than this, a single file is opened only for its name."""
 
-_SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz")
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
-_NUMBERED = re.compile(r"(?i)(?<![a-z])(?:r|run|rep|repeat)[-_=]?[0-9]+\.jsonl?(?:\.gz)?$")
-_SAVED = re.compile(r"[0-9]{4}_.*\.json")
-_HINT = re.compile(r"(?i)bench|perf|result|timing|latency|throughput")
-_KEY = re.compile(rb'"(\w{1,60})"\s*:')
-
-_LOWER, _HIGHER = {"better": "lower"}, {"better": "higher"}
-_METRICS = "Are these the metrics that must repeat?"
-_ROWS = {"metrics": _METRICS, "cell_by": "Do these fields tell all of the configurations apart?"}
+_SUFFIX = re.compile(r"(?i)\.\w+(\.gz)?$")
 
 
-@dataclass(frozen=True)
-class Kind:
-    """Results that have all of these `keys`, and the settings that read them."""
+class Kind(NamedTuple):
+    """What a file turned out to be, with `format` among its settings where that is needed."""
 
-    keys: str
-    settings: Mapping[str, Any]
-    guesses: Mapping[str, str] = field(default_factory=dict)
-    needs_series: bool = False
-    """Whether one file holds a single repeat, and so proves nothing alone."""
+    settings: dict[str, Any]
+    recognised: Recognised
 
 
-_KINDS = (
-    Kind("context benchmarks time_unit", {"format": "google-benchmark"}),
-    Kind("results command times", {"format": "hyperfine"}),
-    Kind("benchmarks fullname stats", {"format": "pytest-benchmark"}),
-    Kind("benchmarks runs values", {"format": "pyperf"}),
-    Kind("model_type samples_ts", {"format": "llama-bench"}),
-    Kind(
-        "rank_summary slowest_rank_execute_mean_ms component_rank_mean_ms",
-        {
-            "metrics": {"rank_summary.slowest_rank_execute_mean_ms": _LOWER},
-            "components": "rank_summary.component_rank_mean_ms",
-        },
-        needs_series=True,
-    ),
-    Kind(
-        "run_name batch_size input_len output_len median_decode_latency",
-        {
-            "cell_by": ["run_name", "batch_size", "input_len", "output_len"],
-            "metrics": {"median_decode_latency": _LOWER},
-        },
-        _ROWS,
-    ),
-    Kind(
-        "dataset_name request_rate max_concurrency random_input_len random_output_len "
-        "output_throughput",
-        {
-            "cell_by": [
-                "dataset_name",
-                "request_rate",
-                "max_concurrency",
-                "random_input_len",
-                "random_output_len",
-            ],
-            "metrics": {"output_throughput": _HIGHER},
-        },
-        _ROWS,
-    ),
-    Kind(
-        "model_id num_prompts output_throughput",
-        {"metrics": {"output_throughput": _HIGHER}, "same": ["model_id", "num_prompts"]},
-        {"metrics": "Add the latencies that must repeat, such as mean_tpot_ms and mean_ttft_ms."},
-        needs_series=True,
-    ),
-    Kind("avg_latency latencies", {"metrics": {"latencies": _LOWER}}),
-    Kind(
-        "elapsed_time num_requests tokens_per_second",
-        {"metrics": {"tokens_per_second": _HIGHER}, "same": ["num_requests"]},
-        {"metrics": _METRICS},
-        needs_series=True,
-    ),
-)
-
-
-def discover(lab: Lab, listing: Listing) -> Iterator[Found]:
-    series, singles = _candidates(listing)
-    for paths in itertools.islice(series, MAX_OPENED):
-        yield from _series(lab, paths)
+def discover(lab: Lab, listing: Listing, asked: bool = False) -> Iterator[Found | Remark]:
+    """`asked` says that the files are known to be benchmark results."""
+    series, singles = _candidates(listing, asked)
+    of_series = functools.partial(_series, lab, asked)
+    of_single = functools.partial(_single, lab, asked)
+    yield from recognised(series, of_series, noun="series of benchmark runs", hint=RESULT_WORDS)
     seen = set()
-    for path in sorted(singles, key=lambda path: not _HINT.search(path))[:MAX_OPENED]:
-        kind = _kind(_keys(lab, path))
-        if kind and (found := _single(path, kind)).settings["files"] not in seen:
-            seen.add(found.settings["files"])
-            yield found
+    for answer in recognised(singles, of_single, noun="benchmark results", hint=RESULT_WORDS):
+        if isinstance(answer, Remark):
+            yield answer
+        elif answer.settings["files"] not in seen:
+            seen.add(answer.settings["files"])
+            yield answer
 
 
-def _single(path: str, kind: Kind) -> Found:
-    folder, name = posixpath.split(path)
-    if kind.settings.get("format") == "pytest-benchmark" and _SAVED.fullmatch(name):
-        settings = {"files": posixpath.join(folder, "????_*.json"), **kind.settings}
-        guess = {"files": "Are all of these saved runs repeats of the same code?"}
-        return Found(_subject_name(folder), settings, guess)
-    if kind.needs_series:
-        settings = {"files": posixpath.join(folder, "*.json"), **kind.settings}
-        lacks = "results whose names do not say which are repeats. Give `files` their pattern."
-        return Found(_subject_name(folder), settings, kind.guesses, lacks)
-    stem = re.sub(r"(?i)\.jsonl?(\.gz)?$", "", path)
-    return Found(_subject_name(stem), {"files": path, **kind.settings}, kind.guesses)
+def kind_of(lab: Lab, path: str, asked: bool = False) -> Kind | None:
+    """The formats of tools are asked first, since their files are rows with fields too."""
+    head = _head(lab, path, asked)
+    for name, format in sorted(FORMATS.items(), key=lambda item: not item[1].names_cells):
+        if (asked or head.file.suffix in format.suffixes) and (found := format.recognise(head)):
+            named = {"format": name} if format.names_cells else {}
+            return Kind(named | dict(found.settings), found)
+    return None
 
 
-def _candidates(listing: Listing) -> tuple[list[list[str]], list[str]]:
+def _head(lab: Lab, path: str, asked: bool) -> Head:
+    file = lab.file(path)
+    with file.open() as stream:
+        return Head(file, stream.read(HEAD_BYTES), asked)
+
+
+def _candidates(listing: Listing, asked: bool) -> tuple[list[Candidate], list[Candidate]]:
     """A series is the numbered files of one shape, at one depth under one top folder."""
+    plain = {suffix for _, format in FORMATS.items() for suffix in format.suffixes}
+    suffixes = (*plain, *(f"{suffix}.gz" for suffix in plain))
     series = collections.defaultdict(list)
     singles = []
-    for folder, names in listing.items():
-        names = [name for name in names if name.lower().endswith(_SUFFIXES)]
+    for folder, all_names in listing.items():
+        names = [n for n in all_names if n.lower().endswith(suffixes) and not is_pattern(n)]
         if not names or is_pattern(folder):
             continue
-        place, prefix = (folder.partition("/")[0], folder.count("/")), posixpath.join(folder, "")
+        top, depth = folder.partition("/")[0], folder.count("/")
+        prefix = posixpath.join(folder, "")
+        takes_all = asked or len(names) <= CROWDED or HIDDEN_FOLDER in folder
         for name in names:
-            if _NUMBERED.search(name) and not is_pattern(name):
-                series[place, _NUMBER.sub("0", name)].append(prefix + name)
-            elif (len(names) <= CROWDED or _HINT.search(name)) and not is_pattern(name):
-                singles.append(prefix + name)
-    return list(series.values()), singles
+            if NUMBERED_FILE.search(name):
+                series[top, depth, _NUMBER.sub("0", name)].append(prefix + name)
+            elif takes_all or RESULT_WORDS.search(name):
+                singles.append(Candidate(prefix + name, [prefix + name]))
+    return [Candidate(paths[0], paths) for paths in series.values()], singles
 
 
-def _keys(lab: Lab, path: str) -> set[str]:
-    try:
-        with lab.file(path).open() as stream:
-            return {key.decode() for key in _KEY.findall(stream.read(HEAD_BYTES))}
-    except InputError:
-        return set()
-
-
-def _kind(keys: set[str]) -> Kind | None:
-    return next((kind for kind in _KINDS if keys.issuperset(kind.keys.split())), None)
-
-
-def _series(lab: Lab, paths: Sequence[str]) -> Iterator[Found]:
-    """A second file is tried, so that one broken run does not hide its whole series."""
-    keys = _keys(lab, paths[0])
-    kind = _kind(keys) or _kind(_keys(lab, paths[-1]))
-    if not kind and not (keys and len(paths) > 1):
+def _single(lab: Lab, asked: bool, candidate: Candidate) -> Iterator[Found]:
+    path = candidate.pattern
+    if (kind := kind_of(lab, path, asked)) is None:
         return
+    folder, name = posixpath.split(path)
+    stem = _SUFFIX.sub("", name)
+    guesses = kind.recognised.guesses
+    if kind.recognised.series:
+        files = posixpath.join(folder, kind.recognised.series)
+        yield Found(subject_name(folder, "results"), {"files": files, **kind.settings}, guesses)
+    elif kind.recognised.needs_series:
+        settings = {"files": posixpath.join(folder, "*" + name.removeprefix(stem)), **kind.settings}
+        lacks = "results whose names do not say which are repeats. Give `files` their pattern."
+        yield Found(subject_name(folder, "results"), settings, guesses, lacks)
+    else:
+        subject = subject_name(posixpath.join(folder, stem), "results")
+        yield Found(subject, {"files": path, **kind.settings}, guesses)
+
+
+def _series(lab: Lab, asked: bool, candidate: Candidate) -> Iterator[Found]:
+    paths = candidate.paths
+    kind = _kind_of_series(lab, paths, asked)
     folder, fixed = _folder_pattern(paths)
     name, axes = _name_pattern([posixpath.basename(path) for path in paths])
     settings: dict[str, Any] = {"files": posixpath.join(folder, name)}
-    subject = _subject_name(fixed or re.split(r"[-_=]?\{", name)[0])
-    if not kind:
-        lacks = "numbered runs in no known format. Name the values to judge in `metrics`."
-        yield Found(subject, settings, {"metrics": _METRICS}, lacks)
+    subject = subject_name(fixed, re.split(r"[-_=]?\{", name)[0], "results")
+    if kind is None:
+        if len(paths) > 1 and _head(lab, paths[0], asked).is_json:
+            lacks = "numbered runs in no known format. Name the values to judge in `metrics`."
+            yield Found(subject, settings, {"metrics": "Which values must repeat?"}, lacks)
         return
-    guesses = dict(kind.guesses)
+    guesses = dict(kind.recognised.guesses)
     if axes.keys() == set(AXES) and all(v.isdecimal() for seen in axes.values() for v in seen):
         settings["grid"] = {axis: sorted(map(int, seen)) for axis, seen in axes.items()}
         guesses["grid"] = "These are the values in the file names. Add any that was never run."
-    yield Found(subject, settings | dict(kind.settings), guesses)
+    settings |= kind.settings
+    if "split" in settings:
+        # The rows number the repeats themselves.
+        settings["files"] = settings["files"].replace(f"{{{REPEAT}}}", "*")
+    yield Found(subject, settings, guesses)
+
+
+def _kind_of_series(lab: Lab, paths: Sequence[str], asked: bool) -> Kind | None:
+    """The last file is tried too, so that one broken run does not hide its whole series."""
+    for path in dict.fromkeys([paths[0], paths[-1]]):
+        try:
+            if kind := kind_of(lab, path, asked):
+                return kind
+        except InputError:
+            continue
+    return None
 
 
 def _folder_pattern(paths: Sequence[str]) -> tuple[str, str]:
@@ -187,8 +161,10 @@ def _folder_pattern(paths: Sequence[str]) -> tuple[str, str]:
 
 def _name_pattern(names: Sequence[str]) -> tuple[str, dict[str, set[str]]]:
     """The name, with a field for each number that varies, and the values of those fields."""
+    # Texts and numbers alternate in a split name, and the last number is that of the repeat.
     *columns, _, suffix = zip(*map(_NUMBER.split, set(names)), strict=True)
-    pattern, axes = "", dict[str, set[str]]()
+    pattern = ""
+    axes: dict[str, set[str]] = {}
     for texts, numbers in itertools.zip_longest(columns[::2], columns[1::2]):
         pattern += texts[0]
         if numbers is None:
@@ -202,7 +178,3 @@ def _name_pattern(names: Sequence[str]) -> tuple[str, dict[str, set[str]]]:
         axes[axis] = set(numbers)
         pattern += f"{{{axis}}}"
     return pattern + "{repeat}" + suffix[0], axes
-
-
-def _subject_name(path: str) -> str:
-    return re.sub(r"[/{}]+", "-", path).strip("-") or "results"

@@ -6,5 +6,9 @@ def places(measurement):
     return [(finding.code, finding.where) for finding in measurement.findings]
 
 
+def groups(measurement):
+    return [(finding.code, finding.group) for finding in measurement.findings]
+
+
 def said(measurement):
     return "\n".join(finding.message for finding in measurement.findings)

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from pytest_labgates.core.discovery import MOST_OPENED
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.repeats import FAMILY, Settings, check_complete, open_grid
-from pytest_labgates.repeats.discover import MAX_OPENED
 
 
 def found_in(root):
@@ -78,10 +78,11 @@ def test_junk_is_passed_over(lab, write):
 
 
 def test_few_files_are_opened_and_likely_names_first(lab, write):
-    for folder in range(MAX_OPENED + 20):
+    for folder in range(MOST_OPENED + 20):
         write(f"{folder}/config.json", {})
     write("z/bench.json", {"results": [{"command": "x", "times": [1]}]})
     listing = {path.parent.name: [path.name] for path in sorted(lab.glob("*/*"))}
     searched = Lab(lab)
-    assert [subject.name for subject in FAMILY.discover(searched, listing)] == ["z-bench"]
-    assert len(searched.inputs) == MAX_OPENED
+    subject, remark = FAMILY.discover(searched, listing)
+    assert (subject.name, "not opened: 21 of 321" in remark.text) == ("z-bench", True)
+    assert len(searched.inputs) == MOST_OPENED

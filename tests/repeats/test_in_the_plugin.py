@@ -12,14 +12,14 @@ from pytest_labgates.repeats import FAMILY, measure_cv
 def test_the_demo_passes_every_gate(lab, run_gates):
     run = run_gates({"repeats": demo.build(lab, broken=False).subjects})
     assert run.exit_code == 0
-    assert {result["gate"] for result in run.report["results"]} == set(FAMILY.gates)
+    assert {result["gate"] for result in run.report["results"]} == set(FAMILY.gate_names)
     assert not any(result["findings"] for result in run.report["results"])
 
 
 def test_the_broken_demo_fails_every_gate_and_draws_the_fault(lab, run_gates):
     section = demo.build(lab, broken=True)
     run = run_gates({"repeats": section.subjects})
-    assert {result.partition("[")[0] for result in section.planted} == set(FAMILY.gates)
+    assert {result.partition("[")[0] for result in section.planted} == set(FAMILY.gate_names)
     for result, code in section.planted.items():
         assert run[result]["status"] == "fail"
         assert code in run.codes(result)
@@ -27,10 +27,12 @@ def test_the_broken_demo_fails_every_gate_and_draws_the_fault(lab, run_gates):
     bars, dots = FAMILY.charts("repeats.cv", run["repeats.cv[decode-grid]"]["evidence"])
     assert [bar.label for bar in bars.bars if bar.red] == ["tp=4 batch=4", "tp=2 batch=8"]
     assert [min(map(abs, series.y)) > 10 for series in dots.series[:2]] == [False, True]
-    change, _ = FAMILY.charts("repeats.regression", run["repeats.regression[serving]"]["evidence"])
-    passed, failed, limit = change.series
-    assert max(passed.y) < limit.y[0] < min(failed.y)
-    assert (failed.red, failed.x) == (True, [2, 2])
+    evidence = run["repeats.regression[kernels]"]["evidence"]
+    change, table = FAMILY.charts("repeats.regression", evidence)
+    slow, *others = change.rows
+    assert change.limit < slow.low < slow.estimate < slow.high
+    assert (slow.label, slow.red, any(row.red for row in others)) == (table.rows[0][0], True, False)
+    assert "| ❌ | `op=softmax size=8192` |" in (run.folder / "summary.md").read_text()
 
     grid = json.loads(run.artifact("repeats.cv[decode-grid]", "decode_grid").read_text())
     assert schemas.violation("frontier-decode-batch-grid.v1", grid) is None
@@ -44,7 +46,8 @@ def test_the_broken_demo_fails_every_gate_and_draws_the_fault(lab, run_gates):
 def test_other_subjects_get_no_decode_grid(grid, write, files, components):
     for repeat in (1, 2):
         write(f"tp1-b1-r{repeat}.json", {"ms": repeat, "p": {"a": 1}})
-    assert not measure_cv(grid(files=files, metrics=["ms"], components=components)).artifacts
+    measured = measure_cv(grid(files=files, metrics=["ms"], components=components))
+    assert "decode_grid" not in measured.artifacts
 
 
 def test_gates_that_share_a_reading_each_list_their_own_subjects_files(run_gates, write):
@@ -58,10 +61,15 @@ def test_gates_that_share_a_reading_each_list_their_own_subjects_files(run_gates
         assert (complete["inputs"], cv["status"]) == (cv["inputs"], status)
 
 
-@pytest.mark.parametrize(("where", "status"), [("c=a (ms)", "fail"), ("c=? (ms)", "waived")])
+@pytest.mark.parametrize(
+    ("where", "status"),
+    [("c=a (ms)", "fail"), ("c=? (ms)", "waived"), ("c=* (ms)", "inconclusive")],
+)
 def test_a_waiver_for_one_cell_hides_no_other(run_gates, write_runs, where, status):
     waiver = {"result": "repeats.cv[s]", "where": where, "reason": "r", "expires": "2999-01-01"}
-    run = run_gates({"repeats": {"s": write_runs(a=[1, 2], b=[1, 2])}, "waivers": [waiver]})
+    run = run_gates(
+        {"repeats": {"s": write_runs(a=[1, 2], b=[1, 2], ok=[1, 1.1])}, "waivers": [waiver]}
+    )
     assert run["repeats.cv[s]"]["status"] == status
 
 
@@ -74,6 +82,11 @@ def test_a_waiver_for_one_cell_hides_no_other(run_gates, write_runs, where, stat
         ({"cell_by": ["c"]}, "names the cells twice"),
         ({"format": "hyperfine", "cell_by": ["x"]}, "Remove `cell_by`"),
         ({"cell_by": ["d"], "grid": {k: list(range(400)) for k in "cd"}}, "over 100,000 cells"),
+        ({"format": "criterion"}, "Use one of: 'fields'"),
+        ({"baseline_files": "old/r{repeat}.json"}, "by the same fields"),
+        ({"baseline_files": "old/{c}.json", "baseline": "a.json"}, "Keep one"),
+        ({"split": {"name": "run{repeat}"}}, "both number the repeats"),
+        ({"split": {"name": "run"}}, "names no field"),
         ({"min_repeats": 1}, "min_repeats"),
         ({"confidence": 95}, "such as 0.95"),
         ({"metrics": {"ms": {"max_cv": 5}}}, "Did you mean 'max_cv_pct'"),

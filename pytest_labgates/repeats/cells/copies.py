@@ -1,0 +1,115 @@
+"""Find the files and rows that are copies, by their content. A copy is no repeat."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import itertools
+import json
+import math
+import statistics
+from collections.abc import Hashable, Iterator, Sequence
+from decimal import Decimal
+
+from pytest_labgates.core.reading.fields import canonical
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.repeats.cells.readings import Reading
+from pytest_labgates.repeats.formats.interface import Fault, Record
+from pytest_labgates.repeats.formats.labels import RUN_WORDS, is_clock_time, label
+
+MAX_CHANCE = 0.01
+"""Equal rows are copies if a timer would give them by chance in fewer than this share of files."""
+ASSUMED_SPREAD = 0.01
+"""Relative, of a cell in which all rows are equal."""
+TRUSTED_DIGITS = 6
+"""Later digits may come from arithmetic on a coarse timer's ticks."""
+
+
+def content_digest(file: LabFile) -> bytes:
+    """The same for files that differ only in white space, or as JSON in the order of their keys."""
+    with file.open() as stream:
+        data = stream.read().removeprefix(codecs.BOM_UTF8)
+    try:
+        data = json.dumps(
+            json.loads(data, parse_int=Decimal), sort_keys=True, default=_number
+        ).encode()
+    except (ValueError, RecursionError):
+        data = b"".join(data.split())
+    return hashlib.sha256(data).digest()
+
+
+def _number(whole: Decimal) -> float | str:
+    """`10` is `10.0`, but a long id or timestamp keeps every digit."""
+    return float(whole) if abs(whole) < 2**53 else str(whole)
+
+
+def values_of(reading: Reading) -> tuple[float, ...]:
+    """Copies have the same values, so only readings that tie on these need a closer look."""
+    return tuple(itertools.chain.from_iterable(reading.samples.values()))
+
+
+def without_copied_rows(
+    records: Sequence[Record], readings: Sequence[Reading], cells: int
+) -> Sequence[Reading]:
+    """The readings of one of a file's `cells`, with a void one for each row that is a copy."""
+    if len(set(map(values_of, readings))) == len(readings):
+        return readings
+    firsts: dict[Hashable, int] = {}
+    originals = [firsts.setdefault(_content(record), at) for at, record in enumerate(records)]
+    distinct = list(firsts.values())
+    if len(distinct) == len(records):
+        return readings
+    pairs = cells * math.comb(len(records), 2)
+    chance = pairs * _chance_of_tie([readings[at] for at in distinct])
+    if chance > MAX_CHANCE and not _tell_runs_apart([records[at] for at in distinct]):
+        return readings
+    return [
+        reading
+        if original == at or not values_of(reading)
+        else Reading.void(reading.source, _copy_of(records[original]))
+        for at, (reading, original) in enumerate(zip(readings, originals, strict=True))
+    ]
+
+
+def _copy_of(original: Record) -> Fault:
+    return Fault("duplicate_row", f"is the same in every field as {original.source}")
+
+
+def _content(record: Record) -> Hashable:
+    return frozenset((key, label(value)) for key, value in record.data.items())
+
+
+def _tell_runs_apart(records: Sequence[Record]) -> bool:
+    """Whether these distinct rows each have their own run number or time of day."""
+    for key, value in records[0].data.items():
+        names_run = canonical(key) in RUN_WORDS or is_clock_time(value)
+        if names_run and len({label(record.data.get(key)) for record in records}) == len(records):
+            return True
+    return False
+
+
+def _chance_of_tie(readings: Sequence[Reading]) -> float:
+    """About how often two true repeats would agree, by the metric that is least likely to."""
+    return min(_chances(readings), default=1.0)
+
+
+def _chances(readings: Sequence[Reading]) -> Iterator[float]:
+    for metric in readings[0].samples:
+        lists = [reading.samples.get(metric, []) for reading in readings]
+        values = sorted({value for samples in lists for value in samples if value > 0})
+        if not values or (len(values) == 1 and values[0].is_integer()):
+            continue  # A count may well be the same in every run.
+        spread = statistics.stdev(values) if len(values) > 1 else ASSUMED_SPREAD * values[0]
+        # Two draws of normal noise are within one step with this chance.
+        chance = min(_timer_step(values) / (2 * math.sqrt(math.pi) * spread), 1.0)
+        yield chance ** min(map(len, lists))
+
+
+def _timer_step(values: Sequence[float]) -> float:
+    """The finest difference that the timer behind these distinct, sorted values seems to show."""
+    rounded = [Decimal(f"{value:.{TRUSTED_DIGITS}g}").normalize() for value in values]
+    last_digit = 10.0 ** min(int(number.as_tuple().exponent) for number in rounded)
+    gaps = [high - low for low, high in itertools.pairwise(values)]
+    ticks = [gap / min(gaps) for gap in gaps]
+    on_ticks = len(ticks) > 1 and all(t < 20 and abs(t - round(t)) < 0.002 for t in ticks)
+    return max(last_digit, min(gaps)) if on_ticks else last_digit

@@ -1,0 +1,121 @@
+"""Take from a record the few values that the gates need, and note what is wrong with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_labgates.core.reading.fields import as_number, canonical
+from pytest_labgates.core.text import clipped
+from pytest_labgates.repeats.formats.interface import Fault, Record
+from pytest_labgates.repeats.formats.labels import comparable, label
+from pytest_labgates.repeats.formats.paths import ABSENT, items_of, value_at
+from pytest_labgates.repeats.settings import Settings
+
+MIN_VALUE, MAX_VALUE = 1e-100, 1e100
+"""Far beyond any measurement, and near enough that no sum, square or change of unit is lost."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What is kept of a record. The fields that `Record` has too mean the same."""
+
+    source: str
+    faults: Sequence[Fault]
+    failed: bool
+    """Whether it is no repeat at all, whatever its values."""
+    samples: Mapping[str, list[float]] = field(default_factory=dict)
+    """Each metric's finite numbers, valid or not, so that they can be shown."""
+    time_units: Mapping[str, str] = field(default_factory=dict)
+    components: Mapping[str, float] = field(default_factory=dict)
+    same: Mapping[str, str] = field(default_factory=dict)
+    number: int | None = None
+    slow_start: str = ""
+    completed: float | None = None
+
+    @classmethod
+    def void(cls, source: str, fault: Fault) -> Reading:
+        """The reading of a record that holds no measurement."""
+        return cls(source=source, faults=[fault], failed=True)
+
+
+def take_reading(record: Record, metrics: Sequence[str], settings: Settings) -> Reading:
+    if record.fault and not record.data:
+        return Reading.void(record.source, record.fault)
+    faults = [record.fault] if record.fault else []
+    samples = {metric: _samples(record, metric, faults) for metric in metrics}
+    components = _components(record, settings.components, faults) if settings.components else {}
+    same = {
+        path: label(value)
+        for path in settings.same
+        if (value := _required(record, path, faults)) is not ABSENT
+    }
+    for path, expected in settings.expect.items():
+        value = _required(record, path, faults)
+        if value is not ABSENT and comparable(value) != comparable(expected):
+            detail = f"has {path} = {clipped(label(value))}, not {label(expected)}"
+            faults.append(Fault("unexpected_value", detail))
+    return Reading(
+        source=record.source,
+        faults=faults,
+        failed=record.fault is not None,
+        samples=samples,
+        time_units=record.time_units,
+        components=components,
+        same=same,
+        number=record.number,
+        slow_start=record.slow_start,
+        completed=record.completed,
+    )
+
+
+def _required(record: Record, path: str, faults: list[Fault], metric: str | None = None) -> Any:
+    value = value_at(record.data, path)
+    if value is ABSENT:
+        faults.append(Fault("missing_field", f"has no {path}", metric))
+    return value
+
+
+def _finite(value: object, source: str) -> float | None:
+    number = as_number(value, source)
+    return number if number is not None and abs(number) <= MAX_VALUE else None
+
+
+def _samples(record: Record, metric: str, faults: list[Fault]) -> list[float]:
+    if metric in record.left_out:
+        faults.append(Fault("aggregates_only", record.left_out[metric], metric))
+        return []
+    value = _required(record, metric, faults, metric)
+    if value is ABSENT:
+        return []
+    items = items_of(value) or [value]
+    numbers = [_finite(item, record.source) for item in items]
+    pairs = zip(items, numbers, strict=True)
+    if bad := [item for item, number in pairs if number is None or number < MIN_VALUE]:
+        share = f" in {len(bad):,} of {len(items):,} samples" if len(items) > 1 else ""
+        faults.append(Fault("invalid_value", f"has {clipped(label(bad[0]), 40)}{share}", metric))
+    return [number for number in numbers if number is not None]
+
+
+def _components(record: Record, path: str, faults: list[Fault]) -> dict[str, float]:
+    """A component may be zero, or negative where it is what the others leave over."""
+    parts = value_at(record.data, path)
+    if not isinstance(parts, dict):
+        # A table spells the mapping out as columns.
+        prefix = canonical(path) + "."
+        parts = {
+            key.split(".", prefix.count("."))[-1]: value
+            for key, value in record.data.items()
+            if canonical(key).startswith(prefix)
+        }
+    if not parts:
+        faults.append(Fault("missing_field", f"has no mapping of components at {path}"))
+    components = {}
+    for name, value in parts.items():
+        if (number := _finite(value, record.source)) is None:
+            detail = f"has {clipped(label(value), 40)} for the component {name}"
+            faults.append(Fault("invalid_value", detail))
+        else:
+            components[name] = number
+    return components

@@ -1,0 +1,1 @@
+"""Compare runs: with a baseline, with one another, and over time."""

@@ -1,0 +1,114 @@
+"""Turn two files, patterns or folders into the subjects that compare them."""
+
+from __future__ import annotations
+
+import collections
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_labgates.core.discovery import Found, Remark
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.patterns import fields_in, is_pattern
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import listed
+from pytest_labgates.repeats.discover import discover, kind_of
+from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.settings import Settings
+
+_ONLY = "results"
+"""The name of the subject of a file or a pattern."""
+
+Subjects = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Sides:
+    subjects: Mapping[str, Settings]
+    """Each has the newer results as `files`, and the older as `baseline_files`."""
+    only_old: Mapping[str, str]
+    """The files of each subject that the newer side lacks."""
+    only_new: Mapping[str, str]
+
+
+def pair_sides(lab: Lab, old: str, new: str, chosen: Mapping[str, Any]) -> Sides:
+    """`chosen` holds the settings that the user gave, which replace what is recognised."""
+    before, after = _subjects(lab, old, chosen), _subjects(lab, new, chosen)
+    if len(before) == len(after) == 1:
+        before = dict(zip(after, before.values(), strict=True))
+    subjects = {}
+    for name in (name for name in after if name in before):
+        files, baseline_files = _alike(before[name]["files"], after[name]["files"], old, new)
+        given = after[name] | {"files": files, "baseline_files": baseline_files}
+        given.pop("grid", None)  # The older side says which cells must be there.
+        try:
+            subjects[name] = Settings(**given | chosen)
+        except ValueError as error:
+            raise InputError("bad_format", new, f"cannot be compared: {error}") from None
+    return Sides(
+        subjects,
+        only_old={name: one["files"] for name, one in before.items() if name not in after},
+        only_new={name: one["files"] for name, one in after.items() if name not in before},
+    )
+
+
+def _alike(old_files: str, new_files: str, old: str, new: str) -> tuple[str, str]:
+    """Where a number varies in only one folder's names, that folder's pattern serves both."""
+    if is_pattern(old) or is_pattern(new) or old_files == old or new_files == new:
+        return new_files, old_files
+    if fields_in(old_files) == fields_in(new_files):
+        return new_files, old_files
+    inside = [posixpath.relpath(old_files, old), posixpath.relpath(new_files, new)]
+    pattern = max(inside, key=lambda pattern: len(fields_in(pattern)))
+    return posixpath.join(new, pattern), posixpath.join(old, pattern)
+
+
+def _subjects(lab: Lab, side: str, chosen: Mapping[str, Any]) -> Subjects:
+    if not is_pattern(side) and lab.is_folder(side):
+        return _of_folder(lab, side, chosen)
+    first = lab.files(side)[0]
+    if "format" in chosen:
+        return {_ONLY: {"files": side}}
+    kind = kind_of(lab, first.name, asked=True)
+    if kind is None and "metrics" not in chosen:
+        raise _unrecognised(first.name)
+    return {_ONLY: {"files": side, **(kind.settings if kind else {})}}
+
+
+def _of_folder(lab: Lab, folder: str, chosen: Mapping[str, Any]) -> Subjects:
+    inside = Lab(lab.root / folder)
+    listing = collections.defaultdict(list)
+    for match in inside.find("**"):
+        if match.path.is_file():
+            parent, name = posixpath.split(inside.name(match.path))
+            listing[parent].append(name)
+    subjects: Subjects = {}
+    for found in discover(inside, listing, asked=True):
+        if isinstance(found, Remark):
+            raise InputError(
+                "too_large", folder, f"has too many files ({found.text}). Give a pattern."
+            )
+        if _is_readable(found, chosen):
+            files = posixpath.join(folder, found.settings["files"])
+            name = found.name if found.name not in subjects else found.settings["files"]
+            subjects[name] = {**found.settings, "files": files}
+        else:
+            raise _unrecognised(posixpath.join(folder, found.settings["files"]))
+    if not subjects:
+        raise _unrecognised(folder)
+    return subjects
+
+
+def _is_readable(found: Found, chosen: Mapping[str, Any]) -> bool:
+    return any(key in found.settings or key in chosen for key in ("format", "metrics"))
+
+
+def _unrecognised(name: str) -> InputError:
+    tools = [tool for tool, format in FORMATS.items() if format.names_cells]
+    message = (
+        f"holds no results that labgates recognises. It knows {listed(tools, 30)}, vLLM, SGLang, "
+        "and JSON or tables with fields named as times or rates. Name the values to compare with "
+        "--lower or --higher."
+    )
+    return InputError("bad_format", name, message)

@@ -1,0 +1,107 @@
+"""Guess from a table's columns which are metrics, and which name the cell."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytest_labgates.core.reading.fields import NUMBER, canonical
+from pytest_labgates.repeats.formats.fields.rows import read_rows
+from pytest_labgates.repeats.formats.interface import Better, Head, Recognised
+from pytest_labgates.repeats.formats.labels import (
+    NUMBERED_FILE,
+    RESULT_WORDS,
+    RUN_WORDS,
+    is_clock_time,
+    label,
+)
+from pytest_labgates.repeats.formats.paths import items_of
+
+MAX_BYTES = 2**20
+"""Discovery reads no larger table: those are manifests and logs."""
+
+_TIMES = {"ns", "us", "ms", "s", "sec", "secs", "seconds", "time", "times", "latency", "latencies"}
+_TIMES |= {"elapsed", "runtime", "duration"}
+_RATES = {"throughput", "qps", "fps", "tps", "gflops", "tflops", "gbps", "bandwidth", "speed"}
+_PER_SECOND = re.compile(r"(per_|/)(s|sec|second)\b")
+_NEITHER = {"std", "stdev", "stddev", "err", "timestamp", "date", "start", "end", "seed"}
+"""Words of columns that neither measure the benchmark nor configure it."""
+_OTHER_TABLES = {"rank", "dp_rank", "step", "epoch", "loss", "neuron", "neuron_id", "time_unit"}
+_OTHER_TABLES |= {"path", "audio", "wav", "text", "speaker", "pre", "post"}
+"""Columns of logs, manifests, graphs and tools' summaries, which have times too."""
+
+_GUESSES = {
+    "metrics": "Are these the metrics that must repeat, and is `better` right?",
+    "cell_by": "Do these columns tell all of the configurations apart?",
+}
+
+
+def guess_columns(head: Head) -> Recognised | None:
+    if head.file.size > MAX_BYTES and not head.asked:
+        return None
+    rows = [record.data for record in read_rows(head.file, [])]
+    if not rows or not (head.asked or _OTHER_TABLES.isdisjoint(map(canonical, rows[0]))):
+        return None
+    columns = {name: [row.get(name) for row in rows] for name in rows[0]}
+    metrics = {
+        name: {"better": better}
+        for name, values in columns.items()
+        if (better := direction_of(name)) and _are_measurements(values)
+    }
+    if not metrics:
+        return None
+    cell_by = [
+        name for name in columns if name not in metrics and _names_cells(name, columns[name])
+    ]
+    if head.is_json and len(rows) == 1:
+        cell_by = []  # The other fields of a lone object describe the run as much as the cell.
+    sizes = collections.Counter(tuple(label(row.get(name)) for name in cell_by) for row in rows)
+    has_lists = any(items_of(rows[0][name]) for name in metrics)
+    has_repeats = has_lists or len(rows) >= 1.5 * len(sizes)
+    if not _is_likely(head, columns, has_repeats and len(set(sizes.values())) == 1):
+        return None
+    settings = {"cell_by": cell_by, "metrics": metrics}
+    return Recognised(settings, _GUESSES, needs_series=not has_repeats)
+
+
+def direction_of(name: str) -> Better | None:
+    """Which way is good, if the name is that of a time or a rate."""
+    words = _words(name)
+    if words & _NEITHER:
+        return None
+    if words & _RATES or _PER_SECOND.search(canonical(name)):
+        return "higher"
+    return "lower" if words & _TIMES else None
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name.lower()))
+
+
+def _are_measurements(values: Sequence[Any]) -> bool:
+    """Mostly numbers, and not a clock, which only rises, in a long column."""
+    if items_of(values[0]):
+        return True
+    numbers = [float(text) for text in map(label, values) if re.match(NUMBER, text)]
+    is_clock = len(set(numbers)) > 50 and numbers == sorted(numbers)
+    return 2 * len(numbers) > len(values) and not is_clock
+
+
+def _names_cells(name: str, values: Sequence[Any]) -> bool:
+    if canonical(name) in RUN_WORDS or _words(name) & _NEITHER:
+        return False
+    if any(isinstance(value, list | dict) or is_clock_time(value) for value in values):
+        return False
+    labels = set(map(label, values))
+    has_fractions = any("." in text and re.match(NUMBER, text) for text in labels)
+    return not has_fractions or 2 * len(labels) <= len(values)
+
+
+def _is_likely(head: Head, columns: Mapping[str, object], is_balanced: bool) -> bool:
+    """A column of times is not enough: the table's name or shape must also suggest a benchmark."""
+    numbers_runs = not RUN_WORDS.isdisjoint(map(canonical, columns))
+    is_numbered = NUMBERED_FILE.search(head.file.name)
+    has_hint = RESULT_WORDS.search(head.file.name)
+    return bool(head.asked or is_balanced or numbers_runs or is_numbered or has_hint)

@@ -1,0 +1,82 @@
+"""Recognise rows of results: known writers by their keys, and tables by their columns."""
+
+from __future__ import annotations
+
+import re
+
+from pytest_labgates.repeats.formats.fields.columns import guess_columns
+from pytest_labgates.repeats.formats.interface import Head, Recognised
+
+_LOWER, _HIGHER = {"better": "lower"}, {"better": "higher"}
+_METRICS = "Are these the metrics that must repeat?"
+_ROWS = {"metrics": _METRICS, "cell_by": "Do these fields tell all of the configurations apart?"}
+
+_RUN_NAME = re.compile(rb'"run_name"\s*:\s*"([^"]*)"')
+_NUMBERED = re.compile(rb"(?i)(?<=.)([-_](?:r|run|rep|repeat)[-_]?)[0-9]+$")
+
+_ONE_BATCH_CELL = ["run_name", "batch_size", "input_len", "output_len"]
+_SERVING_CELL = [
+    "dataset_name",
+    "request_rate",
+    "max_concurrency",
+    "random_input_len",
+    "random_output_len",
+]
+
+_WRITERS = {
+    # A decode grid.
+    ("rank_summary", "slowest_rank_execute_mean_ms", "component_rank_mean_ms"): Recognised(
+        {
+            "metrics": {"rank_summary.slowest_rank_execute_mean_ms": _LOWER},
+            "components": "rank_summary.component_rank_mean_ms",
+        },
+        needs_series=True,
+    ),
+    # sglang.benchmark.one_batch
+    (*_ONE_BATCH_CELL, "median_decode_latency"): Recognised(
+        {"cell_by": _ONE_BATCH_CELL, "metrics": {"median_decode_latency": _LOWER}}, _ROWS
+    ),
+    # sglang.benchmark.serving
+    (*_SERVING_CELL, "output_throughput"): Recognised(
+        {"cell_by": _SERVING_CELL, "metrics": {"output_throughput": _HIGHER}}, _ROWS
+    ),
+    # vllm bench serve
+    ("model_id", "num_prompts", "output_throughput"): Recognised(
+        {"metrics": {"output_throughput": _HIGHER}, "same": ["model_id", "num_prompts"]},
+        {"metrics": "Add the latencies that must repeat, such as mean_tpot_ms and mean_ttft_ms."},
+        needs_series=True,
+    ),
+    # vllm bench latency
+    ("avg_latency", "latencies"): Recognised({"metrics": {"latencies": _LOWER}}),
+    # vllm bench throughput
+    ("elapsed_time", "num_requests", "tokens_per_second"): Recognised(
+        {"metrics": {"tokens_per_second": _HIGHER}, "same": ["num_requests"]},
+        {"metrics": _METRICS},
+        needs_series=True,
+    ),
+}
+
+
+def recognise(head: Head) -> Recognised | None:
+    for keys, writer in _WRITERS.items():
+        if head.has_keys(*keys):
+            return _with_numbered_names(writer, head)
+    if head.asked or head.file.suffix in (".csv", ".tsv"):
+        return guess_columns(head)
+    return None
+
+
+def _with_numbered_names(writer: Recognised, head: Head) -> Recognised:
+    """Where every `run_name` ends in the number of the run, the rest of it names the cell."""
+    cell_by = writer.settings.get("cell_by", [])
+    names = _RUN_NAME.findall(head.data) if "run_name" in cell_by else []
+    endings = [_NUMBERED.search(name) for name in names]
+    marks = {ending and ending[1].decode() for ending in endings}
+    if len(marks) != 1 or None in marks:
+        return writer
+    settings = {
+        **writer.settings,
+        "split": {"run_name": f"{{name}}{marks.pop()}{{repeat}}"},
+        "cell_by": ["name" if field == "run_name" else field for field in cell_by],
+    }
+    return Recognised(settings, writer.guesses)

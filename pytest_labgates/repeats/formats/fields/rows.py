@@ -1,0 +1,67 @@
+"""The rows of a table or a JSON file, each as a record."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.files import LabFile, csv_rows
+from pytest_labgates.core.results import InputError
+from pytest_labgates.repeats.formats.documents import json_records
+from pytest_labgates.repeats.formats.interface import Record
+
+MAX_ROWS = 2_000_000
+"""Of one table. Every row is held in memory."""
+
+_TEXT_TABLES = (".csv", ".tsv")
+_TABLES = (*_TEXT_TABLES, ".parquet", ".pq", ".feather", ".arrow")
+
+
+def read_rows(file: LabFile, wanted: Sequence[str]) -> list[Record]:
+    """The rows of a table, or the one object of a JSON file. A header names some of `wanted`."""
+    if file.suffix not in _TABLES:
+        return json_records(file)
+    rows = list(itertools.islice(_table_rows(file, wanted), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise InputError("too_large", file.name, f"has over {MAX_ROWS:,} rows. Split it.")
+    return rows
+
+
+def _table_rows(file: LabFile, wanted: Sequence[str]) -> Iterator[Record]:
+    # Arrow takes a tenth of a second to import, and most subjects are JSON.
+    from pytest_labgates.core.reading import tables
+    from pytest_labgates.core.reading.columns import Column
+
+    names = list(tables.header(file))
+    if file.suffix in _TEXT_TABLES:
+        names = _usable_names(file, wanted)
+    columns = [Column(name.strip(), "raw", (name,)) for name in names]
+    for batch in tables.read_batches(file, columns) if columns else ():
+        for fault in batch.faults:
+            message = f"{fault.detail}. Correct it, and look for a decimal comma."
+            raise InputError("bad_format", batch.where(fault.row), message)
+        for index, row in enumerate(batch.data.to_pylist()):
+            yield Record(batch.where(index), {name: _tidied(value) for name, value in row.items()})
+
+
+def _usable_names(file: LabFile, wanted: Sequence[str]) -> list[str]:
+    """The header, without blank names and those that it has twice and nobody asks for."""
+    top = list(itertools.islice(csv_rows(file), 20))
+    if not top:
+        return []
+    first_line, names = top[0]
+    header_lines = (n for n, row in top if any(locate(dict.fromkeys(row), w) for w in wanted))
+    if (line := next(header_lines, first_line)) != first_line:
+        message = f"seems to have its header on line {line}. Delete the title above it."
+        raise InputError("bad_format", file.name, message)
+    stripped = [name.strip() for name in names]
+    if twice := [name for name in wanted if stripped.count(name) > 1]:
+        message = f"has {twice[0]!r} twice. Rename one."
+        raise InputError("bad_format", file.line(first_line), message)
+    return [name for name in names if name.strip() and stripped.count(name.strip()) == 1]
+
+
+def _tidied(value: Any) -> Any:
+    return (value.strip() or None) if isinstance(value, str) else value

@@ -1,0 +1,71 @@
+"""Google Benchmark's `--benchmark_out` in JSON: a row for each repetition."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.text import clipped, listed
+from pytest_labgates.repeats.formats.documents import name_at, objects_at, other_tool, read_document
+from pytest_labgates.repeats.formats.interface import (
+    SECONDS,
+    Benchmark,
+    Fault,
+    Format,
+    Head,
+    Recognised,
+    Record,
+)
+from pytest_labgates.repeats.formats.labels import label
+from pytest_labgates.repeats.settings import Settings
+
+_COMPLEXITY_FITS = ("BigO", "RMS")
+"""These are filed under the name of a whole family, which is no benchmark."""
+
+_ONLY_AGGREGATES = Fault(
+    "aggregates_only", "holds only aggregates (drop --benchmark_report_aggregates_only)"
+)
+
+
+def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+    document = read_document(file)
+    instances = collections.defaultdict(list)
+    for index, row in enumerate(objects_at(file, document, "benchmarks")):
+        if row.get("aggregate_name") not in _COMPLEXITY_FITS:
+            name = name_at(file, row, "run_name", "name")
+            instance = label([row.get("family_index"), row.get("per_family_instance_index")])
+            instances[name, instance].append((f"{file.name} benchmarks[{index}]", row))
+    for (name, _), rows in instances.items():
+        records = [
+            _repetition(file, source, {"context": document.get("context")} | row)
+            for source, row in rows
+            if row.get("run_type") != "aggregate"
+        ]
+        first_source, _ = rows[0]
+        yield Benchmark(name, records or [Record(first_source, {}, _ONLY_AGGREGATES)])
+
+
+def _repetition(file: LabFile, source: str, row: dict[str, Any]) -> Record:
+    if row.get("error_occurred") or row.get("skipped"):
+        # Its times are placeholders, and no measurements.
+        outcome = "reports an error" if row.get("error_occurred") else "was skipped"
+        reason = clipped(label(row.get("error_message", row.get("skip_message"))))
+        return Record(source, {}, Fault("failed_run", f"{outcome} ({reason})"))
+    unit = label(row.get("time_unit"))
+    if unit not in SECONDS:
+        raise other_tool(file, f"time_unit among {listed(SECONDS)}")
+    return Record(source, row, time_units={"real_time": unit, "cpu_time": unit})
+
+
+def _recognise(head: Head) -> Recognised | None:
+    return Recognised() if head.has_keys("context", "benchmarks", "time_unit") else None
+
+
+FORMAT = Format(
+    read=_read,
+    metric="real_time",
+    more_repeats="--benchmark_repetitions",
+    recognise=_recognise,
+)

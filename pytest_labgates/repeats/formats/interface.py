@@ -1,0 +1,134 @@
+"""What a format declares, and what it makes of a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from pytest_labgates.core.reading.files import LabFile
+
+if TYPE_CHECKING:
+    from pytest_labgates.repeats.settings import Settings
+
+Better = Literal["lower", "higher"]
+
+RepeatUnit = Literal["process", "sample", "row"]
+"""Separate processes, samples inside one, or rows of a table, which could be either."""
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+
+_KEY = re.compile(rb'"(\w{1,60})"\s*:')
+
+
+class Fault(NamedTuple):
+    """What is wrong with one record. With a `metric`, the other metrics are untouched."""
+
+    code: str
+    detail: str
+    metric: str | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """One JSON object or row."""
+
+    source: str
+    """Its place, such as `a.csv:12`."""
+    data: dict[str, Any]
+    """Its fields, which the settings name by dotted paths."""
+    fault: Fault | None = None
+    """Set where the tool itself says that it has no result."""
+    _: KW_ONLY
+    number: int | None = None
+    """Which repeat it is, if it says so."""
+    time_units: Mapping[str, str] = field(default_factory=dict)
+    """For each metric whose unit the file states, a key of `SECONDS`."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """For each metric of which the tool kept only aggregates, how to get the samples."""
+    slow_start: str = ""
+    """What a slow first repeat means, where warming up is not the cure."""
+    completed: float | None = None
+    """The requests that it completed, if it does not say how many were asked for."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The records of one cell in one file."""
+
+    name: str | None
+    """The tool's own name for the cell."""
+    records: Sequence[Record]
+    _: KW_ONLY
+    options: Mapping[str, str] = field(default_factory=dict)
+    """These tell apart benchmarks of the same name."""
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """For a cell with no name, the value of each field of `cell_by`."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """The start of a file, by which discovery recognises it."""
+
+    file: LabFile
+    data: bytes
+    asked: bool = False
+    """Whether the user has said that the file holds benchmark results."""
+
+    def has_keys(self, *keys: str) -> bool:
+        """Whether these JSON keys all occur, at any depth."""
+        return self._keys.issuperset(keys)
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return {key.decode() for key in _KEY.findall(self.data)}
+
+    @property
+    def is_json(self) -> bool:
+        return bool(self._keys)
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """How to read a file that a format has recognised."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Any that are needed besides `files` and `format`."""
+    guesses: Mapping[str, str] = field(default_factory=dict)
+    """For each setting that was guessed, what the user should check."""
+    _: KW_ONLY
+    needs_series: bool = False
+    """Whether the file holds a single repeat, and so proves nothing alone."""
+    series: str = ""
+    """The pattern of the names of its other repeats, if the tool chooses those names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """A kind of result file. Its entry point in `labgates.benchmark_formats` names it."""
+
+    read: Callable[[LabFile, Settings], Iterable[Benchmark]]
+    """Raises InputError for a file that cannot be read."""
+    metric: str | None
+    """The default metric. With None, the subject gives `metrics`, and `cell_by` names the cells."""
+    better: Better = "lower"
+    """Which way is good for the default metric."""
+    repeat_unit: RepeatUnit = "sample"
+    """What the repeats inside one file are."""
+    lists_repeats: bool = False
+    """Whether the repeats are the items of a list in one record, rather than a record each."""
+    more_repeats: str = "the tool"
+    """The tool's option that asks for more repeats."""
+    file_metric: str | None = None
+    """The default metric where each file gives one repeat, if that is another."""
+    noisy_metrics: Mapping[str, str] = field(default_factory=dict)
+    """For each metric whose CV can be high in a steady benchmark, what to judge instead."""
+    suffixes: Sequence[str] = (".json", ".jsonl")
+    """The files that discovery shows to `recognise`, zipped or not."""
+    recognise: Callable[[Head], Recognised | None] = lambda head: None
+
+    @property
+    def names_cells(self) -> bool:
+        return self.metric is not None

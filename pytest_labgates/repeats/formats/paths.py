@@ -1,0 +1,58 @@
+"""Find the value that a dotted path of the settings names in a record."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from operator import getitem
+from typing import Any
+
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import nearest
+from pytest_labgates.repeats.formats.interface import Record
+
+ABSENT: Any = object()
+
+
+def value_at(data: Any, path: str) -> Any:
+    """The value at a dotted path, or `ABSENT`, which is not the same as null."""
+    try:  # Nearly every path is spelled exactly, and needs no search.
+        return data[path] if path in data else functools.reduce(getitem, path.split("."), data)
+    except (KeyError, TypeError):
+        keys = locate(data, path)
+    return functools.reduce(getitem, keys, data) if keys else ABSENT
+
+
+def items_of(value: Any) -> list[Any] | None:
+    """The items of a list, which pandas writes to a CSV as text such as `[1.5, 1.6]`."""
+    if isinstance(value, str) and value.startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, list) else None
+
+
+def required_value(row: Record, path: str, setting: str) -> Any:
+    """The value of a field without which the row belongs to no cell."""
+    value = value_at(row.data, path)
+    if value is ABSENT:
+        message = (
+            f"has no {path!r}, so it belongs to no cell. The nearest field is "
+            f"{likely_meant(path, row.data)!r}. Correct `{setting}` or the file."
+        )
+        raise InputError("unknown_field", row.source, message)
+    return value
+
+
+def likely_meant(path: str, data: Mapping[str, Any]) -> str:
+    """The dotted path in `data` that `path` most resembles."""
+    return nearest(path, _paths(data, depth=path.count(".") + 2))
+
+
+def _paths(data: Mapping[str, Any], depth: int) -> Iterator[str]:
+    for key, value in data.items():
+        yield key
+        if isinstance(value, dict) and depth > 1:
+            yield from (f"{key}.{rest}" for rest in _paths(value, depth - 1))

@@ -1,0 +1,49 @@
+"""pyperf's JSON: a run for each worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
+from pytest_labgates.repeats.formats.interface import (
+    Benchmark,
+    Fault,
+    Format,
+    Head,
+    Recognised,
+    Record,
+)
+from pytest_labgates.repeats.settings import Settings
+
+_ONLY_CALIBRATED = Fault("failed_run", "holds only calibration runs")
+
+
+def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+    document = read_document(file)
+    for position, entry in enumerate(objects_at(file, document, "benchmarks")):
+        source = f"{file.name} benchmarks[{position}]"
+        shared = mapping_at(document, "metadata") | mapping_at(entry, "metadata")
+        records = [
+            Record(
+                f"{source}.runs[{index}]",
+                {"values": run["values"], "metadata": shared | mapping_at(run, "metadata")},
+            )
+            for index, run in enumerate(objects_at(file, entry, "runs"))
+            if run.get("values")
+        ]
+        name = name_at(file, shared, "name")
+        yield Benchmark(name, records or [Record(source, {}, _ONLY_CALIBRATED)])
+
+
+def _recognise(head: Head) -> Recognised | None:
+    return Recognised() if head.has_keys("benchmarks", "runs", "values") else None
+
+
+FORMAT = Format(
+    read=_read,
+    metric="values",
+    repeat_unit="process",
+    more_repeats="--processes",
+    recognise=_recognise,
+)

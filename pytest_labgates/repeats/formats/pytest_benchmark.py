@@ -1,0 +1,58 @@
+"""pytest-benchmark's `--benchmark-json`, and the runs that it saves under `.benchmarks/`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
+from pytest_labgates.repeats.formats.interface import Benchmark, Format, Head, Recognised, Record
+from pytest_labgates.repeats.settings import Settings
+
+_SAVED_NAME = re.compile(r"[0-9]{4}_.*\.json")
+
+_NO_ROUNDS = (
+    "was saved without its rounds (pass --benchmark-save-data, or let `files` match several runs)"
+)
+_USE_MEDIANS = (
+    "A few rounds that were interrupted can cause this in a steady benchmark. Judge the median "
+    "over saved runs instead: run pytest several times with --benchmark-autosave, and set "
+    '`files: ".benchmarks/*/{repeat}_*.json"` and `metrics: {stats.median: {better: lower}}`.'
+)
+_MEAN_IS_FRAGILE = (
+    "A few rounds that were interrupted can move a run's mean. Judge the median of each run "
+    "instead: `metrics: {stats.median: {better: lower}}`."
+)
+
+
+def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+    document = read_document(file)
+    for index, entry in enumerate(objects_at(file, document, "benchmarks")):
+        run = {key: document.get(key) for key in ("machine_info", "commit_info")}
+        left_out = {} if "data" in mapping_at(entry, "stats") else {"stats.data": _NO_ROUNDS}
+        record = Record(f"{file.name} benchmarks[{index}]", run | entry, left_out=left_out)
+        yield Benchmark(name_at(file, entry, "fullname"), [record])
+
+
+def _recognise(head: Head) -> Recognised | None:
+    if not head.has_keys("benchmarks", "fullname", "stats"):
+        return None
+    if not _SAVED_NAME.fullmatch(head.file.path.name):
+        return Recognised()
+    return Recognised(
+        {"metrics": {"stats.median": {"better": "lower"}}},
+        {"files": "Are all of these saved runs repeats of the same code?"},
+        series="{repeat}_*.json",
+    )
+
+
+FORMAT = Format(
+    read=_read,
+    metric="stats.data",
+    lists_repeats=True,
+    more_repeats="--benchmark-min-rounds",
+    file_metric="stats.mean",
+    noisy_metrics={"stats.data": _USE_MEDIANS, "stats.mean": _MEAN_IS_FRAGILE},
+    recognise=_recognise,
+)

@@ -1,0 +1,1 @@
+"""One module for each gate, and what their findings and artifacts share."""

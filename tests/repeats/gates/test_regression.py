@@ -1,0 +1,221 @@
+import json
+import math
+import shutil
+
+import pytest
+
+from pytest_labgates.core.declaration.schemas import to_json
+from pytest_labgates.core.results import InputError
+from pytest_labgates.repeats import measure_cv, measure_regression
+from tests.repeats.support import codes, places
+
+STEADY = [100, 100.2, 99.8, 100.1]
+
+
+def times(factor):
+    return [value * factor for value in STEADY]
+
+
+def aimed(settings, better="lower"):
+    return settings | {"metrics": {"ms": {"better": better}}, "baseline": "old.json"}
+
+
+@pytest.fixture
+def keep(write, grid):
+    """Save a subject's result as the baseline."""
+
+    def keep(settings):
+        measured = measure_cv(grid(**settings))
+        result = {"id": "repeats.cv[s]", "status": measured.status, "evidence": measured.evidence}
+        write("old.json", to_json({"schema": "labgates.report.v1", "results": [result]}))
+
+    return keep
+
+
+@pytest.fixture
+def compare(keep, grid, write_runs):
+    def compare(before, after, better="lower", **settings):
+        keep(write_runs(**before))
+        return measure_regression(grid(**aimed(write_runs(**after), better) | settings), "s")
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    ("factor", "better", "status", "expected"),
+    [
+        (1.045, "lower", "pass", []),
+        (1.049, "lower", "inconclusive", ["regression_undecided"]),
+        (1.051, "lower", "inconclusive", ["regression_undecided"]),
+        (1.055, "lower", "fail", ["regressed"]),
+        (0.5, "lower", "pass", []),
+        (0.94, "higher", "fail", ["regressed"]),
+        (2, "higher", "pass", []),
+    ],
+)
+def test_the_bounds_decide_in_the_metrics_direction(compare, factor, better, status, expected):
+    measured = compare({"a": STEADY}, {"a": times(factor)}, better)
+    assert (measured.status, codes(measured)) == (status, expected)
+    assert measured.evidence.cells_within_limit == (status == "pass")
+    worse = factor if better == "lower" else 1 / factor
+    assert measured.evidence.cells[0].regression_pct == pytest.approx(100 * (worse - 1))
+
+
+def test_the_limit_and_the_level_are_the_subjects(compare):
+    runs = {"a": STEADY}, {"a": times(1.095)}
+    assert compare(*runs, max_regression_pct=10).status == "pass"
+    assert compare(*runs, max_regression_pct=10, confidence=0.9999).status == "inconclusive"
+
+
+def test_exact_values_pass_at_the_limit(compare):
+    assert compare({"a": [100, 100]}, {"a": [105, 105]}).status == "pass"
+    assert compare({"a": [100, 100]}, {"a": [105.001, 105.001]}).status == "fail"
+
+
+def test_noise_is_never_a_pass_however_wild(compare):
+    measured = compare({"a": [1e-90, 1e90]}, {"a": [1, 1.1]})
+    assert measured.status == "inconclusive"
+    assert math.isfinite(measured.evidence.cells[0].upper_pct)
+
+
+def test_a_vanished_cell_fails_and_a_new_one_warns(compare):
+    gone = compare({"a": STEADY, "b": STEADY}, {"a": times(1.01)}, grid={"c": ["a", "b"]})
+    assert (gone.status, places(gone)) == ("fail", [("vanished_cell", "c=b")])
+    new = compare({"a": STEADY}, {"a": times(1.01), "b": STEADY})
+    assert (new.status, places(new)) == ("pass", [("new_cell", "c=b")])
+    assert (gone.evidence.cells_vanished, new.evidence.cells_new) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "code"),
+    [
+        ([100], STEADY, "weak_baseline"),
+        (STEADY, [100], "too_few_repeats"),
+        (STEADY, [*STEADY, 0], "invalid_value"),
+    ],
+)
+def test_an_incomplete_cell_on_either_side_is_inconclusive(compare, before, after, code):
+    measured = compare({"a": STEADY, "b": before}, {"a": times(1.01), "b": after})
+    assert (measured.status, codes(measured)) == ("inconclusive", [code])
+
+
+def test_another_fault_does_not_hide_a_regression(compare):
+    measured = compare({"a": STEADY}, {"a": times(1.5)}, same=["pid"])
+    assert codes(measured) == ["regressed", "not_same", "same_unchecked"]
+    assert measured.summary.endswith("; not_same")
+
+
+def test_a_short_or_missing_cell_is_not_compared(compare):
+    runs = {"a": STEADY}, {"a": times(2)}
+    measured = compare(*runs, min_repeats=5, grid={"c": ["a", "b"]})
+    assert codes(measured) == ["too_few_repeats", "missing_cell", "nothing_compared"]
+
+
+def test_a_faulty_cell_is_no_baseline(keep, grid, write_runs):
+    keep(write_runs(a=STEADY) | {"same": ["pid"]})
+    assert "weak_baseline" in codes(measure_regression(grid(**aimed(write_runs(a=STEADY))), "s"))
+
+
+def test_an_unreadable_file_is_an_error(keep, grid, write, write_runs):
+    keep(settings := aimed(write_runs(a=STEADY)))
+    write("runs/a-9.json", "{")
+    assert measure_regression(grid(**settings), "s").status == "error"
+
+
+def test_a_new_metric_warns_and_proves_nothing_alone(compare):
+    measured = compare({"a": STEADY}, {"a": STEADY}, metrics={"pid": {"better": "lower"}})
+    assert (measured.status, codes(measured)) == (
+        "inconclusive",
+        ["new_metric", "nothing_compared"],
+    )
+
+
+def test_results_that_were_not_run_again_warn(compare):
+    assert codes(compare({"a": STEADY}, {"a": STEADY})) == ["same_as_baseline"]
+
+
+def test_a_subject_that_the_baseline_lacks_is_inconclusive(keep, grid, write_runs):
+    keep(settings := aimed(write_runs(a=STEADY)))
+    measured = measure_regression(grid(**settings), "another")
+    assert (measured.status, codes(measured)) == ("inconclusive", ["not_in_baseline"])
+
+
+def test_samples_are_flagged_and_not_compared_with_processes(keep, grid, write, write_runs):
+    samples = aimed({"files": "one/{c}.json"})
+    write("one/a.json", {"ms": STEADY})
+    keep(samples)
+    write("one/a.json", {"ms": times(1.01)})
+    assert codes(measure_regression(grid(**samples), "s")) == ["in_process_samples"]
+    mixed = measure_regression(grid(**aimed(write_runs(a=times(1.01)))), "s")
+    assert (mixed.status, codes(mixed)) == ("inconclusive", ["repeat_unit_differs"])
+
+
+def test_a_change_of_time_unit_is_no_change(keep, grid, write):
+    def save(unit, factor):
+        rows = [{"name": "b", "real_time": t, "time_unit": unit} for t in times(factor)]
+        return {"files": write("g.json", {"benchmarks": rows}), "format": "google-benchmark"}
+
+    keep(save("ns", 1000))
+    (change,) = measure_regression(grid(**save("us", 1.1), baseline="old.json"), "s").evidence.cells
+    assert (change.status, change.regression_pct) == ("fail", pytest.approx(10))
+    assert change.baseline_geometric_mean == pytest.approx(100, rel=1e-3)
+
+
+FIRST_RELEASE = """{"schema": "labgates.report.v1", "status": "pass", "results": [
+  {"id": "repeats.cv[s]", "status": "pass", "evidence": {"repeat_unit": "process", "cells_total": 1,
+   "log_moments": {"ms": {"c=a": [4, 4.60517, 0.002]}}}}]}"""
+
+
+def test_a_baseline_of_the_first_release_stays_readable(write, grid, write_runs):
+    write("old.json", FIRST_RELEASE)
+    (change,) = measure_regression(grid(**aimed(write_runs(a=times(1.2)))), "s").evidence.cells
+    assert (change.status, change.regression_pct) == ("fail", pytest.approx(20, abs=0.1))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("labgates.report.v1", "another"),
+        ('"pass", "evidence"', '"error", "evidence"'),
+        ('"cells_total": 1', '"cells_total": 2'),
+        ("log_moments", "moments"),
+        ("4.60517", "NaN"),
+        ("4.60517", '"fast"'),
+        ("[4,", "[1,"),
+        ("0.002", "-1"),
+        (FIRST_RELEASE, "[]"),
+    ],
+)
+def test_a_baseline_that_may_lack_cells_is_an_error(write, grid, write_runs, old, new):
+    write("old.json", FIRST_RELEASE.replace(old, new))
+    with pytest.raises(InputError) as raised:
+        measure_regression(grid(**aimed(write_runs(a=STEADY))), "s")
+    assert (raised.value.finding.code, raised.value.finding.where) == ("bad_baseline", "old.json")
+
+
+def test_cells_cut_from_the_report_are_still_compared(lab, run_gates, write_runs):
+    cells = {f"n{index}": STEADY for index in range(130)}
+    first = run_gates({"repeats": {"s": write_runs(**cells)}})
+    shown = {cell["cell"] for cell in first["repeats.cv[s]"]["evidence"]["cells"]}
+    assert not {"c=n128", "c=n129"} & shown
+    shutil.copy(first.folder / "report.json", lab / "old.json")
+    shutil.rmtree(first.folder)
+
+    del cells["n129"]
+    second = run_gates({"repeats": {"s": aimed(write_runs(**cells | {"n128": times(1.5)}))}})
+    result = second["repeats.regression[s]"]
+    assert (second.exit_code, result["status"]) == (1, "fail")
+    assert [f["where"] for f in result["findings"]] == ["c=n128 (ms)", "c=n129"]
+    assert len(json.loads(second.artifact(result["id"], "cells").read_text())) == 129
+
+
+@pytest.mark.parametrize("baseline", ["../report/report.json", "link.json"])
+def test_a_baseline_in_the_report_folder_is_refused_and_kept(lab, run_gates, write_runs, baseline):
+    settings = write_runs(a=STEADY)
+    report = run_gates({"repeats": {"s": settings}}).folder / "report.json"
+    (lab / "link.json").symlink_to(report)
+    before = report.read_bytes()
+    run = run_gates({"repeats": {"s": aimed(settings) | {"baseline": baseline}}})
+    assert run.exit_code == pytest.ExitCode.USAGE_ERROR
+    assert "inside the report folder" in run.output
+    assert report.read_bytes() == before
