@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_labgates.cli import RED
 from pytest_labgates.core.charts import Table
 from pytest_labgates.core.results import Finding, InputError, Measurement
-from pytest_labgates.core.text import printable
+from pytest_labgates.core.text import listed, printable
 
 if TYPE_CHECKING:
     from pytest_labgates.core.lab import Lab
@@ -59,6 +59,7 @@ def execute(options: argparse.Namespace) -> int:
         gone = Finding("vanished_cell", files, f"has no counterpart in {options.new}. Run it.")
         measured[name] = Measurement("nothing was compared", {}, [gone])
     notes = [f"{files} is new, so it was not compared" for files in sides.only_new.values()]
+    notes += _on_unread(lab, [options.old, options.new])
     results = [_result(name, measurement) for name, measurement in measured.items()]
     report = Report({}, [result.id for result in results], results, notes, finished=True)
     if options.markdown:
@@ -84,6 +85,13 @@ def _measure(lab: Lab, name: str, settings: Settings) -> Measurement[Any]:
         return measure_regression(open_grid(lab, settings), name)
     except InputError as error:
         return Measurement(f"not judged: {error.finding.code}", {}, [error.finding])
+
+
+def _on_unread(lab: Lab, sides: Sequence[str]) -> Iterator[str]:
+    for folder in filter(lab.is_folder, sides):
+        files = [match.path for match in lab.find(f"{folder}/**") if match.path.is_file()]
+        if unread := [name for name in map(lab.name, files) if name not in lab.inputs]:
+            yield f"not read: {listed(unread, 5)}"
 
 
 def _plain(value: object) -> Any:

@@ -36,7 +36,8 @@ def execute(options: argparse.Namespace) -> int:
     if options.output.resolve() in [file.resolve() for file in files]:
         raise InputError("exists", str(options.output), "is a report. Name another --output.")
     names = [str(path) for path in options.reports]
-    history, starts, notes = [], [], []
+    history, starts = [], []
+    notes: list[str] = []
     for name, file in zip(names, files, strict=True):
         report = _read(file)
         history.append(_subjects(name, report, notes))

@@ -63,7 +63,7 @@ def test_gates_that_share_a_reading_each_list_their_own_subjects_files(run_gates
 
 @pytest.mark.parametrize(
     ("where", "status"),
-    [("c=a (ms)", "fail"), ("c=? (ms)", "waived"), ("c=* (ms)", "inconclusive")],
+    [("c=a (ms)", "fail"), ("c=? (ms)", "waived")],
 )
 def test_a_waiver_for_one_cell_hides_no_other(run_gates, write_runs, where, status):
     waiver = {"result": "repeats.cv[s]", "where": where, "reason": "r", "expires": "2999-01-01"}

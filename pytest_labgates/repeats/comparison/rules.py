@@ -16,6 +16,8 @@ from pytest_labgates.repeats.statistics.moments import Difference, LogMoments, a
 from pytest_labgates.repeats.statistics.spread import MOST_REPEATS, within
 
 MAX_UNSEEN_SHARE = 0.1
+TRIMMED_RISK = 0.25
+"""The risk that the test of a cell's middle repeats may take, against that of all its repeats."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,17 +81,17 @@ def _detect(pairs: Sequence[Pair], settings: Settings) -> list[Verdict]:
     whole = _moderated({at: (pair.before, pair.after) for at, pair in enumerate(pairs)}, pairs)
     middle = _moderated({at: pair.trimmed for at, pair in enumerate(pairs) if pair.trimmed}, pairs)
     # At a level of 95%, the chance that any test of an unchanged suite is significant is 2.5%.
-    level = 1 - (1 - settings.bound_level) / 2 / max(len(whole) + len(middle), 1)
+    risk = (1 - settings.bound_level) / 2 / max(len(whole) + TRIMMED_RISK * len(middle), 1)
 
-    def has_regressed(worse: Difference) -> bool:
+    def has_regressed(worse: Difference, risk: float) -> bool:
         is_large = not within(as_percent(worse.estimate), settings.max_regression_pct)
-        return is_large and worse.estimate > worse.margin(level)
+        return is_large and worse.estimate > worse.margin(1 - risk)
 
     verdicts = []
     for at, pair in enumerate(pairs):
-        if has_regressed(whole[at]):
+        if has_regressed(whole[at], risk):
             verdicts.append(Verdict(pair, whole[at], Status.FAIL))
-        elif at in middle and has_regressed(middle[at]):
+        elif at in middle and has_regressed(middle[at], TRIMMED_RISK * risk):
             verdicts.append(Verdict(pair, middle[at], Status.FAIL, is_trimmed=True))
         else:
             _, upper = bounds_pct(whole[at], settings.bound_level)

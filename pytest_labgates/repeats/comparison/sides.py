@@ -40,10 +40,10 @@ def pair_sides(lab: Lab, old: str, new: str, chosen: Mapping[str, Any]) -> Sides
     subjects = {}
     for name in (name for name in after if name in before):
         files, baseline_files = _alike(before[name]["files"], after[name]["files"], old, new)
-        given = after[name] | {"files": files, "baseline_files": baseline_files}
+        given = {**after[name], **chosen, "files": files, "baseline_files": baseline_files}
         given.pop("grid", None)  # The older side says which cells must be there.
         try:
-            subjects[name] = Settings(**given | chosen)
+            subjects[name] = Settings(**given)
         except ValueError as error:
             raise InputError("bad_format", new, f"cannot be compared: {error}") from None
     return Sides(
@@ -78,13 +78,17 @@ def _subjects(lab: Lab, side: str, chosen: Mapping[str, Any]) -> Subjects:
 
 def _of_folder(lab: Lab, folder: str, chosen: Mapping[str, Any]) -> Subjects:
     inside = Lab(lab.root / folder)
-    listing = collections.defaultdict(list)
+    listing: dict[str, list[str]] = collections.defaultdict(list)
     for match in inside.find("**"):
         if match.path.is_file():
             parent, name = posixpath.split(inside.name(match.path))
             listing[parent].append(name)
+    # Any field named as a time would do for `asked`, even one of a configuration file.
+    answers = list(discover(inside, listing))
+    if not answers or not all(isinstance(a, Found) and _is_readable(a, {}) for a in answers):
+        answers = list(discover(inside, listing, asked=True))
     subjects: Subjects = {}
-    for found in discover(inside, listing, asked=True):
+    for found in answers:
         if isinstance(found, Remark):
             raise InputError(
                 "too_large", folder, f"has too many files ({found.text}). Give a pattern."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 
 from pytest_labgates.core.results import InputError
@@ -29,8 +30,8 @@ def _of_raw_results(now: RepeatGrid, pattern: str) -> Baseline | None:
         return None
     _refuse_shared_files(now, pattern)
     # A cell of `grid` that the baseline lacks is a new one, and no fault of the baseline.
-    changes = {"files": pattern, "baseline_files": None, "grid": {}}
-    grid = _open_with_its_metrics(now, Settings(**now.settings.given() | changes))
+    settings = dataclasses.replace(now.settings, files=pattern, baseline_files=None, grid={})
+    grid = _open_with_its_metrics(now, settings)
     evidence = measure_cv(grid).evidence
     return Baseline(
         repeat_unit=grid.repeat_unit,
@@ -52,7 +53,7 @@ def _open_with_its_metrics(now: RepeatGrid, settings: Settings) -> RepeatGrid:
         if not isinstance(metrics, Mapping) or error.path not in metrics or len(metrics) == 1:
             raise
         others = {name: own for name, own in metrics.items() if name != error.path}
-        return _open_with_its_metrics(now, Settings(**settings.given() | {"metrics": others}))
+        return _open_with_its_metrics(now, dataclasses.replace(settings, metrics=others))
 
 
 def _refuse_shared_files(now: RepeatGrid, pattern: str) -> None:

@@ -111,8 +111,9 @@ def _measure(
 ) -> Measurement[RegressionEvidence]:
     settings = grid.settings
     vanished = [cell for cell in vanished if ("vanished_cell", cell) not in excused]
+    verdicts: list[Verdict] = []
     if baseline is None:
-        verdicts, obstacles = [], [cautions.on_absent_baseline(name, subject, settings)]
+        obstacles = [cautions.on_absent_baseline(name, subject, settings)]
     else:
         verdicts, obstacles = _compare(name, grid, baseline, excused)
     changes = [_change(verdict, settings) for verdict in verdicts]

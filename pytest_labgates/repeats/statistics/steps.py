@@ -11,8 +11,9 @@ from typing import NamedTuple
 from pytest_labgates.repeats.statistics.moderation import Variance, moderated
 from pytest_labgates.repeats.statistics.moments import LogMoments, t_quantile
 
-RISK = 0.05
-"""Of any false step, over all series together."""
+RISK = 0.01
+"""Of any false step, over all series together, if each place were tested once. The search tries
+more than that, so the true risk is a few times as high."""
 JUMP = 4
 """A move of over this many times the usual one is taken for a step, and not for noise."""
 _MEDIAN_OF_SQUARE = 0.455

@@ -26,6 +26,7 @@ _TIMES = {"ns", "us", "ms", "s", "sec", "secs", "seconds", "time", "times", "lat
 _TIMES |= {"elapsed", "runtime", "duration"}
 _RATES = {"throughput", "qps", "fps", "tps", "gflops", "tflops", "gbps", "bandwidth", "speed"}
 _PER_SECOND = re.compile(r"(per_|/)(s|sec|second)\b")
+_FRACTION = re.compile(r"-?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?")
 _NEITHER = {"std", "stdev", "stddev", "err", "timestamp", "date", "start", "end", "seed"}
 """Words of columns that neither measure the benchmark nor configure it."""
 _OTHER_TABLES = {"rank", "dp_rank", "step", "epoch", "loss", "neuron", "neuron_id", "time_unit"}
@@ -95,8 +96,10 @@ def _names_cells(name: str, values: Sequence[Any]) -> bool:
     if any(isinstance(value, list | dict) or is_clock_time(value) for value in values):
         return False
     labels = set(map(label, values))
-    has_fractions = any("." in text and re.match(NUMBER, text) for text in labels)
-    return not has_fractions or 2 * len(labels) <= len(values)
+    # A setting such as 0.5 or 1.25 is round, and a measurement is not.
+    digits = [text.replace(".", "").strip("0") for text in labels if _FRACTION.fullmatch(text)]
+    is_measured = any(len(own) > 3 for own in digits)
+    return not is_measured or 2 * len(labels) <= len(values)
 
 
 def _is_likely(head: Head, columns: Mapping[str, object], is_balanced: bool) -> bool:
