@@ -1,6 +1,9 @@
 """The clips of a speech corpus are there, are whole, and decode as the manifest declares them."""
 
 from pytest_labgates.audio.charts import charts
+from pytest_labgates.audio.cleaning.bad_rows import BadRows
+from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.discover import discover
 from pytest_labgates.audio.gates.decode import DecodeEvidence, decode_sample
 from pytest_labgates.audio.gates.manifest import ManifestEvidence, check_manifest
@@ -9,7 +12,7 @@ from pytest_labgates.audio.manifest import Manifest, open_manifest
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.declaration.family import Family, Gate
 
-__all__ = ["Manifest", "Settings", "check_manifest", "decode_sample", "open_manifest", "scan_clips"]
+__all__ = ["BadRows", "Layout", "Manifest", "Output", "Settings", "check_manifest", "decode_sample", "open_manifest", "scan_clips"]
 
 FAMILY = Family(
     settings=Settings,
@@ -22,4 +25,8 @@ FAMILY = Family(
     ],
     charts=charts,
     discover=discover,
+    looks_for=(
+        "audio files, tars of them (WebDataset), Parquet with embedded audio (Hugging Face), tables "
+        "with a column of audio paths or of tar offsets, and NeMo, Lhotse, Kaldi or fairseq manifests"
+    ),
 )

@@ -1,167 +1,220 @@
-"""Recognise audio corpora: offset tables, NeMo and Lhotse manifests, and bare tars."""
+"""Ask each layout for the corpora in a lab, guess their settings, and account for all its audio."""
 
 from __future__ import annotations
 
+import collections
 import itertools
 import os
-import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.containers.check import UNKNOWN
 from pytest_labgates.audio.containers.header import Header
-from pytest_labgates.audio.layouts.lhotse import SHAR_CUTS
-from pytest_labgates.audio.layouts.webdataset import is_audio
+from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts.base import Layout
+from pytest_labgates.audio.layouts.registry import LAYOUTS
+from pytest_labgates.audio.layouts.shared.recognising import is_audio
 from pytest_labgates.audio.manifest import Manifest, open_manifest
 from pytest_labgates.audio.pipeline.dispatch import headers_of
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.audio.storage import tar
-from pytest_labgates.core.discovery import Found, Listing
+from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading import fields, tables
-from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import counted, listed
 
-MAX_OPENED = 200
+Item = TypeVar("Item")
+
 MAX_SCANNED_ROWS = 1_000_000
-_PEEK_BYTES = 2**18
-_TABLES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".csv.gz", ".jsonl.gz", ".json.gz")
-_LIKELY = re.compile(r"manifest|cuts|recordings|train|dev|valid|test|audio|speech", re.IGNORECASE)
-_SERIES = re.compile(r"(.*[-_.])[0-9]+(\.[a-z.]+)")
+"""Discovery reads no more rows of a subject, and turns off `scan` for one that has more."""
+CLIPS_READ = 64
+SHARDS_READ = 8
+COMMON_SHARE = 0.1
+"""A rate or channel count that fewer of the clips have is taken for a fault."""
 
 
-def discover(lab: Lab, listing: Listing) -> Iterator[Found]:
-    claimed = set()
-    for folder, pattern, names in itertools.islice(_candidates(listing), MAX_OPENED):
-        # NeMo writes the same rows twice: in one manifest, and in one for each shard.
-        is_copy = os.path.basename(folder) == "sharded_manifests"
-        if is_copy and os.path.dirname(folder) in claimed:
-            continue
-        try:
-            files = [lab.file(os.path.join(folder, name)) for name in names]
-            settings = _recognised(files[0], os.path.join(folder, pattern), listing)
-        except InputError:
-            continue
-        if settings:
-            found, audio_folders = _completed(lab, _name(folder, pattern), settings, files)
-            claimed |= {folder, *audio_folders}
-            yield found
-    unclaimed = (folder for folder in listing if folder not in claimed)
-    bare = ((f, tars) for f in unclaimed if (tars := [n for n in listing[f] if n.endswith(".tar")]))
-    for folder, names in itertools.islice(bare, MAX_OPENED):
-        if _holds_audio(lab, os.path.join(folder, names[0])):
-            settings = {"shards": os.path.join(folder, "*.tar"), "format": "webdataset"}
-            files = [lab.file(os.path.join(folder, name)) for name in names]
-            yield _completed(lab, _name(folder, ""), settings, files)[0]
+@dataclass
+class _Survey:
+    """What reading a subject's rows showed."""
+
+    rows: float = 0
+    files: set[str] = field(default_factory=set)
+    """The manifests, shards and clips that the subject names."""
+    is_complete: bool = True
+    """Whether `files` has them all."""
+    headers: list[Header] = field(default_factory=list)
 
 
-def _candidates(listing: Listing) -> list[tuple[str, str, list[str]]]:
-    """Tables that may be manifests, likeliest first. A numbered series is one, under a glob."""
-    found = []
-    for folder, names in listing.items():
-        likely = bool(_LIKELY.search(os.path.basename(folder)))
-        likely = likely or any(name.endswith(".tar") for name in names)
-        series: dict[str, list[str]] = {}
-        for name in names:
-            if name.endswith(_TABLES) and (likely or _LIKELY.search(name)):
-                parts = _SERIES.fullmatch(name)
-                series.setdefault(f"{parts[1]}*{parts[2]}" if parts else name, []).append(name)
-        found += [(folder, glob if each[1:] else each[0], each) for glob, each in series.items()]
-    return sorted(found, key=lambda entry: not re.search("manifest|cuts|recordings", entry[1]))
+class _Claims:
+    """The files that belong to a subject, and the folders over which those subjects spread."""
+
+    def __init__(self) -> None:
+        self._files: set[str] = set()
+        self._territories: set[str] = set()
+        self._uncounted: set[str] = set()
+
+    def add(self, survey: _Survey) -> None:
+        self._files |= survey.files
+        holders = (name for name in survey.files if _may_hold_audio(name) and name[0] != "/")
+        by_top = collections.defaultdict(list)
+        for folder in set(map(os.path.dirname, holders)):
+            by_top[folder.partition("/")[0]].append(folder)
+        territories = {os.path.commonpath(folders) for folders in by_top.values()}
+        self._territories |= territories
+        if not survey.is_complete:
+            self._uncounted |= territories
+
+    def left_for(self, layout: type[Layout], listing: Listing) -> Listing:
+        """The listing without what is claimed.
+
+        Audio that lies among a subject's own was left out of it, and is no corpus in itself. So a
+        layout that has no manifest does not see those folders.
+        """
+        if not self._files:
+            return listing
+        hidden = set()
+        if "manifest" not in layout.needs:
+            hidden = {folder for folder in listing if _is_within(folder, self._territories)}
+        if "files" in layout.needs[:1]:
+            hidden |= {above for folder in self._territories for above in _upwards(folder)}
+        return {
+            folder: [name for name in names if os.path.join(folder, name) not in self._files]
+            for folder, names in listing.items()
+            if folder not in hidden
+        }
+
+    def remarks(self, listing: Listing) -> Iterator[Remark]:
+        """How many audio files, and how many tars beside a corpus, belong to no subject."""
+        strays: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for folder, names in listing.items():
+            if _is_within(folder, self._uncounted):
+                continue
+            for name in filter(_may_hold_audio, names):
+                is_relevant = is_audio(name) or folder in self._territories
+                if is_relevant and os.path.join(folder, name) not in self._files:
+                    strays["audio file" if is_audio(name) else "tar"][folder or "."] += 1
+        for noun, folders in strays.items():
+            places = listed(f"{count:,} in {folder}" for folder, count in folders.most_common())
+            verb = "belongs" if folders.total() == 1 else "belong"
+            yield Remark(f"not checked: {counted(folders.total(), noun)} {verb} to no subject: {places}")
+        if self._uncounted:
+            folders_named = listed(sorted(folder or "." for folder in self._uncounted))
+            yield Remark(f"not counted: any audio files in {folders_named} that no row names")
 
 
-def _recognised(file: LabFile, pattern: str, listing: Listing) -> dict[str, Any] | None:
-    folder = os.path.dirname(file.name)
-    if SHAR_CUTS.fullmatch(file.path.name):
-        return {"manifest": pattern, "format": "lhotse"}
-    if file.suffix in tables.JSONL:
-        with file.open() as stream:
-            start = stream.read(2**13)
-        if b'"sources"' in start and b'"sampling_rate"' in start:
-            return {"manifest": pattern, "format": "lhotse"}
-        if not re.search(rb"(?i)audio_filepath|tar.path", start):
-            return None
-    shape = tables.header(file)
-    if all(fields.locate(shape, name) for name in ("tar_path", "tar_offset_data", "tar_nbytes")):
-        return {"manifest": pattern}
-    if "audio_filepath" not in shape or "duration" not in shape:
-        return None
-    settings = {"manifest": pattern, "format": "nemo"}
-    for near in (folder, os.path.dirname(folder)) if "shard_id" in shape else ():
-        if any(re.fullmatch(r"audio_[0-9]+\.tar", name) for name in listing.get(near, ())):
-            return settings | {"shards": os.path.join(near, "audio_*.tar")}
-    return settings
+def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+    claims, remarks = _Claims(), []
+    ranked = sorted(LAYOUTS.items(), key=lambda item: item[1].rank)
+    for _, peers in itertools.groupby(ranked, lambda item: item[1].rank):
+        offered = [(name, layout, claims.left_for(layout, listing)) for name, layout in peers]
+        for name, layout, left in offered:
+            for answer in layout.discover(lab, left):
+                if isinstance(answer, Remark):
+                    remarks.append(answer)
+                else:
+                    yield _completed(lab, name, answer, claims)
+    yield from dict.fromkeys(remarks)
+    yield from claims.remarks(listing)
 
 
-def _name(folder: str, pattern: str) -> str:
-    stem = re.sub(r"tarred_audio|manifests?|[*{}]", "", pattern.partition(".")[0]).strip("-_")
-    if stem in ("", "cuts", "recordings", "part"):
-        stem = os.path.basename(folder.removesuffix("/sharded_manifests")) or stem
-    return re.sub(r"[{}]", "", stem) or "audio"
-
-
-def _holds_audio(lab: Lab, name: str) -> bool:
+def _completed(lab: Lab, layout: str, found: Found, claims: _Claims) -> Found:
+    """The subject with its format, and with what its rows and clips suggest."""
+    settings, guesses = dict(found.settings), dict(found.guesses)
+    if layout != Settings.format:
+        settings["format"] = layout
+    survey = _Survey()
     try:
-        with lab.file(name).open() as stream:
-            start = stream.read(_PEEK_BYTES)
-    except InputError:
-        return False
-    blocks = (start[at : at + tar.BLOCK] for at in range(0, len(start), tar.BLOCK))
-    names = (block[:100].rstrip(b"\0") for block in blocks if block[257:262] == b"ustar")
-    return any(is_audio(name.decode(errors="replace")) for name in names)
-
-
-def _completed(
-    lab: Lab, name: str, settings: dict[str, Any], files: list[LabFile]
-) -> tuple[Found, set[str]]:
-    """The subject with what its first rows show of it, and the folders that they point into."""
-    guesses = {}
-    try:
-        manifest, first, header = _first_clip(lab, settings)
-        beside = os.path.join(os.path.dirname(files[0].name), "*.tar")
-        if header is None and "format" not in settings and lab.find(beside):
-            moved = _first_clip(lab, settings | {"shards": beside})
-            if moved[2]:
-                settings, (manifest, first, header) = settings | {"shards": beside}, moved
-                guesses["shards"] = "The stored paths lead nowhere. Are these the same shards?"
-        rows = _estimated_rows(manifest, first, files)
+        _survey(lab, settings, survey)
     except InputError as error:
-        return Found(name, settings, lacks=str(error)), set()
-    header = header or UNKNOWN
-    for key, value in {"sample_rate": header.rate, "channels": header.channels}.items():
-        settings[key] = value or getattr(manifest.settings, key)
-        source = "Read from the first clip" if value else "The default, as no clip was read"
-        guesses[key] = f"{source}. Is it what every clip must have?"
-    if rows > MAX_SCANNED_ROWS:
+        # Any other error is the corpus's own, and its gates are to report it.
+        if error.finding.code == "no_shards":
+            return Found(found.name, settings, lacks=str(error))
+    finally:
+        claims.add(survey)
+    for key, values in {
+        "sample_rate": [header.rate for header in survey.headers],
+        "channels": [header.channels for header in survey.headers],
+    }.items():
+        settings[key] = _common(values) or getattr(Settings, key)
+        guesses[key] = f"{_basis(values)}. Is it what every clip must have?"
+    if survey.rows > MAX_SCANNED_ROWS:
         settings["scan"] = "none"
         guesses["scan"] = "There are over a million rows. Remove this to check every one."
-    shards = first["shard"].cast(pa.string()).unique().drop_null().to_pylist()
-    return Found(name, settings, guesses), set(map(os.path.dirname, shards))
+    return Found(found.name, settings, guesses, found.lacks)
 
 
-def _first_clip(lab: Lab, settings: dict[str, Any]) -> tuple[Manifest, pa.Table, Header | None]:
+def _survey(lab: Lab, settings: dict[str, Any], survey: _Survey) -> None:
+    """Fill in `survey`, as far as the corpus can be read."""
+    key, patterns = next(iter(settings.items()))
+    named = paths.expand(lab, patterns)
+    survey.files.update(named)
     manifest = open_manifest(lab, Settings(**settings))
-    first = next(manifest.layout.read((), None), clips.joined([]))
-    # A row may be faulted only for not having the rate that is still to be guessed.
-    named = clips.plain(first.slice(0, 100))
-    named = named.filter(named["shard"].is_valid()).slice(0, 3)
-    named = clips.replaced(named, code=[None] * len(named))
-    return manifest, first, next(iter(headers_of(manifest, named)), None)
+    survey.files.update(manifest.layout.shards)
+    scale = 1.0
+    if manifest.layout.shards and len(named) > SHARDS_READ:
+        # The rows add nothing to the list of files, so a few shards stand for all.
+        chosen = _spread([name for name in named if lab.exists(name)], SHARDS_READ)
+        manifest = open_manifest(lab, Settings(**{**settings, key: chosen}))
+        scale = len(named) / len(chosen)
+    picked = []
+    try:
+        for table in manifest.layout.read((), None):
+            survey.files.update(table["shard"].unique().cast(pa.string()).drop_null().to_pylist())
+            survey.rows += scale * len(table)
+            sound = np.flatnonzero(np.asarray(table["code"].is_null()))
+            picked.append(clips.plain(table.take(_spread(sound, CLIPS_READ))))
+            if survey.rows > MAX_SCANNED_ROWS * scale:
+                survey.is_complete = bool(manifest.layout.shards)
+                break
+    finally:
+        survey.headers = _headers(manifest, clips.joined(picked))
 
 
-def _estimated_rows(manifest: Manifest, first: pa.Table, files: list[LabFile]) -> float:
-    """The rows of the first file, counted or judged by its start, scaled to the size of all."""
-    file = files[0]
-    if manifest.settings.format == "webdataset":
-        rows, size = len(first), file.size
-    elif file.suffix == ".parquet":
-        rows, size = pq.read_metadata(file.path).num_rows, file.size
-    else:
-        with file.open() as stream:
-            rows = stream.read(16 * _PEEK_BYTES).count(b"\n")
-            size = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
-    return rows * sum(file.size for file in files) / max(size, 1)
+def _headers(manifest: Manifest, table: pa.Table) -> list[Header]:
+    """Of clips from all over the corpus. Finding a member or a cell takes a pass over its shard."""
+    if manifest.layout.storage in ("members", "embedded"):
+        shards = _spread(table["shard"].unique().to_pylist(), SHARDS_READ)
+        table = table.filter(np.isin(table["shard"].to_numpy(), shards))
+    chosen = table.take(_spread(np.arange(len(table)), CLIPS_READ)).sort_by("shard")
+    return [header for header in headers_of(manifest, chosen) if header.rate]
+
+
+def _spread(items: Sequence[Item] | np.ndarray, most: int) -> Any:
+    """Up to `most` of the items, evenly spaced."""
+    return items[:: -(-len(items) // most) or 1]
+
+
+def _common(values: Sequence[int]) -> int | list[int] | None:
+    """The values that many clips have. A lone exception is no second kind of clip."""
+    counts = collections.Counter(values)
+    least = min(max(COMMON_SHARE * len(values), 2), max(counts.values(), default=0))
+    common = sorted(value for value, count in counts.items() if count >= least)
+    return common if len(common) > 1 else next(iter(common), None)
+
+
+def _basis(values: Sequence[int]) -> str:
+    if not values:
+        return "The default, as no clip was read"
+    counts = collections.Counter(values).most_common()
+    shares = listed(f"{count} with {value}" for value, count in counts)
+    return f"Read from {counted(len(values), 'clip')}" + (f": {shares}" if counts[1:] else "")
+
+
+def _may_hold_audio(name: str) -> bool:
+    return is_audio(name) or name.endswith(".tar")
+
+
+def _upwards(folder: str) -> Iterator[str]:
+    """A folder, and those above it as far as the lab."""
+    yield folder
+    while folder.strip("/"):
+        folder = os.path.dirname(folder)
+        yield folder
+
+
+def _is_within(folder: str, territories: set[str]) -> bool:
+    """Audio in the lab's own folder says nothing about the folders below."""
+    return any(above in territories for above in _upwards(folder) if above or not folder)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from pytest_labgates.audio.layouts.registry import LAYOUTS
 from pytest_labgates.core.declaration.rules import (
     NOT_EMPTY,
     Count,
@@ -39,7 +40,7 @@ _EXPECTATIONS = Rules(
 class Settings(SubjectSettings):
     """A subject of the audio family."""
 
-    format: Text = "offsets"
+    format: Annotated[Text, LAYOUTS] = "offsets"
     """The layout of the corpus."""
     manifest: Patterns = ()
     """A file, folder, glob or brace range, or a list of them."""
@@ -79,12 +80,11 @@ class Settings(SubjectSettings):
     such gate."""
 
     def check(self) -> None:
-        if self.format != "webdataset" and not self.manifest:
-            raise ValueError("needs `manifest`. For bare tars, set `format: webdataset`.")
-        if self.format == "webdataset" and (self.manifest or not self.shards):
-            raise ValueError("`format: webdataset` has no manifest. Give `shards` alone.")
-        if self.columns and self.format != "offsets":
-            raise ValueError("`columns` serves `format: offsets` only. Remove it.")
+        LAYOUTS[self.format].check(self)
+
+    def column(self, name: str) -> str | None:
+        """What `columns` calls a standard column, if it names it."""
+        return next((given for key, given in self.columns.items() if key == name), None)
 
     def allows_rate(self, rate: float) -> bool:
         return _allows(self.sample_rate, rate)

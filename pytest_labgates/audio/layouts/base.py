@@ -1,25 +1,26 @@
-"""What the rest of the family needs from a layout, and the steps that layouts share."""
+"""What the rest of the family needs from a layout."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
-from pytest_labgates.audio.clips import OWN, Storage
-from pytest_labgates.core.reading.columns import Column
-from pytest_labgates.core.reading.tables import Batch
+from pytest_labgates.audio.clips import Storage
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.layouts.members import by_name
+from pytest_labgates.audio.layouts.shared import rows
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.core.discovery import Found, Listing, Remark
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
 
-
-class Layout(Protocol):
-    @property
-    def storage(self) -> Storage: ...
-
-    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        """Tables of clips, in the manifest's order. Each of `wanted` is there, or is an error."""
-
+if TYPE_CHECKING:
+    from pytest_labgates.audio.cleaning.bad_rows import BadRows
+    from pytest_labgates.audio.cleaning.output import Output
 
 STANDARD = {
     "row": "row",
@@ -32,19 +33,101 @@ STANDARD = {
 }
 """The names by which a gate asks for columns, and where a table of clips has them."""
 
-
-def own_columns(wanted: Sequence[str], offered: Sequence[str]) -> list[Column]:
-    """The wanted columns that a layout does not make itself, and so must find in the manifest."""
-    return [Column(OWN + name, "any", (name,)) for name in wanted if name not in offered]
+PLACING = ("manifest", "shards", "files", "root", "columns", "samples_without_audio")
+"""The settings that serve some layouts only."""
 
 
-def own_arrays(batch: Batch) -> dict[str, pa.Array]:
-    return {name: batch.data[name] for name in batch.data.schema.names if name.startswith(OWN)}
+class Layout:
+    """One way in which a corpus names its clips. An instance is one subject's corpus.
 
+    A subclass gives `entries`, or `read` if it can make whole tables. `discover` and `clean` are
+    optional. An entry point in the group `labgates.audio_layouts` names the class.
+    """
 
-def unread(batch: Batch) -> dict[int, tuple[str, str]]:
-    """The rows with a cell that could not be read, and the line of each."""
-    return {
-        fault.row: ("bad_field", f"{batch.where(fault.row)}: {fault.detail}")
-        for fault in reversed(batch.faults)
-    }
+    needs: ClassVar[Sequence[str]] = ("manifest",)
+    """The settings that name the corpus. A subject gives exactly one of them."""
+    takes: ClassVar[Sequence[str]] = ()
+    """The other settings of `PLACING` that the layout uses."""
+    renames: ClassVar[Sequence[str]] = ()
+    """The keys of `columns` that the layout uses."""
+    offers: ClassVar[Sequence[str]] = ("row", "tar_path", "member", "duration_s", "language")
+    """The columns of `STANDARD` that the layout fills."""
+    rank: ClassVar[int] = 0
+    """Discovery asks the lower ranks first, and hides the files that they claim from the rest."""
+
+    storage: Storage = "files"
+    timed = True
+    """Whether rows usually give a duration, so that a manifest with none earns a warning."""
+    shards: Sequence[str] = ()
+    """The files that are known to hold the audio before any row is read."""
+    pair = staticmethod(by_name)
+    """For the storage `members`: finds each row's member in its tar."""
+
+    def __init__(self, lab: Lab, settings: Settings) -> None:
+        self.lab = lab
+        self.settings = settings
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        """Raise ValueError unless the settings name a corpus of this layout."""
+        given = [key for key in settings.given() if key in PLACING and getattr(settings, key)]
+        layout = f"`format: {settings.format}`"
+        if sum(key in cls.needs for key in given) != 1:
+            raise ValueError(f"needs `{cls.needs[0]}` for {layout}. Give it, or set `format`.")
+        if unused := [key for key in given if key not in (*cls.needs, *cls.takes)]:
+            raise ValueError(f"`{unused[0]}` does not serve {layout}. Remove it, or set `format`.")
+        if unused := [key for key in settings.columns if key not in cls.renames]:
+            known = ", ".join(cls.renames)
+            raise ValueError(f"{layout} has no column `{unused[0]}`. It has: {known}.")
+
+    @property
+    def patterns(self) -> list[str]:
+        """The paths, globs and ranges that name the corpus."""
+        given = next(filter(None, (getattr(self.settings, key) for key in self.needs)))
+        return [given] if isinstance(given, str) else list(given)
+
+    @property
+    def name(self) -> str:
+        """The `where` of a finding about the whole corpus."""
+        return self.patterns[0]
+
+    def entries(self) -> Iterable[Mapping[str, Any]]:
+        """One mapping for each row, in order, with any of the keys of `clips.SCHEMA`.
+
+        `shard` is the file that holds the audio, by its name in the lab. `file` and `line` say
+        where the row stands. A bad row has a `code` and a `detail`. Any other key is a column for
+        the lab's own gates.
+        """
+        raise NotImplementedError
+
+    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
+        """Tables of clips, in the manifest's order. Each of `wanted` is there, or is an error."""
+        numbered = ({**entry, "row": row} for row, entry in enumerate(self.entries()))
+        own = self.own(wanted)
+        for index, batch in enumerate(rows.batched(numbered)):
+            values = {name: [entry.get(name) for entry in batch] for name in own}
+            yield rows.with_own(rows.table_of(batch), values, self.name, required=index == 0)
+
+    def own(self, wanted: Sequence[str]) -> list[str]:
+        """The wanted columns that the layout does not make, and so must find in the corpus."""
+        return list(itertools.filterfalse(self.offers.__contains__, wanted))
+
+    @staticmethod
+    def extract(
+        stream: BinaryIO, settings: Settings, group: int, offsets: list[int]
+    ) -> Iterator[bytes | ClipError]:
+        """For the storage `embedded`: the audio of these rows of one group. Runs in a worker."""
+        raise NotImplementedError
+
+    @classmethod
+    def discover(cls, lab: Lab, listing: Listing) -> Iterable[Found | Remark]:
+        """The corpora of this layout in a lab, each with the setting that names it first.
+
+        `format`, `sample_rate` and `channels` are added afterwards.
+        """
+        return ()
+
+    def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
+        """Write the corpus without its bad rows, and return the settings that name the copy."""
+        message = f"cannot be cleaned: `format: {self.settings.format}` has no writer. "
+        raise InputError("bad_format", self.name, message + "`labgates bad-rows` lists the rows.")

@@ -2,86 +2,293 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import SKIPPED
-from pytest_labgates.audio.layouts import base, members, paths
+from pytest_labgates.audio.cleaning.bad_rows import BadRows
+from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.cleaning.tables import Repath, copy_table, json_lines
+from pytest_labgates.audio.codes import SKIPPED, ClipError
+from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts.base import Layout
+from pytest_labgates.audio.layouts.members import Pairing
+from pytest_labgates.audio.layouts.shared import numbering, recognising, rows, tars
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage.tar import Member
+from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.fields import locate, lookup
+from pytest_labgates.core.reading.files import LabFile, parse_record
 from pytest_labgates.core.results import InputError
 
-_OFFERED = ("row", "tar_path", "member", "duration_s", "language")
+_PATH = Column("audio_filepath", "text", ("audio_filename", "audio_filepath", "audio_file"))
+_COLUMNS = (
+    _PATH,
+    Column("duration", "float"),
+    Column("offset", "float", required=False),
+    Column("sampling_rate", "int", required=False),
+    Column("shard_id", "int", required=False),
+    Column("_skipme", "text", required=False),
+)
+_SIDECARS = (".json", ".txt")
+_LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*$)")
 
 
-class Nemo:
+def pair(table: pa.Table, members: Sequence[Member], complete: bool) -> Pairing:
+    """Rows find their members as in either of NeMo's loaders, one of which needs a row for each."""
+    audio = [member for member in members if not member.name.endswith(_SIDECARS)]
+    index = {_stem(member.name): member for member in reversed(audio)}
+    index |= {member.name: member for member in reversed(audio)}
+    found = [_member(index, stored or "") for stored in table["member"].to_pylist()]
+    if not complete:
+        return Pairing(found)
+    listed = set(found)
+    error = ClipError("unlisted_member", "no row of this shard names it")
+    return Pairing(found, [(member.name, error) for member in audio if member not in listed])
+
+
+def _member(index: dict[str, Member], stored: str) -> Member | None:
+    """The Lhotse loader matches whole names, without the `-sub1` that marks a later segment.
+
+    The older loader matches base names without their extensions.
+    """
+    whole = re.sub(r"-sub[0-9]+(?=(\.\w+)?$)", "", stored)
+    names = (stored, whole, _stem(stored), _stem(whole))
+    return next(filter(None, map(index.get, names)), None)
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(os.path.basename(name))[0]
+
+
+class Nemo(Layout):
+    takes = ("shards", "root")
+    pair = staticmethod(pair)
+
     def __init__(self, lab: Lab, settings: Settings) -> None:
-        self._lab = lab
-        self._files = paths.manifest_files(lab, settings.manifest, ("*.json", "*.jsonl*"))
-        self._shards = paths.keyed(paths.expand(lab, settings.shards), _number)
-        self.storage: clips.Storage = "members" if self._shards else "files"
-        self.pair = _pair
+        super().__init__(lab, settings)
+        self._manifests = paths.Manifests(lab, self.patterns, ("*.json", "*.jsonl*"))
+        self.shards = paths.expand(lab, settings.shards)
+        self._by_id = paths.keyed(self.shards, _number)
+        self.storage = "members" if self.shards else "files"
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        columns = [
-            Column("audio_filepath", "text", ("audio_filepath", "audio_file")),
-            Column("duration", "float"),
-            Column("offset", "float", required=False),
-            Column("language", "text", ("lang", "language", "source_lang"), "language" in wanted),
-            Column("shard_id", "int", required=False),
-            Column("_skipme", "text", required=False),
-            *base.own_columns(wanted, _OFFERED),
-        ]
-        first = 0
-        for file in self._files:
-            resolve = paths.resolver(self._lab, file, {})
+        language = Column("language", "text", ("lang", "language", "source_lang"), "language" in wanted)
+        columns = [*_COLUMNS, language, *rows.own_columns(self.own(wanted))]
+        first, unused = 0, set(self.shards)
+        for file in self._manifests.files:
+            resolve, records = self._resolver(file), _Records(file)
             for batch in tables.read_batches(file, columns):
-                names = batch.data["audio_filepath"]
-                if self._shards:
-                    yield _clips(batch, first, *self._in_shards(batch))
-                else:
-                    self._refuse_tarred(batch)
-                    yield _clips(batch, first, {"shard": paths.renamed(names, resolve)}, {})
-                first += len(names)
+                table = self._clips(batch, first, resolve, records)
+                if unused:
+                    unused -= set(table["shard"].unique().cast(pa.string()).to_pylist())
+                yield table
+                first += len(batch.places)
+        if faults := [*self._manifests.faults, *map(self._without_rows, sorted(unused))]:
+            yield clips.from_rows(faults)
 
-    def _refuse_tarred(self, batch: tables.Batch) -> None:
+    def _without_rows(self, shard: str) -> dict[str, str]:
+        if self.lab.exists(shard):
+            return tars.fault(shard, ClipError("unlisted_member", "no row has this shard's number"))
+        return tars.fault(shard, ClipError("missing_shard", "the shard does not exist"))
+
+    def _resolver(self, file: LabFile) -> paths.Resolver:
+        def first_paths() -> Iterator[str]:
+            for _, line in rows.lines(file):
+                yield from _paths_in(parse_record(line))
+
+        folders = paths.starts(self.lab, self.settings, paths.enclosing(self.lab, file))
+        return paths.Resolver(self.lab, folders, first_paths)
+
+    def _clips(
+        self, batch: tables.Batch, first: int, resolve: paths.Resolver, records: _Records
+    ) -> pa.Table:
+        data = batch.data
+        columns = rows.placed(batch, first) | {
+            "language": data["language"],
+            "duration": data["duration"],
+            "start": data["offset"],
+            "length": pc.if_else(data["offset"].is_null(), data["duration"], None),
+            "rate": data["sampling_rate"],
+        }
+        faults, lists = _faults(batch, records)
+        if self.shards:
+            shards, unplaced = self._in_shards(batch)
+            faults = unplaced | dict.fromkeys(lists, ("bad_field", "a tarred row has one path")) | faults
+            columns |= {"shard": shards, "member": data["audio_filepath"]}
+            return clips.marked(clips.from_columns(columns), faults)
+        self._refuse_tarred(batch, resolve)
+        table = clips.marked(clips.from_columns(columns | {"shard": data["audio_filepath"]}), faults)
+        if lists:
+            table = _one_clip_each(table, lists)
+        files = paths.renamed(table["shard"].combine_chunks(), _with_home(resolve))
+        return table.set_column(table.schema.get_field_index("shard"), "shard", files)
+
+    def _refuse_tarred(self, batch: tables.Batch, resolve: paths.Resolver) -> None:
         """Without this, every clip of a tarred corpus would be called missing."""
         tarred = batch.data.filter(batch.data["shard_id"].is_valid())["audio_filepath"].drop_null()
         name = tarred[0].as_py() if len(tarred) else "/"
-        if "/" not in name and not os.path.exists(batch.file.path.parent / name):
+        if "/" not in name and not self.lab.exists(resolve(name)):
             message = "is a tarred manifest. Set `shards`, such as audio_{0..127}.tar."
             raise InputError("no_shards", batch.file.name, message)
 
-    def _in_shards(
-        self, batch: tables.Batch
-    ) -> tuple[dict[str, pa.Array], dict[int, tuple[str, str]]]:
+    def _in_shards(self, batch: tables.Batch) -> tuple[pa.Array, rows.Faults]:
         ids = batch.data["shard_id"].cast(pa.string())
         if default := self._default_id(batch.file):
             ids = ids.fill_null(default)
-        faults = dict.fromkeys(clips.positions(ids.is_null()), ("bad_field", "shard_id is missing"))
-        unlisted = pc.invert(pc.is_in(ids, pa.array([*self._shards, None], pa.string())))
+        unlisted = pc.invert(pc.is_in(ids, pa.array([*self._by_id, None], pa.string())))
         absent = ("missing_shard", "`shards` names no tar with this number")
-        shards = paths.renamed(ids, lambda number: self._shards.get(number, f"shard_id {number}"))
-        columns = {"shard": shards, "member": batch.data["audio_filepath"]}
-        return columns, faults | dict.fromkeys(clips.positions(unlisted), absent)
+        shards = paths.renamed(ids, lambda number: self._by_id.get(number, f"shard_id {number}"))
+        return shards, rows.missing("shard_id", ids) | dict.fromkeys(clips.positions(unlisted), absent)
 
     def _default_id(self, file: LabFile) -> str | None:
         """`manifest_7.json` among its like describes shard 7, and a lone shard holds every row."""
-        if len(self._shards) == 1:
-            return next(iter(self._shards))
+        if len(self._by_id) == 1:
+            return next(iter(self._by_id))
         number = _number(file.name)
-        return number if len(self._files) > 1 and number.isdigit() else None
+        return number if self._is_sharded and number.isdigit() else None
+
+    @property
+    def _is_sharded(self) -> bool:
+        return len(self._manifests.files) + len(self._manifests.faults) > 1
+
+    @classmethod
+    def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+        """NeMo writes the rows of a tarred corpus twice: in one manifest, and in one a shard."""
+        answers = list(recognising.manifests(lab, listing, functools.partial(_recognised, listing)))
+        manifests = {
+            at: str(answer.settings["manifest"])
+            for at, answer in enumerate(answers)
+            if isinstance(answer, Found)
+        }
+        folders = set(map(os.path.dirname, manifests.values()))
+        for at, answer in enumerate(answers):
+            parent, folder = os.path.split(os.path.dirname(manifests.get(at, "")))
+            if folder != "sharded_manifests" or parent not in folders:
+                yield answer
+
+    def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
+        if self.shards:
+            return self._clean_tarred(bad, output)
+        names = output.names([file.name for file in self._manifests.files])
+        for file in self._manifests.files:
+            repath = Repath(_PATH.candidates, output.locator(_with_home(self._resolver(file))))
+            with output.create(names[file.name]) as stream:
+                copy_table(file, stream, bad.lines(file.name), repath)
+        return {"manifest": output.setting(list(names.values()))}
+
+    def _clean_tarred(self, bad: BadRows, output: Output) -> dict[str, Any]:
+        """A loader refuses a member with no row, and expects the shards to be numbered in a row."""
+        files, stored = self._rows_left(bad)
+        names = output.names([*self.shards, *files])
+        left = [shard for shard in self.shards if shard in stored]
+        new_ids = _closed_up_ids(self.shards, left)
+        shards = []
+        for shard in left:
+            name = _renumbered(names[shard], new_ids)
+            if shard in bad.shards and (members := self._repacked(shard, stored[shard])):
+                output.write_tar(name, shard, members)
+            elif name == names[shard]:
+                name = output.refer(name, shard)
+            else:
+                output.link(name, shard)
+            shards.append(name)
+        manifests = []
+        for file in (file for file in self._manifests.files if file.name in files):
+            name = _renumbered(names[file.name], new_ids) if self._is_sharded else names[file.name]
+            change = functools.partial(_set_shard_id, new_ids)
+            output.write_lines(name, json_lines(file, bad.lines(file.name), change))
+            manifests.append(name)
+        return {"manifest": output.setting(manifests), "shards": output.setting(shards)}
+
+    def _rows_left(self, bad: BadRows) -> tuple[set[str], dict[str, list[str]]]:
+        """The manifests and shards that keep a row and, where a shard has a fault, those rows."""
+        files: set[str] = set()
+        stored: dict[str, list[str]] = collections.defaultdict(list)
+        for table in self.read((), None):
+            left = bad.not_among(table).select(["file", "shard", "member"])
+            for file, shard, member in zip(*left.to_pydict().values(), strict=True):
+                files.add(file)
+                stored[shard] += [member] if shard in bad.shards else []
+        return files, stored
+
+    def _repacked(self, shard: str, stored: list[str]) -> list[Member]:
+        """The members that the rows name, each once, in the order of the tar."""
+        members = tars.members_of(self.lab, self.settings, shard)
+        found = pair(pa.table({"member": stored}), members, complete=False).found
+        stems = {_stem(member.name) for member in found if isinstance(member, Member)}
+        sidecars = [m for m in members if m.name.endswith(_SIDECARS) and _stem(m.name) in stems]
+        kept = {*found, *sidecars}
+        return [member for member in members if member in kept]
+
+
+class _Records:
+    """The JSON objects of chosen lines of a file, which are asked for in order."""
+
+    def __init__(self, file: LabFile) -> None:
+        self._lines = rows.lines(file) if file.suffix in tables.JSONL else iter(())
+
+    def at(self, wanted: int) -> dict[str, Any] | None:
+        return next((parse_record(line) for number, line in self._lines if number == wanted), None)
+
+
+def _faults(batch: tables.Batch, records: _Records) -> tuple[rows.Faults, dict[int, list[str]]]:
+    """The bad and the skipped rows, and the rows that name one file for each channel.
+
+    A table cannot tell a null from an absent key, nor hold lists among text, so such rows are
+    looked up in the file.
+    """
+    data = batch.data
+    faults = clips.field_faults("offset", data["offset"], required=False)
+    faults |= clips.field_faults("duration", data["duration"], required=False)
+    faults |= rows.missing("audio_filepath", data["audio_filepath"]) | rows.unread(batch)
+    may_be_list = pc.starts_with(data["audio_filepath"], "[").fill_null(True)
+    lists = {}
+    for row in clips.positions(pc.or_(may_be_list, data["duration"].is_null())):
+        record = records.at(int(batch.places[row]))
+        if record is None:
+            continue
+        stored = _paths_in(record)
+        if not stored or not locate(record, "duration"):
+            faults[row] = ("bad_line", f"{'duration' if stored else 'audio_filepath'} is missing")
+        elif stored != [data["audio_filepath"][row].as_py()]:
+            lists[row] = stored
+            if faults.get(row, ("", ""))[1].startswith("audio_filepath"):
+                del faults[row]
+    kept = pc.is_in(data["_skipme"], pa.array([None, "false", "0", "0.0"]))
+    return faults | dict.fromkeys(clips.positions(pc.invert(kept)), (SKIPPED, "_skipme")), lists
+
+
+def _paths_in(record: dict[str, Any] | None) -> list[str]:
+    stored = next(filter(None, (lookup(record, name) for name in _PATH.candidates)), [])
+    stored = stored if isinstance(stored, list) else [stored]
+    if not all(isinstance(path, str) and path.strip() for path in stored):
+        return []
+    return [path.strip().encode(errors="replace").decode() for path in stored]
+
+
+def _one_clip_each(table: pa.Table, lists: dict[int, list[str]]) -> pa.Table:
+    """With a clip for each file of the rows that have several."""
+    stored = [lists.get(row, [path]) for row, path in enumerate(table["shard"].to_pylist())]
+    table = table.take(np.repeat(np.arange(len(table)), list(map(len, stored))))
+    return clips.replaced(table, shard=[path for each in stored for path in each])
+
+
+def _with_home(resolve: paths.Resolver) -> Callable[[str], str]:
+    """NeMo expands `~`."""
+    return lambda stored: resolve(os.path.expanduser(stored) if stored[:2] == "~/" else stored)
 
 
 def _number(path: str) -> str:
@@ -90,44 +297,41 @@ def _number(path: str) -> str:
     return (digits[-1].lstrip("0") or "0") if digits else path
 
 
-def _clips(
-    batch: tables.Batch,
-    first: int,
-    place: dict[str, pa.Array],
-    faults: dict[int, tuple[str, str]],
-) -> pa.Table:
-    data = batch.data
-    columns = {
-        "row": pa.array(np.arange(first, first + len(data))),
-        "language": data["language"],
-        "duration": data["duration"],
-        "start": data["offset"],
-        "length": pc.if_else(data["offset"].is_null(), data["duration"], None),
-    }
-    faults |= clips.field_faults("offset", data["offset"], required=False)
-    faults |= clips.field_faults("duration", data["duration"], required=True)
-    unnamed = clips.positions(data["audio_filepath"].is_null())
-    faults |= dict.fromkeys(unnamed, ("bad_field", "audio_filepath is missing"))
-    faults |= base.unread(batch)
-    kept = pc.is_in(data["_skipme"], pa.array([None, "false", "0", "0.0"]))
-    faults |= dict.fromkeys(clips.positions(pc.invert(kept)), (SKIPPED, "_skipme"))
-    return clips.marked(clips.from_columns(columns | place | base.own_arrays(batch)), faults)
+def _closed_up_ids(shards: Sequence[str], left: Sequence[str]) -> dict[str, int]:
+    """The new number of each shard that is left, if some were lost."""
+    if not all(_number(shard).isdigit() for shard in shards):
+        return {}
+    first = min(int(_number(shard)) for shard in shards)
+    numbers = enumerate(sorted(map(_number, left), key=int), first)
+    return {old: new for new, old in numbers if int(old) != new}
 
 
-def _pair(rows: pa.Table, packed: Sequence[Member], complete: bool) -> members.Pairing:
-    return members.by_names(member_names, rows, packed)
+def _renumbered(name: str, new_ids: dict[str, int]) -> str:
+    def digits(old: re.Match[str]) -> str:
+        return str(new_ids[_number(name)]).zfill(len(old[0]) if old[0][0] == "0" else 0)
+
+    return _LAST_NUMBER.sub(digits, name) if _number(name) in new_ids else name
 
 
-def member_names(stored: str) -> Iterator[str]:
-    """What a row's audio may be called in its tar, best first, with or without an extension.
+def _set_shard_id(new_ids: dict[str, int], record: dict[str, Any]) -> bool:
+    old = str(record.get("shard_id"))
+    if old in new_ids:
+        record["shard_id"] = new_ids[old]
+    return old in new_ids
 
-    NeMo's packer flattens a path into a name, may change the codec, and gives the later rows of
-    one recording `-sub1`, `-sub2`... in the manifest alone.
-    """
-    yield stored
-    stem, extension = os.path.splitext(stored)
-    yield stem
-    whole = re.sub(r"-sub[0-9]+$", "", stem)
-    for name in (whole, re.sub(r"[/.]", "_", whole)):
-        yield name + extension
-        yield name
+
+def _recognised(listing: Listing, file: LabFile) -> dict[str, Any] | None:
+    if file.suffix in tables.JSONL and b"audio_file" not in recognising.first_bytes(file):
+        return None
+    shape = tables.header(file)
+    if not shape.keys() & {"audio_filepath", "audio_filename"} or "duration" not in shape:
+        return None
+    folder = os.path.dirname(file.name)
+    for near in (folder, os.path.dirname(folder)) if "shard_id" in shape else ():
+        found = [name for name in listing.get(near, ()) if re.fullmatch(r"audio_[0-9]+\.tar", name)]
+        if found:
+            return {"shards": numbering.as_setting([os.path.join(near, name) for name in found])}
+    return {}
+
+
+LAYOUT = Nemo

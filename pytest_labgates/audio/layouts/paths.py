@@ -3,37 +3,63 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from braceexpand import braceexpand
 
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.layouts.shared import numbering
+from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 MAX_EXPANSION = 1_000_000
+_PATHS_SEEN, _PATHS_TRIED = 1000, 20
+_RANGE = re.compile(r"[0-9]\.\.[0-9]")
 
 
 def expand(lab: Lab, patterns: str | Sequence[str]) -> list[str]:
     """The names that globs and brace ranges stand for. A range also names files that are absent."""
     names = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        if "://" in pattern or pattern.startswith("pipe:"):
-            raise InputError("no_match", pattern, "is not a path. Mount the storage, and name it.")
-        for path in _without_braces(pattern):
-            if "*" not in path and "?" not in path:
-                names.append(lab.name(path))
-            elif matches := lab.find(path):
+    for pattern in _each(patterns):
+        if pattern.startswith("pipe:") or re.match(r"(?!s3|gs|az)\w+://", pattern):
+            message = "is not a path, nor an s3://, gs:// or az:// URL. Name the files themselves."
+            raise InputError("no_match", pattern, message)
+        paths = _without_braces(pattern)
+        for path in paths:
+            if _is_glob(path) and (matches := lab.find(path)):
                 names += [lab.name(match.path) for match in matches]
-            else:
+            elif _is_glob(path) and not _RANGE.search(pattern):
                 raise no_match(path)
+            else:
+                names.append(lab.name(path))
     return list(dict.fromkeys(names))
+
+
+def gaps(patterns: str | Sequence[str], names: Sequence[str]) -> list[dict[str, str]]:
+    """A warning for each hole in the numbered `names` that a glob found."""
+    if not any(map(_is_glob, _each(patterns))):
+        return []
+    detail = "the shards are numbered, and this one is not among them"
+    absent = numbering.missing(name for name in names if not _is_glob(name))
+    unnamed = sorted(set(absent).difference(names))
+    return [{"shard": name, "code": "shard_gap", "detail": detail} for name in unnamed]
+
+
+def _each(patterns: str | Sequence[str]) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
 
 
 def _without_braces(pattern: str) -> list[str]:
@@ -51,18 +77,46 @@ def _without_braces(pattern: str) -> list[str]:
         raise InputError("no_match", pattern, "has a brace with no partner. Close it.") from None
 
 
-def manifest_files(lab: Lab, patterns: str | Sequence[str], inside: Sequence[str]) -> list[LabFile]:
-    """A folder stands for what the first fruitful pattern of `inside` finds in it."""
-    files = []
-    for name in expand(lab, patterns):
-        if not (lab.root / name).is_dir():
-            files.append(lab.file(name))
-        elif matches := next(filter(None, (lab.find(f"{name}/{each}") for each in inside)), None):
-            files += [lab.file(match.path) for match in matches]
-        else:
-            message = f"is a folder with no {inside[0]} in it. Name the manifest's file."
-            raise InputError("no_match", name, message)
-    return files
+class Manifests:
+    """The files that `patterns` name, and the faults of those that should be there and are not.
+
+    A folder stands for what the first fruitful pattern of `inside` finds in it.
+    """
+
+    def __init__(self, lab: Lab, patterns: Sequence[str], inside: Sequence[str]) -> None:
+        self.files: list[LabFile] = []
+        self.folders: list[str] = []
+        self.faults: list[dict[str, str]] = []
+        for pattern in patterns:
+            self._add(lab, pattern, inside)
+        self.files = list({file.name: file for file in self.files}.values())
+        globs = [*patterns, *(f"{folder}/*" for folder in self.folders)]
+        named = [file.name for file in self.files] + [fault["shard"] for fault in self.faults]
+        self.faults += gaps(globs, named)
+
+    def _add(self, lab: Lab, pattern: str, inside: Sequence[str]) -> None:
+        names = expand(lab, pattern)
+        absent = {name for name in names if _RANGE.search(pattern) and not lab.exists(name)}
+        for name in names:
+            if name in absent and len(absent) < len(names):
+                detail = "the shard does not exist"
+                self.faults.append({"shard": name, "code": "missing_shard", "detail": detail})
+            elif lab.is_folder(name):
+                self.folders.append(name)
+                self.files += _inside(lab, name, inside)
+            else:
+                self.files.append(lab.file(name))
+
+    def fault_tables(self) -> list[pa.Table]:
+        return [clips.from_rows(self.faults)] if self.faults else []
+
+
+def _inside(lab: Lab, folder: str, patterns: Sequence[str]) -> list[LabFile]:
+    for pattern in patterns:
+        if matches := lab.find(f"{folder}/{pattern}"):
+            return [lab.file(match.path) for match in matches]
+    message = f"is a folder with no {patterns[0]} in it. Name the manifest's file."
+    raise InputError("no_match", folder, message)
 
 
 def keyed(shards: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
@@ -75,28 +129,73 @@ def keyed(shards: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
     return found
 
 
-def resolver(lab: Lab, file: LabFile, moved: Mapping[str, str]) -> Callable[[str], str]:
-    """From a path stored in `file` to its name in the lab. `moved` places files by base name."""
+def enclosing(lab: Lab, file: LabFile) -> list[Path]:
+    """A manifest's folder, the lab, and the folders between, where a recipe may have been run."""
+    folder = file.path.parent
+    between = [parent for parent in folder.parents if lab.root in parent.parents]
+    return list(dict.fromkeys([folder, lab.root, *between]))
 
-    @functools.lru_cache(maxsize=2**12)
-    def folder_name(stored: str) -> str:
-        path = lab.stored_path(stored, file.path.parent)
-        # Only the file system knows where `..` leads from a link.
-        return lab.name(Path(os.path.realpath(path)) if ".." in path.parts else path)
 
-    @functools.lru_cache(maxsize=2**17)
-    def name(stored: str) -> str:
+class Resolver:
+    """From a path stored in a manifest to its name in the lab.
+
+    Relative paths start at the one of `folders` in which most of the manifest's first paths are
+    found. `first_paths` gives those, and is called only if the choice has to be made. `moved`
+    places files by their base name.
+    """
+
+    def __init__(
+        self,
+        lab: Lab,
+        folders: Sequence[Path],
+        first_paths: Callable[[], Iterable[str]] = tuple,
+        moved: Mapping[str, str] | None = None,
+    ) -> None:
+        self._lab = lab
+        self._folders = folders
+        self._first_paths = first_paths
+        self._moved = moved or {}
+        self._root = lab.name("")
+        self._folder_name = functools.lru_cache(maxsize=2**12)(self._name)
+
+    def __call__(self, stored: str) -> str:
         stored = stored.replace("\0", "\ufffd")
         folder, slash, base = stored.rpartition("/")
-        if base in moved:
-            return moved[base]
-        if stored in lab.path_map:
-            return folder_name(stored)
-        parent = folder_name(folder or slash)
-        return base if parent == root else f"{parent.rstrip('/')}/{base}"
+        if base in self._moved:
+            return self._moved[base]
+        if stored in self._lab.path_map:
+            return self._name(stored)
+        parent = self._folder_name(folder or slash)
+        return base if parent == self._root else f"{parent.rstrip('/')}/{base}"
 
-    root = lab.name("")
-    return name
+    @functools.cached_property
+    def start(self) -> Path:
+        if len(self._folders) == 1:
+            return self._folders[0]
+        relative = filter(_is_relative, itertools.islice(self._first_paths(), _PATHS_SEEN))
+        distinct = list(dict.fromkeys(relative))
+        tried = distinct[:: len(distinct) // _PATHS_TRIED + 1]
+        found = {}
+        for folder in self._folders:
+            found[folder] = sum(self._lab.exists(self._lab.stored_path(p, folder)) for p in tried)
+            if found[folder] == len(tried):
+                break
+        return max(found, key=found.__getitem__)
+
+    def _name(self, stored: str) -> str:
+        start = self.start if _is_relative(stored) else self._lab.root
+        path = self._lab.stored_path(stored, start)
+        # Only the file system knows where `..` leads from a link.
+        return self._lab.name(Path(os.path.realpath(path)) if ".." in path.parts else path)
+
+
+def starts(lab: Lab, settings: Settings, usual: Sequence[Path]) -> Sequence[Path]:
+    """The folders at which a manifest's relative paths may start: `root`, or the usual ones."""
+    return [lab.root / settings.root] if settings.root else usual
+
+
+def _is_relative(stored: str) -> bool:
+    return not stored.startswith("/") and "://" not in stored and "\0" not in stored
 
 
 def renamed(values: pa.Array, rename: Callable[[str], str]) -> pa.DictionaryArray:

@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.lhotse import Lhotse
-from pytest_labgates.audio.layouts.members import by_name
-from pytest_labgates.audio.layouts.nemo import Nemo
-from pytest_labgates.audio.layouts.offsets import Offsets
-from pytest_labgates.audio.layouts.webdataset import WebDataset
-from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.declaration.registry import Registry
 
-_LAYOUTS: dict[str, Callable[[Lab, Settings], Layout]] = {
-    "offsets": Offsets,
-    "nemo": Nemo,
-    "lhotse": Lhotse,
-    "webdataset": WebDataset,
-}
+if TYPE_CHECKING:
+    from pytest_labgates.audio.layouts.base import Layout
+    from pytest_labgates.audio.settings import Settings
+    from pytest_labgates.core.lab import Lab
+
+LAYOUTS: Registry[type[Layout]] = Registry("labgates.audio_layouts", "audio layout")
 
 
 def open_layout(lab: Lab, settings: Settings) -> Layout:
-    layout = _LAYOUTS[settings.format](lab, settings)
-    given = settings.manifest or settings.shards
-    layout.name = given if isinstance(given, str) else given[0]
-    layout.pair, layout.extract = getattr(layout, "pair", by_name), None
-    layout.timed = settings.format != "webdataset"
-    return layout
+    return LAYOUTS[settings.format](lab, settings)

@@ -1,77 +1,274 @@
-"""`format: webdataset`: bare tars, in which every member with an audio extension is a row."""
+"""`format: webdataset`: bare tars, in which neighbours with the same key make a sample."""
 
 from __future__ import annotations
 
+import collections
+import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.cleaning.bad_rows import BadRows
+from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.codes import SKIPPED, ClipError
 from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts.base import Layout
+from pytest_labgates.audio.layouts.shared import numbering, recognising, rows, tars
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.workers import map_shards
+from pytest_labgates.audio.pipeline.supervision import map_shards
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.core import discovery
+from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.fields import lookup
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import listed
 
-AUDIO_EXTENSIONS = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
-    *(".w64", ".rf64", ".m4a", ".aac", ".wma", ".amr"),
-)
-_OFFERED = ("row", "tar_path", "tar_offset_data", "tar_nbytes", "member")
+_KEYED = re.compile(r"(?P<key>(?:.*/)?[^.]+)\.(?P<suffix>[^/]*)")
+"""As the loader splits a name: at the first dot of its base name."""
+_METADATA = re.compile(r"__[^/]*__(/|$)")
+_MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
+_PEEK_BYTES = 2**20
+_TASKS = 64
+_MOST_PER_TASK = 16
+
+Entry = dict[str, Any]
 
 
-class WebDataset:
-    storage: clips.Storage = "offsets"
+class Sample(NamedTuple):
+    key: str
+    members: list[tar.Member]
+    suffixes: list[str]
+
+    @property
+    def audio(self) -> list[tar.Member]:
+        """A container that may hold video is the audio only of a sample that has no other."""
+        found = [member for member in self.members if recognising.is_audio(member.name)]
+        plain = [member for member in found if not _may_be_video(member)]
+        return plain or list(filter(_may_be_video, self.members))
+
+
+class WebDataset(Layout):
+    """Each audio member is a row, and so is a sample that has none."""
+
+    needs = ("shards",)
+    takes = ("samples_without_audio",)
+    offers = ("row", "tar_path", "tar_offset_data", "tar_nbytes", "member")
+    rank = 2
+    storage = "offsets"
+    timed = False
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
-        self._lab = lab
-        self._settings = settings
-        self._shards = paths.expand(lab, settings.shards)
+        super().__init__(lab, settings)
+        self.shards = paths.expand(lab, self.patterns)
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        if absent := [name for name in wanted if name not in _OFFERED]:
-            message = f"have no column {absent[0]!r}. Bare tars have: {', '.join(_OFFERED)}."
-            raise InputError("missing_column", "shards", message)
+        own = self.own(wanted)
+        per_task = 1 if own else min(len(self.shards) // _TASKS + 1, _MOST_PER_TASK)
+        starts = range(0, len(self.shards), per_task)
+        tasks = (tars.task(*self.shards[start : start + per_task]) for start in starts)
         first = 0
-        for done, table in enumerate(self._listings(executor), 1):
-            is_row = np.asarray(table["member"].is_valid())
-            rows = pa.array(first + np.cumsum(is_row) - 1, mask=~is_row)
-            yield clips.replaced(table, row=rows)
+        listings = map_shards(self.lab, self.settings, executor, list_samples, tasks)
+        for done, table in enumerate(listings, 1):
+            is_row = np.asarray(table["position"].is_valid())
+            numbers = pa.array(first + np.cumsum(is_row) - 1, mask=~is_row)
+            table = clips.replaced(table, row=numbers)
+            if own:
+                values = self._sidecars(self.shards[done - 1], table, own)
+                required = first == 0 and bool(is_row.any())
+                table = rows.with_own(table, values, self.name, required=required)
+            yield table
             first += int(is_row.sum())
-            self._lab.progress(done, len(self._shards), "shards listed")
+            self.lab.progress(min(done * per_task, len(self.shards)), len(self.shards), "shards listed")
+        if gaps := paths.gaps(self.patterns, self.shards):
+            yield clips.from_rows(gaps)
 
-    def _listings(self, executor: Executor | None) -> Iterator[pa.Table]:
-        shards = (clips.from_rows([{"shard": name}]) for name in self._shards)
-        return map_shards(self._lab, self._settings, executor, list_audio, shards)
+    def _sidecars(self, shard: str, table: pa.Table, names: list[str]) -> dict[str, list[Any]]:
+        """Each row's value for a suffix, such as `txt`, or for a field, such as `json.speaker`."""
+        samples = _samples(tars.members_of(self.lab, self.settings, shard))
+        values: dict[str, list[Any]] = {name: [None] * len(table) for name in names}
+        if not samples:
+            return values
+        with self.lab.file(shard).open() as stream:
+            for row, position in enumerate(table["position"].to_pylist()):
+                if position is None:
+                    continue
+                record = {}
+                for member, suffix in zip(*samples[position][1:], strict=True):
+                    if any(f"{name}.".startswith(f"{suffix}.") for name in names):
+                        stream.seek(member.offset)
+                        record[suffix] = _value(member, stream.read(member.size))
+                for name in names:
+                    values[name][row] = lookup(record, name)
+        return values
+
+    @classmethod
+    def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+        def subjects(candidate: Candidate) -> Iterator[Found]:
+            if any(_holds_audio(lab, name) for name in candidate.paths[:3]):
+                folder = os.path.basename(os.path.dirname(candidate.pattern))
+                shards = numbering.as_setting(candidate.paths)
+                if not isinstance(shards, str) and not set(shards) - set(candidate.paths):
+                    shards = candidate.pattern
+                yield Found(discovery.subject_name(folder, "audio"), {"shards": shards})
+
+        candidates = [
+            Candidate(os.path.join(folder, "*.tar"), [os.path.join(folder, name) for name in found])
+            for folder, names in listing.items()
+            if (found := [name for name in names if name.endswith(".tar")])
+        ]
+        most = recognising.MAX_OPENED
+        return discovery.recognised(candidates, subjects, noun="folders of tars", most=most)
+
+    def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
+        """A loader streams a whole tar, so each one with a fault is packed again."""
+        names, kept = output.names(self.shards), []
+        positions = self._bad_samples(bad, output)
+        for shard in self.shards:
+            if shard not in bad.shards:
+                kept.append(output.refer(names[shard], shard))
+                continue
+            samples = _samples(tars.members_of(self.lab, self.settings, shard))
+            sound = [each for at, each in enumerate(samples) if at not in positions[shard]]
+            if sound:
+                output.write_tar(names[shard], shard, (m for each in sound for m in each.members))
+                kept.append(names[shard])
+        rule = self.settings.samples_without_audio
+        return {"shards": output.setting(kept), "samples_without_audio": rule}
+
+    def _bad_samples(self, bad: BadRows, output: Output) -> dict[str, set[int]]:
+        """The positions of the samples that have a bad row, by shard."""
+        positions = collections.defaultdict(set)
+        for table in self.read((), output.executor):
+            for entry in bad.among(table).select(["shard", "position"]).to_pylist():
+                positions[entry["shard"]].add(entry["position"])
+        return positions
 
 
-def list_audio(job: Job, shards: pa.Table) -> pa.Table:
-    """A row for each audio member, and one more for a shard that cannot be read to its end."""
-    rows: list[dict[str, Any]] = []
+def list_samples(job: Job, shards: pa.Table) -> pa.Table:
+    """The rows of these shards. `position` is the place of a row's sample in its shard."""
+    entries: list[Entry] = []
     for name in shards["shard"].to_pylist():
         try:
             with Shard(job, name) as shard:
-                members, damage = tar.walk(shard)
+                entries += list(_entries(job.settings, name, shard))
         except ClipError as error:
-            members, damage = [], error
-        rows += [
-            {"shard": name, "member": member.name, "offset": member.offset, "nbytes": member.size}
-            for member in members
-            if is_audio(member.name)
-        ]
-        if damage:
-            rows.append({"shard": name, "code": damage.code, "detail": damage.detail})
-    return clips.from_rows(rows)
+            entries.append(tars.fault(name, error))
+    return clips.plain(rows.table_of(entries))
 
 
-def is_audio(name: str) -> bool:
-    """macOS packs a hidden `._` twin beside each file."""
-    return name.lower().endswith(AUDIO_EXTENSIONS) and not os.path.basename(name).startswith("._")
+def _entries(settings: Settings, name: str, shard: Shard) -> Iterator[Entry]:
+    members, damage = tar.walk(shard)
+    samples = _samples(members)
+    faults = _key_faults(samples)
+    if damage and samples and _may_be_cut(samples):
+        faults[len(samples) - 1] = damage
+    for position, sample in enumerate(samples):
+        audio = sample.audio
+        error = faults.get(position) or _sample_fault(settings, shard, sample)
+        for member in audio or sample.members[:1]:
+            entry = tars.entry(name, member) | {"position": position}
+            yield entry | tars.fault(name, error) if error else entry
+    yield from _missing_sidecars(name, [s for at, s in enumerate(samples) if at not in faults])
+    if damage:
+        yield tars.fault(name, damage)
+
+
+def _samples(members: list[tar.Member]) -> list[Sample]:
+    """As the loader groups them. It passes over metadata, and names that have no suffix."""
+    keyed = [
+        (member, parts)
+        for member in members
+        if (parts := _KEYED.fullmatch(member.name)) and not _METADATA.match(member.name)
+    ]
+    samples = []
+    for key, run in itertools.groupby(keyed, lambda each: each[1]["key"]):
+        files = list(run)
+        suffixes = [parts["suffix"].lower() for _, parts in files]
+        samples.append(Sample(key, [member for member, _ in files], suffixes))
+    return samples
+
+
+def _key_faults(samples: list[Sample]) -> dict[int, ClipError]:
+    """The samples whose key comes twice: whole each time, or in pieces."""
+    places = collections.defaultdict(list)
+    for position, sample in enumerate(samples):
+        if len(set(sample.suffixes)) < len(sample.suffixes):
+            continue
+        places[sample.key].append(position)
+    faults = {}
+    for key, positions in places.items():
+        if len(positions) == 1 or not any(samples[at].audio for at in positions):
+            continue
+        if all(samples[at].suffixes == samples[positions[0]].suffixes for at in positions):
+            detail = f"an earlier sample has the key {key}"
+            faults |= dict.fromkeys(positions[1:], ClipError("duplicate", detail))
+        else:
+            detail = f"the files of {key} are apart, so a loader makes {len(positions)} samples"
+            faults |= dict.fromkeys(positions, ClipError("split_sample", detail))
+    return faults
+
+
+def _may_be_cut(samples: list[Sample]) -> bool:
+    """Whether the damage may have taken a part of the last sample before it."""
+    return len(samples) == 1 or set(samples[-1].suffixes) < set(samples[-2].suffixes)
+
+
+def _sample_fault(settings: Settings, shard: Shard, sample: Sample) -> ClipError | None:
+    if len(set(sample.suffixes)) < len(sample.suffixes):
+        ((suffix, _),) = collections.Counter(sample.suffixes).most_common(1)
+        return ClipError("repeated_member", f"the tar has {sample.key}.{suffix} twice")
+    try:
+        for member in filter(tars.is_parsed, sample.members):
+            tars.parsed(member.name, shard.read(member.offset, member.size))
+    except ClipError as error:
+        return error
+    if sample.audio:
+        return None
+    code = SKIPPED if settings.samples_without_audio == "skip" else "no_audio"
+    return ClipError(code, f"the sample has only {listed(sample.suffixes)}")
+
+
+def _missing_sidecars(name: str, samples: list[Sample]) -> Iterator[Entry]:
+    """A warning for each clip that lacks a sidecar which most of its neighbours have."""
+    samples = [sample for sample in samples if sample.audio]
+    counts = collections.Counter(suffix for sample in samples for suffix in set(sample.suffixes))
+    for suffix, count in counts.items():
+        if len(samples) / 2 < count < len(samples) and not recognising.is_audio(f"a.{suffix}"):
+            detail = f"it has no .{suffix}, as {count:,} of the {len(samples):,} samples have"
+            for sample in (sample for sample in samples if suffix not in sample.suffixes):
+                warning = tars.fault(name, ClipError("missing_sidecar", detail))
+                yield warning | {"member": sample.audio[0].name}
+
+
+def _may_be_video(member: tar.Member) -> bool:
+    return member.name.lower().endswith(_MAY_BE_VIDEO)
+
+
+def _value(member: tar.Member, data: bytes) -> Any:
+    try:
+        return tars.parsed(member.name, data)
+    except ClipError:
+        return None
+
+
+def _holds_audio(lab: Lab, name: str) -> bool:
+    try:
+        with lab.file(name).open() as stream:
+            start = stream.read(_PEEK_BYTES)
+    except InputError:
+        return False
+    blocks = (start[at : at + tar.BLOCK] for at in range(0, len(start), tar.BLOCK))
+    names = (block[:100].rstrip(b"\0") for block in blocks if block[257:262] == b"ustar")
+    return any(recognising.is_audio(name.decode(errors="replace")) for name in names)
+
+
+LAYOUT = WebDataset

@@ -1,0 +1,115 @@
+"""The bad rows of one subject, gathered from the artifacts of its gates."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import WHOLE_SHARD
+from pytest_labgates.core.results import InputError
+
+ARTIFACTS = ("bad_rows", "bad_shards")
+
+DAMAGE = (
+    *("missing_clip", "missing_member", "missing_shard", "short_shard", "corrupt_shard"),
+    *("truncated", "corrupt", "md5_mismatch", "empty", "bad_sidecar"),
+    *("decoder_crash", "decoder_hang"),
+)
+"""The faults that a new copy of the file may cure."""
+
+_COLUMNS = ("row", "file", "line", "shard", "member", "code", "detail")
+_SCHEMA = pa.schema([clips.SCHEMA.field(name) for name in _COLUMNS])
+_SAME_FAULT = ("row", "shard", "member", "code")
+
+
+class BadRows:
+    """Each fault once, in the order of the rows. Those of whole shards, with no row, come last."""
+
+    def __init__(self, tables: Iterable[pa.Table]) -> None:
+        table = pa.concat_tables([_SCHEMA.empty_table(), *map(_conformed, tables)])
+        # One gate may know a row's member where another does not.
+        member = pc.if_else(table["row"].is_null(), table["member"], None)
+        keys = table.select(_SAME_FAULT).set_column(2, "member", member)
+        order = pc.sort_indices(keys, [(name, "ascending") for name in _SAME_FAULT])
+        is_new = clips.changes(*keys.take(order).columns)
+        self.table = table.take(order).filter(is_new)
+
+    @classmethod
+    def load(cls, artifacts: Iterable[Path]) -> BadRows:
+        tables = []
+        for path in artifacts:
+            try:
+                tables.append(pq.read_table(path))
+            except (OSError, pa.ArrowException):
+                message = "is an artifact of the report, and cannot be read. Run the gates again."
+                raise InputError("missing_file", str(path), message) from None
+        return cls(tables)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.table.to_batches(max_chunksize=2**14):
+            yield from batch.to_pylist()
+
+    @functools.cached_property
+    def rows(self) -> NDArray[np.int64]:
+        """The bad rows' numbers in order, from 0, across all files of the manifest."""
+        return np.unique(clips.numbers(self.table["row"].drop_null()))
+
+    def among(self, table: pa.Table) -> pa.Table:
+        """The bad rows of a table of clips."""
+        return table.filter(self._is_bad(table))
+
+    def not_among(self, table: pa.Table) -> pa.Table:
+        """The rows of a table of clips that stay."""
+        return table.filter(~self._is_bad(table) & np.asarray(table["row"].is_valid()))
+
+    def _is_bad(self, table: pa.Table) -> NDArray[np.bool_]:
+        numbers = clips.numbers(table["row"])
+        return np.searchsorted(self.rows, numbers, "right") > np.searchsorted(self.rows, numbers)
+
+    @functools.cached_property
+    def shards(self) -> frozenset[str]:
+        """The shards or loose files that have a bad row, or a fault of their own."""
+        return frozenset(self.table["shard"].unique().drop_null().to_pylist())
+
+    def lines(self, file: str) -> frozenset[int]:
+        """The bad lines of one manifest file or, if it has no lines, its bad rows from 0."""
+        at = self._files.get(file)
+        return frozenset(() if at is None else self._lines["line_list"][at].as_py())
+
+    def damaged(self) -> list[str]:
+        """The files that are absent or damaged, each once."""
+        return self._shards_with(DAMAGE)
+
+    def lost_shards(self) -> list[str]:
+        """The shards that cannot be read to their end, and may have held clips that no row shows."""
+        return self._shards_with(WHOLE_SHARD)
+
+    def _shards_with(self, codes: Iterable[str]) -> list[str]:
+        shards = self.table.filter(clips.has_code(self.table, codes))["shard"]
+        return sorted(shards.unique().drop_null().to_pylist())
+
+    @functools.cached_property
+    def _lines(self) -> pa.Table:
+        placed = self.table.filter(np.asarray(self.table["line"].is_valid()))
+        return placed.group_by("file").aggregate([("line", "list")])
+
+    @functools.cached_property
+    def _files(self) -> dict[str, int]:
+        return {file: at for at, file in enumerate(self._lines["file"].to_pylist())}
+
+
+def _conformed(table: pa.Table) -> pa.Table:
+    """The first release's artifacts have no `file` and no `line`."""
+    for field in _SCHEMA:
+        if field.name not in table.column_names:
+            table = table.append_column(field, pa.nulls(len(table), field.type))
+    return table.select(_COLUMNS).cast(_SCHEMA)

@@ -1,0 +1,111 @@
+"""The folder into which a clean corpus is written."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import shutil
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from pytest_labgates.audio.layouts.shared import numbering
+from pytest_labgates.audio.storage.tar import Member
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.storage.urls import is_url
+
+
+class Output:
+    """A `source` is a name in the lab, and a `name` is relative to the folder."""
+
+    def __init__(self, lab: Lab, folder: Path, executor: Executor | None = None) -> None:
+        self._lab = lab
+        self.folder = folder
+        self.executor = executor
+        """For a layout that has to read its rows again."""
+        self.written = 0
+        self.linked = 0
+        self.buckets: set[str] = set()
+        """Those to which the copy refers, and which its configuration must therefore name."""
+
+    def location(self, source: str) -> str:
+        """The absolute path or URL by which the copy can refer to a file of the lab."""
+        if is_url(source):
+            self.buckets.add("/".join(source.split("/")[:3]))
+        return self._lab.location(source)
+
+    def locator(self, resolve: Callable[[str], str]) -> Callable[[str], str]:
+        """From a path that a manifest stores to its `location`."""
+        return lambda stored: self.location(resolve(stored.strip()))
+
+    def names(self, sources: Sequence[str]) -> dict[str, str]:
+        """A name for each source: its path below the deepest folder that holds them all."""
+        parts = [self._lab.location(source).split("/") for source in sources]
+        depth = len(os.path.commonprefix([each[:-1] for each in parts]))
+        names = ("/".join(filter(None, each[depth:])) for each in parts)
+        return dict(zip(sources, names, strict=True))
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """A new file, zipped if its name ends in `.gz`. It never replaces a file or a link."""
+        self.written += 1
+        with self._path(name).open("xb") as stream:
+            if name.lower().endswith(".gz"):
+                with gzip.GzipFile(fileobj=stream, mode="wb", compresslevel=6, mtime=0) as zipped:
+                    yield cast("IO[bytes]", zipped)
+            else:
+                yield stream
+
+    def write_lines(self, name: str, lines: Iterable[bytes]) -> None:
+        with self.create(name) as stream:
+            stream.writelines(line + b"\n" for line in lines)
+
+    def write_tar(self, name: str, source: str, members: Iterable[Member]) -> None:
+        """A tar of these members of `source`, in this order."""
+        with (
+            self._lab.file(source).open() as original,
+            self.create(name) as stream,
+            tarfile.open(fileobj=stream, mode="w") as archive,
+        ):
+            for member in members:
+                header = tarfile.TarInfo(member.name)
+                header.size = member.size
+                original.seek(member.offset)
+                archive.addfile(header, original)
+
+    def link(self, name: str, source: str) -> None:
+        """Give a file of the lab a name here. An object in a bucket has to be copied."""
+        if is_url(source):
+            with self._lab.file(source).open() as original, self.create(name) as stream:
+                shutil.copyfileobj(original, stream)
+        elif not (path := self._path(name)).is_symlink():
+            path.symlink_to(self.location(source))
+            self.linked += 1
+
+    def refer(self, name: str, source: str) -> str:
+        """What a setting should call a shard that needs no change: a link, or its own URL."""
+        if is_url(source):
+            return self.location(source)
+        self.link(name, source)
+        return name
+
+    def setting(self, names: Sequence[str]) -> str | list[str]:
+        """The value of a setting that names these shards."""
+        if any(map(is_url, names)):
+            return list(names)
+        return numbering.as_setting(self.close_up(names))
+
+    def close_up(self, names: Sequence[str]) -> list[str]:
+        """Number the shards anew where some were lost, so that one range names them all."""
+        renamed = numbering.closed_up(names)
+        for old, new in renamed.items():
+            (self.folder / old).rename(self.folder / new)
+        return [renamed.get(name, name) for name in names]
+
+    def _path(self, name: str) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path

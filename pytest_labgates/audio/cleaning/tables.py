@@ -1,0 +1,187 @@
+"""Copy a table without some rows, in its own format, and with every other column as it was."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.fields import locate, lookup
+from pytest_labgates.core.reading.files import (
+    ENCODING,
+    LabFile,
+    csv_rows,
+    line_blocks,
+    parse_record,
+)
+
+_BATCH_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Repath:
+    """Replaces each path in the first of `columns` that a row has."""
+
+    columns: Sequence[str]
+    rename: Callable[[str], str]
+
+    def keys(self, shape: Any) -> tuple[str, ...]:
+        return next(filter(None, (locate(shape, name) for name in self.columns)), ())
+
+    def value(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return [self.value(each) for each in stored]
+        return self.rename(stored) if isinstance(stored, str) and stored.strip() else stored
+
+    def record(self, record: dict[str, Any]) -> bool:
+        """Change a JSON object, and say whether it is different now."""
+        name = next((name for name in self.columns if lookup(record, name) is not None), None)
+        if name is None:
+            return False
+        *parents, leaf = locate(record, name) or ()
+        for key in parents:
+            record = record[key]
+        stored, record[leaf] = record[leaf], self.value(record[leaf])
+        return bool(record[leaf] != stored)
+
+
+def copy_table(
+    file: LabFile, stream: IO[bytes], dropped: Collection[int], repath: Repath | None = None
+) -> None:
+    """`dropped` holds line numbers or, for Parquet and Feather, rows from 0."""
+    repath = repath or Repath((), str)
+    if file.suffix in tables.PARQUET:
+        _copy_parquet(file, stream, dropped, repath)
+    elif file.suffix in tables.ARROW:
+        _copy_feather(file, stream, dropped, repath)
+    elif file.suffix in tables.CSV:
+        stream.writelines(text.encode() for text in _csv_rows(file, dropped, repath))
+    else:
+        stream.writelines(line + b"\n" for line in json_lines(file, dropped, repath.record))
+
+
+def json_lines(
+    file: LabFile, dropped: Collection[int], change: Callable[[dict[str, Any]], bool]
+) -> Iterator[bytes]:
+    """The lines that stay. One that `change` leaves alone keeps its very bytes."""
+    for first, block in line_blocks(file):
+        for number, line in enumerate(block.split(b"\n"), first):
+            if number not in dropped and (record := parse_record(line)) is not None:
+                yield as_json(record) if change(record) else line
+
+
+def as_json(value: Any) -> bytes:
+    # Half a surrogate pair cannot be UTF-8, and is written as JSON's own escape for it.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _csv_rows(file: LabFile, dropped: Collection[int], repath: Repath) -> Iterator[str]:
+    """Rows are copied as text, because no one way of quoting suits every loader."""
+    rows = _with_text(file)
+    _, names, header = next(rows, (0, [], ""))
+    yield header
+    keys = repath.keys(dict.fromkeys(names))
+    delimiter = max(",\t;", key=header.count)
+    for number, cells, text in rows:
+        if number in dropped:
+            continue
+        if keys:
+            text = _with_cell(text, cells, names.index(keys[0]), repath, delimiter)
+        yield text
+
+
+def _with_text(file: LabFile) -> Iterator[tuple[int, list[str], str]]:
+    """Each row with its first line's number, its cells, and the text up to the next row."""
+    with file.open() as stream, io.TextIOWrapper(stream, ENCODING, newline="") as lines:
+        read = 0
+        rows = itertools.chain(csv_rows(file), [(0, [])])
+        for (number, cells), (following, _) in itertools.pairwise(rows):
+            stop = following - 1 - read if following else None
+            yield number, cells, "".join(itertools.islice(lines, number - 1 - read, stop))
+            read = following - 1
+
+
+def _with_cell(text: str, cells: list[str], at: int, repath: Repath, delimiter: str) -> str:
+    stored, path = cells[at], repath.value(cells[at])
+    if path == stored:
+        return text
+    if text.count(stored) == 1 and not set(path + stored) & set(f'"\r\n{delimiter}'):
+        return text.replace(stored, path)
+    row = io.StringIO()
+    writer = csv.writer(row, delimiter=delimiter, lineterminator="\n")
+    writer.writerow([*cells[:at], path, *cells[at + 1 :]])
+    return row.getvalue()
+
+
+def _copy_parquet(
+    file: LabFile, stream: IO[bytes], dropped: Collection[int], repath: Repath
+) -> None:
+    """Row groups stay as they were, unless they are too large to hold."""
+    with file.open() as original:
+        parquet = pq.ParquetFile(original, pre_buffer=False, buffer_size=2**20)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for index in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(index)
+                size = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, _BATCH_BYTES)
+                yield from parquet.iter_batches(max(size, 1), [index], use_threads=False)
+
+        with pq.ParquetWriter(stream, parquet.schema_arrow) as writer:
+            for batch in _kept(file, batches(), dropped, repath):
+                writer.write_batch(batch)
+
+
+def _copy_feather(
+    file: LabFile, stream: IO[bytes], dropped: Collection[int], repath: Repath
+) -> None:
+    with file.open() as original:
+        feather = pa.ipc.open_file(original)
+        batches = map(feather.get_batch, range(feather.num_record_batches))
+        with pa.ipc.new_file(stream, feather.schema) as writer:
+            for batch in _kept(file, batches, dropped, repath):
+                writer.write_batch(batch)
+
+
+def _kept(
+    file: LabFile, batches: Iterator[pa.RecordBatch], dropped: Collection[int], repath: Repath
+) -> Iterator[pa.RecordBatch]:
+    keys = repath.keys(tables.header(file))
+    rows = np.sort(np.fromiter(dropped, np.int64, len(dropped)))
+    first = 0
+    for batch in batches:
+        keep = np.ones(len(batch), bool)
+        keep[rows[slice(*np.searchsorted(rows, [first, first + len(batch)]))] - first] = False
+        first += len(batch)
+        if keys:
+            at = batch.schema.get_field_index(keys[0])
+            columns = batch.columns
+            columns[at] = _repathed(columns[at], keys[1:], repath)
+            batch = pa.record_batch(columns, schema=batch.schema)
+        if keep.any():
+            yield batch.filter(keep)
+
+
+def _repathed(values: pa.Array, keys: Sequence[str], repath: Repath) -> pa.Array:
+    """`keys` lead to the paths, through structs."""
+    if keys:
+        fields = list(values.type)
+        children = [
+            _repathed(child, keys[1:], repath) if field.name == keys[0] else child
+            for field, child in zip(fields, values.flatten(), strict=True)
+        ]
+        return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+    encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+    distinct = encoded.dictionary
+    paths = pa.array([repath.value(each) for each in distinct.to_pylist()], distinct.type)
+    if encoded is values:
+        return pa.DictionaryArray.from_arrays(values.indices, paths, ordered=values.type.ordered)
+    return paths.take(encoded.indices)

@@ -1,0 +1,189 @@
+"""What one recording or cut of a Lhotse manifest says about its audio."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pytest_labgates.audio.codes import SKIPPED, ClipError
+from pytest_labgates.audio.layouts.shared import rows
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.core.reading.fields import as_number
+from pytest_labgates.core.reading.files import LabFile, naming_foreign, parse_record, read_json
+from pytest_labgates.core.reading.formats import unread_format
+from pytest_labgates.core.text import clipped
+
+Entry = dict[str, Any]
+
+_READS = ("JSON Lines (.jsonl)", "a JSON list (.json)")
+_CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
+_CHANGE_SPEED = ("Speed", "Tempo")
+_KEEP_TIME = (
+    *("Resample", "Volume", "Narrowband", "Compress", "Clipping", "LoudnessNormalization"),
+    *("ReverbWithImpulseResponse", "DereverbWPE"),
+)
+
+
+def entries_of(file: LabFile) -> Iterator[tuple[int, Any]]:
+    """Each entry with its line or, in a JSON list, its place from 1. A torn line gives None."""
+    if file.suffix == ".jsonl":
+        with naming_foreign(file, _READS):
+            yield from ((number, parse_record(line)) for number, line in rows.lines(file))
+    elif file.suffix == ".json" and isinstance(entries := read_json(file), list):
+        yield from enumerate(entries, 1)
+    else:
+        advice = "Save the manifest with `to_file('cuts.jsonl.gz')`."
+        raise unread_format(file.name, _READS, advice=advice)
+
+
+def clips_of(entry: Any, find: Callable[[Entry], list[Entry]]) -> list[Entry]:
+    """The clips that `find` sees in an entry, each with its id and language, or its fault.
+
+    Lhotse stops at an entry that is not a whole recording or cut.
+    """
+    if not isinstance(entry, dict):
+        return [{"code": "bad_line", "detail": "the line is not a JSON object"}]
+    named: Entry = {}
+    try:
+        named = {"member": text(entry["id"]), "language": _language(entry)}
+        found = find(entry)
+    except KeyError as error:
+        found = [{"code": "bad_line", "detail": f"{error.args[0]} is missing"}]
+    except (AttributeError, TypeError, RecursionError):
+        found = [{"code": "bad_line", "detail": "it is not a whole recording or cut"}]
+    except ClipError as error:
+        found = [{"code": error.code, "detail": error.detail}]
+    distinct = {tuple(clip.items()): named | clip for clip in found}
+    return list(distinct.values()) or [{"code": SKIPPED, "detail": "no recording"}]
+
+
+def in_files(settings: Settings, resolve: Callable[[str], str], entry: Entry) -> list[Entry]:
+    """A clip for each source that the loader would read."""
+    return [clip for cut in _cuts(entry) for clip in _sources(settings, resolve, cut)]
+
+
+def in_shar(settings: Settings, cut: Entry) -> Entry:
+    """Shar stores the cut's own stretch of audio, already transformed."""
+    _require_cut(cut)
+    duration = _number(cut, "duration")
+    if "recording" in cut:
+        _used_sources(cut, cut["recording"])
+        _declared_rate(settings, cut["recording"])
+    return {"duration": duration}
+
+
+def _cuts(entry: Entry) -> Iterator[Entry]:
+    """The recording or cut itself, or the tracks of a mix. Padding and features have no audio."""
+    if "tracks" in entry:
+        for track in entry["tracks"]:
+            yield from _cuts({"type": track.get("type", "MonoCut"), **track["cut"]})
+    elif "recording" in entry:
+        _require_cut(entry)
+        yield entry
+    elif entry.get("type") not in _CUT_TYPES:
+        yield entry
+
+
+def _require_cut(entry: Entry) -> None:
+    if entry["type"] not in _CUT_TYPES:
+        raise ClipError("bad_line", f"type is {clipped(repr(entry['type']))}, which is no cut")
+
+
+def _sources(settings: Settings, resolve: Callable[[str], str], cut: Entry) -> Iterator[Entry]:
+    recording = cut.get("recording", cut)
+    for source in _used_sources(cut, recording):
+        clip: Entry = {"duration": _number(cut, "duration")}
+        if source["type"] not in ("file", "url") or not _is_readable(source):
+            detail = f"a source of type {clipped(repr(source['type']))} is never run or fetched"
+            yield clip | {"code": "unsupported_source", "detail": detail}
+            continue
+        clip |= {"shard": resolve(text(source["source"])), "channels": len(source["channels"])}
+        try:
+            yield clip | _in_file_terms(settings, cut, recording)
+        except ClipError as error:
+            yield clip | {"code": error.code, "detail": error.detail}
+
+
+def _is_readable(source: Entry) -> bool:
+    return source["type"] == "file" or text(source["source"]).startswith(("s3:", "gs:", "az:"))
+
+
+def _used_sources(cut: Entry, recording: Entry) -> list[Entry]:
+    sources: list[Entry] = recording["sources"]
+    if not sources:
+        raise ClipError("bad_field", "sources is empty")
+    if cut is recording:
+        return sources
+    wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
+    stored = [channel for source in sources for channel in source["channels"]]
+    present = recording.get("channel_ids") or stored
+    # A transform, such as reverberation, may make channels that no source has.
+    known = set(present) if recording.get("transforms") else set(present) & set(stored)
+    if not known.issuperset(wanted):
+        raise ClipError("channels", f"the cut has channel {wanted}, and its recording {present}")
+    return [source for source in sources if set(source["channels"]) & set(wanted)] or sources
+
+
+def _in_file_terms(settings: Settings, cut: Entry, recording: Entry) -> Entry:
+    """The rate and times that the file must have, before the recording's transforms."""
+    transforms = recording.get("transforms") or []
+    rate = _declared_rate(settings, recording)
+    options = [transform.get("kwargs") or {} for transform in transforms]
+    rates = [_number(each, "source_sampling_rate") for each in options if "source_sampling_rate" in each]
+    clip: Entry = {"rate": round(rates[0]), "resampled_to": rate} if rates else {"rate": rate}
+    if any(transform["name"] not in (*_CHANGE_SPEED, *_KEEP_TIME) for transform in transforms):
+        return clip
+    speed = math.prod(_number(t["kwargs"], "factor") for t in transforms if t["name"] in _CHANGE_SPEED)
+    clip["length"] = _number(recording, "duration") * speed
+    if cut is not recording:
+        # `duration` stays what the loader gives, so the start is set back from the end in the file.
+        start, duration = _number(cut, "start"), _number(cut, "duration")
+        clip["start"] = start if speed == 1 else (start + duration) * speed - duration
+    return clip
+
+
+def _declared_rate(settings: Settings, recording: Entry) -> int:
+    """The recording's rate, once its sample count is seen to agree with its duration."""
+    rate = round(_number(recording, "sampling_rate"))
+    if not rate:
+        raise ClipError("bad_field", "sampling_rate is 0")
+    seconds, duration = _number(recording, "num_samples") / rate, _number(recording, "duration")
+    if abs(seconds - duration) > settings.tolerance_s(lossy=False):
+        detail = f"num_samples makes {seconds:.3f} s, and duration is {duration:.3f} s"
+        raise ClipError("duration", detail)
+    return rate
+
+
+def nested(value: Any) -> Iterator[Entry]:
+    """Every object in an entry, at any depth."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            yield value
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value
+
+
+def sources_in(entry: Any, kind: str) -> list[Entry]:
+    """The audio sources of one type, those of custom recordings too."""
+    return [each for each in nested(entry) if each.get("type") == kind and "source" in each]
+
+
+def _language(entry: Entry) -> str | None:
+    spoken = (supervision.get("language") for supervision in entry.get("supervisions") or ())
+    return next(map(text, filter(None, spoken)), None)
+
+
+def text(value: object) -> str:
+    return str(value).strip().encode(errors="replace").decode()
+
+
+def _number(entry: Entry, key: str) -> float:
+    value = entry[key]
+    number = value if type(value) is int else as_number(value, f"{entry.get('id')} {key}")
+    if number is None or not 0 <= number < 2**53:
+        raise ClipError("bad_field", f"{key} is {clipped(repr(value))}")
+    return float(number)

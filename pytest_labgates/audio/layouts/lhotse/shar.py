@@ -1,0 +1,318 @@
+"""Lhotse Shar: files of cuts, each with one file for every field, which a loader reads in step."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.cleaning.bad_rows import BadRows
+from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.codes import SKIPPED, ClipError
+from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts.lhotse import entries
+from pytest_labgates.audio.layouts.lhotse.entries import Entry
+from pytest_labgates.audio.layouts.shared import rows, tars
+from pytest_labgates.audio.pipeline.job import Job
+from pytest_labgates.audio.pipeline.supervision import map_shards
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.storage import tar
+from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.core.discovery import subject_name
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.files import LabFile, parse_record
+from pytest_labgates.core.results import InputError
+
+FIELD_FILE = re.compile(r"(?P<field>[^.]+)(?P<number>\.[0-9]+)?(?P<end>\.tar|\.jsonl(\.gz)?)")
+_METADATA = (".json", ".nometa")
+
+
+@dataclass(frozen=True)
+class SharShard:
+    cuts: LabFile
+    fields: dict[str, str]
+    """The file of each field, whether or not it is there. `recording` comes first."""
+
+
+def shards_of(lab: Lab, settings: Settings, manifests: paths.Manifests) -> list[SharShard]:
+    """The shards, or none if the manifests are not those of a Shar."""
+    files = manifests.files
+    if named := paths.expand(lab, settings.shards):
+        if len(named) != len(files):
+            message = f"pairs {len(files)} files of cuts with {len(named)} `shards`. Give one each."
+            raise InputError("ambiguous_shards", files[0].name, message)
+        return [SharShard(file, {"recording": name}) for file, name in zip(files, named, strict=True)]
+    if not all(is_cuts(file.path.name) for file in files) or not _refers_to_shar(lab, files[0]):
+        return []
+    fields_in = functools.cache(functools.partial(_fields_in, lab))
+    shards = []
+    for file in files:
+        folder, number = os.path.dirname(file.name), _number(file.path.name)
+        ends = fields_in(folder, bool(number))
+        fields = {field: os.path.join(folder, field + number + end) for field, end in ends.items()}
+        shards.append(SharShard(file, fields))
+    paired = {shard.fields["recording"] for shard in shards}
+    for folder in manifests.folders:
+        for match in lab.find(f"{folder}/recording.*.tar"):
+            if (name := lab.name(match.path)) not in paired:
+                detail = "its file of cuts does not exist"
+                manifests.faults.append(tars.fault(name, ClipError("missing_shard", detail)))
+    return shards
+
+
+def is_cuts(name: str) -> bool:
+    parts = FIELD_FILE.fullmatch(name)
+    return parts is not None and parts["field"] == "cuts"
+
+
+def _number(name: str) -> str:
+    parts = FIELD_FILE.fullmatch(name)
+    return (parts and parts["number"]) or ""
+
+
+def _refers_to_shar(lab: Lab, file: LabFile) -> bool:
+    """`lhotse split` names its pieces as Shar does."""
+    _, first = next(entries.entries_of(file), (0, None))
+    if entries.sources_in(first, "shar"):
+        return True
+    beside = file.path.parent / f"recording{_number(file.path.name)}.tar"
+    return not entries.sources_in(first, "file") and lab.exists(beside)
+
+
+def _fields_in(lab: Lab, folder: str, numbered: bool) -> dict[str, str]:
+    """Each field that has a file in the folder, with that file's extension."""
+    ends = {"recording": ".tar"}
+    for match in lab.find(os.path.join(folder, "*")):
+        parts = FIELD_FILE.fullmatch(match.path.name)
+        if not parts or parts["field"] in ("cuts", *ends) or bool(parts["number"]) != numbered:
+            continue
+        if parts["end"] == ".tar" or _has_cut_ids(lab.file(match.path)):
+            ends[parts["field"]] = parts["end"]
+    return ends
+
+
+def _has_cut_ids(file: LabFile) -> bool:
+    return "cut_id" in (parse_record(next(rows.lines(file), (0, b""))[1]) or {})
+
+
+class _Field:
+    """The items of one field's file, which the cuts take by id, and should take in order."""
+
+    def __init__(self, name: str, listed: list[Entry]) -> None:
+        self.name = name
+        ends = [item for item in listed if item["member"] is None]
+        self._faults = [tars.fault(name, _error(item)) for item in ends if item["code"] != SKIPPED]
+        self._items = [item for item in listed if item["member"] is not None]
+        self._waiting: dict[str, collections.deque[int]] = collections.defaultdict(collections.deque)
+        for position, item in enumerate(self._items):
+            self._waiting[_cut_id(item["member"])].append(position)
+        self._last = -1
+        self._disorder: list[Entry] = []
+
+    def take(self, cut_id: str) -> Entry:
+        """The cut's item, or the fault that it has none."""
+        if not self._waiting.get(cut_id):
+            absent = ClipError("unpaired", "nothing here has the cut's id")
+            return self._faults[0] if self._faults else tars.fault(self.name, absent)
+        position = self._waiting[cut_id].popleft()
+        if position < self._last and not self._disorder:
+            member = self._items[position]["member"]
+            error = ClipError("unpaired", "its cut comes later than those of the members after it")
+            self._disorder = [tars.fault(self.name, error) | {"member": member}]
+        self._last = position
+        return self._items[position]
+
+    def faults(self) -> list[Entry]:
+        """Those of the file as a whole, once every cut has taken its item."""
+        error = tars.fault(self.name, ClipError("unpaired", "no cut has its id"))
+        left = sorted(position for waiting in self._waiting.values() for position in waiting)
+        unclaimed = [error | {"member": self._items[position]["member"]} for position in left]
+        return [*self._faults, *self._disorder, *unclaimed]
+
+
+def read(
+    lab: Lab, settings: Settings, shards: Sequence[SharShard], executor: Executor | None
+) -> Iterator[tuple[LabFile, int | None, Any, list[Entry]]]:
+    """Each cut with its file, line and clip. With no line, the faults of a shard as a whole."""
+    listings = map_shards(lab, settings, executor, list_items, map(_task, shards))
+    for done, shard in enumerate(shards, 1):
+        listed = _gathered(listings, set(filter(_is_tar, shard.fields.values())))
+        fields = [
+            _Field(name, listed[name] if _is_tar(name) else _json_items(lab, name))
+            for name in shard.fields.values()
+        ]
+        find = functools.partial(_clip, settings, fields)
+        for line, cut in entries.entries_of(shard.cuts):
+            yield shard.cuts, line, cut, entries.clips_of(cut, find)
+        faults = [fault for field in fields for fault in field.faults()]
+        yield shard.cuts, None, None, faults + listed[None]
+        lab.progress(done, len(shards), "shards listed")
+
+
+def _task(shard: SharShard) -> pa.Table:
+    """A shard's tars. `position` is 0 for that of the recordings."""
+    names = enumerate(filter(_is_tar, shard.fields.values()))
+    return clips.from_rows([{"shard": name, "position": index} for index, name in names])
+
+
+def _gathered(listings: Iterator[pa.Table], names: set[str]) -> dict[str | None, list[Entry]]:
+    """The items of these tars, by tar. Each listing ends in an item that has no member."""
+    listed: dict[str | None, list[Entry]] = collections.defaultdict(list)
+    while names:
+        table = next(listings)
+        filled = [key for key in clips.SCHEMA.names if table[key].null_count < len(table)]
+        for item in table.select(list({*filled, "shard", "member", "code"})).to_pylist():
+            listed[item["shard"]].append(item)
+            if item["member"] is None:
+                names.discard(item["shard"])
+    return listed
+
+
+def _clip(settings: Settings, fields: list[_Field], cut: Entry) -> list[Entry]:
+    audio, *others = (field.take(entries.text(cut["id"])) for field in fields)
+    clip = entries.in_shar(settings, cut)
+    for item in (audio, *others):
+        if item.get("code") not in (None, SKIPPED):
+            return [clip | {key: item[key] for key in ("shard", "code", "detail")}]
+    if audio["code"] == SKIPPED:
+        absent = ClipError("missing_member", "the tar has only a placeholder for it")
+        return [clip | tars.fault(audio["shard"], absent)] if "recording" in cut else []
+    if abs(audio["length"] - clip["duration"]) > settings.tolerance_s(lossy=False):
+        detail = f"its recording lasts {audio['length']:.3f} s, and the cut {clip['duration']:.3f} s"
+        return [clip | tars.fault(audio["shard"], ClipError("duration", detail))]
+    return [clip | {key: value for key, value in audio.items() if value is not None}]
+
+
+def list_items(job: Job, shards: pa.Table) -> pa.Table:
+    """For each tar: its data members, and then its damage or a mark of its end.
+
+    Only a recording is a clip, with the rate and length that its metadata states.
+    """
+    items: list[Entry] = []
+    for task in shards.select(["shard", "position"]).to_pylist():
+        name, is_audio = task["shard"], task["position"] == 0
+        try:
+            with Shard(job, name) as shard:
+                members, damage = tar.walk(shard)
+                items += [_item(name, shard, pair, is_audio) for pair in _pairs(members)]
+        except ClipError as error:
+            damage = error
+        items.append(tars.fault(name, damage or ClipError(SKIPPED, "the end of the tar")))
+    return clips.plain(rows.table_of(items))
+
+
+def _pairs(members: list[tar.Member]) -> list[list[tar.Member]]:
+    """Data and its metadata follow each other. A member whose partner is lost stands alone."""
+    pairs: list[list[tar.Member]] = []
+    for member in members:
+        is_awaited = pairs and len(pairs[-1]) == 1 and not pairs[-1][0].name.endswith(_METADATA)
+        if is_awaited and member.name.endswith(_METADATA):
+            pairs[-1].append(member)
+        else:
+            pairs.append([member])
+    return pairs
+
+
+def _item(name: str, shard: Shard, pair: list[tar.Member], is_audio: bool) -> Entry:
+    item = tars.entry(name, pair[0])
+    if len(pair) == 1:
+        error = ClipError("unpaired", f"{pair[0].name} is not one of a pair of data and metadata")
+        return item | tars.fault(name, error)
+    try:
+        metadata = None
+        if tars.is_parsed(pair[1]):
+            metadata = tars.parsed(pair[1].name, shard.read(pair[1].offset, pair[1].size))
+        if not is_audio or pair[0].name.endswith(".nodata"):
+            return item | {"code": SKIPPED}
+        return item | _recording(pair[1].name, metadata)
+    except ClipError as error:
+        # The loader cannot get past bad metadata, as it can past bad audio.
+        code = "unpaired" if error.code == "bad_sidecar" else error.code
+        return item | tars.fault(name, ClipError(code, error.detail))
+
+
+def _recording(name: str, metadata: Any) -> Entry:
+    """The loader puts this recording in place of the cut's own."""
+    if isinstance(metadata, dict) and "sources" in metadata:
+        rate, length = metadata.get("sampling_rate"), metadata.get("duration")
+        if isinstance(rate, int) and isinstance(length, int | float) and 0 < rate < 2**31:
+            return {"rate": rate, "length": float(min(length, 2**53))}
+    raise ClipError("bad_sidecar", f"{name} is not a recording")
+
+
+def _json_items(lab: Lab, name: str) -> list[Entry]:
+    """A field of plain values is JSON Lines. `offset` holds each item's line."""
+    if not lab.exists(name):
+        error = ClipError("missing_shard", "the shard does not exist")
+        return [tars.fault(name, error) | {"member": None}]
+    return [
+        {"shard": name, "member": f"{(parse_record(line) or {}).get('cut_id')}.json", "offset": at}
+        for at, line in rows.lines(lab.file(name))
+    ]
+
+
+def _error(item: Entry) -> ClipError:
+    return ClipError(item["code"], item["detail"])
+
+
+def _cut_id(member: str) -> str:
+    return os.path.splitext(os.path.normpath(member))[0]
+
+
+def _is_tar(name: str) -> bool:
+    return not name.endswith((".jsonl", ".jsonl.gz"))
+
+
+def clean(
+    lab: Lab, settings: Settings, shards: Sequence[SharShard], bad: BadRows, output: Output
+) -> dict[str, Any]:
+    """Every field of a shard with a fault is written again, in the order of the cuts that stay.
+
+    The loader takes each file of its folder for a field, so the Shar gets a folder of its own.
+    """
+    folder = subject_name(os.path.basename(shards[0].cuts.path.parent), "shar")
+    written = 0
+    for shard in shards:
+        sources = {"cuts": shard.cuts.name, **shard.fields}
+        number = f".{written:06}" if shards[1:] or _number(shard.cuts.path.name) else ""
+        names = {field: f"{folder}/{field}{number}{_end(name)}" for field, name in sources.items()}
+        dropped = bad.lines(shard.cuts.name)
+        if not dropped and bad.shards.isdisjoint(shard.fields.values()):
+            for field, source in sources.items():
+                output.link(names[field], source)
+        elif kept := [line for at, line in rows.lines(shard.cuts) if at not in dropped]:
+            output.write_lines(names["cuts"], kept)
+            ids = [entries.text((parse_record(line) or {})["id"]) for line in kept]
+            for field, source in shard.fields.items():
+                _write_field(lab, settings, source, ids, output, names[field])
+        else:
+            continue
+        written += 1
+    return {"manifest": folder}
+
+
+def _end(name: str) -> str:
+    return ".tar" if _is_tar(name) else name[name.rindex(".jsonl") :]
+
+
+def _write_field(
+    lab: Lab, settings: Settings, source: str, ids: list[str], output: Output, name: str
+) -> None:
+    waiting: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
+    if _is_tar(source):
+        for pair in _pairs(tars.members_of(lab, settings, source)):
+            if len(pair) == 2:
+                waiting[_cut_id(pair[0].name)].append(pair)
+        output.write_tar(name, source, (each for key in ids for each in waiting[key].popleft()))
+    else:
+        for _, line in rows.lines(lab.file(source)):
+            waiting[_cut_id(f"{(parse_record(line) or {}).get('cut_id')}.json")].append(line)
+        output.write_lines(name, (waiting[key].popleft() for key in ids))

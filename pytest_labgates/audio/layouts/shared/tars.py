@@ -1,0 +1,78 @@
+"""List tars in the workers, for the layouts whose rows are found by looking inside."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.pipeline.job import Job
+from pytest_labgates.audio.pipeline.supervision import map_shards
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.storage import tar
+from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import clipped
+
+MAX_SIDECAR_BYTES = 2**24
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(("json", "jsn"), json.loads),
+    **dict.fromkeys(("txt", "text", "transcript"), bytes.decode),
+    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), int),
+}
+"""The sidecars that WebDataset's `decode()` parses without running code, by extension."""
+
+
+def task(*names: str) -> pa.Table:
+    """Shards for a worker to list."""
+    return clips.from_rows([{"shard": name} for name in names])
+
+
+def entry(shard: str, member: tar.Member) -> dict[str, Any]:
+    return {"shard": shard, "member": member.name, "offset": member.offset, "nbytes": member.size}
+
+
+def fault(shard: str, error: ClipError) -> dict[str, Any]:
+    return {"shard": shard, "code": error.code, "detail": error.detail}
+
+
+def is_parsed(member: tar.Member) -> bool:
+    return _extension(member.name) in _DECODERS and member.size <= MAX_SIDECAR_BYTES
+
+
+def parsed(name: str, data: bytes) -> Any:
+    """A sidecar's value. One of an unknown kind stays bytes."""
+    try:
+        return _DECODERS.get(_extension(name), bytes)(data)
+    except (ValueError, RecursionError) as error:
+        raise ClipError("bad_sidecar", f"{name} cannot be read ({clipped(str(error))})") from None
+
+
+def _extension(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def members_of(lab: Lab, settings: Settings, name: str) -> list[tar.Member]:
+    """The whole files of a tar, up to any damage. A tar that is absent has none."""
+    if not lab.exists(name):
+        return []
+    (table,) = map_shards(lab, settings, None, _list_members, [task(name)])
+    for error in table.filter(table["code"].is_valid()).to_pylist():
+        raise InputError(error["code"], name, f"{error['detail']}. Check the storage.")
+    columns = (table[key].to_pylist() for key in ("member", "offset", "nbytes"))
+    return list(map(tar.Member, *columns))
+
+
+def _list_members(job: Job, shards: pa.Table) -> pa.Table:
+    (name,) = shards["shard"].to_pylist()
+    try:
+        with Shard(job, name) as shard:
+            return clips.from_rows([entry(name, member) for member in tar.walk(shard)[0]])
+    except ClipError as error:
+        return clips.from_rows([fault(name, error)] if error.code == "io" else [])
