@@ -3,16 +3,26 @@
 from pytest_labgates.audio.charts import charts
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.discover import discover
 from pytest_labgates.audio.gates.decode import DecodeEvidence, decode_sample
 from pytest_labgates.audio.gates.manifest import ManifestEvidence, check_manifest
 from pytest_labgates.audio.gates.scan import ScanEvidence, scan_clips
+from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.manifest import Manifest, open_manifest
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.declaration.family import Family, Gate
 
-__all__ = ["BadRows", "Layout", "Manifest", "Output", "Settings", "check_manifest", "decode_sample", "open_manifest", "scan_clips"]
+__all__ = [
+    "BadRows",
+    "Layout",
+    "Manifest",
+    "Output",
+    "Settings",
+    "check_manifest",
+    "decode_sample",
+    "open_manifest",
+    "scan_clips",
+]
 
 FAMILY = Family(
     settings=Settings,
@@ -26,7 +36,8 @@ FAMILY = Family(
     charts=charts,
     discover=discover,
     looks_for=(
-        "audio files, tars of them (WebDataset), Parquet with embedded audio (Hugging Face), tables "
-        "with a column of audio paths or of tar offsets, and NeMo, Lhotse, Kaldi or fairseq manifests"
+        "audio files, tars of them (WebDataset), Parquet with embedded audio (Hugging Face), "
+        "tables with a column of audio paths or of tar offsets, and the manifests of NeMo, Lhotse, "
+        "Kaldi and fairseq"
     ),
 )

@@ -99,7 +99,9 @@ class _Claims:
         for noun, folders in strays.items():
             places = listed(f"{count:,} in {folder}" for folder, count in folders.most_common())
             verb = "belongs" if folders.total() == 1 else "belong"
-            yield Remark(f"not checked: {counted(folders.total(), noun)} {verb} to no subject: {places}")
+            yield Remark(
+                f"not checked: {counted(folders.total(), noun)} {verb} to no subject: {places}"
+            )
         if self._uncounted:
             folders_named = listed(sorted(folder or "." for folder in self._uncounted))
             yield Remark(f"not counted: any audio files in {folders_named} that no row names")

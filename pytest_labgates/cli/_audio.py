@@ -38,7 +38,9 @@ class AudioResults:
         self.report = _read(self.folder)
         gates = audio.FAMILY.gate_names
         results = [result for result in self.report.results if result.gate in gates]
-        self.by_gate = {result.gate: result for result in results if result.subject == options.subject}
+        self.by_gate = {
+            result.gate: result for result in results if result.subject == options.subject
+        }
         if not self.by_gate:
             known = listed(dict.fromkeys(result.subject for result in results)) or "none"
             message = f"has no audio subject {options.subject!r}. It has: {known}."

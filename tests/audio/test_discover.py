@@ -3,19 +3,28 @@ import os
 import pytest
 
 from pytest_labgates.audio import discover
+from pytest_labgates.core.discovery import Found, Remark
 from pytest_labgates.core.lab import Lab
 from tests.audio.corpora import clip, encode, pack, tone, write_rows
-from tests.audio.layouts.test_layouts import cut, nemo, recording
+from tests.audio.layouts.test_layouts import STORED, cut, nemo, recording
 
 WAV = clip("wav")
 
 
-def found_in(lab):
+def answers(lab):
     listing = {
         os.path.relpath(folder, lab).removeprefix("."): sorted(names)
         for folder, _, names in os.walk(lab)
     }
-    return {found.name: found for found in discover(Lab(lab), listing)}
+    return list(discover(Lab(lab), listing))
+
+
+def found_in(lab):
+    return {found.name: found for found in answers(lab) if isinstance(found, Found)}
+
+
+def remarks_on(lab):
+    return [remark.text for remark in answers(lab) if isinstance(remark, Remark)]
 
 
 def test_each_layout_is_found_once_and_passes(lab, check):
@@ -29,7 +38,7 @@ def test_each_layout_is_found_once_and_passes(lab, check):
     write_rows(lab, [recording("../a.wav")], "ami/recordings.jsonl")
     for shard in range(2):
         write_rows(lab, [cut("a", "", type="shar")], f"shar/cuts.00000{shard}.jsonl")
-        pack(lab / f"shar/recording.00000{shard}.tar", {"a.wav": WAV, "a.json": b"{}"})
+        pack(lab / f"shar/recording.00000{shard}.tar", {"a.wav": WAV, "a.json": STORED})
         pack(lab / f"web/{shard}.tar", {"a.json": b"{}", "a.wav": WAV})
     found = found_in(lab)
     assert {name: next(iter(subject.settings.values())) for name, subject in found.items()} == {
@@ -37,8 +46,8 @@ def test_each_layout_is_found_once_and_passes(lab, check):
         "nemo": "nemo/tarred_audio_manifest.json",
         "dev": "dev.json",
         "ami": "ami/recordings.jsonl",
-        "shar": "shar/cuts.*.jsonl",
-        "web": "web/*.tar",
+        "shar": "shar/cuts.{000000..000001}.jsonl",
+        "web": "web/{0..1}.tar",
     }
     assert found["phone"].settings["sample_rate"] == 8000
     for subject in found.values():

@@ -90,7 +90,7 @@ class BadRows:
         return self._shards_with(DAMAGE)
 
     def lost_shards(self) -> list[str]:
-        """The shards that cannot be read to their end, and may have held clips that no row shows."""
+        """The shards that cannot be read to their end, and may have held unknown clips."""
         return self._shards_with(WHOLE_SHARD)
 
     def _shards_with(self, codes: Iterable[str]) -> list[str]:

@@ -33,7 +33,7 @@ def write_clean_copy(
     fingerprint: str,
     folder: Path,
 ) -> Output:
-    """`fingerprint` is that of the run which found `bad`. The folder appears whole or not at all."""
+    """`fingerprint` is from the run that found `bad`. The folder appears whole or not at all."""
     folder = _checked_folder(manifest.lab.root, folder)
     evidence = check_manifest(manifest, executor).evidence
     if evidence.fingerprint != fingerprint:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gzip
-import os
+import itertools
 import shutil
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,7 +44,8 @@ class Output:
     def names(self, sources: Sequence[str]) -> dict[str, str]:
         """A name for each source: its path below the deepest folder that holds them all."""
         parts = [self._lab.location(source).split("/") for source in sources]
-        depth = len(os.path.commonprefix([each[:-1] for each in parts]))
+        levels = zip(*(each[:-1] for each in parts), strict=False)
+        depth = sum(1 for _ in itertools.takewhile(lambda level: len(set(level)) == 1, levels))
         names = ("/".join(filter(None, each[depth:])) for each in parts)
         return dict(zip(sources, names, strict=True))
 

@@ -98,13 +98,17 @@ class Fairseq(Layout):
             for labels in self._labels[file.name]:
                 kept = (line for number, line in rows.lines(labels) if number + 1 not in dropped)
                 output.write_lines(os.path.splitext(name)[0] + labels.suffix, kept)
-        for source, name in {os.path.dirname(s): os.path.dirname(n) for s, n in names.items()}.items():
+        for source, name in {
+            os.path.dirname(s): os.path.dirname(n) for s, n in names.items()
+        }.items():
             for match in self.lab.find(os.path.join(source, "dict.*txt")):
                 output.link(os.path.join(name, match.path.name), self.lab.name(match.path))
         listed = list(names.values())
         return {"manifest": listed if numbering.missing(listed) else numbering.as_setting(listed)}
 
-    def _kept_lines(self, file: LabFile, dropped: frozenset[int], output: Output) -> Iterator[bytes]:
+    def _kept_lines(
+        self, file: LabFile, dropped: frozenset[int], output: Output
+    ) -> Iterator[bytes]:
         root, resolve = self._root(file)
         locate = output.locator(resolve)
         new_root = os.path.dirname(locate(os.path.join(root, "clip")))

@@ -56,7 +56,9 @@ class Files(Layout):
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found]:
         """A subject for each of the lab's folders that has audio at any depth."""
-        tops = {_top(folder, listing) for folder, names in listing.items() if any(map(is_audio, names))}
+        tops = {
+            _top(folder, listing) for folder, names in listing.items() if any(map(is_audio, names))
+        }
         siblings = collections.defaultdict(list)
         for top in [""] if "" in tops else sorted(tops):
             siblings[os.path.dirname(top)].append(top)

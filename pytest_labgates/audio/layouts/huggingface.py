@@ -20,7 +20,7 @@ from pytest_labgates.audio.cleaning.tables import copy_table
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import numbering, recognising, rows
+from pytest_labgates.audio.layouts.shared import recognising, rows
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core import discovery
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
@@ -202,7 +202,9 @@ def _declared_features(schema: pa.Schema) -> dict[str, Any]:
     """The type that `datasets` recorded for each column, such as `Audio` or `Image`."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: each.get("_type") for name, each in features.items() if isinstance(each, dict)}
+        return {
+            name: each.get("_type") for name, each in features.items() if isinstance(each, dict)
+        }
     except (TypeError, KeyError, ValueError, AttributeError):
         return {}
 

@@ -118,7 +118,7 @@ class _Folder:
                 yield self._fault(table, number, key, "bad_line", "an earlier line has its key")
 
     def _left_over(self, database: sqlite3.Connection) -> Iterator[Entry]:
-        """Recordings that no segment uses, and transcripts or speakers that have lost their audio."""
+        """Recordings that no segment uses, and transcripts that have lost their audio."""
         unused = f"SELECT line, key FROM wav WHERE key NOT IN (SELECT recording FROM {self._rows})"
         for number, key in database.execute(unused):
             yield self._fault("wav", number, key, SKIPPED, "no segment uses it")
@@ -172,7 +172,9 @@ class _Folder:
             raise ClipError("bad_field", f"it starts at {fields[0]} s and ends at {fields[1]} s")
         tolerance = self._settings.tolerance_s(lossy=False) + _ROUNDING_S
         if stated is not None and abs(stated - duration) > tolerance:
-            raise ClipError("duration", f"it lasts {duration:.3f} s, and utt2dur says {stated:.3f} s")
+            raise ClipError(
+                "duration", f"it lasts {duration:.3f} s, and utt2dur says {stated:.3f} s"
+            )
         return {"start": start, "duration": duration, "length": length}
 
     def _check_channel(self, fields: list[str]) -> None:

@@ -85,7 +85,9 @@ class Nemo(Layout):
         self.storage = "members" if self.shards else "files"
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        language = Column("language", "text", ("lang", "language", "source_lang"), "language" in wanted)
+        language = Column(
+            "language", "text", ("lang", "language", "source_lang"), "language" in wanted
+        )
         columns = [*_COLUMNS, language, *rows.own_columns(self.own(wanted))]
         first, unused = 0, set(self.shards)
         for file in self._manifests.files:
@@ -126,11 +128,15 @@ class Nemo(Layout):
         faults, lists = _faults(batch, records)
         if self.shards:
             shards, unplaced = self._in_shards(batch)
-            faults = unplaced | dict.fromkeys(lists, ("bad_field", "a tarred row has one path")) | faults
+            faults = (
+                unplaced | dict.fromkeys(lists, ("bad_field", "a tarred row has one path")) | faults
+            )
             columns |= {"shard": shards, "member": data["audio_filepath"]}
             return clips.marked(clips.from_columns(columns), faults)
         self._refuse_tarred(batch, resolve)
-        table = clips.marked(clips.from_columns(columns | {"shard": data["audio_filepath"]}), faults)
+        table = clips.marked(
+            clips.from_columns(columns | {"shard": data["audio_filepath"]}), faults
+        )
         if lists:
             table = _one_clip_each(table, lists)
         files = paths.renamed(table["shard"].combine_chunks(), _with_home(resolve))
@@ -151,7 +157,9 @@ class Nemo(Layout):
         unlisted = pc.invert(pc.is_in(ids, pa.array([*self._by_id, None], pa.string())))
         absent = ("missing_shard", "`shards` names no tar with this number")
         shards = paths.renamed(ids, lambda number: self._by_id.get(number, f"shard_id {number}"))
-        return shards, rows.missing("shard_id", ids) | dict.fromkeys(clips.positions(unlisted), absent)
+        return shards, rows.missing("shard_id", ids) | dict.fromkeys(
+            clips.positions(unlisted), absent
+        )
 
     def _default_id(self, file: LabFile) -> str | None:
         """`manifest_7.json` among its like describes shard 7, and a lone shard holds every row."""

@@ -18,7 +18,7 @@ from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.cleaning.tables import Repath, copy_table
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import STANDARD, Layout
-from pytest_labgates.audio.layouts.shared import numbering, recognising, rows
+from pytest_labgates.audio.layouts.shared import recognising, rows
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
@@ -86,7 +86,9 @@ class Offsets(Layout):
         """A loader seeks to each row's bytes, so no shard is rewritten."""
         names = output.names([file.name for file in self._manifests.files])
         for file in self._manifests.files:
-            repath = Repath(self._column("tar_path").candidates, output.locator(self._resolver(file)))
+            repath = Repath(
+                self._column("tar_path").candidates, output.locator(self._resolver(file))
+            )
             with output.create(names[file.name]) as stream:
                 copy_table(file, stream, bad.lines(file.name), repath)
         manifest = output.setting(list(names.values()))
@@ -106,7 +108,9 @@ def _clips(batch: tables.Batch, shards: pa.Array, first: int, timed: bool) -> pa
 
 
 def _recognised(lab: Lab, file: LabFile) -> dict[str, Any] | None:
-    if file.suffix in tables.JSONL and not re.search(rb"(?i)tar.path", recognising.first_bytes(file)):
+    if file.suffix in tables.JSONL and not re.search(
+        rb"(?i)tar.path", recognising.first_bytes(file)
+    ):
         return None
     shape = tables.header(file)
     if not all(locate(shape, name) for name in KINDS if name not in OPTIONAL):

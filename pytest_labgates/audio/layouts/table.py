@@ -17,7 +17,7 @@ from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.cleaning.tables import Repath, copy_table
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import numbering, recognising, rows
+from pytest_labgates.audio.layouts.shared import recognising, rows
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
@@ -73,7 +73,9 @@ class Table(Layout):
 
     def _resolver(self, file: LabFile) -> paths.Resolver:
         folders = paths.starts(self.lab, self.settings, _usual_starts(self.lab, file))
-        return paths.Resolver(self.lab, folders, lambda: rows.first_values(file, self._column("path")))
+        return paths.Resolver(
+            self.lab, folders, lambda: rows.first_values(file, self._column("path"))
+        )
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:

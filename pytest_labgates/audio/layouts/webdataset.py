@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
@@ -21,7 +22,7 @@ from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.layouts.shared import numbering, recognising, rows, tars
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.supervision import map_shards
+from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
@@ -37,6 +38,7 @@ _KEYED = re.compile(r"(?P<key>(?:.*/)?[^.]+)\.(?P<suffix>[^/]*)")
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
 _PEEK_BYTES = 2**20
+_MOST_HELD = 2**18
 _TASKS = 64
 _MOST_PER_TASK = 16
 
@@ -77,7 +79,7 @@ class WebDataset(Layout):
         tasks = (tars.task(*self.shards[start : start + per_task]) for start in starts)
         first = 0
         listings = map_shards(self.lab, self.settings, executor, list_samples, tasks)
-        for done, table in enumerate(listings, 1):
+        for done, table in enumerate(_skipped_if_no_audio(listings), 1):
             is_row = np.asarray(table["position"].is_valid())
             numbers = pa.array(first + np.cumsum(is_row) - 1, mask=~is_row)
             table = clips.replaced(table, row=numbers)
@@ -87,7 +89,9 @@ class WebDataset(Layout):
                 table = rows.with_own(table, values, self.name, required=required)
             yield table
             first += int(is_row.sum())
-            self.lab.progress(min(done * per_task, len(self.shards)), len(self.shards), "shards listed")
+            self.lab.progress(
+                min(done * per_task, len(self.shards)), len(self.shards), "shards listed"
+            )
         if gaps := paths.gaps(self.patterns, self.shards):
             yield clips.from_rows(gaps)
 
@@ -151,6 +155,23 @@ class WebDataset(Layout):
             for entry in bad.among(table).select(["shard", "position"]).to_pylist():
                 positions[entry["shard"]].add(entry["position"])
         return positions
+
+
+def _skipped_if_no_audio(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Tars that hold no audio at all are the wrong corpus, and not a damaged one."""
+    held: list[pa.Table] = []
+    count = 0
+    for table in tables:
+        held.append(table)
+        count += len(table)
+        if (
+            count > _MOST_HELD
+            or not pc.all(clips.has_code(table, ["no_audio"]), min_count=0).as_py()
+        ):
+            yield from held
+            yield from tables
+            return
+    yield from (clips.replaced(table, code=[SKIPPED] * len(table)) for table in held)
 
 
 def list_samples(job: Job, shards: pa.Table) -> pa.Table:

@@ -47,7 +47,7 @@ def test_a_torn_line_is_a_bad_row_with_its_place(lab, check, rows):
     settings = write_rows(lab, rows, "m.jsonl")
     (lab / "m.jsonl").write_text((lab / "m.jsonl").read_text()[:-20])
     found = check("manifest", **settings)
-    assert bad_rows(found) == {9: "bad_field"}
+    assert bad_rows(found) == {9: "bad_line"}
     assert "m.jsonl:10" in found.findings[0].message
 
 
@@ -157,10 +157,16 @@ def test_every_form_of_a_manifest_gives_the_same_evidence(lab, check, rows):
         write_rows(lab, elsewhere, "f.parquet") | {"shards": "*.tar"},
         {"manifest": "f.parquet", "within": Lab(lab, path_map={"/old/place": "."})},
     ]
-    expected = without_timings(check("decode", **write_rows(lab, rows)))
+
+    def outcome(form):
+        """Without the manifest's file and line, which differ."""
+        found = check("decode", **form)
+        return without_timings(found)[0], findings(found), bad_rows(found)
+
+    expected = outcome(write_rows(lab, rows))
     assert expected[0]["per_language"] == {"en": {"ok": 4, "fail": 0}, "hi": {"ok": 5, "fail": 1}}
     for form in forms:
-        assert without_timings(check("decode", **form)) == expected, form
+        assert outcome(form) == expected, form
 
 
 def test_a_long_shuffled_manifest_is_grouped_through_a_file(lab, check, monkeypatch):
@@ -193,7 +199,7 @@ def test_a_manifest_with_no_durations_says_so(lab, check):
         ({"columns": {"duration_s": "seconds"}}, "missing_column"),
         ({"manifest": "shard.tar"}, "bad_format"),
         ({"manifest": "*.csv"}, "no_match"),
-        ({"shards": "s3://bucket/{0..9}.tar"}, "no_match"),
+        ({"shards": "pipe:cat {0..9}.tar"}, "no_match"),
         ({"shards": "{0..9.tar"}, "no_match"),
         ({"shards": "{0..99999999999}.tar"}, "too_large"),
         ({"shards": "{a,b}" * 30}, "too_large"),

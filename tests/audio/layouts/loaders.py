@@ -7,6 +7,7 @@ import io
 import os
 import warnings
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import soundfile
@@ -52,7 +53,7 @@ def loose_cuts(folder):
 
 
 class LhotseCuts:
-    settings = {"format": "lhotse", "manifest": "data/cuts.jsonl.gz"}
+    settings: ClassVar = {"format": "lhotse", "manifest": "data/cuts.jsonl.gz"}
 
     def write(self, folder):
         import lhotse
@@ -71,7 +72,7 @@ class LhotseCuts:
 
 
 class LhotseShar:
-    settings = {"format": "lhotse", "manifest": "shar"}
+    settings: ClassVar = {"format": "lhotse", "manifest": "shar"}
 
     def write(self, folder):
         cuts = loose_cuts(folder).to_eager()
@@ -94,7 +95,7 @@ class LhotseShar:
 
 
 class WebDataset:
-    settings = {"format": "webdataset", "shards": "tars/s-{000000..000002}.tar"}
+    settings: ClassVar = {"format": "webdataset", "shards": "tars/s-{000000..000002}.tar"}
 
     def write(self, folder):
         import webdataset
@@ -112,7 +113,10 @@ class WebDataset:
 
 
 class HuggingFace:
-    settings = {"format": "huggingface", "manifest": "data/train-{00000..00002}-of-00003.parquet"}
+    settings: ClassVar = {
+        "format": "huggingface",
+        "manifest": "data/train-{00000..00002}-of-00003.parquet",
+    }
 
     def write(self, folder):
         import datasets
@@ -142,7 +146,7 @@ class HuggingFace:
 class Kaldi:
     """Lhotse writes and reads the data folder."""
 
-    settings = {"format": "kaldi", "manifest": "data/train/wav.scp"}
+    settings: ClassVar = {"format": "kaldi", "manifest": "data/train/wav.scp"}
 
     def write(self, folder):
         from lhotse.kaldi import export_to_kaldi

@@ -31,6 +31,14 @@ def cut(id, source, start=0.0, duration=1.0, **more):
     return {"id": id, **times, "recording": recording(source, **more), "type": "MonoCut"}
 
 
+STORED = json.dumps(recording("", type="shar")).encode()
+"""The metadata of a member of a Shar."""
+
+
+def faster(factor):
+    return {"name": "Speed", "kwargs": {"factor": factor}}
+
+
 def column(lab, settings, name):
     manifest = audio.open_manifest(Lab(lab), audio.Settings(**settings))
     return [value for batch in manifest.batches([name]) for value in batch[name].to_pylist()]
@@ -68,7 +76,7 @@ def test_plain_nemo_has_files_segments_and_skipped_rows(lab, check):
 @pytest.fixture
 def tarred(lab):
     pack(lab / "audio_0.tar", {"_data_a.wav": WAV, "_data_long.wav": WAV})
-    pack(lab / "audio_1.tar", {"_data_v1_0_b.wav": WAV, "_data_c.flac": FLAC, "x-sub1.wav": WAV})
+    pack(lab / "audio_1.tar", {"b.wav": WAV, "_data_c.flac": FLAC, "x-sub1.wav": WAV})
     return [
         nemo("_data_a.wav", shard_id=0),
         nemo("_data_long.wav", 0.4, offset=0.0, shard_id=0),
@@ -132,7 +140,7 @@ def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
         recording("b.wav", duration=1.4, num_samples=22400),
         recording("c.wav", sampling_rate=8000, num_samples=8000),
         recording("d.wav", num_samples=15000),
-        recording("e.wav", duration=0.9, transforms=[{"name": "Speed", "kwargs": {"factor": 1.1}}]),
+        recording("e.wav", duration=0.8, num_samples=12800, transforms=[faster(1.25)]),
         both,
         recording("f.wav", duration="long"),
         {"id": "a supervision", "recording_id": "a.wav", "start": 0, "duration": 1},
@@ -146,9 +154,9 @@ def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
         3: "duration",
         5: "missing_clip",
         6: "bad_field",
-        7: "bad_field",
+        7: "bad_line",
         8: "channels",
-        9: "bad_field",
+        9: "bad_line",
     }
 
 
@@ -190,7 +198,7 @@ def test_a_command_source_is_never_run(lab, check, gate):
 def shar(lab):
     for shard, ids in enumerate((["a_sp0.9", "b"], ["c", "d"])):
         members = {
-            id + end: data for id in ids for end, data in ((".flac", FLAC), (".json", b"{}"))
+            id + end: data for id in ids for end, data in ((".flac", FLAC), (".json", STORED))
         }
         pack(lab / f"shar/recording.{shard:06}.tar", members)
         lines = "".join(json.dumps(cut(id, "", type="shar")) + "\n" for id in ids)
@@ -200,7 +208,7 @@ def shar(lab):
 
 def test_shar_pairs_cuts_with_recordings(lab, check, shar):
     assert (check("decode", **shar).evidence.success, check("manifest", **shar).findings) == (4, [])
-    placeholder = {"c.nodata": b"", "c.nometa": b"", "d.wav": clip("wav", 0.6), "d.json": b"{}"}
+    placeholder = {"c.nodata": b"", "c.nometa": b"", "d.wav": clip("wav", 0.6), "d.json": STORED}
     pack(lab / "shar/recording.000001.tar", placeholder)
     assert bad_rows(check("headers", **shar)) == {2: "missing_member", 3: "duration"}
 
@@ -210,8 +218,8 @@ def test_shar_that_lacks_either_file_of_a_pair_is_red(lab, check, shar):
     missing = ("missing_shard", "shar/recording.000000.tar", "fail")
     assert findings(check("manifest", **shar)) == {missing}
     (lab / "shar/cuts.000001.jsonl.gz").unlink()
-    with pytest.raises(InputError, match=r"recording\.000001\.tar: has no file of cuts"):
-        check("manifest", **shar)
+    orphan = ("missing_shard", "shar/recording.000001.tar", "fail")
+    assert findings(check("manifest", **shar)) == {missing, orphan}
 
 
 @pytest.fixture
@@ -225,7 +233,7 @@ def bare(lab):
 def test_webdataset_rows_are_its_audio_members(lab, check, bare):
     assert [check(gate, **bare).evidence.success for gate in GATES] == [4, 4, 4]
     assert column(lab, bare, "member") == ["a.flac", "b.WAV"] * 2
-    with pytest.raises(InputError, match="no column 'duration_s'"):
+    with pytest.raises(InputError, match="no field 'duration_s'"):
         column(lab, bare, "duration_s")
     pack(lab / "001.tar", {"a.flac": FLAC, "b.wav": WAV[:-2]})
     assert bad_rows(check("headers", **bare)) == {3: "truncated"}

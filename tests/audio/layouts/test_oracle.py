@@ -99,7 +99,9 @@ def test_the_gates_agree_with_the_loader_and_it_reads_the_clean_copy(name, tmp_p
             if found in ("red", "damage"):
                 check_clean_copy(corpus, folder, whole, least=6 if target == "shard" else 7)
     row = " | ".join(str(count) for count in [counts.total(), *map(counts.__getitem__, OUTCOMES)])
-    assert f"| {name} | {row} |" in (Path(__file__).parents[3] / "docs/audio-layouts.md").read_text()
+    assert (
+        f"| {name} | {row} |" in (Path(__file__).parents[3] / "docs/audio-layouts.md").read_text()
+    )
 
 
 def check_clean_copy(corpus, folder, whole, least):

@@ -51,7 +51,11 @@ class Lhotse(Layout):
         yield from self._manifests.fault_tables()
 
     def _numbered(self, executor: Executor | None) -> Iterator[tuple[Any, Entry]]:
-        found = shar.read(self.lab, self.settings, self._shar, executor) if self._shar else self._in_files()
+        found = (
+            shar.read(self.lab, self.settings, self._shar, executor)
+            if self._shar
+            else self._in_files()
+        )
         counter = itertools.count()
         for file, line, entry, clips in found:
             place = {} if line is None else {"row": next(counter), "file": file.name, "line": line}
@@ -99,7 +103,9 @@ def _relocate(file: LabFile, locate: Callable[[str], str], entry: Any) -> bool:
     changed = False
     for each in entries.nested(entry):
         if each.get("storage_type") == "shar":
-            message = "is a Shar with no audio of its own, which cannot be cleaned. Export it again."
+            message = (
+                "is a Shar with no audio of its own, which cannot be cleaned. Export it again."
+            )
             raise InputError("bad_format", file.name, message)
         key = "source" if each.get("type") in ("file", "url") else "storage_path"
         if isinstance(stored := each.get(key), str) and stored:
@@ -129,7 +135,9 @@ def _with_every_shard(found: Found, listing: Listing) -> Found:
     expected = {f"cuts{parts['number']}{end}" for parts in recordings if parts and parts["number"]}
     if expected.issubset(cuts):
         return found
-    whole = numbering.as_setting([os.path.join(folder, name) for name in sorted({*cuts, *expected})])
+    whole = numbering.as_setting(
+        [os.path.join(folder, name) for name in sorted({*cuts, *expected})]
+    )
     return dataclasses.replace(found, settings={"manifest": whole})
 
 

@@ -130,11 +130,15 @@ def _in_file_terms(settings: Settings, cut: Entry, recording: Entry) -> Entry:
     transforms = recording.get("transforms") or []
     rate = _declared_rate(settings, recording)
     options = [transform.get("kwargs") or {} for transform in transforms]
-    rates = [_number(each, "source_sampling_rate") for each in options if "source_sampling_rate" in each]
+    rates = [
+        _number(each, "source_sampling_rate") for each in options if "source_sampling_rate" in each
+    ]
     clip: Entry = {"rate": round(rates[0]), "resampled_to": rate} if rates else {"rate": rate}
     if any(transform["name"] not in (*_CHANGE_SPEED, *_KEEP_TIME) for transform in transforms):
         return clip
-    speed = math.prod(_number(t["kwargs"], "factor") for t in transforms if t["name"] in _CHANGE_SPEED)
+    speed = math.prod(
+        _number(t["kwargs"], "factor") for t in transforms if t["name"] in _CHANGE_SPEED
+    )
     clip["length"] = _number(recording, "duration") * speed
     if cut is not recording:
         # `duration` stays what the loader gives, so the start is set back from the end in the file.

@@ -22,7 +22,7 @@ from pytest_labgates.audio.layouts.lhotse import entries
 from pytest_labgates.audio.layouts.lhotse.entries import Entry
 from pytest_labgates.audio.layouts.shared import rows, tars
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.supervision import map_shards
+from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
@@ -49,7 +49,9 @@ def shards_of(lab: Lab, settings: Settings, manifests: paths.Manifests) -> list[
         if len(named) != len(files):
             message = f"pairs {len(files)} files of cuts with {len(named)} `shards`. Give one each."
             raise InputError("ambiguous_shards", files[0].name, message)
-        return [SharShard(file, {"recording": name}) for file, name in zip(files, named, strict=True)]
+        return [
+            SharShard(file, {"recording": name}) for file, name in zip(files, named, strict=True)
+        ]
     if not all(is_cuts(file.path.name) for file in files) or not _refers_to_shar(lab, files[0]):
         return []
     fields_in = functools.cache(functools.partial(_fields_in, lab))
@@ -111,7 +113,9 @@ class _Field:
         ends = [item for item in listed if item["member"] is None]
         self._faults = [tars.fault(name, _error(item)) for item in ends if item["code"] != SKIPPED]
         self._items = [item for item in listed if item["member"] is not None]
-        self._waiting: dict[str, collections.deque[int]] = collections.defaultdict(collections.deque)
+        self._waiting: dict[str, collections.deque[int]] = collections.defaultdict(
+            collections.deque
+        )
         for position, item in enumerate(self._items):
             self._waiting[_cut_id(item["member"])].append(position)
         self._last = -1
@@ -186,7 +190,9 @@ def _clip(settings: Settings, fields: list[_Field], cut: Entry) -> list[Entry]:
         absent = ClipError("missing_member", "the tar has only a placeholder for it")
         return [clip | tars.fault(audio["shard"], absent)] if "recording" in cut else []
     if abs(audio["length"] - clip["duration"]) > settings.tolerance_s(lossy=False):
-        detail = f"its recording lasts {audio['length']:.3f} s, and the cut {clip['duration']:.3f} s"
+        detail = (
+            f"its recording lasts {audio['length']:.3f} s, and the cut {clip['duration']:.3f} s"
+        )
         return [clip | tars.fault(audio["shard"], ClipError("duration", detail))]
     return [clip | {key: value for key, value in audio.items() if value is not None}]
 

@@ -42,7 +42,9 @@ def manifests(lab: Lab, listing: Listing, recognise: Recognise) -> Iterator[Foun
             yield Found(name_of(candidate), {"manifest": setting_of(candidate), **settings})
 
     has_audio = any(is_audio(n) or n.endswith(".tar") for names in listing.values() for n in names)
-    tables = [each for each in series(listing, _TABLES) if has_audio or _LIKELY.search(each.pattern)]
+    tables = [
+        each for each in series(listing, _TABLES) if has_audio or _LIKELY.search(each.pattern)
+    ]
     return discovery.recognised(
         tables, subjects, noun="audio manifests", hint=_LIKELY, most=MAX_OPENED
     )

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.supervision import map_shards
+from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
