@@ -1,4 +1,4 @@
-"""The scan of a whole simulation, and the judging of one step, on a graph of a fly's size."""
+"""Scan a simulation on a graph of a fly's size, compare two runs, and judge one step."""
 
 from __future__ import annotations
 
@@ -10,13 +10,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from safetensors.numpy import load_file, save_file
 
-from benchmarks.harness import Figure, measure
-from pytest_labgates.atomics import Settings, check_bound, check_budget, check_scatter, open_graph
+from benchmarks.harness import Cost, Figure, measure
+from pytest_labgates.atomics import (
+    Settings,
+    check_bound,
+    check_budget,
+    check_divergence,
+    check_scatter,
+    open_graph,
+)
 from pytest_labgates.core.lab import Lab
 
 NEURONS, EDGES, STEPS, SPIKES_PER_STEP, RUNS = 166_700, 25_600_000, 10_000, 17, 100
 SIGNS, WEIGHT_SCALE, STEP = {"acetylcholine": 1, "gaba": -1}, 0.275, 6_607
+INPUT_STEPS, DT_S, MESSAGES, FEATURES = 200, 1e-4, 100_000, 16
 SUBJECT: dict[str, Any] = {
     "graph": ".",
     "events": "spikes.parquet",
@@ -49,6 +58,36 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
         f"memory as for 2 runs ({few.peak_mb:,.0f} MB)",
         many.peak_mb < few.peak_mb + 20,
     )
+    yield from _two_runs(scale, folder, one_step)
+    _write_aggregation(folder, MESSAGES * scale)
+    yield Figure(
+        f"Judge a weighted sum of {MESSAGES * scale:,} × {FEATURES} values from a .safetensors file",
+        "a float64 sum and `allclose`, with no bound",
+        measure(_aggregation, folder, repeats=1),
+        measure(_plain_aggregation, folder, repeats=1),
+    )
+
+
+def _two_runs(scale: int, folder: Path, one_step: Cost) -> Iterator[Figure]:
+    """The runs part at the very end, so that every step has to be looked at."""
+    steps, input_steps = STEPS * scale, INPUT_STEPS * scale
+    _write_inputs(folder, input_steps)
+    for parts_at, inputs, work in (
+        (steps, None, f"Find and trace where two runs of {steps:,} steps part, from spike times"),
+        (input_steps, "inputs.npy", f"Hold {input_steps:,} × {NEURONS:,} inputs to the bound"),
+    ):
+        _write_second_run(folder, parts_at - 1)
+        ours = measure(_divergence, folder, inputs, repeats=1)
+        cost = ours.seconds / one_step.seconds
+        yield Figure(
+            work,
+            f"one step: {RUNS} runs of `scatter_add_`, all kept, and their spread",
+            ours,
+            one_step,
+            f"at most {30 * scale} such steps (it costs {cost:.1f}), under 1 GB",
+            cost <= 30 * scale and ours.peak_mb < 1000,
+        )
+    (folder / "inputs.npy").unlink()
 
 
 def _write_lab(folder: Path, steps: int) -> None:
@@ -66,6 +105,73 @@ def _write_lab(folder: Path, steps: int) -> None:
     firing = [random.choice(NEURONS, SPIKES_PER_STEP, replace=False) for _ in range(steps)]
     spikes = {"step": np.arange(steps).repeat(SPIKES_PER_STEP), "neuron_idx": np.ravel(firing)}
     pq.write_table(pa.table(spikes), folder / "spikes.parquet")
+
+
+def _write_second_run(folder: Path, last_step: int) -> None:
+    """Two trials of times, which end just before the last spike of `last_step`."""
+    spikes = pq.read_table(folder / "spikes.parquet")[: (last_step + 1) * SPIKES_PER_STEP - 1]
+    columns = {
+        "t": np.tile(spikes["step"].to_numpy() * DT_S, 2),
+        "neuron_idx": np.tile(spikes["neuron_idx"], 2),
+        "trial": np.arange(2).repeat(len(spikes)),
+    }
+    pq.write_table(pa.table(columns), folder / "second.parquet")
+
+
+def _write_inputs(folder: Path, steps: int) -> None:
+    """What a float32 simulator with a delay of one step would record."""
+    graph = open_graph(Lab(folder), Settings(**SUBJECT))
+    inputs = np.lib.format.open_memmap(folder / "inputs.npy", "w+", np.float32, (steps, NEURONS))
+    for step in range(1, steps):
+        arrivals = graph.arrivals(graph.spikes.at(step - 1))
+        terms = arrivals.counts.astype(np.float32) * np.float32(WEIGHT_SCALE)
+        np.add.at(inputs[step], arrivals.targets, terms)
+    inputs.flush()
+
+
+def _divergence(folder: Path, inputs: str | None) -> Callable[[], object]:
+    second = {"other_events": "second.parquet", "other_inputs": inputs, "dt_s": DT_S, "trial": 1}
+    settings = Settings(**SUBJECT, **second, delay=1)
+
+    def work() -> None:
+        evidence = check_divergence(open_graph(Lab(folder), settings)).evidence
+        assert (evidence.differing_neurons, evidence.inputs_outside_bound) == (1, 0)
+
+    work()
+    return work
+
+
+def _write_aggregation(folder: Path, messages: int) -> None:
+    random = np.random.default_rng(0)
+    index = random.integers(0, messages // 10, messages)
+    values = random.standard_normal((messages, FEATURES), np.float32)
+    weights = random.random(messages, np.float32)
+    out = np.zeros((messages // 10, FEATURES), np.float32)
+    np.add.at(out, index, values * weights[:, None])
+    tensors = {"index": index, "values": values, "weights": weights, "recorded": out}
+    save_file(tensors, folder / "run.safetensors")
+
+
+def _aggregation(folder: Path) -> Callable[[], object]:
+    settings = Settings(
+        **dict.fromkeys(("index", "values", "weights", "recorded"), "run.safetensors")
+    )
+
+    def work() -> None:
+        assert check_bound(open_graph(Lab(folder), settings)).status == "pass"
+
+    work()
+    return work
+
+
+def _plain_aggregation(folder: Path) -> Callable[[], object]:
+    def work() -> None:
+        run = load_file(folder / "run.safetensors")
+        exact = np.zeros(run["recorded"].shape)
+        np.add.at(exact, run["index"], run["values"] * run["weights"][:, None].astype(np.float64))
+        assert np.allclose(run["recorded"], exact, atol=1e-4)
+
+    return work
 
 
 def _scan(folder: Path) -> Callable[[], object]:

@@ -40,3 +40,25 @@ def insists_on_threads(out, index, values):
 
 def raises(out, index, values):
     raise RuntimeError("a fault in the lab's kernel")
+
+
+def weighs(out, index, values, weights):
+    out.index_add_(0, index, values * weights)
+
+
+def forgets_weights(out, index, values, weights):
+    out.index_add_(0, index, values)
+
+
+def averages(out, index, values):
+    out.scatter_reduce_(0, index, values, "mean", include_self=False)
+
+
+def checks_that_it_is_sorted(out, index, values):
+    assert (index.diff() >= 0).all()
+    out.index_add_(0, index, values)
+
+
+def adds_in_any_order(out, index, values):
+    order = torch.randperm(len(index)).to(index.device)
+    out.index_add_(0, index[order], values[order])

@@ -56,7 +56,10 @@ def reach(terms):
 
 
 def every_result(terms, dtype):
-    """What every order and bracketing gives. For float32, each add may flush subnormals or not."""
+    """What every order and bracketing gives. For float32, each add may flush subnormals or not.
+
+    A term that is no number of the dtype is a product: it is rounded, or fused into an addition.
+    """
 
     def kept(x):
         return {x, 0} if dtype == "float32" and abs(x) < SMALLEST_NORMAL_FLOAT32 else {x}
@@ -64,16 +67,37 @@ def every_result(terms, dtype):
     @functools.cache
     def results(members):
         if len(members) == 1:
-            return kept(terms[members[0]])
+            return kept(nearest(terms[members[0]], dtype))
         found = set()
         for size in range(1, len(members) // 2 + 1):
             for left in itertools.combinations(members, size):
                 right = tuple(member for member in members if member not in left)
-                for a, b in itertools.product(results(left), results(right)):
+                pairs = list(itertools.product(results(left), results(right)))
+                for alone, others in ((left, right), (right, left)):
+                    if len(alone) == 1:
+                        pairs += [(terms[alone[0]], total) for total in results(others)]
+                for a, b in pairs:
                     found |= kept(nearest(Fraction(a + b), dtype))
         return found
 
     return results(tuple(range(len(terms))))
+
+
+def every_mean(weights, values, count, dtype):
+    """What dividing first or last gives, by the count or by its reciprocal, in every order."""
+
+    def fl(x):
+        return nearest(Fraction(x), dtype)
+
+    pairs = list(zip(weights, values, strict=True))
+    sums, found = every_result([w * x for w, x in pairs], dtype), set()
+    for scale in {Fraction(1, count), 1 / fl(count), fl(Fraction(1, count)), fl(1 / fl(count))}:
+        found |= {fl(total * scale) for total in sums}
+        found |= every_result([fl(w * x) * scale for w, x in pairs], dtype)
+        if set(weights) != {1}:
+            found |= every_result([fl(w * scale) * x for w, x in pairs], dtype)
+            found |= every_result([w * fl(x * scale) for w, x in pairs], dtype)
+    return found
 
 
 def draw_terms(random, dtype, count):

@@ -1,4 +1,4 @@
-"""Short ways to read a measurement in a test."""
+"""Short ways to write an input and to read a measurement in a test."""
 
 import contextlib
 import json
@@ -7,6 +7,11 @@ import pytest
 
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.results import InputError
+
+
+def table(spikes):
+    """The text of a table of spikes, from pairs of a step and a neuron."""
+    return "\n".join(["step,neuron", *(f"{step},{neuron}" for step, neuron in spikes), ""])
 
 
 def codes(measurement):

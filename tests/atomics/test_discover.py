@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_labgates.atomics import Settings, check_graph, open_graph
+from pytest_labgates.atomics import FAMILY, Settings, check_graph, open_graph
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.discovery import discover
 
@@ -90,3 +90,14 @@ def test_the_shared_lab(shared):
         "connectome/spike-events.parquet",
     ]
     assert damaged.settings == {"graph": "connectome-bad"}
+
+
+def test_spikes_that_are_times_lack_their_step(found, csr):
+    csr()
+    assert "`dt_s`" in found({"spikes.csv": "t,neuron\n0.001,0"})["csr"].lacks
+
+
+def test_folders_past_the_limit_are_counted(lab):
+    listing = {f"g{number}": ["indptr.npy"] for number in range(53)}
+    *subjects, remark = FAMILY.discover(Lab(lab), listing)
+    assert (len(subjects), "3 of 53" in remark.text) == (50, True)

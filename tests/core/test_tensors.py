@@ -1,5 +1,6 @@
 """Tensors are read as torch and safetensors wrote them."""
 
+import gzip
 import os
 import re
 import subprocess
@@ -45,8 +46,8 @@ def test_a_files_only_array_needs_no_name(lab):
         ("t.safetensors", save({"a": ONES})[:-1], "not a whole"),
         ("t.safetensors", b"", "not a whole"),
         ("t.safetensors", save({"a": ONES.to(torch.float8_e5m2)}), "F8_E5M2"),
-        ("t.h5", b"\x89HDF", "Give a .npy or .safetensors"),
-        ("t.npy.gz", b"", "Give a .npy or .safetensors"),
+        ("t.h5", b"\x89HDF", "It reads: .npy, .safetensors"),
+        ("t.npy.gz", gzip.compress(b""), "It reads: .npy, .safetensors"),
     ],
     ids=["unnamed", "cut", "empty", "8 bits", "hdf5", "zipped"],
 )

@@ -76,10 +76,10 @@ def _means(scatter: Scatter, sums: Sums) -> Sums:
     last = (sums.bound + scaling * (size + sums.bound)) / counts + 3 * format_.underflow
     first = _divided_first(scatter, sums, counts, skew) + skew * size / counts
     bound = _checked(np.maximum(first, last), sums.reach / counts, scatter.sum_dtype)
-    bound[counts > format_.largest] = np.inf
 
     high = sums.high / counts
     product, error = two_product(high, counts)
+    bound[(counts > format_.largest) | ~np.isfinite(product)] = np.inf
     divides = (counts > 1) & (sums.terms > 0)
     return Sums(
         terms=sums.terms,

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.arrays import read_npy
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.formats import UnreadFormatError, foreign, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
@@ -47,14 +48,13 @@ def read_tensor(file: LabFile, role: str) -> StoredTensor:
         return StoredTensor(values, values.dtype.name)
     if suffix == ".safetensors":
         return _read_safetensors(file, role)
-    if suffix in _PICKLES:
-        message = (
-            "is a pickle, which can run code, and so is never loaded. If you trust it, convert it "
-            f"in the lab's folder and name the new file: `{_conversion(file, role)}`"
-        )
-    else:
-        message = "is in a format that is not read. Give a .npy or .safetensors file."
-    raise InputError("bad_format", file.name, message)
+    if suffix not in _PICKLES:
+        raise unread_format(file.name, [".npy", ".safetensors"], seen=foreign(file))
+    message = (
+        "is a pickle, which can run code, and so is never loaded. If you trust it, convert it in "
+        f"the lab's folder and name the new .safetensors file: `{_conversion(file, role)}`"
+    )
+    raise UnreadFormatError("bad_format", file.name, message)
 
 
 def _conversion(file: LabFile, role: str) -> str:

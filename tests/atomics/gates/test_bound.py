@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from pytest_labgates.atomics import check_bound
+from pytest_labgates.atomics import Settings, check_bound, check_budget
 from pytest_labgates.atomics.runs import built_in
-from tests.atomics.reading import codes, places, reported
+from pytest_labgates.atomics.runs.kernels import Launcher
+from tests.atomics.reading import codes, places, refused, reported
 
 RANDOM = np.random.default_rng(0)
 SCATTER = {"index": RANDOM.integers(0, 30, 400), "values": RANDOM.normal(size=400), "runs": 3}
@@ -133,3 +134,113 @@ def test_memory_does_not_grow_with_the_runs(opened):
 
     peak(1)
     assert peak(60) < 1.2 * peak(2)
+
+
+WEIGHTS = RANDOM.uniform(0.5, 1, 400)
+REDUCTIONS = {
+    "weights": {"weights": WEIGHTS},
+    "mean": {"reduce": "mean"},
+    "accumulate": {"dtype": "bfloat16", "accumulate": "float32"},
+    "all": {"weights": WEIGHTS, "reduce": "mean", "dtype": "float16", "accumulate": "float64"},
+}
+
+
+@every_device
+@pytest.mark.parametrize("kernel", ["scatter_add", "index_add", "index_put"])
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_each_reduction_is_a_setting(opened, device, kernel, name):
+    values = np.random.default_rng(1).normal(size=(400, 2, 3))
+    graph = opened(**SCATTER | {"values": values}, **REDUCTIONS[name], kernel=kernel, max_error=1)
+    judged = check_bound(graph, device)
+    assert (judged.status, reported(judged, "bound")["targets"]) == ("pass", 180)
+    assert check_budget(graph).evidence.max_bound == pytest.approx(judged.evidence.max_bound, 0.1)
+
+
+def test_an_own_kernel_gets_the_weights_in_the_order_of_its_edges(opened):
+    subject = SCATTER | {"weights": WEIGHTS}
+    assert check_bound(opened(**subject, kernel=own("weighs"))).status == "pass"
+    assert codes(check_bound(opened(**subject, kernel=own("forgets_weights")))) == ["outside_bound"]
+
+
+@pytest.mark.parametrize("kernel", [*built_in.ADDERS, own("weighs")])
+@pytest.mark.parametrize("order", [None, np.arange(400)[::-1].copy()])
+def test_every_argument_is_put_on_the_gates_device(opened, kernel, order):
+    """torch refuses to mix most devices, and the mode below sees the mixtures that it allows."""
+    graph = opened(**SCATTER, **REDUCTIONS["all"], kernel=kernel)
+    scatter = graph.scatter(SCATTER["index"], SCATTER["values"], 30)
+    launcher, devices = Launcher(graph.lab, graph.settings, scatter, "meta"), set()
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            devices.update(arg.device.type for arg in args if torch.is_tensor(arg))
+            return function(*args, **kwargs or {})
+
+    with Watch():
+        out = launcher.launch(order, on_ones=True)
+    assert (devices, out.device.type, out.dtype) == ({"meta"}, "meta", torch.float16)
+
+
+@pytest.mark.parametrize("kernel", ["needs_sorted_targets", "checks_that_it_is_sorted"])
+def test_a_kernel_that_needs_a_sorted_index_passes_without_shuffles(opened, kernel):
+    subject = SCATTER | {"index": np.sort(SCATTER["index"]), "kernel": own(kernel)}
+    judged = check_bound(opened(**subject, shuffle=False))
+    assert (judged.status, judged.evidence.shuffled) == ("pass", None)
+
+
+def test_a_kernel_that_refuses_a_shuffled_index_is_told_of_the_setting(opened):
+    subject = SCATTER | {"index": np.sort(SCATTER["index"])}
+    with refused("needs_order", "shuffle: false"):
+        check_bound(opened(**subject, kernel=own("checks_that_it_is_sorted")))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "sort", "cause"),
+    [
+        ("needs_sorted_targets", np.sort, "given_order"),
+        ("needs_sorted_targets", np.copy, "sorted_index"),
+        ("averages", np.copy, "mean"),
+        ("loses_updates", np.copy, None),
+    ],
+)
+def test_a_kernel_is_blamed_for_a_race_only_if_nothing_else_fits(opened, kernel, sort, cause):
+    judged = check_bound(opened(**SCATTER | {"index": sort(SCATTER["index"])}, kernel=own(kernel)))
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", cause)
+    said = " ".join(finding.message for finding in judged.findings)
+    assert ("race" in said) == ("atomic add" in said) == (cause is None)
+
+
+def test_a_kernel_whose_order_changes_fails_only_if_it_must_be_deterministic(opened):
+    subject = SCATTER | {"kernel": own("adds_in_any_order")}
+    assert check_bound(opened(**subject)).status == "pass"
+    assert codes(check_bound(opened(**subject, require_deterministic=True))) == ["nondeterministic"]
+    steady = check_bound(opened(**SCATTER, require_deterministic=True))
+    assert (steady.findings, "identical in 3 runs" in steady.summary) == ([], True)
+
+
+@every_device
+@pytest.mark.parametrize("kernel", ["scatter_add", "index_put"])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_the_evidence_says_whether_atomics_were_used(opened, device, kernel, deterministic):
+    torch.use_deterministic_algorithms(deterministic)
+    try:
+        evidence = check_bound(opened(**SCATTER, kernel=kernel), device).evidence
+    finally:
+        torch.use_deterministic_algorithms(False)
+    is_atomic = (kernel, device) in (("index_put", "cpu"), ("scatter_add", "cuda"))
+    assert evidence.uses_atomics == (is_atomic and not deterministic)
+    assert evidence.deterministic_algorithms == deterministic
+    assert ("use_deterministic_algorithms" in " ".join(evidence.notes)) == deterministic
+
+
+def test_on_cuda_index_put_is_said_to_sort():
+    settings = Settings(index="i", values="v", kernel="index_put")
+    assert built_in.uses_atomics(settings, "cuda", deterministic=False) is False
+    assert "sorts" in next(built_in.caveats(settings, "cuda", deterministic=False))
+
+
+@pytest.mark.slow
+def test_a_kernel_that_ends_its_process_costs_one_result(lab, run_gates, csr):
+    (lab / "exits.py").write_text("import os\ndef kernel(*_): os._exit(0)\n")
+    subject = {"graph": csr(), "runs": 1, "devices": ["cpu"]}
+    run = run_gates({"atomics": {"a": subject | {"kernel": "exits:kernel"}, "b": subject}})
+    assert {r: s for r, s in run.statuses.items() if s != "pass"} == {"atomics.bound[a]": "error"}

@@ -1,9 +1,7 @@
 """`check_scatter`, and the same judgement of `recorded` runs in a lab."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,6 +116,16 @@ def test_an_index_expanded_over_the_features_is_understood():
         ({"index": [0, -1]}, "index_out_of_range"),
         ({"index": [0.0, 0.0]}, "bad_format"),
         ({"index": [0]}, "length_mismatch"),
+        ({"weights": [1, 2, 3]}, "bad_format"),
+        ({"weights": [1, np.inf]}, "non_finite_weight"),
+        ({"reduce": "max"}, "bad_value"),
+        ({"accumulate": "float32"}, "wrong_dtype"),
+        ({"dim": 1}, "bad_value"),
+        ({"outputs": [np.zeros(2), np.zeros(3)]}, "bad_value"),
+        (
+            {"index": [[0, 0], [0, 2]], "values": np.eye(2), "outputs": np.eye(2), "dim": 1},
+            "index_out_of_range",
+        ),
         ({"index": [[0, 1], [0, 0]], "values": np.eye(2), "outputs": np.eye(2)}, "bad_format"),
         ({"values": [1, np.nan]}, "non_finite_weight"),
         ({"values": [1j, 2]}, "bad_format"),
@@ -142,8 +150,52 @@ def test_a_recording_of_a_graph_must_cover_its_neurons(opened, csr):
         check_bound(opened(graph=csr(), recorded=np.float32([[0, 5, 10, 0]])))
 
 
-def test_the_manuals_example_runs_without_torch():
-    page = (Path(__file__).parents[3] / "docs/atomics.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    code = f"{example}\nimport sys\nassert 'torch' not in sys.modules"
+def test_a_million_terms_that_zero_would_pass_for_are_inconclusive():
+    values = np.random.default_rng(1).normal(size=1_000_000).astype("f4")
+    for output in (0, values.sum()):
+        judged = check_scatter(0, values, np.float32(output))
+        assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
+        assert judged.evidence.power.wrong_output_that_passes == "all-zero"
+    assert check_scatter(0, values, values.sum(dtype="f8")).status == "pass"
+
+
+def test_an_initial_output_that_would_pass_is_inconclusive():
+    judged = check_scatter([0, 0], [1.0, 2.0], np.float32([2**30]), initial=2**30)
+    assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
+    assert "the initial output" in judged.findings[0].message
+
+
+def test_zero_may_pass_where_it_is_right_or_where_another_target_would_show_it():
+    assert check_scatter([0, 0], np.float32([0.1, -0.1]), np.float32([0])).status == "pass"
+    values = np.float32([1e8, -1e8, 1, 2, 3])
+    assert check_scatter([0, 0, 0, 1, 1], values, np.float32([0, 5])).status == "pass"
+
+
+def test_runs_that_differ_within_the_bound_fail_if_they_must_be_identical():
+    runs = runs_of(VALUES)
+    judged = check_scatter(INDEX, VALUES, runs, require_deterministic=True)
+    assert (judged.status, codes(judged)) == ("fail", ["nondeterministic"])
+    assert judged.findings[0].faults == (runs != runs[0]).any(axis=0).sum()
+    judged = check_scatter(INDEX, VALUES, [runs[0]] * 7, require_deterministic=True)
+    assert (judged.findings, "identical in 7 runs" in judged.summary) == ([], True)
+
+
+def test_determinism_needs_two_runs_and_says_when_no_order_could_show():
+    judged = check_scatter(INDEX, VALUES, runs_of(VALUES)[0], require_deterministic=True)
+    assert (judged.status, codes(judged)) == ("inconclusive", ["too_few_runs"])
+    judged = check_scatter([0, 0, 0], [1, 2, 3], [[6.0], [6.0]], require_deterministic=True)
+    assert (judged.status, codes(judged)) == ("pass", ["order_insensitive"])
+
+
+def test_the_summary_names_the_error_that_is_nearest_its_bound():
+    judged = check_scatter(INDEX, VALUES, runs_of(VALUES))
+    nearest = judged.evidence.worst_targets[0]
+    assert f"worst error against its bound {nearest.error:.3g}" in judged.summary
+
+
+def test_arrays_are_judged_without_torch():
+    code = (
+        "import sys; from pytest_labgates.atomics import check_scatter; "
+        "assert check_scatter([0, 0], [1, 2], [3.0]) and 'torch' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

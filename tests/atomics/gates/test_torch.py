@@ -1,0 +1,177 @@
+"""`assert_scatter` on what stock torch computes: right results pass, and spoiled ones do not."""
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch.nn import functional
+
+from pytest_labgates.atomics import check_bound, check_scatter
+from pytest_labgates.atomics.gates.scatter import assert_scatter
+from tests.atomics.reading import refused
+
+needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def assert_only_it_passes(index, values, out, **options):
+    assert_scatter(index, values, out, **options)
+    spoiled = out.detach().to_dense().clone().contiguous()
+    spoiled.view(-1)[-1] += 4
+    with pytest.raises(AssertionError, match=r"fail: 1 target outside(.|\n)*race"):
+        assert_scatter(index, values, spoiled, **options)
+
+
+def added(index, values, rows=40):
+    return values.new_zeros(rows, *values.shape[1:]).index_add(0, index, values)
+
+
+@every_device
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_embedding_bag(device, dtype, mode):
+    table = torch.randn(200, 16).to(device, dtype).requires_grad_()
+    picks = torch.randint(200, (300, 6), device=device)
+    weights = torch.rand(300, 6).to(device, dtype) if mode == "sum" else None
+    out = functional.embedding_bag(picks, table, mode=mode, per_sample_weights=weights)
+    bags = torch.arange(300)[:, None].expand(300, 6)
+    assert_only_it_passes(bags, table[picks], out, weights=weights, reduce=mode, dtype=dtype)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("shape", [(4, 50), (40, 40), (2, 3, 20)])
+def test_an_embeddings_gradient_has_a_batched_index(sparse, shape):
+    embedding = torch.nn.Embedding(40, 8, sparse=sparse)
+    tokens, upstream = torch.randint(40, shape), torch.randn(*shape, 8)
+    embedding(tokens).backward(upstream)
+    assert_only_it_passes(tokens, upstream, embedding.weight.grad)
+    assert_scatter(tokens, upstream, [embedding.weight.grad] * shape[0])
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+@pytest.mark.parametrize("says_dim", [False, True])
+def test_a_scatter_along_any_axis(dim, says_dim):
+    values, shape = torch.randn(20, 21, 22), [20, 21, 22]
+    shape[dim] = 4
+    index, initial = torch.randint(4, values.shape), torch.randn(shape)
+    out = initial.scatter_add(dim, index, values)
+    assert_only_it_passes(index, values, out, initial=initial, dim=dim if says_dim else None)
+
+
+def test_one_index_for_every_batch_and_one_for_each():
+    values, index = torch.randn(3, 200, 5), torch.randint(9, (3, 200))
+    shared = torch.zeros(3, 9, 5).index_add(1, index[0], values)
+    assert_only_it_passes(index[0], values, shared, dim=-2)
+    own = torch.stack([added(*batch, rows=9) for batch in zip(index, values, strict=True)])
+    assert_only_it_passes(index, values, own)
+    own[2, 7, 4] = 99
+    assert check_scatter(index, values, own).evidence.worst_targets[0].target == "2[7,4]"
+
+
+@pytest.mark.parametrize("weight_shape", [(), (500,), (500, 1, 1), (500, 4), (500, 4, 8)])
+def test_attention_heads_have_weights_of_their_own(weight_shape):
+    index, values, weights = (
+        torch.randint(40, (500,)),
+        torch.randn(500, 4, 8),
+        torch.rand(weight_shape),
+    )
+    spread = weights.reshape(*weight_shape, *[1] * (3 - len(weight_shape)))
+    out = added(index, values * spread)
+    assert_only_it_passes(index, values, out, weights=weights)
+    assert_scatter(index[:, None, None], values, out, weights=weights)
+
+
+@pytest.mark.parametrize("index", [0, torch.zeros(300, dtype=torch.int32)])
+def test_a_whole_sum_a_dot_product_and_a_sum_of_rows(index):
+    values, weights = torch.randn(300, 5), torch.rand(300)
+    assert_only_it_passes(index, values[:, 0], values[:, 0].sum())
+    assert_only_it_passes(index, values[:, 0], values[:, 0] @ weights, weights=weights)
+    assert_only_it_passes(index, values, values.mean(0), reduce="mean")
+    assert_scatter(index, values[:, 0], [values[:, 0].sum(), values[:, 0].flip(0).sum()])
+
+
+def test_a_mean_counts_an_initial_value_as_torch_does():
+    index, values, initial = torch.randint(40, (300,)), torch.randn(300), torch.randn(50)
+    out = initial.scatter_reduce(0, index, values, "mean")
+    assert_only_it_passes(index, values, out, reduce="mean", initial=initial)
+
+
+def test_an_inconclusive_result_raises_too_and_a_meta_tensor_is_refused():
+    with pytest.raises(AssertionError, match="no_collision"):
+        assert_scatter([0, 1], torch.ones(2), torch.ones(2))
+    with refused("bad_value", "meta device"):
+        assert_scatter([0, 0], torch.ones(2), torch.ones(1, device="meta"))
+
+
+def misread_scatters():
+    """The cause, the values, the output, the wrong options and those that the advice gives."""
+    random = torch.Generator().manual_seed(0)
+    index, values = torch.arange(240) % 40, torch.randn(240, 4, generator=random)
+    half, weights = values.bfloat16(), torch.rand(240, generator=random).bfloat16()
+    in_half = sum(half.view(6, 40, 4))
+    wide = {"accumulate": torch.float32}
+    zeros, spread = torch.zeros(40, 4), index[:, None].expand(240, 4)
+    yield "narrower_dtype", half.float(), in_half.float(), {}, {"dtype": "bfloat16"}
+    stored = added(index, values).half().float()
+    yield "narrower_dtype", values, stored, {}, {"dtype": "float16", **wide}
+    pairs = torch.where(torch.arange(240)[:, None] < 80, values, 0)
+    yield "wider_accumulator", pairs, added(index, pairs).bfloat16(), {}, wide
+    yield "narrower_accumulator", half, in_half, wide, {}
+    products = added(index, (half * weights[:, None]).float()).bfloat16()
+    yield "rounded_products", half, products, {"weights": weights, **wide}, None
+    yield "mean", values, added(index, values) / 6, {}, {"reduce": "mean"}
+    yield "sum", values, added(index, values), {"reduce": "mean"}, {}
+    with_self = zeros.scatter_reduce(0, spread, values, "mean")
+    yield (
+        "mean_with_initial",
+        values,
+        with_self,
+        {"reduce": "mean"},
+        {"reduce": "mean", "initial": 0},
+    )
+    segments = torch.segment_reduce(values, "sum", lengths=index.bincount())
+    yield "sorted_index", values, segments, {}, None
+
+
+@pytest.mark.parametrize("case", list(misread_scatters()), ids=lambda case: case[0])
+def test_an_innocent_cause_is_named_and_its_advice_cures(case):
+    cause, values, out, wrong, advised = case
+    index = torch.arange(240) % 40
+    judged = check_scatter(index, values, out, **wrong)
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", cause)
+    assert "race" not in judged.findings[0].message
+    if advised is not None:
+        assert_scatter(index, values, out, **advised)
+
+
+def test_a_bound_that_would_pass_anything_is_no_innocent_cause():
+    judged = check_scatter([0] * 300, torch.ones(300), torch.tensor([298.0]))
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", None)
+
+
+def test_one_small_lost_update_is_not_put_down_to_a_narrow_accumulator():
+    index, values = torch.arange(2000) % 100, torch.randn(2000).bfloat16()
+    out = added(index, values.float(), rows=100)
+    out[3] += 0.2
+    judged = check_scatter(index, values, out.bfloat16(), accumulate=torch.float32)
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", None)
+
+
+def test_one_safetensors_file_holds_a_batched_weighted_bfloat16_run(lab, opened):
+    index, values = torch.randint(40, (4, 50)), torch.randn(4, 50, 2, 3).bfloat16()
+    weights = torch.rand(4, 50)
+    terms = (values.float() * weights[..., None, None]).flatten(0, 1)
+    tensors = {"index": index, "values": values, "weights": weights}
+    tensors["recorded"] = added(index.flatten(), terms).bfloat16()
+    save_file(tensors, lab / "run.safetensors")
+    files = dict.fromkeys(tensors, "run.safetensors")
+    assert check_bound(opened(**files, dtype="bfloat16", accumulate="float32")).status == "pass"
+    with refused("wrong_dtype", "holds bfloat16"):
+        check_bound(opened(**files))
+    torch.save(values, lab / "values.pt")
+    with refused("bad_format", "pickle"):
+        opened(**files | {"values": "values.pt"})
