@@ -1,8 +1,14 @@
-"""The per-iteration records of data-parallel ranks are valid, and joined into the right groups."""
+"""The records of data-parallel ranks are valid, rightly grouped, and show no straggler."""
 
 import pytest
 
-from pytest_labgates.alignment import RankCapture, audit_ordinals, check_capture, group_records
+from pytest_labgates.alignment import (
+    RankCapture,
+    audit_ordinals,
+    check_capture,
+    find_straggler,
+    group_records,
+)
 from pytest_labgates.plugin.fixtures import Record
 
 
@@ -29,3 +35,10 @@ def test_groups_are_iterations(rank_capture: RankCapture, record: Record) -> Non
     assert joined.proven
     if joined.error_rate_upper_bound is not None:
         assert joined.error_rate_upper_bound < joined.max_error_rate
+
+
+@pytest.mark.gate("alignment.straggler")
+def test_no_rank_holds_up_the_others(rank_capture: RankCapture, record: Record) -> None:
+    """No rank can be the one that the others wait for in over `max_straggler_share` of steps."""
+    waits = record(find_straggler(rank_capture))
+    assert waits.share_upper_bound <= waits.max_straggler_share

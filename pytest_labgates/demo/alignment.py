@@ -1,4 +1,4 @@
-"""Demo: simulated captures of four ranks, one in lock step and one with idle ranks and drops."""
+"""Demo: simulated ranks in lock step, serving with idle ranks and drops, and training."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate, write_recorder
+from pytest_labgates.demo.alignment_training import simulate_job, write_traces
 from pytest_labgates.demo.section import Section
 
 PLANTED = {
     "alignment.capture[serving]": "bad_duration",
     "alignment.correlation[lockstep]": "slip",
     "alignment.groups[lockstep]": "slip",
+    "alignment.straggler[training]": "straggler",
 }
 
 
@@ -28,10 +30,18 @@ def build(folder: Path, broken: bool) -> Section:
     (folder / "captures").mkdir()
     write_recorder(lockstep, folder / "captures" / "lockstep.jsonl")
     write_recorder(serving, folder / "captures" / "serving.jsonl")
+    (folder / "traces").mkdir()
+    write_traces(simulate_job(late={1: 0.008} if broken else {}), folder / "traces")
     return Section(
         {
             "lockstep": {"capture": "captures/lockstep.jsonl", "backend": "sglang", "ranks": 4},
             "serving": {"capture": "captures/serving.jsonl", "backend": "vllm", "ranks": 4},
+            "training": {
+                "capture": "traces/*.pt.trace.json",
+                "backend": "steps",
+                "ranks": 4,
+                "max_straggler_share": 0.6,
+            },
         },
         planted=PLANTED if broken else {},
     )

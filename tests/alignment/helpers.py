@@ -1,10 +1,31 @@
+import datetime
 import json
 
 import numpy as np
 import pyarrow as pa
 
+from pytest_labgates.config import Waiver
+from pytest_labgates.config.ruling import rule
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.demo.alignment_simulator import pair_scores
+
+LOG_COLUMNS = {
+    "time": "timestamp",
+    "step": "step",
+    "duration": "step_time_ms",
+    "work": "compute_ms",
+}
+
+
+def ruled(measurement, *waivers):
+    """The ruling under waivers, each a `where` or a mapping of a waiver's keys."""
+    always = {"result": "r", "reason": "known", "expires": "2999-01-01"}
+    keys = [{"where": waiver} if isinstance(waiver, str) else waiver for waiver in waivers]
+    return rule(measurement, [Waiver(**always, **own) for own in keys], datetime.date(2026, 1, 1))
+
+
+def places(measurement):
+    return [(finding.code, finding.where) for finding in measurement.findings]
 
 
 def codes(measurement):

@@ -8,28 +8,29 @@ from pytest_labgates.alignment import FAMILY
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.demo import alignment as demo
 from pytest_labgates.discovery import discover
-from tests.alignment.test_formats import ROWS, lines, recorder, trace
+from tests.alignment.formats.test_dynamo import ROWS, lines, recorder, trace
 
 
-def test_the_demo_passes_and_draws_both_pictures(lab, run_gates):
+def test_the_demo_passes_and_draws_its_pictures(lab, run_gates):
     run = run_gates({"alignment": dict(demo.build(lab, broken=False).subjects)})
-    assert (run.exit_code, len(run.statuses)) == (0, 5)
+    assert (run.exit_code, len(run.statuses)) == (0, 8)
     drawn = {
         result["id"]: [
-            len(plot.series) for plot in FAMILY.charts(result["gate"], result["evidence"])
+            type(chart).__name__ for chart in FAMILY.charts(result["gate"], result["evidence"])
         ]
         for result in run.report["results"]
     }
-    assert {key: series for key, series in drawn.items() if series} == {
-        "alignment.correlation[lockstep]": [4],
-        "alignment.groups[serving]": [1],
+    assert {key: kinds for key, kinds in drawn.items() if kinds} == {
+        "alignment.correlation[lockstep]": ["Plot"],
+        "alignment.groups[serving]": ["Plot"],
+        "alignment.straggler[training]": ["Timeline", "Bars"],
     }
 
 
 def test_the_broken_demo_fails_every_gate(lab, run_gates):
     section = demo.build(lab, broken=True)
     run = run_gates({"alignment": dict(section.subjects)})
-    assert {result.partition("[")[0] for result in section.planted} == set(FAMILY.gates)
+    assert {result.partition("[")[0] for result in section.planted} == set(FAMILY.gate_names)
     for result, code in section.planted.items():
         assert run.statuses[result] == "fail"
         assert code in run.codes(result)
@@ -37,6 +38,11 @@ def test_the_broken_demo_fails_every_gate(lab, run_gates):
         "alignment.correlation", run["alignment.correlation[lockstep]"]["evidence"]
     )
     assert [series.name for series in plot.series if series.red] == ["rank 2"]
+    timeline, bars = FAMILY.charts(
+        "alignment.straggler", run["alignment.straggler[training]"]["evidence"]
+    )
+    assert [name for name, spans in timeline.lanes.items() if spans[0].red] == ["rank 1"]
+    assert [(bar.label, round(bar.value)) for bar in bars.bars if bar.red] == [("rank 1", 8)]
 
 
 @pytest.mark.parametrize(("rank", "status"), [(2, "waived"), (1, "fail")])

@@ -1,4 +1,4 @@
-"""Sort records into sessions: one worker between two restarts, with a stream for each rank."""
+"""Sort records into sessions: one engine between two restarts, with a stream for each rank."""
 
 from __future__ import annotations
 
@@ -9,12 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Floats, Ints
-from pytest_labgates.alignment.capture.records import Faults, Records
+from pytest_labgates.alignment.capture.engines import Engine, Worker, engine_id, find_engines
+from pytest_labgates.alignment.capture.faults import Faults
+from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.settings import Settings
+from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import natural_key
 
 SHUFFLED = 0.1
 """Where more of a rank's rows than this go back in time, the order of the file means nothing."""
+
+Lives = dict[int, list[Ints]]
+"""For each rank, its rows between one restart and the next."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,8 @@ class Stream:
     """Seconds since the session's first record."""
     duration: Floats
     position: Ints
-    """Rises by one for each timed record that was numbered, whether or not it arrived."""
+    """Rises by one for each timed record that was numbered, whether or not it arrived. With
+    `backend: steps` it is the index of the record's step among those of all ranks."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,23 +53,52 @@ class Session:
         return f"{self.name} rank {stream.rank}"
 
 
-def split_sessions(records: Records, settings: Settings, faults: Faults) -> list[Session]:
-    """Duplicates and clocks that run backwards go to `faults`."""
-    lives: dict[str, dict[int, list[Ints]]] = {}
+def split_sessions(
+    records: Records, settings: Settings, faults: Faults
+) -> tuple[list[Session], list[Finding]]:
+    """The sessions, and findings on workers that are in none because their engine is unclear.
+
+    Duplicates and clocks that run backwards go to `faults`.
+    """
+    lives: dict[str, Lives] = {}
     for rows in _rows_by_publisher(records):
         worker, rank = records.workers[records.worker[rows[0]]], int(records.rank[rows[0]])
+        between_restarts = _between_restarts(records, rows, settings.backend == "steps")
         lives.setdefault(worker, {})[rank] = [
-            _in_counter_order(records, life, faults) for life in _between_restarts(records, rows)
+            _in_counter_order(records, life, faults) for life in between_restarts
         ]
+    workers = [_worker(records, name, lives[name]) for name in sorted(lives, key=natural_key)]
+    engines, findings = find_engines(workers, settings)
     sessions = []
-    for worker in sorted(lives, key=natural_key):
-        for restart, ranks in enumerate(_paired(records, lives[worker], settings)):
-            name = settings.patterns[0] + (f" worker {worker}" if len(lives) > 1 else "")
-            name += f" restart {restart}" if restart else ""
-            origin = min(int(records.received_ns[rows[0]]) for rows in ranks.values())
-            streams = [_stream(records, rank, rows, origin) for rank, rows in ranks.items()]
-            sessions.append(Session(name, worker, restart, [s for s in streams if len(s)]))
-    return sessions
+    for engine in engines:
+        name = settings.patterns[0]
+        if len(engine) < len(workers):
+            name += f" worker {engine_id(engine)}"
+        for restart, ranks in enumerate(_paired(records, _lives_of(engine, lives), settings)):
+            sessions.append(
+                Session(
+                    name=f"{name} restart {restart}" if restart else name,
+                    worker_id=engine_id(engine),
+                    restart=restart,
+                    streams=_streams(records, ranks, settings, faults),
+                )
+            )
+    return sessions, findings
+
+
+def _worker(records: Records, name: str, lives: Lives) -> Worker:
+    first = min(int(records.received_ns[own[0][0]]) for own in lives.values())
+    last = max(int(records.received_ns[own[-1][-1]]) for own in lives.values())
+    return Worker(name, frozenset(lives), first, last)
+
+
+def _lives_of(engine: Engine, lives: dict[str, Lives]) -> Lives:
+    """A worker that takes over a rank from another is a restart of that rank."""
+    joined: Lives = {}
+    for worker in sorted(engine, key=lambda worker: worker.first_ns):
+        for rank, own in lives[worker.id].items():
+            joined.setdefault(rank, []).extend(own)
+    return dict(sorted(joined.items()))
 
 
 def _rows_by_publisher(records: Records) -> Iterator[Ints]:
@@ -80,8 +116,11 @@ def _rows_by_publisher(records: Records) -> Iterator[Ints]:
         yield rows
 
 
-def _between_restarts(records: Records, rows: Ints) -> list[Ints]:
-    """A restart takes the counter most of the way back to 0 for good, while time goes on."""
+def _between_restarts(records: Records, rows: Ints, are_steps: bool) -> list[Ints]:
+    """A restart takes the counter back for good, while time goes on.
+
+    A publisher's counter goes most of the way back to 0. A step may go back to any checkpoint.
+    """
     counter = records.counter[rows]
     rise = np.diff(counter, prepend=counter[0])
     jumps = np.flatnonzero((rise < 0) | (rise > 1))
@@ -89,10 +128,14 @@ def _between_restarts(records: Records, rows: Ints) -> list[Ints]:
     falls = np.flatnonzero(rise[jumps] < 0)
     for fall, next_fall in itertools.pairwise([*falls, len(jumps)]):
         at = jumps[fall]
-        before, leaps = counter[at - 1], jumps[fall + 1 : next_fall]
-        resumes = np.any((counter[leaps - 1] <= before // 2) & (counter[leaps] > before))
-        later = records.received_ns[rows[at]] > records.received_ns[rows[at - 1]]
-        if counter[at] <= before // 2 and later and not resumes:
+        before = counter[at - 1]
+        if are_steps:
+            for_good = at + 1 < len(rows) and counter[at + 1] <= before
+        else:
+            leaps = jumps[fall + 1 : next_fall]
+            resumes = np.any((counter[leaps - 1] <= before // 2) & (counter[leaps] > before))
+            for_good = counter[at] <= before // 2 and not resumes
+        if for_good and records.received_ns[rows[at]] > records.received_ns[rows[at - 1]]:
             cuts.append(at)
     return np.split(rows, cuts)
 
@@ -111,12 +154,10 @@ def _report(records: Records, rows: Ints, code: str, what: str, faults: Faults) 
     for number in np.unique(records.file[rows]):
         own = rows[records.file[rows] == number]
         detail = f"counter {records.counter[own[0]]} of rank {records.rank[own[0]]} {what}"
-        faults.add(records.files[number], code, records.line[own], detail)
+        faults.add(records.sources[number], code, records.line[own], detail)
 
 
-def _paired(
-    records: Records, lives: dict[int, list[Ints]], settings: Settings
-) -> list[dict[int, Ints]]:
+def _paired(records: Records, lives: Lives, settings: Settings) -> list[dict[int, Ints]]:
     """Ranks that restart together start a new session. One that restarts alone carries on."""
     if len({len(own) for own in lives.values()}) == 1:
         sessions = [
@@ -132,10 +173,39 @@ def _paired(
     return [{rank: np.concatenate(own) for rank, own in lives.items()}]
 
 
-def _stream(records: Records, rank: int, rows: Ints, origin: int) -> Stream:
+def _streams(
+    records: Records, ranks: dict[int, Ints], settings: Settings, faults: Faults
+) -> list[Stream]:
+    origin = min(int(records.received_ns[rows[0]]) for rows in ranks.values())
+    if settings.backend == "steps":
+        placed = _placed_by_step(records, ranks, faults)
+    else:
+        placed = {rank: _placed_by_counter(records, rows) for rank, rows in ranks.items()}
+    streams = []
+    for rank, (rows, position) in placed.items():
+        if len(rows):
+            arrival = (records.received_ns[rows] - origin) / 1e9
+            streams.append(Stream(rank, rows, arrival, records.wall_time[rows], position))
+    return streams
+
+
+def _placed_by_counter(records: Records, rows: Ints) -> tuple[Ints, Ints]:
+    """A rank's timed rows, and their positions."""
     timed = records.wall_time[rows] > 0
     lost = np.clip(np.diff(records.counter[rows], prepend=records.counter[rows[0]]) - 1, 0, 2**20)
-    position = np.cumsum(lost + timed)[timed]
-    rows = rows[timed]
-    arrival = (records.received_ns[rows] - origin) / 1e9
-    return Stream(rank, rows, arrival, records.wall_time[rows], position)
+    return rows[timed], np.cumsum(lost + timed)[timed]
+
+
+def _placed_by_step(
+    records: Records, ranks: dict[int, Ints], faults: Faults
+) -> dict[int, tuple[Ints, Ints]]:
+    """Each rank's timed rows, and their positions among the steps that any rank has."""
+    timed = {}
+    for rank, rows in ranks.items():
+        if np.any(np.diff(records.counter[rows]) <= 0):  # It went back without the others.
+            rows = _in_counter_order(records, rows, faults)
+        timed[rank] = rows[records.wall_time[rows] > 0]
+    steps = np.unique(records.counter[np.concatenate(list(timed.values()))])
+    return {
+        rank: (rows, np.searchsorted(steps, records.counter[rows])) for rank, rows in timed.items()
+    }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ CONVINCING = 10.0
 """The gain, after the toll, that makes a stretch a finding."""
 OUTLIER = 12
 """Times the usual difference: eight standard deviations of normal noise."""
+
+
+class Slip(NamedTuple):
+    """A stretch of records in which `own[i]` belongs with `other[i + shift]`."""
+
+    start: int
+    stop: int
+    shift: int
 
 
 def noise_floor(own: Floats, other: Floats) -> float:
@@ -51,14 +60,38 @@ def stretches(gain: Floats) -> list[tuple[int, int]]:
     return sorted(found)
 
 
+def slips(gains: Mapping[int, Floats]) -> list[Slip]:
+    """The stretches that fit a shift better. Of several that overlap, the best is kept."""
+    found = [
+        (float(gain[start:stop].sum()), Slip(start, stop, shift))
+        for shift, gain in gains.items()
+        for start, stop in stretches(gain - TOLL)
+    ]
+    kept: list[Slip] = []
+    for _, slip in sorted(found, reverse=True):
+        if not any(mostly_inside(slip.start, slip.stop, better) for better in kept):
+            kept.append(slip)
+    return sorted(kept)
+
+
+def mostly_inside(start: int, stop: int, slip: Slip) -> bool:
+    return 2 * (min(stop, slip.stop) - max(start, slip.start)) >= stop - start
+
+
 def mismatches(own: Floats, other: Floats, floor: float) -> list[tuple[int, int]]:
     """The stretches in which most durations differ by far more than is usual between the two."""
     apart = np.abs(own - other) > np.maximum(OUTLIER * floor, other / 100)
     return stretches(apart * 1.5 - 0.5)
 
 
+def speaks_against(gain: Floats) -> bool:
+    """Whether the records, taken together, clearly fit worse under the shift."""
+    return clearly_positive(-gain)
+
+
 def clearly_positive(values: Floats) -> bool:
     """Whether the mean is five standard errors above zero, and not a trifle."""
-    return len(values) > 1 and bool(
-        values.mean() > max(0.02, 5 * values.std() / len(values) ** 0.5)
-    )
+    if len(values) < 2:
+        return False
+    mean = float(values.mean())
+    return mean > 0.02 and mean > 5 * float(values.std()) / len(values) ** 0.5

@@ -3,94 +3,92 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
-import numpy as np
+from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.sessions import Session
+from pytest_labgates.alignment.compare.assumptions import guessed_ranks
+from pytest_labgates.alignment.groups.remainder import Excused, with_remainder
+from pytest_labgates.alignment.ordinal.audit import PairAudit, audit_session, shown
+from pytest_labgates.core.capping import Overflow, capped
+from pytest_labgates.core.declaration.rules import Count, Rules
+from pytest_labgates.core.results import Measurement
+from pytest_labgates.core.text import counted
 
-from pytest_labgates.alignment.capture.arrays import Floats, thinned
-from pytest_labgates.alignment.gates.capture import RankCapture, valid_parts
-from pytest_labgates.alignment.ordinal.slips import REJOIN, Pair, local_faults
-from pytest_labgates.alignment.sequence.findings import other_units
-from pytest_labgates.alignment.settings import Settings
-from pytest_labgates.core.results import LIST_CAP, Finding, Measurement
-from pytest_labgates.core.text import counted, listed
-
-SHORT_WINDOW = 100
-MIN_RECORDS = 30
-CLOSE = 0.02
-"""Durations that agree this closely, and yet do not correlate, have too little to go on."""
 CHART_POINTS = 50
 
-
-@dataclass(frozen=True)
-class Window:
-    start: int
-    stop: int
-    correlation: float | None
-    passed: bool
+Correlation = Annotated[float, Rules(minimum=-1, maximum=1)]
 
 
 @dataclass(frozen=True)
 class RankAudit:
-    """`window_minima` are of runs of windows that begin at `window_starts`, for the chart."""
-
     worker_id: str
-    restart: int
-    dp_rank: int
-    reference_rank: int
-    timed_records: int
-    reference_timed_records: int
-    global_correlation: float | None
-    checked_windows: int
-    failed_windows: list[int]
-    failed_windows_total: int
-    minimum_zero_lag_correlation: float | None
+    restart: Count
+    dp_rank: Count
+    reference_rank: Count
+    timed_records: Count
+    reference_timed_records: Count
+    global_correlation: Correlation | None
+    """Null where it has no meaning, as with constant durations."""
+    checked_windows: Count
+    failed_windows: list[Count]
+    """The first ordinal of each, up to 100."""
+    failed_windows_total: Count
+    minimum_zero_lag_correlation: Correlation | None
+    """The lowest correlation in any window."""
     passed: bool
-    window_starts: list[int]
-    window_minima: list[float | None]
+    window_starts: list[Count]
+    """For the chart: where each of up to 50 runs of windows begins."""
+    window_minima: list[Correlation | None]
+    """The lowest correlation in each of those runs."""
 
 
 @dataclass(frozen=True)
 class CorrelationEvidence:
-    min_global_correlation: float
-    min_window_correlation: float
-    window: int
-    lowest_global_correlation: float | None
-    lowest_window_correlation: float | None
-    ranks_passed: int
-    ranks_total: int
+    min_global_correlation: Correlation
+    min_window_correlation: Correlation
+    window: Count
+    lowest_global_correlation: Correlation | None
+    lowest_window_correlation: Correlation | None
+    ranks_passed: Count
+    ranks_total: Count
+    """The ranks that were compared: all but the lowest of each session."""
     ranks: list[RankAudit]
+    """Up to 100, those that did not pass first."""
 
 
 def audit_ordinals(capture: RankCapture) -> Measurement[CorrelationEvidence]:
-    """Compare each rank with the lowest rank of its session. A lone rank passes."""
-    records, sessions = valid_parts(capture)
+    """Compare each rank with the lowest rank of its session."""
+    capture.require_valid()
+    return with_remainder(_measure, capture)
+
+
+def _measure(capture: RankCapture, excused: Excused) -> Measurement[CorrelationEvidence]:
     settings = capture.settings
-    audits, findings, failed_windows = [], [], []
-    for session in sessions:
-        reference, *others = session.streams
-        for stream in others:
-            pair = Pair(session.where(stream), stream, reference, records.counter[stream.rows])
-            overall, windows = _correlation(*pair.durations), _windows(pair, settings)
-            found = list(_findings(pair, overall, windows, settings))
-            identity = session.worker_id, session.restart
-            audits.append(_audit(identity, pair, overall, windows, passed=not found))
-            findings += found
-            failed_windows += [{"where": pair.where, **vars(w)} for w in windows if not w.passed]
+    ranks, failed_windows = [], []
+    findings = list(guessed_ranks(capture))
+    for session in capture.sessions:
+        audits, found = audit_session(capture, session)
+        findings += found
+        for audit in audits:
+            ranks.append(_rank_audit(session, audit, passed=all(map(excused, audit.findings))))
+            failed = [window for window in audit.windows if not window.passed]
+            failed_windows += [{"where": audit.pair.where, **vars(window)} for window in failed]
+    overflow = Overflow()
+    overflow.cap("failed_windows", failed_windows)
     evidence = CorrelationEvidence(
         min_global_correlation=settings.min_global_correlation,
         min_window_correlation=settings.min_window_correlation,
         window=int(settings.window),
-        lowest_global_correlation=_lowest([audit.global_correlation for audit in audits]),
-        lowest_window_correlation=_lowest([a.minimum_zero_lag_correlation for a in audits]),
-        ranks_passed=sum(audit.passed for audit in audits),
-        ranks_total=len(audits),
-        ranks=sorted(audits, key=lambda audit: audit.passed)[:LIST_CAP],
+        lowest_global_correlation=_lowest([rank.global_correlation for rank in ranks]),
+        lowest_window_correlation=_lowest([rank.minimum_zero_lag_correlation for rank in ranks]),
+        ranks_passed=sum(rank.passed for rank in ranks),
+        ranks_total=len(ranks),
+        ranks=overflow.cap("ranks", sorted(ranks, key=lambda rank: rank.passed)),
     )
-    lists: dict[str, Sequence[object]] = {"ranks": audits, "failed_windows": failed_windows}
-    artifacts = {name: items for name, items in lists.items() if len(items) > LIST_CAP}
-    return Measurement(_summary(evidence), evidence, findings, artifacts)
+    return Measurement(_summary(evidence), evidence, findings, overflow.artifacts)
 
 
 def _summary(audit: CorrelationEvidence) -> str:
@@ -98,136 +96,32 @@ def _summary(audit: CorrelationEvidence) -> str:
         return "one rank: nothing to compare"
     return (
         f"{counted(audit.ranks_total - audit.ranks_passed, 'rank')} in doubt; correlation "
-        f"{_shown(audit.lowest_global_correlation)} (limit {audit.min_global_correlation:g}), "
-        f"worst window {_shown(audit.lowest_window_correlation)} "
+        f"{shown(audit.lowest_global_correlation)} (limit {audit.min_global_correlation:g}), "
+        f"worst window {shown(audit.lowest_window_correlation)} "
         f"(limit {audit.min_window_correlation:g})"
     )
-
-
-def _shown(correlation: float | None) -> str:
-    """Rounded down, so that a value under its limit never prints as the limit."""
-    return "undefined" if correlation is None else f"{math.floor(correlation * 1e4) / 1e4:.4f}"
 
 
 def _lowest(values: Sequence[float | None]) -> float | None:
     return min((value for value in values if value is not None), default=None)
 
 
-def _correlation(one: Floats, other: Floats) -> float | None:
-    """Pearson's, or None where it has no meaning."""
-    if len(one) < 3 or not np.ptp(one) or not np.ptp(other):
-        return None
-    one, other = one - one.mean(), other - other.mean()
-    spread = math.sqrt(one @ one) * math.sqrt(other @ other)
-    return max(-1.0, min(1.0, float(one @ other) / spread)) if spread else None
-
-
-def _short_tail(count: int, window: int) -> int:
-    return count % window if count % window < SHORT_WINDOW else 0
-
-
-def _windows(pair: Pair, settings: Settings) -> list[Window]:
-    """A short last window is judged as the final `window` records."""
-    count, size = len(pair), int(settings.window)
-    starts = list(range(0, count, size))
-    if _short_tail(count, size):
-        starts[-1] = max(0, count - size)
-    windows = []
-    for start in starts:
-        own, other = (durations[start : start + size] for durations in pair.durations)
-        level = _correlation(own, other)
-        lagged = _correlation(own[1:], other[:-1]), _correlation(own[:-1], other[1:])
-        passed = (
-            level is not None
-            and level >= settings.min_window_correlation
-            and all(lag is None or level > lag for lag in lagged)
-        )
-        windows.append(Window(start, start + len(own), level, passed))
-    return windows
-
-
-def _findings(
-    pair: Pair, overall: float | None, windows: Sequence[Window], settings: Settings
-) -> Iterator[Finding]:
-    if len(pair.stream) != len(pair.reference):
-        yield Finding(
-            "unequal_counts",
-            pair.where,
-            f"has {counted(len(pair.stream), 'timed record')}, and rank {pair.reference.rank} has "
-            f"{len(pair.reference):,}. {REJOIN}",
-        )
-    if len(pair) < MIN_RECORDS:
-        message = f"has {counted(len(pair), 'record')} to compare, and needs {MIN_RECORDS}."
-        yield Finding.inconclusive("too_few_records", pair.where, f"{message} Record longer.")
-        return
-    own, other = pair.durations
-    if scaled := list(other_units(pair.where, float(np.median(thinned(own / other))))):
-        yield from scaled
-        return
-    tail = _short_tail(len(pair), int(settings.window))
-    yield from local_faults(pair, settings.clock == "shared", tail)
-    yield from _on_correlations(pair, overall, windows, settings)
-
-
-def _on_correlations(
-    pair: Pair, overall: float | None, windows: Sequence[Window], settings: Settings
-) -> Iterator[Finding]:
-    reference = f"rank {pair.reference.rank}"
-    failed = [window for window in windows if not window.passed]
-    flat = [window for window in failed if _too_flat(pair, window.start, window.stop)]
-    if overall is None or overall < settings.min_global_correlation:
-        if _too_flat(pair, 0, len(pair)):
-            flat = [Window(0, len(pair), overall, False), *flat]
-        else:
-            yield Finding(
-                "low_correlation",
-                pair.where,
-                f"has a correlation of {_shown(overall)} with {reference}, and needs "
-                f"{settings.min_global_correlation:g}. {REJOIN}",
-            )
-    if wrong := sorted(set(failed).difference(flat), key=lambda window: window.start):
-        yield Finding(
-            "window_failed",
-            pair.where,
-            f"correlates with {reference} under {settings.min_window_correlation:g}, or no better "
-            f"than one step off, in {len(wrong):,} of {counted(len(windows), 'window')}: "
-            f"{listed((pair.span(w.start, w.stop) for w in wrong), 3)}. {REJOIN}",
-        )
-    if flat:
-        yield Finding.inconclusive(
-            "too_little_variation",
-            pair.where,
-            f"has durations that vary too little for correlation to decide "
-            f"({_shown(flat[0].correlation)} over {pair.span(flat[0].start, flat[0].stop)}). "
-            "Record a more varied load, or use `backend: vllm`, which also uses arrival times.",
-        )
-
-
-def _too_flat(pair: Pair, start: int, stop: int) -> bool:
-    own, other = (durations[start:stop] for durations in pair.durations)
-    return bool(np.std(own - other) <= CLOSE * np.median(other))
-
-
-def _audit(
-    identity: tuple[str, int],
-    pair: Pair,
-    overall: float | None,
-    windows: Sequence[Window],
-    passed: bool,
-) -> RankAudit:
+def _rank_audit(session: Session, audit: PairAudit, passed: bool) -> RankAudit:
+    pair, windows = audit.pair, audit.windows
     failed = [window.start for window in windows if not window.passed]
     stride = math.ceil(len(windows) / CHART_POINTS)
     runs = [windows[at : at + stride] for at in range(0, len(windows), stride)]
     minima = [_lowest([window.correlation for window in run]) for run in runs]
     return RankAudit(
-        *identity,
+        worker_id=session.worker_id,
+        restart=session.restart,
         dp_rank=pair.stream.rank,
         reference_rank=pair.reference.rank,
         timed_records=len(pair.stream),
         reference_timed_records=len(pair.reference),
-        global_correlation=overall,
+        global_correlation=audit.correlation,
         checked_windows=len(windows),
-        failed_windows=failed[:LIST_CAP],
+        failed_windows=capped(failed),
         failed_windows_total=len(failed),
         minimum_zero_lag_correlation=_lowest(minima),
         passed=passed,

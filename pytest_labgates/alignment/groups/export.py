@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.capture.arrays import Flags, Ints
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
 
@@ -37,11 +37,11 @@ def export(
     for session, own in zip(sessions, groups, strict=True):
         numbered = _renumbered(own)
         table = _iterations(records, session, numbered, offset)
-        inside = _inside(table["received_at_ns"].to_numpy(), select)
+        inside = selected(table["received_at_ns"].to_numpy(), select)
         iterations.append(table if inside.all() else table.filter(inside))
         for stream, numbers in zip(session.streams, numbered, strict=True):
             group_of[stream.rows] = np.where(numbers < 0, -1, numbers + offset)
-            alone = _inside(records.received_ns[stream.rows], select)
+            alone = selected(records.received_ns[stream.rows], select)
             chosen[stream.rows] = np.where(numbers < 0, alone, np.append(inside, False)[numbers])
         offset += len(table)
     rows = np.flatnonzero(chosen)
@@ -49,8 +49,10 @@ def export(
     return Export(records.table(rows).add_column(3, "group", column), pa.concat_tables(iterations))
 
 
-def _inside(times: Ints, select: Sequence[int] | None) -> np.ndarray:
-    return (select[0] <= times) & (times <= select[1]) if select else np.ones(len(times), bool)
+def selected(times: Ints, select: Sequence[int] | None) -> Flags:
+    if not select:
+        return np.ones(len(times), bool)
+    return (select[0] <= times) & (times <= select[1])
 
 
 def _renumbered(groups: Sequence[Ints]) -> list[Ints]:

@@ -9,12 +9,17 @@ import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Floats, Ints, thinned
 from pytest_labgates.alignment.capture.sessions import Stream
-from pytest_labgates.alignment.compare import shifts
+from pytest_labgates.alignment.compare import shifts, slopes
+from pytest_labgates.alignment.compare.assumptions import clock_mismatch
+from pytest_labgates.core.faults import grouped
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
 
 HEARTBEAT_S = 1.0
 """Dynamo sends a heartbeat after this long a silence. Losing one does not disturb the ordinals."""
+FAR_S = 1.0
+MOST_FAR = 0.1
+"""A relay may lag, or stall now and then, but not by `FAR_S` for over this share of records."""
 REJOIN = "Use `backend: vllm`, which aligns around lost records, or record again."
 
 
@@ -34,68 +39,90 @@ class Pair:
     def durations(self) -> tuple[Floats, Floats]:
         return self.stream.duration[: len(self)], self.reference.duration[: len(self)]
 
+    @property
+    def arrivals(self) -> tuple[Floats, Floats]:
+        return self.stream.arrival[: len(self)], self.reference.arrival[: len(self)]
+
+    def fault(self, code: str, start: int, stop: int, message: str) -> Finding:
+        """A finding at some of the rank's records. A waiver may also name the whole rank."""
+        return Finding(code, f"{self.where} {self.span(start, stop)}", message, group=self.where)
+
     def span(self, start: int, stop: int) -> str:
         return f"counters {self.counters[start]}-{self.counters[stop - 1]}"
 
 
-def local_faults(pair: Pair, shared_clock: bool, tail: int) -> Iterator[Finding]:
-    """`tail` is the length of a last window too short for a correlation of its own."""
+def local_faults(pair: Pair, shared_clock: bool, tail: int) -> tuple[list[Finding], bool]:
+    """The faults, and whether the durations rule out a shift with no help from the clock.
+
+    `tail` is the length of a last window too short for a correlation of its own.
+    """
     own, other = pair.durations
     own = own - np.median(thinned(own - other))
-    floor = max(shifts.noise_floor(own, other), float(np.median(thinned(other))) / 10_000)
+    step = float(np.median(thinned(other)))
+    floor = max(shifts.noise_floor(own, other), step / 10_000)
     gains = dict(shifts.gains(own, other, floor, cap=2))
-    if shared_clock:
-        arrivals = pair.stream.arrival[: len(pair)], pair.reference.arrival[: len(pair)]
+    pooled = slopes.pool(own, other, floor, gains)
+    findings = list(_on_clock(pair, step)) if shared_clock else []
+    if shared_clock and not findings:
         # Arrivals weigh less, so that a relay that lags cannot outvote durations that agree.
-        for shift, gain in shifts.gains(*arrivals, float(np.median(thinned(other))) / 10, cap=1):
+        for shift, gain in shifts.gains(*pair.arrivals, step / 10, cap=1):
             gains[shift] += gain
-    slips = _slips(gains)
-    for start, stop, shift in slips:
-        yield _slip(pair, start, stop, shift)
-    if slips:
-        return
-    for start, stop in shifts.mismatches(own, other, floor) or _bad_tail(own, other, floor, tail):
-        yield Finding(
-            "duration_mismatch",
-            f"{pair.where} {pair.span(start, stop)}",
-            f"has durations unlike rank {pair.reference.rank}'s at the same ordinals, such as "
-            f"{pair.stream.duration[start]:.6g} s against {other[start]:.6g} s. Remove them if "
-            f"they are garbage. {REJOIN}",
-        )
-    yield from _counter_gap(pair)
-    if tied := [shift for shift, gain in gains.items() if not shifts.clearly_positive(-gain)]:
+    slips = shifts.slips(gains) or pooled.slips
+    findings += [_slip(pair, slip) for slip in slips]
+    unlike = shifts.mismatches(own, other, floor) or _bad_tail(own, other, floor, tail)
+    for start, stop in unlike:
+        if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
+            findings.append(_mismatch(pair, start, stop))
+    findings += grouped(_counter_gaps(pair))
+    if not slips and not pooled.confirmed:
+        findings += _on_ties(pair, gains)
+    return findings, pooled.confirmed
+
+
+def _on_clock(pair: Pair, step: float) -> Iterator[Finding]:
+    own, other = pair.arrivals
+    ahead = own - other
+    far = ahead[np.abs(ahead) > max(FAR_S, max(shifts.SHIFTS) * step)]
+    # Ranks that have slipped apart are stamped apart too, and the slip is the fault.
+    if len(far) > MOST_FAR * len(pair) and len(pair.stream) == len(pair.reference):
+        yield clock_mismatch(pair.where, float(np.median(far)), pair.reference.rank)
+
+
+def _slip(pair: Pair, slip: shifts.Slip) -> Finding:
+    name = f"rank {pair.reference.rank}"
+    direction, loser = ("ahead of", "It") if slip.shift > 0 else ("behind", name.capitalize())
+    steps = counted(abs(slip.shift), "step")
+    if abs(slip.shift) == max(shifts.SHIFTS):
+        steps += " or more"
+    return pair.fault(
+        "slip",
+        slip.start,
+        slip.stop,
+        f"is {steps} {direction} {name} from about ordinal {slip.start:,} to "
+        f"{slip.stop - 1:,}. {loser} lost records there, or the other has extra ones. {REJOIN}",
+    )
+
+
+def _mismatch(pair: Pair, start: int, stop: int) -> Finding:
+    own, other = pair.durations
+    return pair.fault(
+        "duration_mismatch",
+        start,
+        stop,
+        f"has durations unlike rank {pair.reference.rank}'s at the same ordinals, such as "
+        f"{own[start]:.6g} s against {other[start]:.6g} s. Remove them if they are garbage. "
+        f"{REJOIN}",
+    )
+
+
+def _on_ties(pair: Pair, gains: dict[int, Floats]) -> Iterator[Finding]:
+    if tied := [shift for shift, gain in gains.items() if not shifts.speaks_against(gain)]:
         yield Finding.inconclusive(
             "shifts_indistinct",
             pair.where,
             f"fits rank {pair.reference.rank} about as well when shifted by "
             f"{min(tied, key=abs):+d}. Record longer, or with a less regular load.",
         )
-
-
-def _slips(gains: dict[int, Floats]) -> list[tuple[int, int, int]]:
-    """Where stretches of several shifts overlap, the shift that gains most explains them."""
-    found = [
-        (float(gain[start:stop].sum()), start, stop, shift)
-        for shift, gain in gains.items()
-        for start, stop in shifts.stretches(gain - shifts.TOLL)
-    ]
-    kept: list[tuple[int, int, int]] = []
-    for _, start, stop, shift in sorted(found, reverse=True):
-        if all(2 * (min(stop, high) - max(start, low)) < stop - start for low, high, _ in kept):
-            kept.append((start, stop, shift))
-    return sorted(kept)
-
-
-def _slip(pair: Pair, start: int, stop: int, shift: int) -> Finding:
-    name = f"rank {pair.reference.rank}"
-    direction, loser = ("ahead of", "It") if shift > 0 else ("behind", name.capitalize())
-    steps = counted(abs(shift), "step") + (" or more" if abs(shift) == max(shifts.SHIFTS) else "")
-    return Finding(
-        "slip",
-        f"{pair.where} {pair.span(start, stop)}",
-        f"is {steps} {direction} {name} from about ordinal {start:,} to "
-        f"{stop - 1:,}. {loser} lost records there, or the other has extra ones. {REJOIN}",
-    )
 
 
 def _bad_tail(own: Floats, other: Floats, floor: float, tail: int) -> list[tuple[int, int]]:
@@ -108,14 +135,14 @@ def _bad_tail(own: Floats, other: Floats, floor: float, tail: int) -> list[tuple
     return [(int(bad[0]), int(bad[-1]) + 1)] if len(bad) else []
 
 
-def _counter_gap(pair: Pair) -> Iterator[Finding]:
+def _counter_gaps(pair: Pair) -> Iterator[Finding]:
     """A gap that only one of the two has puts them out of step, however briefly."""
     own, other = (_lost(stream, len(pair)) for stream in (pair.stream, pair.reference))
-    if len(uneven := np.flatnonzero(own != other)):
-        at = int(uneven[0])
-        yield Finding(
+    for at in np.flatnonzero(own != other).tolist():
+        yield pair.fault(
             "counter_gap",
-            f"{pair.where} {pair.span(at, at + 2)}",
+            at,
+            at + 2,
             f"lost {counted(int(own[at]), 'record')} here by its counter, and rank "
             f"{pair.reference.rank} lost {other[at]:,}. {REJOIN}",
         )

@@ -12,6 +12,7 @@ from pytest_labgates.alignment.capture.sessions import Stream
 from pytest_labgates.alignment.sequence.clocks import Clock, fit_clock
 from pytest_labgates.alignment.sequence.matching import Timeline, Tuning, fit_noise, match
 from pytest_labgates.alignment.sequence.tracks import Track, make_track
+from pytest_labgates.core.declaration.rules import Count
 
 OTHER_TUNING = Tuning(noise_factor=2.0, counter_bonus=1.0)
 SPARSE = 32
@@ -22,10 +23,14 @@ SPARSE = 32
 class Abstentions:
     """Why records were left unresolved."""
 
-    late_arrivals: int
-    second_reference_conflicts: int
-    sensitivity_conflicts: int
-    weak_sparse_matches: int
+    late_arrivals: Count
+    """They came in a clump, and when they ended is open by over half a step."""
+    second_reference_conflicts: Count
+    """A merge from another reference rank put them elsewhere."""
+    sensitivity_conflicts: Count
+    """A merge with other parameters put them elsewhere."""
+    weak_sparse_matches: Count
+    """They lie far from their rank's other records."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,9 @@ def align(streams: Sequence[Stream], own_clocks: bool) -> Alignment:
     ]
     counts = []
     for doubt in doubts:
-        counts.append(
-            sum(int((own[bad] >= 0).sum()) for own, bad in zip(groups, doubt, strict=True))
-        )
-        groups = [np.where(bad, -1, own) for own, bad in zip(groups, doubt, strict=True)]
+        ranks = list(zip(groups, doubt, strict=True))
+        counts.append(sum(int(np.count_nonzero(own[bad] >= 0)) for own, bad in ranks))
+        groups = [np.where(bad, -1, own) for own, bad in ranks]
     late = sum(map(len, streams)) - sum(map(len, tracks))
     return Alignment(tracks, groups, clocks, Abstentions(late, *counts))
 
@@ -110,7 +114,8 @@ def _conflicts(groups: Sequence[Ints], others: Sequence[Ints]) -> list[Flags]:
     leader, lead = np.zeros(size, np.int64), np.zeros(size, np.int64)
     for own, other in zip(groups, others, strict=True):  # Boyer and Moore's majority vote.
         ahead = lead[own]
-        leader[own] = leading = np.where(ahead == 0, other, leader[own])
+        leading = np.where(ahead == 0, other, leader[own])
+        leader[own] = leading
         lead[own] = ahead + np.where(leading == other, 1, -1)
     leader[lead == 0] = -1
     return [leader[own] != other for own, other in zip(groups, others, strict=True)]

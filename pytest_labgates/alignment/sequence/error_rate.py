@@ -14,14 +14,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
-from pytest_labgates.alignment.compare import shifts
+from pytest_labgates.alignment.compare import shifts, slopes
 from pytest_labgates.alignment.sequence.matching import Noise, Timeline, Tuning, fit_noise, match
 from pytest_labgates.alignment.sequence.tracks import Track
+from pytest_labgates.core.statistics import share_at_least, share_at_most
 
-CONFIDENCE = 0.95
+RISK = 0.05
 SHARP = 3.0
 """An arrival tells shifts apart if the nearest shifted group is this many times further off."""
-ASTRAY = 5.0
+OUTLYING = 5.0
 """An arrival this many times the fitted noise from its group is an outlier."""
 
 
@@ -35,7 +36,7 @@ class RankTrial:
     """Contradicted by the hidden arrival, by the blind run, or by a stretch of durations."""
     refuted: Flags
     """Suspect, and two witnesses agree on where it belongs instead."""
-    blunt: Flags
+    ambiguous: Flags
     """Arrived on time, but about as near to a shifted group as to its own."""
     missed: int
     """Records alone in their group that the blind run and the hidden arrival put in another."""
@@ -44,8 +45,24 @@ class RankTrial:
     noise: Noise | None
     scale: float
     """The median ratio of its durations to those of the other ranks."""
-    uniform: bool = False
+    rests_on_clock: bool = False
     """Its durations fit a shifted alignment as well, so they could not expose a wrong clock."""
+
+    @classmethod
+    def unpaired(cls, records: int) -> RankTrial:
+        """Of a rank that shares no group with another."""
+        none = np.zeros(records, bool)
+        return cls(
+            paired=none,
+            confirmed=none,
+            suspect=none,
+            refuted=none,
+            ambiguous=none,
+            missed=0,
+            best_shift={},
+            noise=None,
+            scale=1.0,
+        )
 
 
 @dataclass(frozen=True)
@@ -77,21 +94,22 @@ def judge(tracks: Sequence[Track], groups: Sequence[Ints]) -> Verdict:
     tested = wrong + _pairs(members(trial.confirmed for trial in trials))
     pairs, units = int(tested.sum()), int(np.count_nonzero(tested))
     if not pairs:
-        return Verdict(trials, 0, 0, None, 1.0, 0.0)
+        return Verdict(
+            trials,
+            tested_pairs=0,
+            tested_groups=0,
+            error_rate=None,
+            upper_bound=1.0,
+            lower_bound=0.0,
+        )
     rate = float(wrong.sum() / pairs)
-    lower = 1 - upper_bound(1 - refuted.sum() / pairs, units)
+    lower = share_at_least(refuted.sum() / pairs * units, units, RISK)
     return Verdict(trials, pairs, units, rate, upper_bound(rate, units), lower)
 
 
 def upper_bound(rate: float, groups: int) -> float:
-    """Clopper and Pearson's one-sided bound. The pairs of a group fail together: groups count."""
-    from scipy.special import betaincinv
-
-    return (
-        float(betaincinv(rate * groups + 1, (1 - rate) * groups, CONFIDENCE))
-        if rate < 1 and groups
-        else 1.0
-    )
+    """The pairs of a group are right or wrong together, so the groups are the trials."""
+    return share_at_most(rate * groups, groups, RISK)
 
 
 def _pairs(members: Ints) -> Ints:
@@ -123,37 +141,35 @@ def _try(track: Track, groups: Ints, ends: Floats, durations: Floats) -> RankTri
     slots = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[groups]
     paired = slots >= 0
     if not paired.any():
-        return RankTrial(paired, paired, paired, paired, paired, 0, {}, None, 1.0)
+        return RankTrial.unpaired(len(track))
     ends = ends[present]
     timeline = Timeline(np.maximum.accumulate(ends), durations[present])
     noise = fit_noise(track, timeline)
     blind = _blind_slots(track, timeline, noise)
     shift, sharp = _best_shift(track.end, ends, np.where(paired, slots, blind))
 
-    heard = paired & track.on_time
-    backed, elsewhere = heard & (shift == 0), paired & (blind != slots)
-    astray = heard & (~sharp | (np.abs(track.end - ends[slots]) > ASTRAY * noise.arrival))
-    shifted, unfit = _bad_stretches(track, timeline, slots, noise, astray)
-    suspect = (heard & ~backed) | (elsewhere & ~backed) | shifted | unfit
-    blind_fits = np.abs(track.end - ends[blind]) * SHARP < np.abs(track.end - ends[slots])
+    has_arrival = paired & track.on_time
+    arrival_agrees = has_arrival & (shift == 0)
+    blind_disagrees = paired & (blind != slots)
+    apart = np.abs(track.end - ends[slots])
+    outlying = has_arrival & (~sharp | (apart > OUTLYING * noise.arrival))
+    shifted, unfit, durations_confirm = _bad_stretches(track, timeline, slots, noise, outlying)
+    suspect = ((has_arrival | blind_disagrees) & ~arrival_agrees) | shifted | unfit
+    arrival_fits_blind = (blind >= 0) & (np.abs(track.end - ends[blind]) * SHARP < apart)
+    alone = (groups >= 0) & ~paired
+    ratios = thinned(track.duration[paired]) / timeline.duration[thinned(slots[paired])]
     return RankTrial(
         paired=paired,
-        confirmed=backed & ~elsewhere & ~suspect,
+        confirmed=arrival_agrees & ~blind_disagrees & ~suspect,
         suspect=suspect,
-        refuted=(heard & elsewhere & (blind >= 0) & blind_fits) | shifted,
-        blunt=heard & ~sharp,
-        missed=int(np.count_nonzero((groups >= 0) & ~paired & (blind >= 0) & sharp & (shift == 0))),
-        best_shift={s: int(np.count_nonzero(heard & (shift == s))) for s in range(-3, 4)},
+        refuted=(has_arrival & blind_disagrees & arrival_fits_blind) | shifted,
+        ambiguous=has_arrival & ~sharp,
+        missed=int(np.count_nonzero(alone & (blind >= 0) & sharp & (shift == 0))),
+        best_shift={s: int(np.count_nonzero(has_arrival & (shift == s))) for s in range(-3, 4)},
         noise=noise,
-        scale=float(np.median(thinned(track.duration[paired] / timeline.duration[slots[paired]]))),
-        uniform=_is_uniform(track.duration[paired] - noise.bias, timeline.duration[slots[paired]]),
+        scale=float(np.median(ratios)),
+        rests_on_clock=not durations_confirm,
     )
-
-
-def _is_uniform(own: Floats, other: Floats, sample: int = 4096) -> bool:
-    own, other = own[:sample], other[:sample]
-    floor = max(shifts.noise_floor(own, other), 1e-9)
-    return any(gain.mean() > -shifts.TOLL for _, gain in shifts.gains(own, other, floor, cap=2))
 
 
 def _blind_slots(track: Track, timeline: Timeline, noise: Noise) -> Ints:
@@ -177,22 +193,26 @@ def _best_shift(arrival: Floats, ends: Floats, slots: Ints) -> tuple[Ints, Flags
 
 
 def _bad_stretches(
-    track: Track, timeline: Timeline, slots: Ints, noise: Noise, astray: Flags
-) -> tuple[Flags, Flags]:
-    """The records in stretches that fit a shift better, and in stretches that fit nothing.
+    track: Track, timeline: Timeline, slots: Ints, noise: Noise, outlying: Flags
+) -> tuple[Flags, Flags, bool]:
+    """Records that fit a shift better, records that fit nothing, and if durations rule out shifts.
 
     After a clock jumps, each arrival is still nearest to some group, and would bear out a wrong
-    match. Runs of durations that disagree give that away, as do runs of arrivals that are `astray`.
+    match. Runs of durations that disagree give that away, as do runs of `outlying` arrivals.
     """
     records = np.flatnonzero(slots >= 0)
     own, other = track.duration[records] - noise.bias, timeline.duration[slots[records]]
     floor = max(shifts.noise_floor(own, other), track.step / 10_000)
+    gains = dict(shifts.gains(own, other, floor, cap=2))
+    pooled = slopes.pool(own, other, floor, gains)
     shifted, unfit = np.zeros((2, len(track)), bool)
-    for _, gain in shifts.gains(own, other, floor, cap=2):
+    for gain in gains.values():
         for start, stop in shifts.stretches(gain - shifts.TOLL):
             shifted[records[start:stop]] = True
-    mostly_astray = shifts.stretches(np.where(astray[records], 0.75, -0.25))
-    for start, stop in shifts.mismatches(own, other, floor) + mostly_astray:
+    for slip in pooled.slips:
+        shifted[records[slip.start : slip.stop]] = True
+    mostly_outlying = shifts.stretches(np.where(outlying[records], 0.75, -0.25))
+    for start, stop in shifts.mismatches(own, other, floor) + mostly_outlying:
         # Wrong matches often look right for a while, so as many again on each side are suspect.
         unfit[records[max(0, 2 * start - stop) : 2 * stop - start]] = True
-    return shifted, unfit
+    return shifted, unfit, pooled.confirmed

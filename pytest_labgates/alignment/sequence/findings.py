@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pytest_labgates.alignment.capture.arrays import connected_sets
 from pytest_labgates.alignment.capture.sessions import Session, Stream
+from pytest_labgates.alignment.compare.assumptions import other_units
 from pytest_labgates.alignment.sequence.aligner import Alignment
 from pytest_labgates.alignment.sequence.error_rate import RankTrial, Verdict, upper_bound
 from pytest_labgates.alignment.sequence.tracks import Track
@@ -16,9 +18,8 @@ from pytest_labgates.core.text import counted
 MAX_ERROR_RATE = 0.01
 MIN_PAIRED = 30
 MIN_TESTED = 0.75
-MAX_BLUNT = 0.1
+MAX_AMBIGUOUS = 0.1
 MAX_UNRESOLVED = 0.1
-MAX_SCALE = 2.0
 
 _CLOCK_ADVICE = (
     "If each rank's records were stamped by its own clock, set `clock: per_rank`. Otherwise look "
@@ -38,13 +39,7 @@ def findings_on(session: Session, alignment: Alignment, verdict: Verdict) -> Ite
         yield from undecided
         return
     yield from _on_rate(session, alignment, verdict)
-    if any(trial.uniform for trial in verdict.trials):
-        yield Finding.warning(
-            "rests_on_clock",
-            session.name,
-            "has durations so alike that the groups rest on arrival times alone. A clock that is "
-            "off by whole steps would go unnoticed: check that one recorder stamped all ranks.",
-        )
+    yield from _never_together(session, alignment, verdict)
     for stream, groups, trial in zip(
         session.streams, alignment.groups, verdict.trials, strict=True
     ):
@@ -52,11 +47,34 @@ def findings_on(session: Session, alignment: Alignment, verdict: Verdict) -> Ite
         yield from _on_rank(session.where(stream), trial, left_out / len(stream))
 
 
-def other_units(where: str, scale: float) -> Iterator[Finding]:
-    """Ranks in lock step wait for each other, so their durations cannot differ by a factor."""
-    if not 1 / MAX_SCALE <= scale <= MAX_SCALE:
-        message = f"has durations {scale:.4g} times the others'. Write wall_time in seconds."
-        yield Finding("unit_mismatch", where, message)
+def _never_together(session: Session, alignment: Alignment, verdict: Verdict) -> Iterator[Finding]:
+    """Each rank must have run while every other did, and be tied to them by shared groups."""
+    ranks = [at for at, trial in enumerate(verdict.trials) if trial.paired.sum() >= MIN_PAIRED]
+    if not ranks:
+        return
+    members = np.zeros(
+        (len(ranks), max(int(own.max()) for own in alignment.groups) + 2), np.float32
+    )
+    for row, at in enumerate(ranks):
+        members[row, alignment.groups[at]] = 1
+    members = members[:, :-1]  # Unresolved records landed in the spare column.
+    together = np.zeros((len(ranks), len(ranks)), bool)
+    for component in connected_sets(members @ members.T >= MIN_PAIRED):
+        together[np.ix_(component, component)] = True
+    first, last = np.array([alignment.tracks[at].end[[0, -1]] for at in ranks]).T
+    together &= (first[:, None] <= last) & (first <= last[:, None])
+    # Of two ranks that are apart, the one with fewer companions is named, or else the higher.
+    order = np.argsort(-together.sum(axis=1), kind="stable")
+    for position, row in enumerate(order):
+        ahead = order[:position]
+        if len(strangers := ahead[~together[row, ahead]]):
+            yield Finding.inconclusive(
+                "never_together",
+                session.where(session.streams[ranks[row]]),
+                f"did not run together with rank {session.streams[ranks[strangers[0]]].rank}. "
+                "Check that their files are from the same run. If each rank has a clock of its "
+                "own, set `clock: per_rank`.",
+            )
 
 
 def _undecided(where: str) -> Finding:
@@ -111,11 +129,11 @@ def _on_rank(where: str, trial: RankTrial, left_out: float) -> Iterator[Finding]
         )
         return
     yield from other_units(where, trial.scale)
-    if (blunt := trial.blunt.sum() / paired) > MAX_BLUNT:
+    if (ambiguous := trial.ambiguous.sum() / paired) > MAX_AMBIGUOUS:
         yield Finding.inconclusive(
             "shifts_indistinct",
             where,
-            f"has {blunt:.0%} of its arrivals (limit {MAX_BLUNT:.0%}) about as near to a "
+            f"has {ambiguous:.0%} of its arrivals (limit {MAX_AMBIGUOUS:.0%}) about as near to a "
             f"neighbouring group as to their own. {_CLOCK_ADVICE}",
         )
     elif (tested := (trial.confirmed | trial.suspect).sum() / paired) < MIN_TESTED:

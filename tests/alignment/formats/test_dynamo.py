@@ -84,7 +84,7 @@ def test_each_form_gives_the_same_records_and_groups(lab, opened, form):
 def test_a_sampled_trace_names_the_setting_to_change(lab, opened):
     (lab / "t.jsonl").write_bytes(lines(trace(row, "sampled") for row in ROWS))
     (finding,) = check_capture(opened("t.jsonl")).findings
-    assert (finding.code, finding.status, finding.where) == ("sampled_trace", "fail", "t.jsonl:1")
+    assert (finding.code, finding.status, finding.where) == ("sampled_trace", "fail", "t.jsonl")
     assert "DYN_FPM_MODE=full" in finding.message
 
 

@@ -177,9 +177,10 @@ def test_unequal_counts_fail_and_join_nothing(opened):
 def test_counters_reveal_a_slip_too_short_for_statistics(opened):
     table = flat_rows([noisy(load(), 1), noisy(load(), 2)])
     kept = table["counter_id"].to_numpy() != np.where(of_rank(table, 1), 1150, 1152)
-    (finding,) = audit_ordinals(opened(table.filter(kept), "sglang")).findings
-    assert (finding.code, finding.status) == ("counter_gap", "fail")
-    assert finding.where.endswith("rank 1 counters 1149-1151")
+    result = audit_ordinals(opened(table.filter(kept), "sglang"))
+    assert (result.status, codes(result)) == ("fail", {"counter_gap"})
+    places = [finding.where.partition(" rank 1 ")[2] for finding in result.findings]
+    assert places == ["counters 1149-1151", "counters 1152-1153"]
 
 
 def test_a_heartbeat_lost_in_a_pause_is_harmless(opened):

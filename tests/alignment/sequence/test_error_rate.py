@@ -190,7 +190,7 @@ def test_arrivals_must_tell_shifts_apart_nine_times_in_ten(flat_case, every, exp
     alignment = flat_case.alignment
     alignment.tracks[1].end[::every] += 0.006
     found = findings_on(flat_case.session, alignment, judge(alignment.tracks, alignment.groups))
-    assert {finding.code for finding in found} == expected | {"rests_on_clock"}
+    assert {finding.code for finding in found} == expected
 
 
 @pytest.mark.parametrize(("flat", "warnings"), [(False, set()), (True, {"rests_on_clock"})])

@@ -1,0 +1,62 @@
+"""Findings on what a join takes for granted: its clock, its units and its ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.sessions import Session
+from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.text import counted
+
+MAX_SCALE = 2.0
+CLOCK_CODES = ("rests_on_clock", "guessed_clock")
+
+
+def other_units(where: str, scale: float, most: float = MAX_SCALE) -> Iterator[Finding]:
+    """Ranks in lock step wait for each other, so their durations cannot differ by a factor."""
+    if not 1 / most <= scale <= most:
+        message = f"has durations {scale:.4g} times the others'. Write them in the same unit."
+        yield Finding("unit_mismatch", where, message)
+
+
+def clock_mismatch(where: str, seconds: float, reference: int) -> Finding:
+    direction = "after" if seconds > 0 else "before"
+    return Finding(
+        "clock_mismatch",
+        where,
+        f"is stamped {abs(seconds):,.3f} s {direction} rank {reference} in the same iterations, "
+        "which one clock cannot do. Check that its file is from the same run. If it has a clock "
+        "of its own, set `clock: per_rank`.",
+    )
+
+
+def rests_on_clock(session: Session, capture: RankCapture) -> Finding:
+    """For a session whose durations cannot tell its groups from shifted ones."""
+    problem = (
+        "has durations so alike that the groups rest on time stamps alone. A clock that is off "
+        "by whole steps would go unnoticed"
+    )
+    if "clock" in capture.guessed:
+        advice = "and `clock` was guessed. If one clock stamped all ranks, write `clock: shared`."
+        return Finding.inconclusive("guessed_clock", session.name, f"{problem}, {advice}")
+    advice = "check that one clock stamped all ranks."
+    return Finding.warning("rests_on_clock", session.name, f"{problem}: {advice}")
+
+
+def guessed_ranks(capture: RankCapture) -> Iterator[Finding]:
+    """Discovery counts the ranks that it finds. That is no proof where the data hints at more."""
+    ranks = capture.settings.expected_ranks
+    at_least = max(capture.records.world_size, ranks[-1] + 1)
+    if "ranks" not in capture.guessed or len(ranks) >= max(at_least, 2):
+        return
+    found = counted(len(ranks), "rank")
+    doubt = f"of at least {at_least:,}" if at_least > len(ranks) else "and nothing to align it with"
+    yield Finding(
+        "guessed_ranks",
+        capture.settings.patterns[0],
+        f"has {found} {doubt}, and `ranks` was guessed. Add the other ranks' files, or write "
+        "`ranks` down to judge these alone.",
+        Status.INCONCLUSIVE,
+        conclusion=True,
+    )

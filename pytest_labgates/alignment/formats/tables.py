@@ -1,0 +1,215 @@
+"""Captures with a record in each row: Dynamo's metrics, and any log that `columns` describes."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pytest_labgates.alignment.formats import dynamo, units
+from pytest_labgates.alignment.formats.base import (
+    OWN_CLOCKS,
+    Format,
+    Rejection,
+    Rows,
+    Sample,
+    Source,
+    rejected,
+)
+from pytest_labgates.alignment.settings import MOST_RANKS, Settings
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column, Kind
+from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import clipped
+
+_KINDS: dict[str, Kind] = {"rank": "int", "step": "int", "duration": "float", "work": "float"}
+_EXTENSION = re.compile(r"\.(?:(?:jsonl|ndjson|csv|tsv)(?:\.gz)?|parquet)$", re.IGNORECASE)
+_PART = re.compile(r"((?<![a-z])(?:rank|dp)[-_]?)[0-9]+|(\.)[0-9]{6}(?=\.jsonl)", re.IGNORECASE)
+_PRODUCER_AND_SEGMENT = re.compile(r"\.[^.]+\.[0-9]{6}(?=\.jsonl)")
+
+
+def recognises(file: LabFile) -> bool:
+    return file.suffix in (*tables.ARROW, *tables.CSV, *tables.JSONL)
+
+
+def read(source: Source, settings: Settings) -> Iterator[Rows]:
+    """A freshly rotated file has no rows, and a killed writer's may end in a torn one."""
+    file = source.file.maybe_cut()
+    first_row = tables.header(file)
+    if not first_row and _is_blank(file):
+        return
+    reader = _Reader(source, settings, first_row)
+    try:
+        batches = itertools.chain(tables.read_batches(file, reader.columns()), [None])
+        for batch, following in itertools.pairwise(batches):
+            assert batch is not None
+            yield reader.rows(batch, is_last=following is None)
+    except InputError as error:
+        if error.finding.code != "missing_column":
+            raise
+        advice = "`columns` gives other names, and `{rank}` in `capture` can give the rank."
+        message = f"{error.finding.message} {advice}"
+        raise InputError("missing_column", error.finding.where, message) from None
+
+
+def _is_blank(file: LabFile) -> bool:
+    with file.open() as stream:
+        return not stream.read(4096).strip()
+
+
+class _Reader:
+    """Which columns of one file hold which fields, and in what units."""
+
+    def __init__(self, source: Source, settings: Settings, first_row: Mapping[str, Any]) -> None:
+        self._source = source
+        self._first_row = first_row
+        self._given: dict[str, str] = {**(settings.columns or {})}  # type: ignore[dict-item]
+        nested = dynamo.RECORDER if locate(first_row, "metrics.wall_time") else dynamo.FLAT
+        self._shape = dynamo.shape_of(first_row) or nested
+        # In a log of the lab's own, a column called `version` is not Dynamo's.
+        self._is_dynamo = bool(self._shape.prefix) or not self._given
+        self._names = self._default_names(settings) | self._given
+        self._nanoseconds = {"time": 1 if "time" in self._given else self._default_time_unit()}
+        for field in ("duration", "work"):
+            if field in self._names:
+                self._nanoseconds[field] = self._duration_unit(self._names[field], settings)
+
+    def _path(self, name: str) -> str:
+        nested = self._shape.prefix + name
+        return nested if locate(self._first_row, nested) else name
+
+    def _has(self, name: str) -> bool:
+        return locate(self._first_row, self._path(name)) is not None
+
+    def _default_names(self, settings: Settings) -> dict[str, str]:
+        names = {"time": self._shape.time, "duration": "wall_time"}
+        if self._has("dp_rank"):
+            names["rank"] = "dp_rank"
+        elif self._source.rank is None:
+            names["rank"] = "rank" if self._has("rank") else "dp_rank"
+        if self._has("step") and not self._has("counter_id"):
+            names["step"] = "step"
+        elif self._has("counter_id") or self._is_dynamo or settings.backend == "steps":
+            names["step"] = "counter_id"
+        return names
+
+    def _default_time_unit(self) -> int:
+        return units.unit_in(self._shape.time) or 1
+
+    def _duration_unit(self, name: str, settings: Settings) -> int:
+        if unit := units.unit_in(name):
+            return unit
+        if settings.duration_unit:
+            return units.NANOSECONDS[settings.duration_unit]
+        if name == "wall_time" or not self._has(name):  # Reading names a missing column.
+            return units.NANOSECONDS["s"]
+        raise InputError(
+            "unknown_unit",
+            self._source.file.name,
+            f"has a column {name!r} whose name does not end in a unit, such as `_ms`. "
+            "Set `duration_unit` to s, ms, us or ns.",
+        )
+
+    def columns(self) -> list[Column]:
+        kinds: dict[str, Kind] = {"time": "any" if "time" in self._given else "int", **_KINDS}
+        columns = [
+            Column(field, kinds[field], (self._path(name),)) for field, name in self._names.items()
+        ]
+        worker = self._shape.prefix + "worker_id"
+        columns.append(Column("worker", "text", (worker,), required=False))
+        if self._is_dynamo:
+            columns += self._shape.extra_columns()
+        return columns
+
+    def rows(self, batch: tables.Batch, is_last: bool) -> Rows:
+        data = batch.data
+        rejections = self._unreadable(batch, is_last)
+        if self._is_dynamo:
+            for code, name, sound in self._shape.checks(data):
+                rejections += rejected(code, name, data[name], sound)
+        if "time" in self._given:
+            times = self._times(data["time"])
+            note = ", which is neither an ISO 8601 time nor a number"
+            name = self._names["time"]
+            rejections += rejected("bad_record", name, data["time"], times.is_valid(), note)
+            data = data.drop_columns("time").append_column("time", times)
+        if "rank" not in self._names:
+            data = data.append_column("rank", pa.repeat(self._source.rank, len(data)))
+        return Rows(data, batch.places, rejections, self._names, self._nanoseconds)
+
+    def _times(self, stored: pa.Array) -> pa.Array:
+        name = self._names["time"]
+        try:
+            return units.as_nanoseconds(stored, name)
+        except pa.ArrowException as error:
+            message = f"has a {name!r} that is no time ({clipped(str(error), 120)}). Correct it."
+            raise InputError("bad_value", self._source.file.name, message) from None
+
+    def _unreadable(self, batch: tables.Batch, is_last: bool) -> list[Rejection]:
+        rows: dict[str, list[int]] = {}
+        details: dict[str, str] = {}
+        for fault in batch.faults:
+            if is_last and fault.column is None and fault.row == len(batch.data) - 1:
+                code = "torn_line"
+            elif fault.column in ("duration", "work"):
+                code = "bad_duration"
+            else:
+                code = "bad_record"
+            rows.setdefault(code, []).append(fault.row)
+            detail = fault.detail
+            if fault.column in self._names:
+                detail = self._names[fault.column] + detail.removeprefix(fault.column)
+            details.setdefault(code, detail)
+        return [Rejection(code, np.unique(rows[code]), details[code]) for code in rows]
+
+
+def series(name: str) -> str | None:
+    """Files whose names differ only in a rank or a segment number are one capture."""
+    return _PART.sub(r"\1\2*", name) if _EXTENSION.search(name) else None
+
+
+def sample(files: Iterator[LabFile]) -> Sample | None:
+    first = next(files).maybe_cut()
+    first_row = tables.header(first)
+    shape = dynamo.shape_of(first_row)
+    if shape is None:
+        return None
+    backend = "sglang" if "sglang" in first.name.lower() else "vllm"
+    if shape.is_sampled(first_row):
+        return Sample(backend, lacks="a full trace. Set DYN_FPM_MODE=full and record again")
+    ranks = frozenset().union(*(_first_ranks(f, shape) for f in itertools.chain([first], files)))
+    if not ranks:
+        return Sample(backend, lacks="a valid dp_rank in its first records")
+    guesses = {
+        "backend": "Use sglang only if every rank reports every iteration.",
+        "ranks": "Taken from the first records, so a rank that never reported goes unnoticed.",
+        "clock": OWN_CLOCKS,
+    }
+    engine = ""
+    if locate(first_row, shape.prefix + "worker_id"):
+        engine = _PRODUCER_AND_SEGMENT.sub(".*", os.path.basename(first.name))
+    return Sample(backend, ranks, guesses, engine=engine)
+
+
+def _first_ranks(file: LabFile, shape: dynamo.Shape) -> set[int]:
+    column = Column("rank", "int", (shape.prefix + "dp_rank",))
+    batch = next(tables.read_batches(file.maybe_cut(), [column]), None)
+    ranks = batch.data["rank"].drop_null().unique().to_pylist() if batch else []
+    return {rank for rank in ranks if 0 <= rank < MOST_RANKS}
+
+
+FORMAT = Format(
+    name="tables (.parquet, .feather, .csv, .tsv, .jsonl)",
+    recognises=recognises,
+    read=read,
+    place=tables.place,
+    series=series,
+    sample=sample,
+)

@@ -1,0 +1,88 @@
+"""Put each record into a group by the subject's backend, and collect what speaks against that."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.sessions import Session
+from pytest_labgates.alignment.compare.assumptions import guessed_ranks, rests_on_clock
+from pytest_labgates.alignment.ordinal.audit import audit_session
+from pytest_labgates.alignment.sequence.aligner import align
+from pytest_labgates.alignment.sequence.audit import SessionAudit, session_audit
+from pytest_labgates.alignment.sequence.error_rate import judge
+from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE, findings_on
+from pytest_labgates.alignment.steps.ids import check_ids, missing_steps
+from pytest_labgates.core.results import Finding
+
+Method = Literal["single_rank", "ordinal", "sequence", "steps"]
+
+
+@dataclass(frozen=True)
+class Join:
+    method: Method
+    groups: list[Sequence[Ints]] = field(default_factory=list)
+    """By session and stream: each record's group within its session, or -1."""
+    doubts: list[Finding] = field(default_factory=list)
+    """Findings on whether the groups are right."""
+    gaps: list[Finding] = field(default_factory=list)
+    """Findings on records that are missing, which leave the other groups right."""
+    audits: list[SessionAudit] = field(default_factory=list)
+
+
+def join_records(capture: RankCapture) -> Join:
+    settings = capture.settings
+    name = settings.backend if len(settings.expected_ranks) > 1 else "single_rank"
+    method, add_session = _METHODS[name]
+    join = Join(method, doubts=list(guessed_ranks(capture)))
+    for session in capture.sessions:
+        add_session(join, capture, session)
+    return join
+
+
+def _by_ordinal(join: Join, capture: RankCapture, session: Session) -> None:
+    """With unequal counts there is no ordinal join, and every record is unresolved."""
+    counts = [len(stream) for stream in session.streams]
+    if len(set(counts)) == 1:
+        join.groups.append([np.arange(count) for count in counts])
+    else:
+        join.groups.append([np.full(count, -1) for count in counts])
+    _, findings = audit_session(capture, session)
+    join.doubts.extend(findings)
+
+
+def _by_step(join: Join, capture: RankCapture, session: Session) -> None:
+    join.groups.append([stream.position for stream in session.streams])
+    join.doubts.extend(check_ids(capture, session))
+    join.gaps.extend(missing_steps(capture, session))
+
+
+def _by_sequence(join: Join, capture: RankCapture, session: Session) -> None:
+    alignment = align(session.streams, own_clocks=capture.settings.clock == "per_rank")
+    verdict = judge(alignment.tracks, alignment.groups)
+    for finding in findings_on(session, alignment, verdict):
+        is_of_whole = len(capture.sessions) == 1 and finding.where == session.name
+        join.doubts.append(dataclasses.replace(finding, conclusion=is_of_whole))
+    stands = alignment.decisive and verdict.lower_bound <= MAX_ERROR_RATE
+    if stands and any(trial.rests_on_clock for trial in verdict.trials):
+        join.doubts.append(rests_on_clock(session, capture))
+    join.audits.append(session_audit(session, alignment, verdict))
+    groups = [np.full(len(stream), -1) for stream in session.streams]
+    if alignment.decisive:  # On a clock that may be whole steps out, any group would be a guess.
+        for whole, track, own in zip(groups, alignment.tracks, alignment.groups, strict=True):
+            whole[track.index] = own
+    join.groups.append(groups)
+
+
+_METHODS: dict[str, tuple[Method, Callable[[Join, RankCapture, Session], None]]] = {
+    "single_rank": ("single_rank", _by_ordinal),
+    "sglang": ("ordinal", _by_ordinal),
+    "vllm": ("sequence", _by_sequence),
+    "steps": ("steps", _by_step),
+}

@@ -1,0 +1,135 @@
+"""Which rank the others wait for in each step, and bounds on how often it is each one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.capture.records import Records
+from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
+from pytest_labgates.core.statistics import share_at_least, share_at_most
+
+PASS_RISK = 0.05
+BLAME_RISK = 0.02
+"""Well under the 5% that is promised, since the dependence between steps is only estimated."""
+NAMING_RISK = 0.001
+"""For naming a rank with no limit to hold it to, which every capture does."""
+
+MOST_LAGS = 20
+"""How many steps apart a rank's being last is taken to depend on its having been so."""
+
+Basis = Literal["work", "collectives", "duration"]
+
+
+@dataclass(frozen=True)
+class RankLateness:
+    worker_id: str
+    dp_rank: Count
+    steps: Count
+    """The steps that were judged."""
+    late_steps: Count
+    """Those in which the others waited for this rank alone."""
+    share_lower_bound: Share
+    share_upper_bound: Share
+    """This bound also counts the steps in which it tied for last."""
+    mean_lateness_s: float
+    """Behind the median rank, over all steps."""
+    lateness_when_late_s: NonNegative
+    """The same over its late steps, as a median."""
+    cost: Share
+    """The share of the run that the next slowest rank spent waiting for it."""
+
+
+def loads_of(records: Records, rows: Ints) -> tuple[Basis, Floats]:
+    """For each of `rows`, a time that is greater the later its rank began to wait."""
+    if records.work is not None:
+        return "work", records.work[rows]
+    if records.waited is not None:
+        return "collectives", -records.waited[rows]
+    return "duration", records.wall_time[rows]
+
+
+def behind_median(loads: Floats) -> Floats:
+    """By step and rank. Of two ranks, the earlier one is the median."""
+    middle = (loads.shape[1] - 1) // 2
+    return loads - np.partition(loads, middle, axis=1)[:, [middle]]
+
+
+def lateness(
+    worker_id: str, ranks: Sequence[int], loads: Floats, run_s: float, suspects: int
+) -> list[RankLateness]:
+    """The lower bounds hold for all `suspects` at once: any of them could have come out worst.
+
+    The upper bounds need no such correction, since a pass needs every one of them to hold.
+    """
+    last = _last_ranks(loads)
+    steps = len(last)
+    worth = _independent_share(last)
+    ties = (loads == loads.max(axis=1, keepdims=True)).sum(axis=0)
+    behind = behind_median(loads)
+    runner_up, latest = np.partition(loads, -2, axis=1)[:, -2:].T
+    entries = []
+    for column, rank in enumerate(ranks):
+        late = last == column
+        count = int(np.count_nonzero(late))
+        entries.append(
+            RankLateness(
+                worker_id=worker_id,
+                dp_rank=rank,
+                steps=steps,
+                late_steps=count,
+                share_lower_bound=share_at_least(
+                    count * worth, steps * worth, BLAME_RISK / suspects
+                ),
+                share_upper_bound=share_at_most(ties[column] * worth, steps * worth, PASS_RISK),
+                mean_lateness_s=float(behind[:, column].mean()),
+                lateness_when_late_s=float(np.median(behind[late, column])) if count else 0.0,
+                cost=min(1.0, float((latest - runner_up)[late].sum()) / run_s),
+            )
+        )
+    return entries
+
+
+def clearly_last(loads: Floats) -> tuple[int, int] | None:
+    """The column that is last most often, and how often, unless that could be chance.
+
+    It must be later than the others on average too. Where durations include the wait, the
+    noisiest rank is longest most often, and shortest most often as well.
+    """
+    steps, ranks = loads.shape
+    if steps < 2 or ranks < 2:
+        return None
+    last = _last_ranks(loads)
+    counts = np.bincount(last + 1, minlength=ranks + 1)[1:]
+    column = int(np.argmax(counts))
+    worth = _independent_share(last)
+    often = share_at_least(counts[column] * worth, steps * worth, NAMING_RISK / ranks) > 1 / ranks
+    excess = loads[:, column] - loads.mean(axis=1)
+    if often and excess.mean() > 3 * excess.std() / steps**0.5:
+        return column, int(counts[column])
+    return None
+
+
+def _last_ranks(loads: Floats) -> Ints:
+    """For each step, the column with the greatest load, or -1 in a tie."""
+    alone = (loads == loads.max(axis=1, keepdims=True)).sum(axis=1) == 1
+    return np.where(alone, loads.argmax(axis=1), -1)
+
+
+def _independent_share(last: Ints) -> float:
+    """What a step is worth as evidence. Under 1 if a rank that was last tends to stay last."""
+    by_chance = float(np.sum((np.bincount(last + 1) / len(last)) ** 2))
+    if by_chance == 1:
+        return 1.0
+    inflation = 1.0
+    for lag in range(1, min(MOST_LAGS, len(last) - 1) + 1):
+        persistence = (float(np.mean(last[lag:] == last[:-lag])) - by_chance) / (1 - by_chance)
+        noticeable = 2 * (by_chance / (1 - by_chance) / len(last)) ** 0.5 if lag == 1 else 0
+        if persistence <= noticeable:
+            break
+        inflation += 2 * persistence
+    return 1 / inflation

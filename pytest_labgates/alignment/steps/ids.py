@@ -1,0 +1,220 @@
+"""Check the step ids on which a session is joined, and name the steps that a rank lacks.
+
+An id is believed if a rank's steps fit a reference rank's better than they do when shifted. The
+witnesses are the durations and the intervals between steps, which need no common clock, and under
+a shared clock the time stamps.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.sessions import Session, Stream
+from pytest_labgates.alignment.compare import shifts, slopes
+from pytest_labgates.alignment.compare.assumptions import (
+    clock_mismatch,
+    other_units,
+    rests_on_clock,
+)
+from pytest_labgates.core.faults import Places
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.text import counted, listed
+
+MIN_STEPS = 10
+MAX_SCALE = 100.0
+"""Durations that leave out the wait may differ by a factor, but not by that of another unit."""
+SHARP = 3.0
+MIN_SHARP = 0.9
+"""Time stamps confirm the ids if this share lie `SHARP` times nearer their step than any other."""
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """A rank and the reference rank, on the steps that both have."""
+
+    where: str
+    reference_rank: int
+    steps: Ints
+    times: tuple[Floats, Floats]
+    durations: tuple[Floats, Floats]
+
+    def fault(self, start: int, stop: int, message: str) -> Finding:
+        """A fault of most of the steps is one of the whole rank."""
+        if 2 * (stop - start) > len(self.steps):
+            return Finding("step_mismatch", self.where, message)
+        place = f"{self.where} steps {self.steps[start]}-{self.steps[stop - 1]}"
+        return Finding("step_mismatch", place, message, group=self.where)
+
+
+def check_ids(capture: RankCapture, session: Session) -> Iterator[Finding]:
+    shared_clock = capture.settings.clock == "shared"
+    reference = _most_typical(session.streams, shared_clock)
+    needs_clock = False
+    for stream in session.streams:
+        if stream is not reference:
+            pair = _pair(capture, session, stream, reference)
+            findings, confirmed = _check(pair, shared_clock)
+            needs_clock |= not findings and not confirmed
+            yield from findings
+    usual = [float(np.median(thinned(stream.duration))) for stream in session.streams]
+    typical = statistics.median_low(usual) if len(usual) > 2 else usual[0]
+    for stream, own in zip(session.streams, usual, strict=True):
+        yield from other_units(session.where(stream), own / typical, MAX_SCALE)
+    if needs_clock:
+        yield rests_on_clock(session, capture)
+
+
+def missing_steps(capture: RankCapture, session: Session) -> Iterator[Finding]:
+    """The steps that other ranks have."""
+    own_steps = [capture.records.counter[stream.rows] for stream in session.streams]
+    steps = np.unique(np.concatenate(own_steps))
+    for stream, own in zip(session.streams, own_steps, strict=True):
+        if len(own) < len(steps):
+            yield _lacking(session.where(stream), np.setdiff1d(steps, own), steps)
+
+
+def _lacking(rank: str, lacked: Ints, steps: Ints) -> Finding:
+    runs = np.split(lacked, np.flatnonzero(np.diff(np.searchsorted(steps, lacked)) > 1) + 1)
+    named = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
+    message = (
+        f"lacks {counted(len(lacked), 'step')} that other ranks have: {named}. Add its missing "
+        "file to `capture`, or cut all ranks to the same steps."
+    )
+    if len(lacked) == 1:
+        return Finding("missing_step", f"{rank} step {lacked[0]}", message, group=rank)
+    places = Places(len(lacked), lambda: (f"{rank} step {step}" for step in lacked))
+    return Finding("missing_step", rank, message, places=places)
+
+
+def _most_typical(streams: Sequence[Stream], shared_clock: bool) -> Stream:
+    """The rank nearest to the median of all, so that a wrong lowest rank is the one named."""
+    if len(streams) < 3:
+        return streams[0]
+    sampled = thinned(np.unique(np.concatenate([thinned(s.position) for s in streams])))
+    table = np.full((len(streams), len(sampled)), np.nan)
+    for row, stream in zip(table, streams, strict=True):
+        _, at, own = np.intersect1d(sampled, stream.position, True, return_indices=True)
+        row[at] = (stream.arrival if shared_clock else stream.duration)[own]
+    distances = np.abs(table - np.nanmedian(table, axis=0))
+    # A step that a rank lacks counts heavily against it, since it cannot vouch for that step.
+    distances[np.isnan(distances)] = np.nanmax(distances) + np.median(streams[0].duration)
+    return streams[int(np.argmin(distances.mean(axis=1)))]
+
+
+def _pair(capture: RankCapture, session: Session, stream: Stream, reference: Stream) -> _Pair:
+    _, own, other = np.intersect1d(stream.position, reference.position, True, return_indices=True)
+    return _Pair(
+        where=session.where(stream),
+        reference_rank=reference.rank,
+        steps=capture.records.counter[stream.rows[own]],
+        times=(stream.arrival[own], reference.arrival[other]),
+        durations=(stream.duration[own], reference.duration[other]),
+    )
+
+
+def _check(pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
+    """The findings, and whether the ids hold with no help from the clock."""
+    if len(pair.steps) < MIN_STEPS:
+        message = (
+            f"shares {counted(len(pair.steps), 'step')} with rank {pair.reference_rank}, and it "
+            f"takes {MIN_STEPS} to check the ids. Record more steps."
+        )
+        return [Finding.inconclusive("too_few_records", pair.where, message)], False
+    gains, pooled = _weigh_lengths(pair)
+    misplaced, sharp = _weigh_times(pair)
+    if not shared_clock:
+        misplaced[:] = sharp[:] = False
+    slips = _slips(gains, sharp) or pooled.slips
+    findings = [_on_slip(pair, slip) for slip in slips]
+    for start, stop in _stretches_of(pair, misplaced):
+        if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
+            findings.append(_on_times(pair, start, stop, gains))
+    if not findings and not pooled.confirmed and sharp.mean() < MIN_SHARP:
+        message = (
+            f"fits rank {pair.reference_rank} about as well with its steps shifted, so its ids "
+            "cannot be checked. Record more steps, or stamp all ranks finely with one clock."
+        )
+        findings.append(Finding.inconclusive("shifts_indistinct", pair.where, message))
+    return findings, pooled.confirmed
+
+
+def _weigh_lengths(pair: _Pair) -> tuple[dict[int, Floats], slopes.Pooled]:
+    """The gains of each shift, by the durations or the intervals, whichever agree more closely.
+
+    Durations that leave out the wait differ from rank to rank. The intervals never do, but they
+    are only as fine as the time stamps.
+    """
+    intervals = [np.diff(times, prepend=2 * times[0] - times[1]) for times in pair.times]
+    witnesses = []
+    for own, other in (pair.durations, intervals):
+        step = float(np.median(thinned(other)))
+        own = own - np.median(thinned(own - other))
+        floor = max(shifts.noise_floor(own, other), step / 10_000, 1e-9)
+        gains = dict(shifts.gains(own, other, floor, cap=2))
+        contrast = max(abs(float(gain.mean())) for gain in gains.values())
+        witnesses.append((contrast, gains, slopes.pool(own, other, floor, gains)))
+    _, gains, _ = max(witnesses, key=lambda witness: witness[0])
+    pooled = [witness[2] for witness in witnesses]
+    confirmed = any(one.confirmed for one in pooled)
+    return gains, slopes.Pooled(pooled[0].slips or pooled[1].slips, confirmed)
+
+
+def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:
+    """The steps that are stamped nearer to another step, and those far nearer to their own."""
+    own, other = pair.times
+    gaps = np.pad(np.diff(other), 1, mode="edge")
+    apart = own - other
+    gap = np.where(apart < 0, gaps[:-1], gaps[1:])
+    return 2 * np.abs(apart) > gap, (SHARP + 1) * np.abs(apart) < gap
+
+
+def _slips(gains: dict[int, Floats], sharp: Flags) -> list[shifts.Slip]:
+    """Time stamps that fit can outweigh a stretch of lengths, but not all of them."""
+    best = max(gains, key=lambda shift: float(gains[shift].mean()))
+    if gains[best].mean() > shifts.TOLL and shifts.clearly_positive(gains[best]):
+        return [shifts.Slip(0, len(sharp), best)]
+    return shifts.slips({shift: gain - sharp / 2 for shift, gain in gains.items()})
+
+
+def _stretches_of(pair: _Pair, misplaced: Flags) -> list[tuple[int, int]]:
+    """Most of all stamps, or ten in a row. A logger that stalls and catches up is no fault."""
+    if misplaced.mean() > 0.5:
+        return [(0, len(misplaced))]
+    for times, durations in zip(pair.times, pair.durations, strict=True):
+        misplaced = misplaced & (np.diff(times, prepend=-np.inf) > durations / 4)
+    return shifts.stretches(np.where(misplaced, 1.0, -1.0))
+
+
+def _on_slip(pair: _Pair, slip: shifts.Slip) -> Finding:
+    reach = max(shifts.SHIFTS)
+    at = int(np.clip((slip.start + slip.stop) // 2, reach, len(pair.steps) - 1 - reach))
+    message = _renumber(pair, at, at + slip.shift, "lasts as long as")
+    return pair.fault(slip.start, slip.stop, message)
+
+
+def _on_times(pair: _Pair, start: int, stop: int, gains: dict[int, Floats]) -> Finding:
+    """If the lengths vouch for the ids, or the stamps match no step at all, it is the clock."""
+    own, other = pair.times
+    at = (start + stop) // 2
+    match = int(np.argmin(np.abs(other - own[at])))
+    ids_hold = all(shifts.speaks_against(gain[start:stop]) for gain in gains.values())
+    if not ids_hold and match != at and other[0] <= own[at] <= other[-1]:
+        message = _renumber(pair, at, match, "is stamped with")
+        return pair.fault(start, stop, f"{message} Or, if its clock is off, set `clock: per_rank`.")
+    ahead = float(np.median((own - other)[start:stop]))
+    finding = clock_mismatch(pair.where, ahead, pair.reference_rank)
+    return dataclasses.replace(pair.fault(start, stop, finding.message), code=finding.code)
+
+
+def _renumber(pair: _Pair, at: int, match: int, verb: str) -> str:
+    return (
+        f"numbers its steps differently: its step {pair.steps[at]} {verb} rank "
+        f"{pair.reference_rank}'s step {pair.steps[match]}. Make all ranks count alike."
+    )

@@ -1,0 +1,137 @@
+"""torch.profiler traces, and the streaming reader under them."""
+
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_labgates.alignment import check_capture, find_straggler, group_records
+from pytest_labgates.alignment.formats import json_stream
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
+from pytest_labgates.demo.alignment_training import simulate_job, write_traces
+from pytest_labgates.discovery import discover
+from tests.alignment.helpers import codes, places
+
+
+def event(category, name, start, length, **args):
+    return {"ph": "X", "cat": category, "name": name, "ts": start, "dur": length, "args": args}
+
+
+GPU_EVENTS = [
+    event("kernel", "ncclDevKernel_AllReduce_Sum_f32_RING_LL", 2100, 300, correlation=7),
+    event("kernel", "ncclDevKernel_AllGather_RING_LL", 2300, 200, correlation=8),
+    event("kernel", "ampere_sgemm_128x64_nn", 1200, 800, correlation=6),
+    event("gpu_user_annotation", "ProfilerStep#4", 1200, 1300),
+    event("gpu_user_annotation", "nccl:all_reduce", 2100, 300),
+    event("user_annotation", "ProfilerStep#6", 3000.5, 1000.25),
+    event("user_annotation", "ProfilerStep#5", 2000, 1000),
+    event("user_annotation", "ProfilerStep#4", 1000, 1000),
+    event("user_annotation", "nccl:all_reduce", 1500, 40),
+    event("cuda_runtime", "cudaLaunchKernelExC", 1510, 5, correlation=7),
+    event("cuda_driver", "cuLaunchKernelEx", 1610, 5, correlation=8),
+    event("kernel", "ncclKernel_SendRecv", 2700, 50, correlation=9),
+    {"ph": "M", "name": "process_name", "args": {"name": 'ProfilerStep#9 }, {"'}},
+]
+TRACE = {
+    "distributedInfo": {"backend": "nccl", "rank": 3, "world_size": 8},
+    "traceEvents": GPU_EVENTS,
+    "baseTimeNanoseconds": 10**18,
+}
+TEXT = json.dumps(TRACE)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.json", TEXT.encode()),
+        ("t.json.gz", gzip.compress(TEXT.encode())),
+        ("t.json", b"\xef\xbb\xbf" + json.dumps(TRACE, indent=2).replace("\n", "\r\n").encode()),
+        ("t.json", json.dumps(TRACE, sort_keys=True, separators=(",", ":")).encode()),
+    ],
+)
+def test_a_gpu_trace_has_each_step_once_with_the_kernels_that_it_launched(
+    lab, opened, name, content
+):
+    (lab / name).write_bytes(content)
+    table = opened(name, "steps", [3]).table().to_pydict()
+    assert table["counter_id"] == [4, 5, 6]
+    assert table["received_at_ns"] == [10**18 + ns for ns in (2_000_000, 3_000_000, 4_000_750)]
+    assert table["wall_time"] == [1e-3, 1e-3, 1.00025e-3]
+    assert table["collective_time"] == [400e-6, 50e-6, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TEXT[:-200], "t.json:1: is not valid JSON"),
+        (TEXT + "\n" + TEXT, "t.json:2: is not valid JSON .more text"),
+        (TEXT.replace("ProfilerStep", "train"), "no ProfilerStep.*`schedule`"),
+        (TEXT.replace("distributedInfo", "x"), r"Put `\{rank\}` in `capture`"),
+        (TEXT.replace('"dur": 300', '"dur": null'), "an event that torch.profiler does not write"),
+        (TEXT.replace('"ts": 1000,', '"ts": NaN,'), "out of range"),
+    ],
+)
+def test_a_trace_that_cannot_be_used_says_why(lab, opened, text, message):
+    (lab / "t.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        opened("t.json", "steps", [3])
+
+
+def test_a_record_is_named_by_its_step_and_the_pattern_can_give_the_rank(lab, opened):
+    text = TEXT.replace("distributedInfo", "x").replace('2000, "dur": 1000', '2000, "dur": -1')
+    (lab / "gpu2.json").write_text(text)
+    result = check_capture(opened("gpu{rank}.json", "steps", [2]))
+    assert places(result) == [("bad_duration", "gpu2.json step 5")]
+
+
+def test_traces_with_no_collective_cannot_name_a_straggler(lab, opened):
+    write_traces(simulate_job(2), lab)
+    for path in lab.iterdir():
+        path.write_text(path.read_text().replace("gloo:", "nccl:"))
+    (finding,) = find_straggler(opened("*.json", "steps", max_straggler_share=0.8)).findings
+    assert (finding.code, "ProfilerActivity.CUDA" in finding.message) == ("straggler_unknown", True)
+
+
+@pytest.mark.parametrize("name", ["node{0}_41{0}.17800{0}.pt.trace.json", "trace-{0}.json"])
+@pytest.mark.parametrize(("ranks", "expected"), [(4, set()), (3, {"guessed_ranks"})])
+def test_traces_are_discovered(lab, opened, name, ranks, expected):
+    write_traces(simulate_job(), lab)
+    for rank in range(ranks):
+        (lab / f"rank{rank}.pt.trace.json").rename(lab / name.format(rank))
+    (lab / "rank3.pt.trace.json").unlink(missing_ok=True)
+    (lab / "result1.json").write_text('{"ms": 3}')
+    (subject,) = discover(Lab(lab)).found["alignment"]
+    assert (subject.settings["backend"], subject.settings["ranks"]) == ("steps", ranks)
+    assert codes(group_records(opened(**subject.settings, guessed=subject.guesses))) == expected
+
+
+VALUES = st.recursive(
+    st.none() | st.floats(allow_nan=False) | st.integers() | st.text('a",]}\\\né', max_size=5),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text("ab", max_size=2), inner),
+    max_leaves=12,
+)
+
+
+def streamed(text):
+    stream = json_stream.JsonStream(io.StringIO(text), "t.json")
+    return {k: list(stream.items()) if k == "list" else stream.value() for k in stream.members()}
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.lists(VALUES, max_size=5), VALUES, st.integers(1, 40), st.sampled_from([None, 1]))
+def test_the_stream_agrees_with_json_loads_wherever_blocks_end(items, value, block, indent):
+    text = json.dumps({"before": value, "list": items, "after": value}, indent=indent)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_stream, "BLOCK_CHARS", block)
+        assert streamed(text) == json.loads(text)
+        with pytest.raises(InputError):
+            streamed(text[: -1 - block])
+
+
+def test_a_value_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="a value of over 16 MiB"):
+        streamed('{"list": ["' + "x" * 2**26)
