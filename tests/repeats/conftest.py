@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from pytest_labgates.core.lab import Lab
@@ -45,3 +46,26 @@ def write_runs(lab, write):
 def one_cell(grid, write_runs):
     """The grid of the one cell `c=a`."""
     return lambda *repeats, **settings: grid(**write_runs(a=repeats) | settings)
+
+
+@pytest.fixture
+def write_suite(write):
+    """Five runs of a suite as CSV files. `slower` maps a cell to its factor."""
+    random = np.random.default_rng(0)
+
+    def write_suite(side, cells=30, noise=0.03, slower=None, factor=1.0):
+        times = 10 * factor * np.exp(random.normal(0, noise, (5, cells)))
+        for cell, own in (slower or {}).items():
+            times[:, cell] *= own
+        for run, row in enumerate(times, 1):
+            rows = "".join(f"op{cell},{ms}\n" for cell, ms in enumerate(row))
+            write(f"{side}/run{run}.csv", f"op,ms\n{rows}")
+        return {
+            "files": "pr/run{repeat}.csv",
+            "baseline_files": "main/run{repeat}.csv",
+            "cell_by": ["op"],
+            "metrics": {"ms": {"better": "lower"}},
+            "regression": "detect",
+        }
+
+    return write_suite

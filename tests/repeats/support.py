@@ -1,3 +1,6 @@
+import json
+
+
 def codes(measurement):
     return [finding.code for finding in measurement.findings]
 
@@ -12,3 +15,8 @@ def groups(measurement):
 
 def said(measurement):
     return "\n".join(finding.message for finding in measurement.findings)
+
+
+def lines(*records):
+    """JSON Lines. Text is written as it is."""
+    return "\n".join(r if isinstance(r, str) else json.dumps(r) for r in records)

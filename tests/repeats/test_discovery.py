@@ -2,9 +2,11 @@ import os
 
 import pytest
 
+from pytest_labgates import discovery
 from pytest_labgates.core.discovery import MOST_OPENED
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.repeats import FAMILY, Settings, check_complete, open_grid
+from pytest_labgates.repeats import FAMILY, Settings, check_complete, measure_cv, open_grid
+from tests.repeats.support import lines
 
 
 def found_in(root):
@@ -86,3 +88,53 @@ def test_few_files_are_opened_and_likely_names_first(lab, write):
     subject, remark = FAMILY.discover(searched, listing)
     assert (subject.name, "not opened: 21 of 321" in remark.text) == ("z-bench", True)
     assert len(searched.inputs) == MOST_OPENED
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "cell_by", "metrics"),
+    [
+        ("a.csv", "op,run,time_ms\na,1,1.0\na,2,1.1\nb,1,2.0\n", ["op"], {"time_ms": "lower"}),
+        ("a.tsv", "n\ttokens/s\n1\t9.51\n1\t9.62\n", ["n"], {"tokens/s": "higher"}),
+        ("a.csv", 'op,times\na,"[1.0, 1.1]"\n', ["op"], {"times": "lower"}),
+        ("run1.csv", "rate,ms,util\n0.5,1,0.91237\n1.5,2,0.98173\n", ["rate"], {"ms": "lower"}),
+    ],
+)
+def test_a_table_of_times_or_rates_is_found(lab, write, name, table, cell_by, metrics):
+    write(name, table)
+    (subject,) = found_in(lab).values()
+    assert (subject.settings["cell_by"], subject.lacks) == (cell_by, "")
+    assert {name: own["better"] for name, own in subject.settings["metrics"].items()} == metrics
+    assert subject.guesses.keys() == {"cell_by", "metrics"}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "path,duration\na.wav,1.0\nb.wav,1.0\n",
+        "rank,step_time_ms\n0,10\n0,11\n1,10\n1,11\n",
+        "unit,time_ms\n" + "".join(f"{n % 2},{n}\n" for n in range(60)),
+        "name,score\na,1\na,2\n",
+    ],
+)
+def test_other_tables_are_left_alone(lab, write, table):
+    write("results/table.csv", table)
+    assert not found_in(lab)
+
+
+def test_sglang_runs_that_are_numbered_in_their_names_are_split(lab, write):
+    cell = {"batch_size": 1, "input_len": 8, "output_len": 8}
+    rows = [cell | {"run_name": f"tp2_run{n}", "median_decode_latency": n} for n in (1, 2)]
+    write("result.jsonl", lines(*rows))
+    (subject,) = found_in(lab).values()
+    (found,) = open_grid(Lab(lab), Settings(**subject.settings)).cells
+    assert (found.fields["name"], found.values("median_decode_latency")) == ("tp2", [1, 2])
+
+
+def test_saved_pytest_benchmark_runs_are_found_and_judged_by_their_medians(lab, write):
+    for run in (1, 2, 3):
+        stats = {"mean": 10**run, "median": 1 + run / 100}
+        saved = {"benchmarks": [{"fullname": "test_a", "stats": stats}]}
+        write(f".benchmarks/Linux-CPython-3.11-64bit/000{run}_unversioned_{run}.json", saved)
+    (subject,) = discovery.discover(Lab(lab)).found["repeats"]
+    measured = measure_cv(open_grid(Lab(lab), Settings(**subject.settings)))
+    assert (measured.status, measured.evidence.cells[0].values) == ("pass", [1.01, 1.02, 1.03])

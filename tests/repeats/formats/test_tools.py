@@ -10,7 +10,7 @@ from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats import FAMILY, check_complete, measure_cv
 from pytest_labgates.repeats.formats import FORMATS
-from tests.repeats.support import codes, places, said
+from tests.repeats.support import codes, lines, places, said
 
 TOOLS = [name for name, format in FORMATS.items() if format.names_cells]
 
@@ -25,10 +25,6 @@ def repetition(time, unit="ms", **more):
 
 def llama(samples, **more):
     return {"build_commit": "a", "model_type": "m", "n_gen": 8, "samples_ts": samples} | more
-
-
-def lines(*records):
-    return "\n".join(r if isinstance(r, str) else json.dumps(r) for r in records)
 
 
 @pytest.fixture
@@ -187,3 +183,18 @@ def test_any_damage_gives_an_error_or_valid_evidence(read, tool, data):
         evidence = json.loads(schemas.to_json(measure(found).evidence))
         assert schemas.violation(f"evidence/{gate}", evidence) is None
         assert all(chart.title for chart in FAMILY.charts(gate, evidence))
+
+
+def test_noisy_pytest_benchmark_rounds_point_to_the_median_of_saved_runs(read):
+    entry = {"fullname": "t", "stats": {"data": [1.0] * 200 + [900.0]}}
+    assert "stats.median" in said(measure_cv(read("pytest-benchmark", {"benchmarks": [entry]})))
+
+
+@pytest.mark.parametrize("tool", [*TOOLS, "fields"])
+@pytest.mark.parametrize(
+    "content", ["BenchmarkSum-8 \t 1000\t 101 ns/op\n", "[ RUN ] a\n", b"PK\x03\x04\xff\xfe"]
+)
+def test_a_format_that_is_not_read_is_not_blamed_on_the_file(read, tool, content):
+    with pytest.raises(InputError, match=r"does not read.*hyperfine") as raised:
+        read(tool, content, suffix=".txt", metrics=["ms"])
+    assert "Repair" not in str(raised.value)

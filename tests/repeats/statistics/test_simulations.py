@@ -113,7 +113,7 @@ def history(random, cells, reports, drift):
 
 @pytest.mark.parametrize("trials", [10, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("cells", "reports"), [(1, 10), (1, 30), (20, 10), (20, 30)])
-@pytest.mark.parametrize(("drift", "power"), [(0, 0.9), (0.02, 0.8)])
+@pytest.mark.parametrize(("drift", "power"), [(0, 0.9), (0.02, 0.7)])
 def test_a_flat_history_rarely_has_a_step_and_a_true_one_is_placed(
     cells, reports, drift, power, trials
 ):

@@ -1,0 +1,102 @@
+import pytest
+
+from pytest_labgates.cli import main
+
+
+@pytest.fixture
+def compare(lab, monkeypatch, capsys):
+    monkeypatch.chdir(lab)
+    return lambda *words: (main(["compare", *map(str, words)]), "".join(capsys.readouterr()))
+
+
+def hyperfine(**commands):
+    spread = (1, 1.004, 0.997, 1.002, 0.999)
+    results = [{"command": name, "times": [t * s for s in spread]} for name, t in commands.items()]
+    return {"results": results}
+
+
+def test_two_files_are_recognised_and_shown_worst_first(compare, write):
+    write("old.json", hyperfine(same=1, faster=2, slower=4))
+    write("new.json", hyperfine(same=1, faster=1, slower=5))
+    code, output = compare("old.json", "new.json")
+    header, *rows = (line.split() for line in output.splitlines()[1:5])
+    assert (code, header[:4]) == (1, ["cell", "metric", "before", "after"])
+    assert [row[0] for row in rows] == ["slower", "same", "faster"]
+    assert rows[0][2:5] == ["4.0016", "5.002", "+25.0%"]
+    assert compare("old.json", "new.json", "--max-regression-pct=30")[0] == 0
+
+
+@pytest.mark.parametrize("form", ["{}", "{}/", "{}/*.csv", "{}/run{{repeat}}.csv"])
+@pytest.mark.parametrize(("slower", "code"), [({}, 0), ({4: 1.25}, 1)])
+def test_folders_and_patterns_are_judged_by_detect(lab, compare, write_suite, form, slower, code):
+    write_suite("main", cells=12)
+    write_suite("pr", cells=12, slower=slower)
+    exit_code, output = compare(form.format(lab / "main"), form.format("pr"))
+    assert (exit_code, "[regressed] op=op4 (ms)" in output) == (code, bool(code))
+
+
+def test_every_cell_is_printed_past_the_reports_cap(compare, write_suite):
+    for side in ("main", "pr"):
+        write_suite(side, cells=120)
+    assert sum(line.startswith("op=op") for line in compare("main", "pr")[1].splitlines()) == 120
+
+
+def test_markdown_has_the_table_and_keeps_names_text(compare, write):
+    write("old.json", hyperfine(**{"a | @b": 1}))
+    write("new.json", hyperfine(**{"a | @b": 2}))
+    code, output = compare("old.json", "new.json", "--markdown")
+    assert code == 1
+    assert "| ❌ | `a \\| @b` | `times` | `1.0004` | `2.0008` | `+100.0%` |" in output
+
+
+def test_a_folder_accounts_for_all_of_its_files(compare, write):
+    for name in ("old/a", "old/gone", "new/a", "new/added"):
+        write(f"{name}.json", hyperfine(x=1 + len(name) / 1000))
+    write("new/config.json", {"timeout_s": 30})
+    code, output = compare("old", "new")
+    assert code == 1
+    assert "[vanished_cell] old/gone.json" in output
+    assert "new/added.json is new" in output
+    assert "new/config.json" in output.partition("not read:")[2]
+
+
+def test_a_cell_that_only_one_folder_has_is_new(compare, write):
+    for side, batch in (("old", 1), ("new", 1), ("new", 2)):
+        for run in range(3):
+            write(f"{side}/b{batch}-r{run}.json", {"side": side, "time_ms": 10 + run / 100})
+    code, output = compare("old", "new")
+    assert (code, "[new_cell, warning] batch=2" in output) == (0, True)
+
+
+def test_an_unknown_metric_can_be_named(compare, write):
+    for side, score in (("old", 100), ("new", 80)):
+        for run in range(3):
+            write(f"{side}/r{run}.json", {"score": score + run / 10})
+    code, output = compare("old", "new")
+    assert (code, "--lower or --higher" in output) == (4, True)
+    assert compare("old", "new", "--higher=score")[0] == 1
+    assert compare("old", "new", "--lower=score")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "cause"),
+    [
+        ("a.json", "absent.json", 4, "does not exist"),
+        ("a.json", "*.csv", 4, "matches no file"),
+        ("a.json", "go.txt", 4, "hyperfine"),
+        ("a.json", "a.json", 1, "on both sides"),
+    ],
+)
+def test_what_cannot_be_compared_is_never_green(compare, write, old, new, code, cause):
+    write("a.json", hyperfine(x=1))
+    write("go.txt", "BenchmarkSum-8 1000 101 ns/op\n")
+    exit_code, output = compare(old, new)
+    assert (exit_code, cause in output) == (code, True)
+
+
+def test_real_files_of_every_tool_are_compared(compare, shared, write):
+    names = ["pyperf_telco.json", "llama_bench_gpt_oss_120b.jsonl", "sglang_one_batch.jsonl"]
+    for name in [*names, "generated/hyperfine_param.json", "generated/pytest_benchmark_r1.json"]:
+        original = shared / "data/benchmarks" / name
+        _, output = compare(original, write(name, original.read_bytes()))
+        assert "same_as_baseline" in output, name
