@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks.harness import Figure, measure
-from pytest_labgates.tiling import Settings, TiledDecoder, measure_parity
-from pytest_labgates.tiling.comparison import compare
-from pytest_labgates.tiling.decoder import Saved
-from pytest_labgates.tiling.pictures import Array, Picture, dimensions
+from pytest_labgates.tiling import Settings
+from pytest_labgates.tiling.compare.difference import compare
+from pytest_labgates.tiling.gates.parity import parity_of
+from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
+from pytest_labgates.tiling.subject import Saved
 
 SHAPE = (3, 49, 480, 832)
 ATOL = 1e-5
@@ -38,13 +40,13 @@ def ours(scale: int) -> Callable[[], object]:
     return work
 
 
-def whole_gate(scale: int) -> Callable[[], object]:
+def whole_gate(scale: int, limits: Mapping[str, Any]) -> Callable[[], object]:
     """A passing gate goes on to plant three faults, and to judge each."""
     tiled, oneshot = (Picture(video, "float32") for video in _videos(scale))
-    settings = Settings(tiled="tiled", oneshot="oneshot", mode="close", atol=ATOL)
-    decoder = TiledDecoder(settings, Saved(tiled, oneshot, "tiled", "oneshot"))
-    assert not measure_parity(decoder).status.red
-    return lambda: measure_parity(decoder)
+    settings = Settings(tiled="tiled", oneshot="oneshot", **limits)
+    saved = Saved(settings, tiled, oneshot, "tiled", "oneshot")
+    assert not parity_of(saved).status.red
+    return lambda: parity_of(saved)
 
 
 def assert_close(scale: int) -> Callable[[], object]:
@@ -68,4 +70,8 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
         baseline.seconds / cost.seconds >= MIN_SPEEDUP and cost.added_mb < MAX_ADDED_MB,
     )
     work = "The same as `tiling.parity`, with its planted faults"
-    yield Figure(work, BASELINE, measure(whole_gate, scale), baseline)
+    close = {"mode": "close", "atol": ATOL}
+    yield Figure(work, BASELINE, measure(whole_gate, scale, close), baseline)
+    work = "The same in `mode: blended`, with seams, symptoms and thumbnails"
+    blended = {"mode": "blended", "min_psnr_db": 40}
+    yield Figure(work, BASELINE, measure(whole_gate, scale, blended, repeats=1), baseline)

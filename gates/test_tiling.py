@@ -8,7 +8,7 @@ from pytest_labgates.tiling import TiledDecoder, measure_geometry, measure_isola
 
 @pytest.mark.gate("tiling.parity", "tiling.parity_cuda")
 def test_tiled_equals_oneshot(tiled_decoder: TiledDecoder, record: Record) -> None:
-    """Every tiling gives the one-shot picture: bit for bit, within `atol`, or to a least PSNR."""
+    """Every tiling gives the one-shot picture: bit for bit, within `atol`, or with no seam."""
     parity = record(measure_parity(tiled_decoder))
     assert all((t.shape, t.dtype) == (parity.shape, parity.dtype) for t in parity.tilings)
     assert parity.max_abs_error is not None, "both pictures are finite"
@@ -16,6 +16,7 @@ def test_tiled_equals_oneshot(tiled_decoder: TiledDecoder, record: Record) -> No
         assert parity.max_abs_error <= parity.atol
     elif parity.min_psnr_db is not None:
         assert parity.max_abs_error == 0 or (parity.psnr_db or 0) >= parity.min_psnr_db
+        assert parity.seam_pct <= (parity.max_seam_pct or 0)
     else:
         assert parity.bit_exact
 
@@ -26,11 +27,12 @@ def test_tiles_land_in_place(tiled_decoder: TiledDecoder, record: Record) -> Non
     geometry = record(measure_geometry(tiled_decoder))
     assert geometry.sizes_tested > 0
     assert geometry.sizes_failed == 0
+    assert geometry.backward_ramps == 0
 
 
 @pytest.mark.gate("tiling.isolation", "tiling.isolation_cuda")
 def test_requests_do_not_affect_each_other(tiled_decoder: TiledDecoder, record: Record) -> None:
-    """A request served among others gives, bit for bit, what it gives alone."""
+    """A request served among others gives, bit for bit, what a fresh decoder gives alone."""
     isolation = record(measure_isolation(tiled_decoder))
     assert isolation.deterministic
     assert isolation.results_compared > 0

@@ -1,30 +1,79 @@
-"""Pictures of the tiling gates' evidence."""
+"""Pictures of the tiling gates' evidence. Keys that an earlier release lacks are optional."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pytest_labgates.core.charts import Bar, Bars, Chart, Heatmap
+from pytest_labgates.core.charts import Bar, Bars, Chart, Heatmap, Images, Plot, Series, Table
+
+Evidence = Mapping[str, Any]
 
 
-def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
+def charts(gate: str, evidence: Evidence) -> Iterator[Chart]:
     if gate.startswith("tiling.parity"):
+        yield from _thumbnails(evidence)
+        yield from _costs(evidence)
+        yield from _frame_errors(evidence)
         yield from (_error_map(tiling) for tiling in evidence["tilings"] if tiling["error_map"])
+    elif gate.startswith("tiling.geometry"):
+        yield from _blend_weights(evidence)
     elif gate.startswith("tiling.isolation") and evidence["results_changed"]:
-        several = len({schedule["name"] for schedule in evidence["schedules"]}) > 1
-        bars = [
-            Bar(
-                f"{served['name']}: {served['schedule']}" if several else served["schedule"],
-                served["results_changed"],
-                red=served["results_changed"] > 0,
-            )
-            for served in evidence["schedules"]
+        yield _changed_results(evidence)
+
+
+def _thumbnails(evidence: Evidence) -> Iterator[Images]:
+    if not (thumbnails := evidence.get("thumbnails")):
+        return
+    centre = thumbnails["centre"]
+    frame = "" if centre["frame"] is None else f", frame {centre['frame']}"
+    titles = {
+        "whole": f"{thumbnails['tiling']}{frame}",
+        "zoom": f"Zoom on the worst seam: row {centre['row']}, column {centre['column']}{frame}",
+    }
+    for key, title in titles.items():
+        view = thumbnails[key]
+        difference = f"Difference (white is {view['white']:.3g})"
+        pictures = {"One-shot": view["oneshot"], "Tiled": view["tiled"]}
+        yield Images(title, pictures | {difference: view["difference"]})
+
+
+def _costs(evidence: Evidence) -> Iterator[Table]:
+    if not evidence.get("oneshot_cost"):
+        return
+    rows = [["one-shot", *_cost_cells(evidence["oneshot_cost"]), "", "", ""]]
+    for tiling in evidence["tilings"]:
+        jump = tiling["jump"]
+        errors = [
+            _number(tiling["max_abs_error"], "{:.3g}"),
+            _number(tiling["psnr_db"], "{:.2f} dB"),
+            _number(jump and jump["pct"], "{:.2g}%"),
         ]
-        yield Bars("Results changed by other requests, per schedule", bars)
+        rows.append([tiling["name"], *_cost_cells(tiling["cost"]), *errors])
+    header = ["Tiling", "Time", "Peak memory", "Max error", "PSNR", "Seam"]
+    yield Table("Cost and error of each way to decode", header, rows)
 
 
-def _error_map(tiling: Mapping[str, Any]) -> Heatmap:
+def _cost_cells(cost: Evidence) -> list[str]:
+    peak = cost["peak_bytes"]
+    return [f"{cost['seconds']:.3g} s", "" if peak is None else f"{peak / 1e6:,.1f} MB"]
+
+
+def _number(value: float | None, form: str) -> str:
+    return "" if value is None else form.format(value)
+
+
+def _frame_errors(evidence: Evidence) -> Iterator[Plot]:
+    series = []
+    for tiling in evidence["tilings"]:
+        if len(errors := tiling.get("frame_errors", ())) > 1:
+            step = tiling["frames_per_error"]
+            series.append(Series(tiling["name"], range(0, len(errors) * step, step), errors))
+    if series:
+        yield Plot("Error of each frame", "frame", "mean absolute error", series)
+
+
+def _error_map(tiling: Evidence) -> Heatmap:
     height, width = tiling["shape"][-2:]
     return Heatmap(
         f"Largest error over frames and channels, with seams: {tiling['name']}",
@@ -38,3 +87,29 @@ def _error_map(tiling: Mapping[str, Any]) -> Heatmap:
 def _fractions(seams: Sequence[Sequence[int]], length: int) -> list[float]:
     """A blend is drawn at its middle."""
     return [(first + last) / 2 / length for first, last in seams]
+
+
+def _blend_weights(evidence: Evidence) -> Iterator[Plot]:
+    series = []
+    for tiling in evidence["tilings"]:
+        for blend in tiling.get("blends", ()):
+            if blend["kind"] == "hard_cut":
+                continue
+            weights = blend["weights"]
+            step = (blend["width"] + 1) / (len(weights) - 1)
+            positions = [index * step for index in range(len(weights))]
+            name = f"{tiling['name']}, along {blend['axis']}s"
+            series.append(Series(name, positions, weights, red=blend["kind"] == "backwards"))
+    if series:
+        yield Plot(
+            "Blend weights", "pixels or frames into the seam", "weight of the later tile", series
+        )
+
+
+def _changed_results(evidence: Evidence) -> Bars:
+    several = len({served["name"] for served in evidence["schedules"]}) > 1
+    bars = []
+    for served in evidence["schedules"]:
+        label = f"{served['name']}: {served['schedule']}" if several else served["schedule"]
+        bars.append(Bar(label, served["results_changed"], red=served["results_changed"] > 0))
+    return Bars("Results changed by other requests, per schedule", bars)

@@ -123,6 +123,14 @@ def insists_on_pins():
     return decode
 
 
+def wide():
+    import torch
+
+    decoder = torch.nn.Conv2d(4, MEMORY["channels"], 1)
+    decoder.register_forward_hook(lambda *_: MEMORY["threads"].add(torch.get_num_threads()))
+    return decoder
+
+
 def bands(decode, latent, rows=4):
     tops = range(0, latent.shape[-2], rows)
     return np.concatenate([decode(latent[..., top : top + rows, :]) for top in tops], axis=-2)

@@ -8,8 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save, save_file
 
+from pytest_labgates.core.declaration.family import device_of
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from pytest_labgates.tiling import FAMILY, Settings, measure_isolation, measure_parity
+from pytest_labgates.tiling import FAMILY, Settings, measure_isolation, measure_parity, open_decoder
+from tests.tiling import models
 from tests.tiling.support import SHAPE, TORCH, refusal, verdict
 
 BASE = {"decoder": "m:f", "latent_shape": SHAPE}
@@ -34,6 +37,10 @@ PICTURE = np.arange(48, dtype=np.float32).reshape(3, 4, 4)
         ({**BANDS, "devices": ["cuda"]}, "runs on the CPU"),
         ({**BANDS, "latent_shape": [4, 10**5, 10**5]}, "over the limit"),
         ({**BASE, "tile_settings": [{}], "framework": "numpy"}, "runs on torch"),
+        ({**BANDS, "tile_frames": [2]}, "one of `tile_rows`"),
+        ({**BANDS, "max_seam_pct": 3}, "only with `mode: blended`"),
+        ({**BANDS, "threads": 0}, "threads"),
+        ({**BASE, "tile_settings": [{}], "channels_last": True}, "channels first"),
         ({"tiled": "a.npy"}, "in pairs"),
         ({**SAVED, "tile_rows": [4]}, "Remove `tile_rows`"),
     ],
@@ -49,6 +56,7 @@ def test_keys_that_do_not_fit_together_are_refused(keys, words):
         (SAVED, "parity"),
         ({**SAVED, "framework": "torch"}, "parity"),
         (BANDS, "parity"),
+        ({**BANDS, "threads": 2}, "parity isolation"),
         ({**BANDS, "framework": "torch"}, "parity parity_cuda"),
         ({**BASE, "loop": "m:l"}, "parity geometry isolation"),
         ({**BASE, "tile_settings": [{}]}, "parity parity_cuda geometry isolation isolation_cuda"),
@@ -59,7 +67,8 @@ def test_keys_that_do_not_fit_together_are_refused(keys, words):
     ],
 )
 def test_the_gates_follow_from_the_settings(keys, gates):
-    found = [gate for gate, applies in FAMILY.gates.items() if applies(Settings(**keys))]
+    settings = Settings(**keys)
+    found = [n for n in FAMILY.gate_names if FAMILY.gate(n).judges(settings, device_of(n))]
     assert found == [f"tiling.{gate}" for gate in gates.split()]
 
 
@@ -112,7 +121,7 @@ def test_an_unusable_file_is_an_error(lab, opened, name, write, code):
 
 def test_one_tensor_cannot_be_both_sides(lab, opened):
     save_file({"tiled": PICTURE}, lab / "a.safetensors")
-    finding = refusal(lambda: opened(tiled="a.safetensors", oneshot="a.safetensors"))
+    finding = refusal(lambda: opened(tiled="a.safetensors", oneshot="a.safetensors").oneshot())
     assert finding.code == "same_file"
 
 
@@ -139,7 +148,7 @@ def test_a_saved_latent_is_cast_to_the_dtype(lab, opened):
 @pytest.mark.parametrize("latent", [np.zeros((4, 4)), np.zeros((4, 0, 4)), np.full(SHAPE, 1e6)])
 def test_an_unusable_latent_is_an_error(lab, opened, latent):
     np.save(lab / "z.npy", latent)
-    finding = refusal(lambda: opened(latent="z.npy", tile_rows=[4], dtype="float16"))
+    finding = refusal(lambda: opened(latent="z.npy", tile_rows=[4], dtype="float16").oneshot())
     assert (finding.code, finding.where) == ("bad_latent", "z.npy")
 
 
@@ -165,7 +174,7 @@ class TestTorch:
 
     @pytest.mark.parametrize("keys", [{"tile_rows": [4]}, {"tile_settings": [{}]}])
     def test_a_plain_module_is_neither_numpy_nor_diffusers(self, opened, keys):
-        assert refusal(lambda: opened(decoder="convolutions", **keys)).code == "bad_decoder"
+        assert refusal(opened(decoder="convolutions", **keys).oneshot).code == "bad_decoder"
 
     def test_random_weights_repeat_and_leave_the_generator_alone(self, opened, torch):
         pictures = []
@@ -193,21 +202,13 @@ class TestTorch:
         assert (recorded[f"cuda.matmul.{switch}"], recorded["cudnn.benchmark"]) == (off, False)
 
     @pytest.mark.parametrize(("channels", "threads"), [(8, 1), (250_000, 3)])
-    def test_only_a_heavy_module_gets_the_workers_threads(
-        self, lab, run_gates, torch, channels, threads
-    ):
-        (lab / "wide.py").write_text(
-            "import torch\n"
-            "def build():\n"
-            f"    decoder = torch.nn.Conv2d(4, {channels}, 1)\n"
-            "    decoder.register_forward_hook(lambda *_: print('on', torch.get_num_threads()))\n"
-            "    return decoder\n"
-        )
-        keys = {"latent_shape": [1, 4, 2, 1], "tile_rows": [1], "mode": "close", "devices": ["cpu"]}
-        subject = {"decoder": "wide:build", "framework": "torch", **keys}
-        run = run_gates({"tiling": {"wide": subject}}, "--lab-workers=3", "-s")
-        assert run["tiling.parity[wide]"]["evidence"]["platform"]["threads"] == threads
-        assert f"on {threads}\n" in run.output
+    def test_only_a_heavy_module_gets_the_workers_threads(self, lab, torch, channels, threads):
+        seen = models.MEMORY.setdefault("threads", set())
+        models.MEMORY["channels"] = channels
+        keys = {"latent_shape": [1, 4, 2, 1], "tile_rows": [1], "mode": "close"}
+        settings = Settings(decoder="tests.tiling.models:wide", framework="torch", **keys)
+        parity = measure_parity(open_decoder(Lab(lab, workers=3), settings))
+        assert seen == {parity.evidence.platform.threads} == {threads}
 
     @pytest.mark.gpu
     def test_the_cuda_twins_run_on_the_card(self, opened, torch):

@@ -1,0 +1,107 @@
+"""`assert_tiled`: parity and geometry on live objects, for an ordinary test."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.tiling.gates.geometry import geometry_of
+from pytest_labgates.tiling.gates.parity import parity_of
+from pytest_labgates.tiling.runtime import loading
+from pytest_labgates.tiling.runtime.backend import Backend
+from pytest_labgates.tiling.runtime.pictures import as_picture, is_array
+from pytest_labgates.tiling.settings import Settings
+from pytest_labgates.tiling.subject import Live
+
+_NOT_FOR_LIVE_OBJECTS = {
+    "diffusers",
+    "latent_shape",
+    "devices",
+    "threads",
+    "alongside",
+    "timeout_s",
+}
+
+
+def assert_tiled(decoder: Any, latent: Any, **settings: Any) -> None:
+    """Raise AssertionError, with the findings, unless parity and geometry both pass.
+
+    `decoder` is a callable, a torch module or a diffusers VAE, and `latent` an array or a tensor
+    on its device. The keywords are those of a `tiling` subject, but `tiler` is the function itself
+    and `loop` the factory. The decoder is neither moved nor cast.
+    """
+    __tracebackhide__ = True
+    try:
+        with _in_eval_mode(decoder):
+            live = _subject(decoder, latent, settings)
+            findings = list(parity_of(live).findings)
+            if live.settings.own_tiling:
+                findings += geometry_of(live).findings
+    except InputError as error:
+        findings = [error.finding]
+    if red := [finding for finding in findings if finding.status.red]:
+        raise AssertionError("\n".join(map(_line, dict.fromkeys(red))))
+
+
+def _subject(model: Any, latent: Any, given: dict[str, Any]) -> Live:
+    if not is_array(latent):
+        raise TypeError(f"latent is {type(latent).__name__}. Give a NumPy array or a tensor.")
+    if stray := sorted(given.keys() & _NOT_FOR_LIVE_OBJECTS):
+        raise TypeError(f"assert_tiled takes no `{stray[0]}`, which is for a configured subject.")
+    functions = {key: given[key] for key in ("tiler", "loop") if given.get(key) is not None}
+    for key, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"`{key}` is {type(function).__name__}. Give the function itself.")
+
+    picture = as_picture(latent, "latent")
+    is_tensor = not isinstance(latent, np.ndarray)
+    implied: dict[str, Any] = {"dtype": picture.dtype}
+    if is_tensor or hasattr(model, "named_parameters"):
+        implied["framework"] = "torch"
+    names = {key: _name(function) for key, function in functions.items()}
+    settings = Settings(decoder=_name(model), latent="latent", **(implied | given | names))
+
+    device = str(latent.device) if is_tensor else "cpu"
+    backend = Backend(settings.uses_torch, settings.dtype, device, _threads(settings))
+    decoder = loading.decoder_around(model, _name(model), settings, backend)
+    by_name = {names[key]: function for key, function in functions.items()}
+    values = loading.checked_latent(picture.values, settings, "latent")
+    return Live.of(settings, lambda: decoder, values, lambda name, *parameters: by_name[name])
+
+
+def _threads(settings: Settings) -> int:
+    """As many as the test has set."""
+    if not settings.uses_torch:
+        return 1
+    import torch
+
+    return torch.get_num_threads()
+
+
+def _name(code: object) -> str:
+    """`module:name`, as a configuration would give it."""
+    named: Any = code if hasattr(code, "__name__") else type(code)
+    module = getattr(named, "__module__", None)
+    return ":".join(re.sub(r"[:\s]", "_", str(word)) for word in (module, named.__name__))
+
+
+@contextmanager
+def _in_eval_mode(model: Any) -> Iterator[None]:
+    modules = model.modules() if hasattr(model, "named_parameters") else ()
+    training = [module for module in modules if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _line(finding: Finding) -> str:
+    return f"{finding.code} at {finding.where}: {finding.message}"

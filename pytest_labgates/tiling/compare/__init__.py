@@ -1,0 +1,1 @@
+"""Compare a tiled picture with the one-shot picture."""

@@ -1,0 +1,125 @@
+"""Compare two pictures of one shape, a plane at a time, and judge the difference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_labgates.tiling.runtime.pictures import Array
+from pytest_labgates.tiling.settings import Settings
+
+MAP_CELLS = 48
+"""The most rows and columns of an error map."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Tiled minus one-shot. A peak is the largest absolute error, and non-finite if a value is."""
+
+    size: int
+    differing: int
+    squares: float
+    value_range: float
+    worst: tuple[int, ...]
+    max_abs_error: float
+    row_peaks: Array
+    band_peaks: Array
+    """For each of up to MAP_CELLS bands of rows, the peak of each column."""
+    plane_peaks: Array
+    plane_biases: Array
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.max_abs_error)
+
+    @property
+    def psnr_db(self) -> float | None:
+        return psnr_db(self.value_range, self.squares / self.size)
+
+    def is_within(self, settings: Settings) -> bool:
+        if settings.mode == "exact":
+            return self.finite and self.differing == 0
+        return self.finite and tolerates(settings, self.max_abs_error, self.psnr_db)
+
+    def error_map(self) -> list[list[float | None]]:
+        width = self.band_peaks.shape[1]
+        cells = min(width, MAP_CELLS)
+        peaks = np.maximum.reduceat(self.band_peaks, np.arange(cells) * width // cells, axis=1)
+        return [
+            [float(f"{peak:.2g}") if math.isfinite(peak) else None for peak in row]
+            for row in peaks.tolist()
+        ]
+
+
+def psnr_db(value_range: float, mean_square: float) -> float | None:
+    """None where there is no error, or no signal."""
+    if not (0 < value_range < math.inf and 0 < mean_square < math.inf):
+        return None
+    return 20 * math.log10(value_range) - 10 * math.log10(mean_square)
+
+
+def tolerates(settings: Settings, max_abs_error: float, psnr: float | None) -> bool:
+    """The verdict of `close` and `blended`."""
+    if settings.min_psnr_db is None:
+        return max_abs_error <= settings.atol
+    if psnr is None:
+        return max_abs_error == 0
+    return psnr >= settings.min_psnr_db
+
+
+def by_axis(planes: Array, axis: int) -> Array:
+    """Figures of each plane, with one row for each index along an axis of the picture."""
+    if planes.ndim == 0:
+        return planes.reshape(1, 1)
+    return np.moveaxis(planes, axis + 2, 0).reshape(planes.shape[axis + 2], -1)
+
+
+def compare(tiled: Array, oneshot: Array) -> Difference:
+    """Both have two axes or more, and are not empty. Needs memory for a few planes at most."""
+    from pytest_labgates.tiling.compare.plane_scan import scan_plane
+
+    if tiled.shape != oneshot.shape:
+        raise ValueError(f"shapes {tiled.shape} and {oneshot.shape} cannot be compared")
+    planes, (height, width) = oneshot.shape[:-2], oneshot.shape[-2:]
+    real = np.result_type(tiled.dtype, oneshot.dtype, np.float32)
+    bits = f"i{real.itemsize}"
+    peaks, row_peaks = np.zeros((2, height), np.int32)
+    band_peaks = np.zeros((min(height, MAP_CELLS), width), np.int32)
+    plane_peaks, plane_sums = np.zeros(planes, np.int32), np.zeros(planes)
+    columns = np.repeat(np.array([[0], [0], [np.inf], [-np.inf]], real), width, axis=1)
+    differing, squares = 0, 0.0
+    with np.errstate(all="ignore"):
+        for plane in np.ndindex(planes):
+            left, right = _dense(tiled[plane], real), _dense(oneshot[plane], real)
+            columns[:2] = 0
+            differing += scan_plane(
+                left, right, left.view(bits), right.view(bits), peaks, band_peaks, columns
+            )
+            np.maximum(row_peaks, peaks, out=row_peaks)
+            plane_peaks[plane] = peaks.max()
+            plane_sums[plane] = columns[0].sum(dtype=np.float64)
+            squares += float(columns[1].sum(dtype=np.float64))
+        plane = np.unravel_index(plane_peaks.argmax(), planes)
+        errors = np.abs(tiled[plane].astype(real) - oneshot[plane].astype(real))
+    pixel = np.unravel_index(errors.argmax(), errors.shape)
+    return Difference(
+        size=oneshot.size,
+        differing=differing,
+        squares=squares,
+        value_range=float(columns[3].max()) - float(columns[2].min()),
+        worst=tuple(map(int, (*plane, *pixel))),
+        max_abs_error=float(errors[pixel]),
+        row_peaks=row_peaks.view(np.float32),
+        band_peaks=band_peaks.view(np.float32),
+        plane_peaks=plane_peaks.view(np.float32),
+        plane_biases=plane_sums / (height * width),
+    )
+
+
+def _dense(plane: Array, dtype: np.dtype[np.generic]) -> Array:
+    """Read-only whatever it came from, since numba would compile the kernel again for each kind."""
+    dense = np.require(plane, dtype, ["C_CONTIGUOUS", "ALIGNED"]).view()
+    dense.flags.writeable = False
+    return dense

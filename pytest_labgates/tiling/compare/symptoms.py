@@ -1,0 +1,145 @@
+"""Name what kind of error a tiled picture has. Each name comes from a test of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pytest_labgates.core.text import counted, listed
+from pytest_labgates.tiling.compare.difference import Difference, by_axis
+from pytest_labgates.tiling.compare.places import Seams
+from pytest_labgates.tiling.compare.profile import Profile
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, channel_axis
+from pytest_labgates.tiling.runtime.pictures import Array
+
+MAX_LAG = 16
+"""In frames."""
+LAG_SAMPLES = 32
+"""The rows and columns of each frame that the search for a lag looks at."""
+USUAL_BOUNDS = (-1, 0, 1, 255)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    kind: Literal["seam", "colour_shift", "lag", "blink", "clamp"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two finite pictures of one shape that differ, and what is known of their difference."""
+
+    tiled: Array
+    oneshot: Array
+    video: bool
+    difference: Difference
+    profile: Profile
+    seams: Seams
+
+
+def symptoms_of(pair: Pair, max_seam_pct: float) -> list[Symptom]:
+    in_time = (_lag(pair) or _blink(pair)) if pair.video else None
+    seam = _seam(pair, max_seam_pct, explained_in_time=in_time is not None)
+    found = (_clamp(pair), in_time, seam, _colour_shift(pair))
+    return [symptom for symptom in found if symptom]
+
+
+def _seam(pair: Pair, max_seam_pct: float, explained_in_time: bool) -> Symptom | None:
+    """The error jumps, or is at least twice as large on the seams as where it is low."""
+    jump = pair.profile.jump
+    if jump and jump.pct > max_seam_pct and not (jump.axis == "frame" and explained_in_time):
+        return Symptom("seam", f"a seam at {jump.axis} {getattr(jump.place, jump.axis)}")
+    places = []
+    for axis in (ROWS, COLUMNS):
+        means, spans = pair.profile.means[axis], pair.seams.along(axis)
+        low = np.quantile(means, 0.25)
+        marked = [first for first, last in spans if means[first - 1 : last + 1].max() > 2 * low]
+        if marked:
+            noun = AXIS_NAMES[axis] + ("s" if len(marked) > 1 else "")
+            places.append(f"{noun} {listed(marked, 4)}")
+    return Symptom("seam", f"a seam at {' and at '.join(places)}") if places else None
+
+
+def _colour_shift(pair: Pair) -> Symptom | None:
+    """One offset for each channel accounts for half of the squared error."""
+    difference = pair.difference
+    biases = by_axis(difference.plane_biases, channel_axis(pair.video)).mean(axis=1)
+    if np.mean(biases**2) < difference.squares / difference.size / 2 or not biases.any():
+        return None
+    shifted = np.flatnonzero(np.abs(biases) >= np.abs(biases).max() / 2)
+    sizes = listed((f"{biases[channel]:+.3g} in channel {channel}" for channel in shifted), 4)
+    return Symptom("colour_shift", f"a colour shift of {sizes}")
+
+
+def _lag(pair: Pair) -> Symptom | None:
+    """Most wrong frames are right frames from a little earlier or later."""
+    tiled, oneshot = _sampled_frames(pair.tiled), _sampled_frames(pair.oneshot)
+    errors = np.abs(tiled - oneshot).mean(axis=1)
+    wrong = np.flatnonzero(errors > errors.max() / 10)
+    if len(wrong) < 2:
+        return None
+    lags = sorted((lag for lag in range(-MAX_LAG, MAX_LAG + 1) if lag), key=abs)
+    sources = np.clip(wrong - np.array(lags)[:, None], 0, len(oneshot) - 1)
+    shifted = np.array([np.abs(tiled[wrong] - oneshot[row]).mean(axis=1) for row in sources])
+    if np.mean(shifted.min(axis=0) < errors[wrong] / 4) <= 0.5:
+        return None
+    lag = lags[int(shifted.sum(axis=1).argmin())]
+    side = "behind" if lag > 0 else "ahead of"
+    frames = counted(abs(lag), "frame")
+    return Symptom("lag", f"a lag of {frames} {side} the one-shot video, from frame {wrong[0]}")
+
+
+def _sampled_frames(video: Array) -> Array:
+    """A row of values for each frame."""
+    row_step, column_step = (-(-length // LAG_SAMPLES) for length in video.shape[ROWS:])
+    frames = np.moveaxis(video[..., ::row_step, ::column_step], FRAMES, 0)
+    return frames.reshape(len(frames), -1).astype(np.float32)
+
+
+def _blink(pair: Pair) -> Symptom | None:
+    """The error of whole frames rises to three times its low, and falls back or ends there."""
+    errors = pair.profile.means[FRAMES]
+    high = errors > max(3 * errors.min(), errors.min() + np.ptp(errors) / 4)
+    starts = (np.flatnonzero(high[1:] & ~high[:-1]) + 1).tolist()
+    if not starts or high[starts[0] :].all():
+        return None
+    frames = f"{'frames' if len(starts) > 1 else 'frame'} {listed(starts, 6)}"
+    spans = pair.seams.frames
+    if spans:
+        at_boundaries = all(high[max(first - 1, 0) : last + 1].any() for first, last in spans)
+    else:
+        at_boundaries = len(starts) > 2 and len(set(np.diff(starts))) == 1
+    if at_boundaries:
+        return Symptom("blink", f"a blink at each chunk boundary, starting at {frames}")
+    return Symptom("blink", f"a blink at {frames}")
+
+
+def _clamp(pair: Pair) -> Symptom | None:
+    sides = (("one-shot", pair.oneshot, pair.tiled), ("tiled", pair.tiled, pair.oneshot))
+    for name, clamped, free in sides:
+        low, high = float(clamped.min()), float(clamped.max())
+        bounds = [f"below {low:.3g}"] if _stops_at(clamped, free, low, np.less) else []
+        if _stops_at(clamped, free, high, np.greater):
+            bounds.append(f"above {high:.3g}")
+        if bounds and low < high:
+            text = f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
+            return Symptom("clamp", text)
+    return None
+
+
+def _stops_at(clamped: Array, free: Array, bound: float, beyond: np.ufunc) -> bool:
+    """Whether `clamped` mostly sits on its extreme value where `free` goes beyond that."""
+    outside = stopped = 0
+    cut_values: set[float] = set()
+    for plane in np.ndindex(free.shape[:ROWS]):
+        mask = beyond(free[plane], bound)
+        cut = free[plane][mask & (clamped[plane] == bound)]
+        outside += int(np.count_nonzero(mask))
+        stopped += cut.size
+        if len(cut_values) < 3:
+            cut_values.update(np.unique(cut)[:3].tolist())
+    # One extreme pixel that is a little off, even enlarged, is no clamp.
+    deliberate = bound in USUAL_BOUNDS or len(cut_values) >= 3
+    return deliberate and stopped > outside / 4 and stopped > 1

@@ -1,0 +1,117 @@
+"""See how a tiler joins its tiles: paint each in one shade, and the output shows the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pytest_labgates.core.capping import LIST_CAP
+from pytest_labgates.core.declaration.rules import Count
+from pytest_labgates.tiling.compare.places import Seams, Span
+from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn, Tint
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
+from pytest_labgates.tiling.runtime.decoder import Tiling
+from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
+
+LEAST_FALL = 0.1
+"""How far a blend must move back to the earlier tile to count as backwards. 1 is all the way."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    """How tiles are joined along one axis."""
+
+    axis: str
+    """`row`, `column` or `frame`."""
+    kind: Literal["ramp", "average", "hard_cut", "backwards"]
+    start: Count
+    """The first pixel or frame of the first blend, or of the first that runs backwards."""
+    width: Count
+    """How many pixels or frames of it hold more than one tile."""
+    weights: Sequence[float]
+    """From one pixel before it to one after: 0 is the earlier tile, and 1 the later."""
+
+
+@dataclass(frozen=True)
+class Shading:
+    """A picture of painted tiles, along one axis."""
+
+    axis: int
+    line: Array
+    """The shade at each position."""
+    tiles: Sequence[Tint]
+    shades: Array
+    rounding: float
+
+    def seams(self) -> list[Span]:
+        """Each stretch from one tile's own shade to the next's."""
+        changes = np.abs(np.diff(self.line)) > self.rounding
+        mixed = self._mixed()
+        inside = changes | mixed[1:] | mixed[:-1]
+        edges = np.flatnonzero(np.diff(inside, prepend=False, append=False))
+        return [(int(start) + 1, int(stop)) for start, stop in edges.reshape(-1, 2)]
+
+    def blend(self) -> Blend | None:
+        seams = self.seams()
+        if not seams or len(self.shades) < 2:
+            return None
+        if (fall := self._first_fall()) is not None:
+            span = next(span for span in seams if span[1] >= fall)
+            return self._described("backwards", span)
+        mixed = self.line[self._mixed()]
+        if not mixed.size:
+            return self._described("hard_cut", seams[0])
+        span = next(span for span in seams if self._mixed()[span[0] - 1 : span[1] + 1].any())
+        level = np.abs(np.diff(self.line[span[0] : span[1]])) <= self.rounding
+        return self._described("average" if level.size and level.all() else "ramp", span)
+
+    def _mixed(self) -> Array:
+        """Whether each position holds more than one tile."""
+        mixed: Array = np.abs(self.line[:, None] - self.shades).min(axis=1) > self.rounding
+        return mixed
+
+    def _first_fall(self) -> int | None:
+        """Where the shade falls between two rises. Padding can darken a tile at either end."""
+        least = max(LEAST_FALL * np.diff(self.shades).min(), 2 * self.rounding)
+        line = self.line
+        peak = np.maximum.accumulate(line)
+        rose_before = peak - line[0] > least
+        rises_after = np.maximum.accumulate(line[::-1])[::-1] - line > least
+        falls = np.flatnonzero((peak - line > least) & rose_before & rises_after)
+        return int(falls[0]) if falls.size else None
+
+    def _described(
+        self, kind: Literal["ramp", "average", "hard_cut", "backwards"], span: Span
+    ) -> Blend:
+        first, last = span
+        shades = self.line[first - 1 : last + 1]
+        weights = (shades - shades.min()) / (np.ptp(shades) or 1)
+        kept = np.unique(np.linspace(0, len(weights) - 1, LIST_CAP).round().astype(int))
+        width = 0 if kind == "hard_cut" else last - first
+        return Blend(AXIS_NAMES[self.axis], kind, first, width, weights[kept].round(3).tolist())
+
+
+def shading_of(stand_in: StandIn, tiling: Tiling, shape: Shape, axis: int) -> Shading:
+    probe = Probe(shape, stand_in.scale.video, axis)
+    tints: list[Tint] = []
+    picture = stand_in.decoder_for(probe, tints).run(tiling, probe.values()).picture
+    line = _typical_line(picture.values, axis)
+    shades = np.unique([tint.shade(probe) for tint in tints])
+    return Shading(axis, line, sorted(set(tints)), shades, rounding_of(picture.dtype))
+
+
+def _typical_line(picture: Array, axis: int) -> Array:
+    """The median of a few lines along an axis, which a flaw in one place does not move."""
+    lines = np.moveaxis(picture, axis, -1)
+    samples = [[0, length // 2, length - 1] for length in lines.shape[:-1]]
+    chosen = lines[np.ix_(*samples)].reshape(-1, lines.shape[-1])
+    line: Array = np.median(chosen.astype(np.float64), axis=0)
+    return line
+
+
+def find_seams(stand_in: StandIn, tiling: Tiling, shape: Shape, cut_axes: Sequence[int]) -> Seams:
+    spans = {axis: shading_of(stand_in, tiling, shape, axis).seams() for axis in cut_axes}
+    return Seams(spans.get(ROWS, []), spans.get(COLUMNS, []), spans.get(FRAMES, []))

@@ -1,0 +1,105 @@
+"""Find the smallest halo with which built-in bands give the one-shot picture."""
+
+from __future__ import annotations
+
+import bisect
+from dataclasses import dataclass
+
+from pytest_labgates.core.results import InputError
+from pytest_labgates.tiling.compare.difference import compare
+from pytest_labgates.tiling.compare.profile import profile_of
+from pytest_labgates.tiling.diagnose.reach import Reach, reach_of
+from pytest_labgates.tiling.runtime.bands import Bands
+from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
+from pytest_labgates.tiling.runtime.pictures import Array
+from pytest_labgates.tiling.settings import Settings
+
+STRIDES = (1, 2, 3, 4, 6, 8, 16, 32)
+"""In cells. A network that shrinks inside needs each band to start on a multiple of its stride."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Lengths are in rows, columns or frames of the input, along `axis`."""
+
+    axis: int
+    reach: Reach
+    min_halo: int | None = None
+    error_at_reach: float | None = None
+    """Where no halo works: the least error that is left with a halo of the whole reach."""
+
+
+def diagnose(
+    decoder: Decoder, latent: Array, oneshot: Decoded, settings: Settings, axis: int
+) -> Diagnosis:
+    try:
+        bands = Bands.along(axis, decoder, oneshot)
+    except InputError:
+        return Diagnosis(axis, Reach())
+    reach = reach_of(decoder, oneshot, axis, bands.scale)
+    # Only the limits of `blended` can be met by the bands of a decoder that is not local.
+    if reach.unbounded and not (settings.band_lengths and settings.mode == "blended"):
+        return Diagnosis(axis, reach)
+    search = _Search(bands, latent, oneshot, settings)
+    halo = search.least(None if reach.length is None else bands.scale.cells(reach.length))
+    if halo is not None or reach.length is None:
+        return Diagnosis(axis, reach, halo)
+    left = [error for halo, error in search.errors.items() if halo >= reach.length]
+    return Diagnosis(axis, reach, None, min(left, default=None))
+
+
+class _Search:
+    """Tries real bands: a tolerance may need less than the reach, and a stride may need more."""
+
+    def __init__(self, bands: Bands, latent: Array, oneshot: Decoded, settings: Settings) -> None:
+        self._bands, self._latent, self._oneshot, self._settings = bands, latent, oneshot, settings
+        self._total = bands.scale.cells(latent.shape[bands.axis])
+        quarter = max(self._total // 4, 1)
+        # A power of two, which the stride of most networks divides.
+        trial = (1 << quarter.bit_length() - 1) * bands.scale.input_step
+        self._lengths = settings.band_lengths or [trial]
+        self._verdicts: dict[int, bool] = {}
+        self.errors: dict[int, float] = {}
+
+    def least(self, reach: int | None) -> int | None:
+        """More halo helps only among the multiples of the network's stride, so each is tried."""
+        best, most = None, self._most()
+        for stride in STRIDES:
+            top = most if reach is None else min(most, reach + stride - 1)
+            halos = range(0, top + 1, stride)
+            if halos and self._works(halos[-1]):
+                best = halos[bisect.bisect_left(halos, True, key=self._works)]
+                most = best - 1
+        return None if best is None else best * self._bands.scale.input_step
+
+    def _most(self) -> int:
+        """With more, some band would be the whole latent, and its match would prove nothing."""
+        sizes = [self._bands.scale.cells(length) for length in self._lengths]
+        return min(
+            max(first, self._total - first - size) - 1
+            for size in sizes
+            for first in range(0, self._total, size)
+        )
+
+    def _works(self, cells: int) -> bool:
+        if cells not in self._verdicts:
+            halo = cells * self._bands.scale.input_step
+            self._verdicts[cells] = all(self._matches(length, halo) for length in self._lengths)
+        return self._verdicts[cells]
+
+    def _matches(self, length: int, halo: int) -> bool:
+        oneshot = self._oneshot.picture.values
+        try:
+            tiling = self._bands.tiling(length, halo)
+            tiled = self._bands.decoder.run(tiling, self._latent).picture.values
+            difference = compare(tiled, oneshot)
+        except Exception:  # The decoder refuses bands of this size, or does not scale them.
+            return False
+        if not difference.is_within(self._settings):
+            if difference.finite:
+                self.errors[halo] = difference.max_abs_error
+            return False
+        if self._settings.mode != "blended":
+            return True
+        jump = profile_of(tiled, oneshot, self._oneshot.video, difference.value_range).jump
+        return jump is None or jump.pct <= self._settings.max_seam_pct

@@ -1,0 +1,196 @@
+"""Latents that spell out positions, and a decoder that does nothing but enlarge them.
+
+Such a decoder is perfectly local, so whatever a tiler does to its picture is the tiler's doing.
+The stand-in for an encoder keeps one pixel of each cell.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_labgates.tiling.runtime.axes import (
+    COLUMNS,
+    FRAMES,
+    ROWS,
+    Scale,
+    Shape,
+    channel_axis,
+    part,
+    resized,
+    scale_between,
+    tileable_axes,
+)
+from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
+from pytest_labgates.tiling.runtime.pictures import Array, as_picture
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A latent whose channels take turns at counting rows, columns and frames, from 1."""
+
+    shape: Shape
+    video: bool
+    first_axis: int = ROWS
+    """The axis that channel 0 counts."""
+
+    @property
+    def unit(self) -> float:
+        """The step between positions: a power of two, so exact, and within a VAE's ±1."""
+        longest = max(self.shape[axis] for axis in tileable_axes(self.video))
+        return 1 / (1 << longest.bit_length())
+
+    @property
+    def channels(self) -> int:
+        return self.shape[channel_axis(self.video)]
+
+    def axis_of(self, channel: int) -> int:
+        axes = tileable_axes(self.video)
+        return axes[(axes.index(self.first_axis) + channel) % len(axes)]
+
+    def values(self) -> Array:
+        latent = np.empty(self.shape, np.float32)
+        for channel, view in enumerate(np.moveaxis(latent, channel_axis(self.video), 0)):
+            axis = self.axis_of(channel)
+            positions = np.arange(1, self.shape[axis] + 1) * self.unit
+            view[...] = positions.reshape(-1, *[1] * (-axis - 1))
+        return latent
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """What shapes the real network makes of its tiles, learnt from watching it."""
+
+    real: Decoder
+    scale: Scale
+    """Of the network."""
+    outer_scale: Scale
+    """Of the whole decoder. A VAE may fold patches, or drop frames, outside its network."""
+    streams: bool
+    """Whether only a video's first frame is single, instead of each chunk's first."""
+    rounds_down: bool
+    """Whether an encoder drops the pixels that do not fill a cell."""
+    extras: Mapping[int, int | None]
+    """By the number of further arguments: how many items follow the picture in a tuple."""
+
+    @classmethod
+    def learnt_from(
+        cls, real: Decoder, oneshot: Decoded, tiled: Sequence[Decoded]
+    ) -> StandIn | None:
+        """None unless the network scales by whole numbers."""
+        if not oneshot.calls:
+            return None
+        given, output = oneshot.calls[0].shape, oneshot.calls[0].output_shape
+        if oneshot.video and len(given) == len(output):
+            given = resized(given, FRAMES, sum(call.shape[FRAMES] for call in oneshot.calls))
+            made = sum(call.output_shape[FRAMES] for call in oneshot.calls)
+            output = resized(output, FRAMES, made)
+        scale = scale_between(given, output, oneshot.video, real.layout.encodes)
+        if scale is None:
+            return None
+
+        calls = [call for decoded in (oneshot, *tiled) for call in decoded.calls]
+        frames = [
+            sorted((call.shape[FRAMES], call.output_shape[FRAMES]))
+            for call in calls
+            if len(call.shape) == len(call.output_shape) == len(given)
+        ]
+        streams = scale.causal and any(many == few * scale.frames for few, many in frames)
+        rounds_down = scale.shrinks and any(
+            output[axis] * scale.along(axis).factor < given[axis] for axis in (ROWS, COLUMNS)
+        )
+        extras = {call.arguments: call.extras for call in calls}
+        shapes = oneshot.latent_shape, oneshot.picture.shape
+        outer_scale = scale_between(*shapes, oneshot.video, scale.shrinks) or scale
+        return cls(real, scale, outer_scale, streams, rounds_down, extras)
+
+    def probes(self, shape: Shape) -> Iterator[Probe]:
+        """Enough latents of this shape for each axis to be counted in some channel."""
+        video = self.scale.video
+        channels = min(shape[channel_axis(video)], self.outer_scale.channels)
+        for axis in tileable_axes(video)[::channels]:
+            yield Probe(shape, video, axis)
+
+    def decoder_for(self, probe: Probe, tints: list[Tint] | None = None) -> Decoder:
+        """The subject's decoder in float32, with the stand-in for its network.
+
+        With `tints`, each tile is painted in one shade, and is noted there.
+        """
+        decoder = dataclasses.replace(
+            self.real,
+            backend=dataclasses.replace(self.real.backend, dtype="float32"),
+            layout=dataclasses.replace(self.real.layout, video=self.scale.video),
+        )
+        return dataclasses.replace(decoder, stand_in=_Network(self, decoder, probe, tints))
+
+
+@dataclass(frozen=True, order=True)
+class Tint:
+    """A tile by its first and last position along the probe's first axis, counted from 1."""
+
+    first: int
+    last: int
+
+    def shade(self, probe: Probe) -> float:
+        """Later tiles are lighter."""
+        return (self.first + self.last) / 2 * probe.unit
+
+
+@dataclass(frozen=True)
+class _Network:
+    stand_in: StandIn
+    decoder: Decoder
+    probe: Probe
+    tints: list[Tint] | None
+
+    def __call__(self, tile: Any, *arguments: Any, **options: Any) -> Any:
+        scale, layout = self.stand_in.scale, self.decoder.layout
+        values = self._probe_channels(layout.given.ours(as_picture(tile, "a tile").values))
+        single_first_frame = scale.causal and (not self.stand_in.streams or self._begins(values))
+        if self.tints is not None:
+            values = self._painted(values, self.tints)
+        channels = channel_axis(scale.video)
+        values = values.take(np.arange(scale.channels) % values.shape[channels], channels)
+        for axis in reversed(tileable_axes(scale.video)):
+            values = self._scaled(values, axis, causal=axis == FRAMES and single_first_frame)
+        output = self.decoder.backend.array(layout.output.theirs(values))
+        extras = self.stand_in.extras.get(len(arguments) + len(options))
+        return output if extras is None else (output, *({} for _ in range(extras)))
+
+    def _probe_channels(self, values: Array) -> Array:
+        """Wan 2.2 folds each patch of pixels into channels before its encoder. Keep one of each."""
+        axis = channel_axis(self.probe.video)
+        step = max(values.shape[axis] // self.probe.channels, 1)
+        return values.take(np.arange(0, values.shape[axis], step), axis)
+
+    def _begins(self, values: Array) -> bool:
+        """Whether the tile holds the video's first frame."""
+        for channel, view in enumerate(np.moveaxis(values, channel_axis(True), 0)):
+            if self.probe.axis_of(channel) == FRAMES:
+                return bool(view[part(FRAMES, 0, 1)].max() <= self.probe.unit)
+        return True
+
+    def _painted(self, values: Array, tints: list[Tint]) -> Array:
+        """A tiler may pad its tiles with zeros, and may stack several in a batch."""
+        painted = np.empty_like(values)
+        for item in np.ndindex(values.shape[: channel_axis(self.probe.video)]):
+            positions = values[item][0] / self.probe.unit
+            last = positions.max()
+            tints.append(Tint(round(positions.min(where=positions > 0, initial=last)), round(last)))
+            painted[item] = tints[-1].shade(self.probe)
+        return painted
+
+    def _scaled(self, values: Array, axis: int, causal: bool) -> Array:
+        factor, length = self.stand_in.scale.along(axis).factor, values.shape[axis]
+        if not self.stand_in.scale.shrinks:
+            enlarged = values.repeat(factor, axis)
+            return enlarged[part(axis, factor - 1, None)] if causal else enlarged
+        if axis == FRAMES:  # A cell is known by its last frame, so that chunks agree on it.
+            first = 0 if causal else min(factor, length) - 1
+            return values.take(np.arange(first, length, factor), axis)
+        stop = length - factor + 1 if self.stand_in.rounds_down else length
+        return values.take(np.arange(0, stop, factor), axis)

@@ -1,0 +1,1 @@
+"""The gates: each module has an evidence type and its measurement."""

@@ -1,0 +1,1 @@
+"""Load and run the lab's decoders, tilers and step loops."""

@@ -1,0 +1,141 @@
+"""Load a subject's decoder, latent and tilers from the lab."""
+
+from __future__ import annotations
+
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.results import InputError
+from pytest_labgates.tiling.runtime import vae
+from pytest_labgates.tiling.runtime.backend import Backend
+from pytest_labgates.tiling.runtime.decoder import Decoder, Tiling
+from pytest_labgates.tiling.runtime.layout import Layout
+from pytest_labgates.tiling.runtime.pictures import (
+    Array,
+    as_picture,
+    dimensions,
+    random_latent,
+    read_picture,
+)
+from pytest_labgates.tiling.settings import Settings
+
+HEAVY_PARAMETERS = 1_000_000
+"""A smaller model gains nothing from threads, and under xdist it would lose by them."""
+
+
+def load_latent(lab: Lab, settings: Settings) -> Array:
+    if settings.latent is None:
+        return random_latent(settings.latent_shape or (), seed=0)
+    file = lab.file(settings.latent)
+    return checked_latent(read_picture(file, "latent")[0].values, settings, file.name)
+
+
+def checked_latent(latent: Array, settings: Settings, where: str) -> Array:
+    """The latent, rounded to the subject's dtype."""
+    if not 3 <= latent.ndim <= 5 or not latent.size:
+        message = f"is {dimensions(latent.shape)}. A latent has 3 to 5 axes, none of them empty."
+        raise InputError("bad_latent", where, message)
+    with np.errstate(over="ignore"):
+        cast = Backend(settings.uses_torch, settings.dtype, "cpu").array(latent)
+    values = as_picture(cast, where).values
+    if not np.isfinite(values).all():
+        message = f"holds NaN or infinity as {settings.dtype}. Save a latent that is finite."
+        raise InputError("bad_latent", where, message)
+    return values
+
+
+def load_decoder(lab: Lab, settings: Settings, device: str) -> Decoder:
+    """A decoder that has served no request, on the device and in the subject's dtype."""
+    name = str(settings.decoder or settings.diffusers)
+    torch = require("torch", extra="torch") if settings.uses_torch else None
+    factory = None if settings.diffusers else lab.load(name)
+    options = {"device": device} if factory and _takes_device(factory) else {}
+    with _seeded(settings.uses_torch):
+        if factory is None:
+            model = vae.load_vae(lab, name, settings.subfolder)
+        else:
+            model = _checked(factory, name, **options)(**options)
+
+    was_placed, threads = bool(options), 1
+    if torch and isinstance(model, torch.nn.Module):
+        torch.nn.Module.to(model.eval(), device, getattr(torch, settings.dtype))
+        was_placed = True
+        if sum(weight.numel() for weight in model.parameters()) >= HEAVY_PARAMETERS:
+            threads = lab.workers
+    backend = Backend(settings.uses_torch, settings.dtype, device, threads)
+    return decoder_around(model, name, settings, backend, was_placed)
+
+
+def decoder_around(
+    model: Any, name: str, settings: Settings, backend: Backend, was_placed: bool = True
+) -> Decoder:
+    method = settings.direction
+    if not callable(getattr(model, method, model)):
+        message = f"gave {type(model).__name__}. Return a callable, or an object with `{method}`."
+        raise InputError("bad_decoder", name, message)
+    if hasattr(model, "named_parameters") and not settings.uses_torch:
+        raise InputError("bad_decoder", name, "is a torch module. Set `framework: torch`.")
+    if settings.tile_settings and not vae.is_vae(model):
+        message = (
+            f"gave {type(model).__name__}, which is no autoencoder with diffusers' `decode` and "
+            "`config`, so it has no `tile_settings`. Use `tiler` or `tile_rows`."
+        )
+        raise InputError("bad_decoder", name, message)
+    if vae.is_vae(model) and not hasattr(model, method):
+        message = f"{type(model).__name__} has no `{method}`. Remove `direction`."
+        raise InputError("bad_decoder", name, message)
+    layout = Layout(encodes=settings.encodes, video=True if settings.tile_frames else None)
+    return Decoder(name, model, backend, layout, bool(settings.tile_settings), was_placed)
+
+
+def load_function(lab: Lab, reference: str, *parameters: str) -> Callable[..., Any]:
+    return _checked(lab.load(reference), reference, *parameters)
+
+
+def vae_tiling(decoder: Decoder, setting: Mapping[str, Any]) -> Tiling:
+    setting = {key: _whole_as_int(value) for key, value in setting.items()}
+    name = " ".join(f"{key}={value}" for key, value in setting.items()) or "default tiling"
+    return Tiling(name, attributes=vae.tiling_attributes(decoder.model, setting, name))
+
+
+def _whole_as_int(value: object) -> object:
+    """A tile of 128.0 pixels would reach `range`, which refuses it."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _takes_device(factory: Any) -> bool:
+    return callable(factory) and "device" in inspect.signature(factory).parameters
+
+
+def _checked(function: Any, reference: str, *parameters: str, **options: str) -> Callable[..., Any]:
+    """The function, if it takes these arguments. The usual slip is a decoder for its factory."""
+    try:
+        inspect.signature(function).bind(*parameters, **options)
+    except TypeError as error:
+        wanted = f"takes ({', '.join(parameters)})" if parameters else "takes no arguments"
+        message = f"cannot be called ({error}). Name a function that {wanted}."
+        raise InputError("bad_signature", reference, message) from None
+    checked: Callable[..., Any] = function
+    return checked
+
+
+@contextmanager
+def _seeded(uses_torch: bool) -> Iterator[None]:
+    """Seed the global generators for a while, so that random weights are the same every time."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        random.seed(0)
+        np.random.seed(0)
+        if uses_torch:
+            import torch
+
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+            torch.manual_seed(0)
+        yield

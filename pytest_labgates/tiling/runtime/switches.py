@@ -1,0 +1,98 @@
+"""Pin torch's global switches while a decoder runs.
+
+TF32 and autotuning would give a tile other arithmetic than the whole picture.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+_CUDNN = {"cudnn.benchmark": False, "cudnn.deterministic": True}
+_OLD_TF32 = ("cuda.matmul.allow_tf32", "cudnn.allow_tf32")
+_PARENTS = ("fp32_precision", "cudnn.fp32_precision")
+_PRECISIONS = tuple(
+    f"{operation}.fp32_precision"
+    for operation in (
+        "cuda.matmul",
+        "cudnn.conv",
+        "cudnn.rnn",
+        "mkldnn.matmul",
+        "mkldnn.conv",
+        "mkldnn.rnn",
+    )
+)
+
+
+@contextmanager
+def pinned() -> Iterator[None]:
+    """Full float32 precision and deterministic cuDNN. Every switch is restored afterwards.
+
+    torch has an old and a new set of TF32 switches, and raises on reading an old one that
+    disagrees with the new. So both sets are pinned. Writing an old one rewrites the new ones,
+    which are therefore set last on the way in and on the way out.
+    """
+    import torch
+
+    with ExitStack() as stack:
+        for path, value in _CUDNN.items():
+            _pin(stack, path, value)
+        # With the parents cleared, a switch shows its own value instead of an inherited one.
+        for path in _existing(_PARENTS):
+            _pin(stack, path, "none")
+        precisions = _existing(_PRECISIONS)
+        for path in precisions:
+            _pin(stack, path, "ieee")
+
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        stack.callback(_write, "cudnn.allow_tf32", _old_cudnn_tf32())
+        torch.set_float32_matmul_precision("highest")
+        _write("cudnn.allow_tf32", False)
+        for path in precisions:
+            _write(path, "ieee")
+        yield
+
+
+def pinned_values() -> dict[str, bool | str]:
+    """Each switch as a decoder finds it."""
+    with pinned():
+        return {path: _read(path) for path in (*_CUDNN, *_OLD_TF32, *_existing(_PRECISIONS))}
+
+
+def _old_cudnn_tf32() -> bool:
+    """Read while the new switches are off, so that an error means that the old one is on."""
+    try:
+        return bool(_read("cudnn.allow_tf32"))
+    except RuntimeError:
+        return True
+
+
+def _existing(paths: tuple[str, ...]) -> tuple[str, ...]:
+    """The new switches all came with torch 2.9."""
+    import torch
+
+    return paths if hasattr(torch.backends, "fp32_precision") else ()
+
+
+def _pin(stack: ExitStack, path: str, value: object) -> None:
+    stack.callback(_write, path, _read(path))
+    _write(path, value)
+
+
+def _read(path: str) -> Any:
+    return getattr(*_holder_and_name(path))
+
+
+def _write(path: str, value: object) -> None:
+    setattr(*_holder_and_name(path), value)
+
+
+def _holder_and_name(path: str) -> tuple[Any, str]:
+    import torch
+
+    *parents, name = path.split(".")
+    holder: Any = torch.backends
+    for parent in parents:
+        holder = getattr(holder, parent)
+    return holder, name

@@ -1,0 +1,167 @@
+"""diffusers VAEs: load one, switch its own tiling on and off, and get between it and its tiles."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import clipped, listed, nearest
+
+_SWITCHES = ("use_tiling", "use_framewise_decoding", "use_framewise_encoding")
+"""HunyuanVideo tiles in time by the last two, even with the first off."""
+_CHANNEL_MIXERS = ("post_quant_conv", "quant_conv")
+_OUTPUT_FIELDS = ("sample", "latents", "latent")
+
+
+def is_vae(model: object) -> bool:
+    """A model of diffusers' that decodes, or another library's copy of one."""
+    if not (hasattr(model, "decode") and hasattr(model, "config")):
+        return False
+    modules = (base.__module__ for base in type(model).__mro__)
+    return hasattr(model, "enable_tiling") or any(name.startswith("diffusers.") for name in modules)
+
+
+def load_vae(lab: Lab, source: str, subfolder: str | None) -> Any:
+    """From a folder or the hub, with a class of diffusers' own and safetensors weights alone."""
+    diffusers = require("diffusers", extra="diffusers")
+    location = _locate(lab, source, subfolder or "")
+    try:
+        config = diffusers.AutoencoderKL.load_config(location, subfolder=subfolder)
+        name = str(config.get("_class_name"))
+        if not hasattr(getattr(diffusers, name, None), "decode"):
+            raise ValueError(f"its class {name} is no diffusers VAE")
+        vae, loading = getattr(diffusers, name).from_pretrained(
+            location,
+            subfolder=subfolder,
+            use_safetensors=True,
+            low_cpu_mem_usage=False,
+            output_loading_info=True,
+        )
+        if missing := loading["missing_keys"]:
+            raise ValueError(f"the weights lack {listed(sorted(missing), 3)}")
+    except (OSError, ValueError, RuntimeError, AttributeError) as error:
+        raise InputError(
+            "bad_model",
+            source,
+            f"does not load ({clipped(' '.join(str(error).split()), 200)}). Name a folder or hub "
+            "id with a VAE's config.json and safetensors weights. "
+            "A whole pipeline needs `subfolder: vae`.",
+        ) from None
+    return vae
+
+
+def _locate(lab: Lab, source: str, subfolder: str) -> str:
+    """A mistyped folder is reported as one, and is not sent to the hub."""
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not (lab.root / source).parent.exists():
+        return source
+    folder = lab.file(Path(source, subfolder, "config.json")).path.parent
+    for weights in sorted(folder.glob("*.safetensors")):
+        lab.file(weights)
+    return str(lab.root / source)
+
+
+def decode(vae: Any, latent: Any, *arguments: Any, **options: Any) -> Any:
+    """The picture, with what a pipeline would pass: a timestep of zero, and seeded noise."""
+    import torch
+
+    if not arguments and not options:
+        if getattr(vae.config, "timestep_conditioning", False):
+            arguments = (latent.new_zeros(len(latent)),)
+        if "generator" in inspect.signature(vae.decode).parameters:
+            options = {"generator": torch.Generator().manual_seed(0)}
+    return _tensor_in(vae.decode(latent, *arguments, **options))
+
+
+def encode(vae: Any, picture: Any, *arguments: Any, **options: Any) -> Any:
+    """The latent. Of a distribution, its mean."""
+    return _tensor_in(vae.encode(picture, *arguments, **options))
+
+
+def _tensor_in(output: Any) -> Any:
+    if hasattr(output, "latent_dist"):
+        return output.latent_dist.mode()
+    if isinstance(output, tuple):
+        return output[0]
+    return next((getattr(output, name) for name in _OUTPUT_FIELDS if hasattr(output, name)), output)
+
+
+def network_of(vae: Any, encodes: bool) -> Any:
+    """The module to which the VAE's own tiling gives each tile, or None."""
+    return getattr(vae, "encoder" if encodes else "decoder", None)
+
+
+def tiling_switches(vae: Any) -> dict[str, bool]:
+    return {name: getattr(vae, name) for name in _SWITCHES if hasattr(vae, name)}
+
+
+@contextmanager
+def overridden(holder: object, values: Mapping[str, Any]) -> Iterator[None]:
+    """Set attributes of an instance for a while."""
+    attributes = vars(holder)
+    before = {name: attributes[name] for name in values if name in attributes}
+    attributes.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            attributes.pop(name, None)
+        attributes.update(before)
+
+
+def tiling_attributes(vae: Any, setting: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The attributes that make `vae` tile as `setting` says. The VAE is left as it was."""
+    if not hasattr(vae, "enable_tiling"):
+        raise _no_tiling(vae, where)
+    parameters = inspect.signature(vae.enable_tiling).parameters
+    before = dict(vars(vae))
+    plain = [name for name, value in before.items() if isinstance(value, int | float)]
+    for key in sorted(setting.keys() - {*parameters, *plain}):
+        guess = nearest(key, [*parameters, *plain])
+        message = f"{type(vae).__name__} has no tile setting {key!r}. Did you mean {guess!r}?"
+        raise InputError("unknown_setting", where, message)
+    try:
+        vae.enable_tiling(**{key: value for key, value in setting.items() if key in parameters})
+    except NotImplementedError:
+        raise _no_tiling(vae, where) from None
+    changed = {name: value for name, value in vars(vae).items() if before.get(name) is not value}
+    vars(vae).clear()
+    vars(vae).update(before)
+    direct = {key: value for key, value in setting.items() if key not in parameters}
+    return tiling_switches(vae) | changed | direct
+
+
+def _no_tiling(vae: Any, where: str) -> InputError:
+    message = (
+        f"{type(vae).__name__} has no tiling of its own. "
+        "Replace `tile_settings` with `tile_rows`, `tile_frames` or a `tiler`."
+    )
+    return InputError("no_tiling", where, message)
+
+
+class WatchedSwitch:
+    """Takes the place of `use_tiling = True`, and notes whether anything reads it."""
+
+    was_read = False
+
+    def __bool__(self) -> bool:
+        self.was_read = True
+        return True
+
+
+@contextmanager
+def rewired(
+    vae: Any, network: Any, forward: Callable[..., Any], keep_weights: bool
+) -> Iterator[None]:
+    """The VAE with `forward` where its network was."""
+    with ExitStack() as stack:
+        stack.enter_context(overridden(network, {"forward": forward}))
+        for name in () if keep_weights else _CHANNEL_MIXERS:
+            if (mixer := getattr(vae, name, None)) is not None:
+                stack.enter_context(overridden(mixer, {"forward": lambda tile: tile}))
+        yield

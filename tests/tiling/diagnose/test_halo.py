@@ -1,0 +1,81 @@
+import pytest
+
+from pytest_labgates.tiling import measure_parity
+from tests.tiling.support import TORCH, verdict
+
+
+@pytest.mark.parametrize("decoder", ["reads_two_rows_up", "to_bytes", "refuses_nan"])
+def test_the_smallest_halo_is_found_even_where_nan_cannot_trace_it(opened, decoder):
+    short = measure_parity(opened(decoder=decoder, tile_rows=[3], halo=1))
+    assert verdict(short) == ("fail", "mismatch")
+    assert short.evidence.min_halo == 2
+    assert short.evidence.reach == (2 if decoder == "reads_two_rows_up" else None)
+    assert "set `halo: 2`" in short.findings[0].message
+    assert verdict(measure_parity(opened(decoder=decoder, tile_rows=[3], halo=2))) == ("pass",)
+
+
+@pytest.mark.parametrize(("decoder", "halo"), [("local", 0), ("reads_two_rows_up", 2)])
+def test_auto_uses_the_smallest_halo(opened, decoder, halo):
+    parity = measure_parity(opened(decoder=decoder, tile_rows=[1, 4], halo="auto"))
+    assert verdict(parity) == ("pass",)
+    assert (parity.evidence.halo, parity.evidence.min_halo) == (halo, halo)
+
+
+def test_auto_never_passes_by_growing_a_band_to_the_whole_latent(opened):
+    keys = {"latent_shape": [4, 2, 4, 4], "tile_rows": [2], "halo": "auto"}
+    parity = measure_parity(opened(decoder="reads_two_rows_up", **keys))
+    assert verdict(parity) == ("fail", "mismatch")
+    assert parity.evidence.min_halo is None
+    assert "taller latent" in parity.findings[0].message
+
+
+def test_a_decoder_that_reads_everything_has_no_halo(opened):
+    parity = measure_parity(opened(decoder="centred", tile_rows=[4], halo="auto"))
+    assert verdict(parity) == ("fail", "mismatch")
+    assert (parity.evidence.min_halo, parity.evidence.reach) == (None, None)
+    assert "not local" in parity.findings[0].message
+
+
+def test_a_least_psnr_can_be_met_by_a_decoder_that_reads_everything(opened):
+    keys = {"tile_rows": [2], "mode": "blended", "min_psnr_db": 46}
+    assert measure_parity(opened(decoder="centred", **keys)).status == "fail"
+    parity = measure_parity(opened(decoder="centred", halo="auto", **keys))
+    assert (parity.status, parity.evidence.halo > 0) == ("pass", True)
+
+
+def test_a_decoder_that_refuses_the_trial_bands_still_gets_its_verdict(opened):
+    parity = measure_parity(opened(decoder="even_rows_only", tiler="bands"))
+    assert (verdict(parity), parity.evidence.reach) == (("fail", "mismatch"), 2)
+
+
+def test_rounding_is_told_from_a_short_halo(opened):
+    parity = measure_parity(opened(decoder="depends_on_height", tile_rows=[4]))
+    assert "If that is rounding, use `mode: close`" in parity.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"),
+    [
+        ({"tiler": "mirrors_columns"}, "how tiles are cut and joined"),
+        ({"tiler": "bands", "decoder": "reads_two_rows_up"}, "a halo of 2 latent rows"),
+    ],
+)
+def test_a_wrong_tiler_is_told_from_a_decoder_that_needs_a_halo(opened, keys, advice):
+    assert advice in measure_parity(opened(**keys)).findings[0].message
+
+
+def test_convolutions_need_the_sum_of_their_radii(opened):
+    pytest.importorskip("torch")
+    keys = {"decoder": "convolutions", "tile_rows": [4], "mode": "close", **TORCH}
+    evidence = measure_parity(opened(halo=2, **keys)).evidence
+    assert (evidence.reach, evidence.min_halo, evidence.nonlocal_modules) == (3, 3, [])
+    assert verdict(measure_parity(opened(halo=3, **keys))) == ("pass",)
+
+
+def test_every_global_module_is_named_and_no_block_around_one(opened):
+    pytest.importorskip("torch")
+    decoder = opened(decoder="with_global_modules", tile_rows=[4], halo=3, mode="close", **TORCH)
+    parity = measure_parity(decoder)
+    assert parity.evidence.nonlocal_modules == ["2.0 (GroupNorm)", "3 (Centre)"]
+    assert "2.0 (GroupNorm)" in parity.findings[0].message
+    assert not any(module._forward_hooks for module in decoder.source.decoder.model.modules())

@@ -1,0 +1,102 @@
+import pytest
+
+from pytest_labgates.tiling import measure_isolation, measure_parity
+from tests.tiling.support import refusal, verdict, warnings
+
+
+def changed(isolation):
+    return [s.schedule for s in isolation.evidence.schedules if s.results_changed]
+
+
+@pytest.mark.parametrize(
+    ("keys", "results"),
+    [
+        ({"tiler": "bands"}, 6),
+        ({"tiler": "spoils_its_latent"}, 6),
+        ({"loop": "Bands"}, 8 * 3),
+        ({"loop": "Bands", "alongside": ["Denoise"]}, 8 * 3 + 7 * 6),
+    ],
+)
+def test_sound_subjects_pass(opened, keys, results):
+    isolation = measure_isolation(opened(**keys))
+    assert verdict(isolation) == ("pass",)
+    assert isolation.evidence.results_compared == results
+
+
+@pytest.mark.parametrize("loop", ["KeepsThePlan", "KeepsTheHeight", "OneAtATime"])
+def test_a_loop_that_is_right_in_series_fails_when_interleaved(opened, loop):
+    assert verdict(measure_parity(opened(loop=loop))) == ("pass",)
+    isolation = measure_isolation(opened(loop=loop))
+    assert verdict(isolation) == ("fail", "interference")
+    assert changed(isolation)[0] == "round-robin"
+    assert isolation.evidence == measure_isolation(opened(loop=loop)).evidence
+
+
+@pytest.mark.parametrize(
+    "loop", ["KeepsItsBands", "LaterOnesGainAKey", "LaterOnesChangeDtype", "SharesACanvas"]
+)
+def test_state_left_by_a_finished_request_fails_in_series(opened, loop):
+    isolation = measure_isolation(opened(loop=loop))
+    assert verdict(isolation) == ("fail", "interference")
+    assert changed(isolation)[0] == "serial"
+
+
+@pytest.mark.parametrize(
+    ("other", "victim", "key"),
+    [
+        ("RetunesTheVae", "Bands", "video"),
+        ("SharesItsNoise", "SharesItsNoise", "history.latents.1"),
+    ],
+)
+def test_loops_of_other_kinds_are_mixed_in_and_compared_too(opened, other, victim, key):
+    isolation = measure_isolation(opened(loop="Bands", alongside=[other]))
+    (finding,) = isolation.findings
+    assert (finding.code, finding.where) == ("interference", f"tests.tiling.loops:{victim}")
+    assert f"{key} differs" in finding.message
+    assert all(name.startswith("mixed") for name in changed(isolation))
+
+
+def test_a_loop_with_no_array_to_compare_is_an_error(opened):
+    decoder = opened(loop="Bands", alongside=["NoVideo"])
+    assert refusal(lambda: measure_isolation(decoder)).code == "bad_loop"
+
+
+@pytest.mark.parametrize(
+    ("tiler", "codes"),
+    [
+        ("bleeds_from_the_last_request", ["interference"]),
+        ("flips_a_zero_for_the_next_request", ["interference"]),
+        ("caches_by_shape", ["stale_picture"]),
+        ("reuses_its_canvas", ["overwritten"]),
+        ("counts_requests", ["not_repeatable"]),
+        ("leaves_nan", ["non_finite"]),
+    ],
+)
+def test_a_tiler_that_remembers_fails(opened, tiler, codes):
+    assert verdict(measure_isolation(opened(tiler=tiler))) == ("fail", *codes)
+
+
+@pytest.mark.parametrize("way", [{"tiler": "bands"}, {"loop": "Bands"}])
+@pytest.mark.parametrize(
+    ("decoder", "code"), [("noisy", "nondeterministic"), ("black", "flat_picture")]
+)
+def test_a_decoder_that_would_hide_a_leak_proves_nothing(opened, way, decoder, code):
+    isolation = measure_isolation(opened(decoder=decoder, **way))
+    assert verdict(isolation) == ("inconclusive", code)
+    assert isolation.evidence.deterministic == (decoder != "noisy")
+
+
+@pytest.mark.parametrize(
+    "keys", [{"tiler": "whole"}, {"loop": "Bands", "latent_shape": [4, 2, 4, 4]}]
+)
+def test_a_subject_that_does_not_tile_proves_nothing(opened, keys):
+    assert verdict(measure_isolation(opened(**keys))) == ("inconclusive", "not_tiled")
+
+
+@pytest.mark.parametrize(
+    "keys", [{"loop": "OneSize"}, {"tiler": "trips_on_ragged", "latent_shape": [4, 2, 16, 4]}]
+)
+def test_a_subject_may_serve_one_size_only(opened, keys):
+    isolation = measure_isolation(opened(**keys))
+    assert verdict(isolation) == ("pass",)
+    assert [finding.code for finding in warnings(isolation)] == ["size_refused"]
