@@ -45,7 +45,7 @@ bench: $(INSTALLED) $(PEERS)
 # Peers to measure against. Only a baseline's process has them on its path.
 $(PEERS): | $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --target $@ \
-		lhotse==1.33.0
+		HolisticTraceAnalysis==0.5.0 plotly==7.3.0 narwhals==2.31.0
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

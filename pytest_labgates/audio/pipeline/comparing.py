@@ -23,7 +23,9 @@ class Claims:
 
     def __init__(self, settings: Settings, table: pa.Table) -> None:
         times = ("length", "start", "duration", "frames")
-        self._times: list[tuple[float, ...]] = list(zip(*(_floats(table[key]) for key in times), strict=True))
+        self._times: list[tuple[float, ...]] = list(
+            zip(*(_floats(table[key]) for key in times), strict=True)
+        )
         self._formats = _declared_formats(table)
         self._tolerances = [settings.tolerance_s(lossy) + _ROUNDING_S for lossy in (False, True)]
         self._format_fault = functools.cache(functools.partial(_format_fault, settings))
