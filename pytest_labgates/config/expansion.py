@@ -48,14 +48,14 @@ def _folders(lab: Lab, text: str, fields: Sequence[str], matches: Sequence[Match
     for depth in range(1, len(parts)):
         if set(fields).isdisjoint(fields_in(parts[depth - 1])):
             continue
-        fitting = lab.find("/".join(parts[:depth]), strict=False)
+        fitting, _ = lab.search("/".join(parts[:depth]), with_files=False)
         if "**" in parts[:depth]:
             # `**/{t}` fits every folder. Only one beside a real match is meant.
             above = {folder for match in matches for folder in match.path.parents}
             levels = len(parts) - depth
             homes = {up for match in matches for up in match.path.parents[levels : levels + 1]}
             fitting = [m for m in fitting if m.path.parent in homes and m.path not in above]
-        folders += [match for match in fitting if lab.is_folder(match.path)]
+        folders += fitting
     return folders
 
 

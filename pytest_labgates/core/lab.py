@@ -125,11 +125,14 @@ class Lab:
             raise obstacles[0].error
         return matches
 
-    def search(self, pattern: str) -> tuple[list[patterns.Match], list[patterns.Obstacle]]:
+    def search(
+        self, pattern: str, *, with_files: bool = True
+    ) -> tuple[list[patterns.Match], list[patterns.Obstacle]]:
         """What fits a pattern, and the places that could not be searched."""
         if is_url(pattern):
-            return patterns.search(Bucket(self.root, self.storage), self.name(pattern))
-        return patterns.search(Disk(self.root, self.ignored), pattern)
+            bucket = Bucket(self.root, self.storage)
+            return patterns.search(bucket, self.name(pattern), with_files=with_files)
+        return patterns.search(Disk(self.root, self.ignored), pattern, with_files=with_files)
 
     def files(self, pattern: str) -> list[LabFile]:
         """The files that a path or pattern names: at least one."""

@@ -28,6 +28,22 @@ def test_what_is_no_readable_file_is_named(lab, make, code, message):
     assert caught.value.finding.code == code
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.json", b'{"a": 1}\n{"a": 2}\n', "is JSON Lines, which is a format"),
+        ("a.json", b"\x80\x04\x95", "is a Python pickle"),
+        ("a.yaml", b"a: 1\n", "does not read here. It reads: JSON"),
+        ("a.json", b'{"a": 1', "is not valid JSON"),
+    ],
+)
+def test_only_broken_json_is_to_be_repaired(lab, name, content, said):
+    (lab / name).write_bytes(content)
+    with pytest.raises(InputError, match=said) as caught:
+        read_json(Lab(lab).file(name))
+    assert ("Repair" in str(caught.value)) == ("not valid" in said)
+
+
 def test_a_file_without_read_permission_is_named(lab):
     (lab / "a.json").touch(mode=0)
     file = Lab(lab).file("a.json")

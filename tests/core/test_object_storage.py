@@ -282,3 +282,16 @@ def test_the_other_providers_take_their_own_variables(s3, lab, monkeypatch, sche
         finally:
             server.shutdown()
     assert (table["n"].to_pylist(), absent.code) == ([7], "missing_file")
+
+
+def test_a_run_reads_reports_from_a_bucket_and_shows_no_key(s3, lab, run_gates):
+    (lab / "schema.json").write_text('{"required": ["loss"]}')
+    for name, content in {"1/a.json": b'{"loss": 1}', "2/log.txt": b"", "3/a.json": b"{}"}.items():
+        s3.put(f"s3://core/trials/{name}", content)
+    s3.fail(403, "trials/3/a.json")
+    subject = {"files": "s3://core/trials/{t}/*.json", "schema": "schema.json"}
+    run = run_gates({"reports": {"trial-{t}": subject}})
+    results = [run[f"reports.schema[trial-{t}]"] for t in "123"]
+    codes = [[finding["code"] for finding in result["findings"]] for result in results]
+    assert codes == [[], ["no_match"], ["io"]]
+    assert KEY not in json.dumps(results)

@@ -143,10 +143,19 @@ def read_json(file: LabFile) -> Any:
         with naming_foreign(file, ["JSON"]):
             return json.loads(read_text(file, MAX_JSON_BYTES))
     except json.JSONDecodeError as error:
+        _refuse_other_text(file, error)
         where, reason = file.line(error.lineno), f"{error.msg}, column {error.colno}"
     except (RecursionError, ValueError):
         where, reason = file.name, "nested too deeply, or a number of thousands of digits"
     raise InputError("bad_format", where, f"is not valid JSON ({reason}). Repair or rewrite it.")
+
+
+def _refuse_other_text(file: LabFile, error: json.JSONDecodeError) -> None:
+    """Raise if the text is no broken JSON document, but was never meant to be one."""
+    if error.msg == "Extra data" and error.lineno > 1 and error.doc.startswith("{", error.pos):
+        raise unread_format(file.name, ["one JSON document"], seen="JSON Lines") from None
+    if file.suffix != ".json" and error.doc.lstrip()[:1] not in ("", "{", "["):
+        raise unread_format(file.name, ["JSON"]) from None
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from pytest_labgates.core.reading.files import unreadable
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.storage.objects import ObjectStorage, StorageError
+from pytest_labgates.core.storage.objects import ObjectStorage
 from pytest_labgates.core.storage.urls import url_of
 
 Blocked = Callable[[str, InputError], None]
@@ -163,7 +163,7 @@ class Bucket:
             return [name] if any(base in names for names in self._known[folder]) else []
         try:
             return [name] if self._storage.exists(_url(name)) else []
-        except StorageError as error:
+        except InputError as error:
             blocked(name, error)
             return []
 
@@ -172,7 +172,7 @@ class Bucket:
     ) -> list[str]:
         try:
             folders, files = self._known.get(folder) or self._storage.children(_url(folder))
-        except StorageError as error:
+        except InputError as error:
             blocked(folder, error)
             return []
         bases = [*folders, *files] if with_files else folders
@@ -190,7 +190,7 @@ class Bucket:
                     parent = f"{parent}/{part}"
                     tree.setdefault(parent, (set(), set()))
                 tree[parent][1].add(base)
-        except StorageError as error:
+        except InputError as error:
             blocked(folder, error)
             return []
         self._known |= tree

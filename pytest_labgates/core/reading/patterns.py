@@ -55,7 +55,9 @@ def find(root: Path, pattern: str) -> list[Match]:
     return matches
 
 
-def search(folders: Folders, pattern: str) -> tuple[list[Match], list[Obstacle]]:
+def search(
+    folders: Folders, pattern: str, *, with_files: bool = True
+) -> tuple[list[Match], list[Obstacle]]:
     """What fits, in natural order, and the places that could not be searched.
 
     No wildcard matches a hidden name.
@@ -74,7 +76,7 @@ def search(folders: Folders, pattern: str) -> tuple[list[Match], list[Obstacle]]
             obstacles.setdefault(name, Obstacle(error, _fields_so_far(parts[: depth + 1], name)))
 
         is_last = depth == len(parts) - 1
-        found = (_step(folders, name, part, is_last, blocked) for name in names)
+        found = (_step(folders, name, part, is_last and with_files, blocked) for name in names)
         names = list(dict.fromkeys(name for group in found for name in group))
     expression = _expression(pattern)
     matches = [
@@ -89,22 +91,22 @@ def _step(
     folders: Folders,
     folder: str,
     part: str,
-    is_last: bool,
+    with_files: bool,
     blocked: Callable[[str, InputError], None],
 ) -> list[str]:
-    """What one part of a pattern stands for inside `folder`: only folders, unless it is last."""
+    """What one part of a pattern stands for inside `folder`."""
     if part == "**":
-        below = folders.below(folder, blocked, with_files=is_last)
-        return below if is_last else [folder, *below]
+        below = folders.below(folder, blocked, with_files=with_files)
+        return below if with_files else [folder, *below]
     if not is_pattern(part):
-        return folders.named(os.path.join(folder, part), blocked, with_files=is_last)
+        return folders.named(os.path.join(folder, part), blocked, with_files=with_files)
     expression = _expression(part)
 
     def fits(name: str) -> bool:
         is_hidden = name.startswith(".") and not part.startswith(".")
         return not is_hidden and bool(expression.fullmatch(name))
 
-    return folders.inside(folder, fits, blocked, with_files=is_last)
+    return folders.inside(folder, fits, blocked, with_files=with_files)
 
 
 def _fields_so_far(parts: list[str], name: str) -> dict[str, str]:

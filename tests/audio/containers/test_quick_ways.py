@@ -85,6 +85,19 @@ def test_a_known_wav_header_does_not_excuse_samples_that_libsndfile_refuses():
     assert outcome(wav[:44] + b"wvpk" + wav[48:])[0] == "unloadable"
 
 
+def test_swapped_frames_do_not_pass_the_quick_scan():
+    data = CLIPS["flac"]
+    one, two, three = (data.index(b"\xff\xf8\xc5\x08" + bytes([n])) for n in (1, 2, 3))
+    swapped = data[:one] + data[two:three] + data[one:two] + data[three:]
+    assert outcome(swapped, "checksums")[0] == "corrupt"
+
+
+def test_libsndfile_decides_when_the_md5_differs(monkeypatch):
+    wrong = [np.zeros(len(LOUD), np.int16)]
+    monkeypatch.setattr(waveform, "_by_dr_flac", lambda *_: iter(wrong))
+    assert outcome(CLIPS["flac"]).warning == "clipping"
+
+
 def with_every_block(data):
     """A FLAC with a seek table, comments, a picture, an application's block and padding."""
     first = read_metadata(data, 0).end
