@@ -139,6 +139,12 @@ def test_a_file_that_may_be_cut_has_a_torn_last_line(saved):
     assert [(fault.row, fault.column) for fault in batch.faults] == [(2, None)]
 
 
+@pytest.mark.parametrize("first", ["1", "1.0"])
+def test_a_timestamp_written_with_a_point_is_exact(saved, first):
+    file = saved("a.jsonl", f'{{"at": {first}}}\n{{"at": 1780000000000001001.0}}\n')
+    assert read_table(file, [Column("at", "int")])["at"].to_pylist() == [1, 1780000000000001001]
+
+
 def test_times_become_nanoseconds(saved):
     spellings = [
         "1970-01-01T00:00:01.000000001Z",

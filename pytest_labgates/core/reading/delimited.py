@@ -38,17 +38,25 @@ class _Splitter:
         self._read_ahead: collections.deque[Line] = collections.deque()
         self._delimiter = default
         self._width = 0
+        self._fed: list[str] = []
+        self._reader: Iterator[list[str]] = iter(())
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         for number, line in self._lines():
             if not self._width:
-                self._delimiter = max(self._delimiter + ",\t;", key=line.count)
+                self._choose_delimiter(line)
             row = self._quoted(number, line) if '"' in line else self._bare(line)
             if len(line) > MAX_FIELD_CHARACTERS and max(map(len, row)) > MAX_FIELD_CHARACTERS:
                 raise _long_field(number)
             if "".join(row).strip():
                 self._width = self._width or len(row)
                 yield number, row
+
+    def _choose_delimiter(self, header: str) -> None:
+        """One reader serves all rows. It is fed a line at a time, so that it can take no other."""
+        self._delimiter = max(self._delimiter + ",\t;", key=header.count)
+        fed = iter(self._fed.pop, None)
+        self._reader = csv.reader(fed, delimiter=self._delimiter, skipinitialspace=True)
 
     def _lines(self) -> Iterator[Line]:
         for line in self._source:
@@ -58,7 +66,8 @@ class _Splitter:
 
     def _bare(self, line: str) -> list[str]:
         cells = line.rstrip("\r\n").split(self._delimiter)
-        return [cell.lstrip(" ") for cell in cells] if " " in line else cells
+        is_spaced = line.startswith(" ") or self._delimiter + " " in line
+        return [cell.lstrip(" ") for cell in cells] if is_spaced else cells
 
     def _is_whole_row(self, line: str) -> bool:
         return line.count(self._delimiter) + 1 == self._width
@@ -66,12 +75,13 @@ class _Splitter:
     def _quoted(self, number: int, line: str) -> list[str]:
         if self._delimiter == "\t":
             return self._quoted_tsv(line)
-        reader = csv.reader((line, ""), delimiter=self._delimiter, skipinitialspace=True)
+        self._fed.append(line)
         try:
-            row = next(reader)
+            return next(self._reader)
+        except IndexError:  # The reader asked for a second line.
+            return self._multiline_csv(number, line)
         except csv.Error:
             raise _long_field(number) from None
-        return row if reader.line_num == 1 else self._multiline_csv(number, line)
 
     def _multiline_csv(self, number: int, line: str) -> list[str]:
         row, further = self._strictly(line, stop_at_rows=False)

@@ -86,7 +86,7 @@ def test_a_known_wav_header_does_not_excuse_samples_that_libsndfile_refuses():
 
 
 def test_swapped_frames_do_not_pass_the_quick_scan():
-    data = CLIPS["flac"]
+    data = clip("flac", 2)
     one, two, three = (data.index(b"\xff\xf8\xc5\x08" + bytes([n])) for n in (1, 2, 3))
     swapped = data[:one] + data[two:three] + data[one:two] + data[three:]
     assert outcome(swapped, "checksums")[0] == "corrupt"
