@@ -74,7 +74,11 @@ def test_each_way_to_fail_costs_one_result(project, workers):
         "refuses": "no_weights",
         "raises": "crash",
     }
-    project.configure(own_gates=calling(*codes, "pid"))
+    in_a_pool = """
+    @pytest.mark.gate("reports.pooled")
+    def test_pooled(executor): executor.submit(code_.starves, None).result()
+    """
+    project.configure(own_gates=calling(*codes, "pid") + in_a_pool)
     run = project.run("-n", workers)
     assert {gate: finding(run, gate)["code"] for gate in codes} == codes
     assert {run.statuses[f"reports.{gate}[good]"] for gate in codes} == {"error"}
@@ -82,6 +86,7 @@ def test_each_way_to_fail_costs_one_result(project, workers):
     assert "exited with status 0" in finding(run, "exits")["message"]
     assert "when memory runs out" in finding(run, "killed")["message"]
     assert "Use a smaller input" in finding(run, "starves")["message"]
+    assert finding(run, "pooled")["where"] == finding(run, "starves")["where"] == "code_.py:10"
     assert finding(run, "raises")["where"] == "code_.py:19"
     assert run["reports.raises[good]"]["inputs"][0]["path"] == "bad.json"
     for shown in ("|     return 1 / 0", "ctypes.string_at(0)", "loading the weights"):

@@ -259,6 +259,7 @@ def _answer(request: bytes) -> bytes:
         return pickle.dumps((_RETURNED, function(*args, **kwargs)))
     except Exception as error:
         frames = "".join(traceback.format_tb(error.__traceback__)[1:])
+        stacks.carry(error)
         error.add_note(f"In the worker process:\n{frames}")
         try:
             return pickle.dumps((_RAISED, pickle.loads(pickle.dumps(error))))

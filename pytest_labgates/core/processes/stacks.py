@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable
 from typing import NamedTuple
 
+_CARRIED = "labgates_stack"
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
@@ -25,7 +26,14 @@ def from_summaries(summaries: Iterable[traceback.FrameSummary]) -> Stack:
 
 
 def of_error(error: BaseException) -> Stack:
-    return from_summaries(traceback.extract_tb(error.__traceback__))
+    """Where the error was raised, down into the process that it came from."""
+    here = from_summaries(traceback.extract_tb(error.__traceback__))
+    return [*here, *getattr(error, _CARRIED, [])]
+
+
+def carry(error: BaseException) -> None:
+    """Keep the error's stack through pickling, which drops its traceback."""
+    vars(error)[_CARRIED] = of_error(error)
 
 
 def from_dump(dump: bytes) -> Stack:

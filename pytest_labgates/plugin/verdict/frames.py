@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import sysconfig
 import traceback
@@ -13,6 +14,7 @@ from pytest_labgates.core.processes.stacks import Frame, Stack
 from pytest_labgates.core.text import printable
 
 _PACKAGE = Path(pytest_labgates.__file__).parent
+_FUTURES = Path(concurrent.futures.__file__).parent
 _INSTALLED = ("<", *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")))
 
 
@@ -24,6 +26,10 @@ def is_ours(frame: Frame) -> bool:
 
 def is_import(frame: Frame) -> bool:
     return frame.file.startswith("<frozen importlib")
+
+
+def _only_relays(frame: Frame) -> bool:
+    return is_import(frame) or Path(frame.file).parent == _FUTURES
 
 
 def _is_pytest(frame: Frame) -> bool:
@@ -45,7 +51,7 @@ def since_pytest(stack: Stack) -> Stack:
 def of_the_lab(stack: Stack) -> Stack:
     """The lab's calls, from where a family called them. Where the fault is ours, every call."""
     start = next((index for index, frame in enumerate(stack) if is_ours(frame)), 0)
-    theirs = [frame for frame in stack[start:] if not is_ours(frame) and not is_import(frame)]
+    theirs = [frame for frame in stack[start:] if not is_ours(frame) and not _only_relays(frame)]
     return theirs or stack
 
 
