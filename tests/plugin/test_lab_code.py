@@ -111,6 +111,12 @@ def test_a_healthy_child_is_reused_and_follows_its_parent(project):
         with pytest.raises(ProcessLookupError):
             os.kill(pids[0], 0)
 
+    @pytest.mark.gate("reports.after_an_idle_death")
+    def test_not_blamed(lab):
+        os.kill(idle := lab.apart(code_.pid), 9)
+        os.waitpid(idle, 0)
+        assert lab.apart(code_.pid) != idle
+
     @pytest.mark.gate("reports.reads")
     def test_reads(lab, monkeypatch):
         lab.apart(code_.pid)

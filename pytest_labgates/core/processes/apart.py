@@ -66,7 +66,7 @@ class ChildRunner:
         self._started_in = _surroundings()
 
     def __call__(self, lab: Lab, function: Callable[..., Any], arguments: Sequence[object]) -> Any:
-        if self._started_in != _surroundings():
+        if self._sandbox.died_idle or self._started_in != _surroundings():
             self.close()
         self._sandbox.listener = lab.progress
         request = io.BytesIO()

@@ -136,6 +136,11 @@ class Sandbox:
         result: Result = value
         return result
 
+    @property
+    def died_idle(self) -> bool:
+        """Whether the child has ended since its last call."""
+        return self._child is not None and self._child.has_ended()
+
     def close(self, patience_s: float = 2.0) -> None:
         """Kill the child, whatever it is doing, and wait that long for it to be gone."""
         with self._lock:
@@ -191,13 +196,16 @@ class _Child:
             polls = polls + 1 if beat == last else 0
             last = beat
             stalled = beat and polls * _POLL_S > patience_s
-            if stalled or self._process.poll() is not None:
+            if stalled or self.has_ended():
                 return None
         try:
             return self._connection.recv_bytes()
         except (EOFError, OSError):
             self._wait(10.0)
             return None
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def stack(self) -> stacks.Stack:
         """Where the child is now. It answers even from inside compiled code."""

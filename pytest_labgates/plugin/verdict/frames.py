@@ -8,12 +8,11 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-import pytest_labgates
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.stacks import Frame, Stack
 from pytest_labgates.core.text import printable
 
-_PACKAGE = Path(pytest_labgates.__file__).parent
+_PACKAGE = Path(__file__).parents[2]
 _FUTURES = Path(concurrent.futures.__file__).parent
 _INSTALLED = ("<", *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")))
 
