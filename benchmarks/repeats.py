@@ -6,6 +6,7 @@ Two repeats a cell is the dearest layout, since most of the work is done once fo
 from __future__ import annotations
 
 import contextlib
+import csv
 import functools
 import io
 import itertools
@@ -19,6 +20,7 @@ from benchmarks.harness import Figure, in_turn
 
 FILES = 10_000
 SECONDS_ALLOWED = 5
+CELLS, RUNS = 1_000, 5
 GATES = Path(__file__).parents[1] / "gates" / "test_repeats.py"
 COMPONENTS = ("attention", "norm", "router", "moe", "collective", "head", "other")
 SIZES = (1, 2, 4, 8)
@@ -32,6 +34,8 @@ SUBJECT = {
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     for repeats in (10, 2):
         yield _figure(FILES * scale, repeats, folder / str(repeats), SECONDS_ALLOWED * scale)
+    for suffix in (".csv", ".parquet"):
+        yield _comparison(CELLS * scale, suffix, folder / suffix.lstrip("."))
 
 
 def _figure(files: int, repeats: int, folder: Path, allowed: float) -> Figure:
@@ -97,3 +101,59 @@ def _plain(folder: Path, batches: int, repeats: int) -> None:
             "parts": {c: statistics.median(one["parts_ms"][c] for one in runs) for c in COMPONENTS},
         }
     (folder / "plain.json").write_text(json.dumps(table, indent=2))
+
+
+def _comparison(cells: int, suffix: str, folder: Path) -> Figure:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    folder.mkdir()
+    noise = random.Random(2)
+    for side, repeat in itertools.product(("old", "new"), range(RUNS)):
+        times = [noise.lognormvariate(0, 0.03) for _ in range(cells)]
+        table = pa.table({"op": [f"op{cell}" for cell in range(cells)], "ms": times})
+        pyarrow.csv.write_csv(table, folder / f"{side}{repeat}.csv")
+        pyarrow.parquet.write_table(table, folder / f"{side}{repeat}.parquet")
+    ours, plain = in_turn(
+        functools.partial(detect, folder, suffix),
+        functools.partial(t_tests, folder),
+        repeats=3 if cells == CELLS else 1,
+    )
+    work = f"`detect` on {cells:,} cells, from {2 * RUNS} {suffix} tables"
+    return Figure(work, "a plain script: scipy's t test on each cell of the CSV", ours, plain)
+
+
+def detect(folder: Path, suffix: str) -> Callable[[], object]:
+    import pyarrow.parquet  # noqa: F401
+    import scipy.special  # noqa: F401
+
+    from pytest_labgates.core.lab import Lab
+    from pytest_labgates.repeats import Settings, measure_regression, open_grid
+
+    settings = Settings(
+        files="new{repeat}" + suffix,
+        baseline_files="old{repeat}" + suffix,
+        cell_by=["op"],
+        metrics={"ms": {"better": "lower"}},
+        regression="detect",
+    )
+    return lambda: measure_regression(open_grid(Lab(folder), settings), "suite")
+
+
+def t_tests(folder: Path) -> Callable[[], object]:
+    from scipy import stats
+
+    def times(side: str) -> dict[str, list[float]]:
+        cells: dict[str, list[float]] = {}
+        for repeat in range(RUNS):
+            with (folder / f"{side}{repeat}.csv").open() as file:
+                for row in csv.DictReader(file):
+                    cells.setdefault(row["op"], []).append(float(row["ms"]))
+        return cells
+
+    def work() -> object:
+        old, new = times("old"), times("new")
+        return [stats.ttest_ind(old[op], new[op], equal_var=False) for op in new]
+
+    return work
