@@ -175,6 +175,16 @@ def test_a_timeout_shows_where_it_was_stuck(project, workers):
     assert len(run.report["results"]) == (3 if workers == "0" else 4)
 
 
+def test_a_built_in_gate_that_runs_no_code_of_the_lab_has_its_limit_too(project):
+    (project.lab / "long.json").write_text(str(list(range(300_000))))
+    (project.lab / "each.json").write_text('{"items": {"minimum": 0}}')
+    slow = {"files": "long.json", "schema": "each.json", "timeout_s": 0.05}
+    project.configure({"slow": slow, "good": GOOD})
+    run = project.run()
+    assert run.statuses == {"reports.schema[slow]": "error", "reports.schema[good]": "pass"}
+    assert (run.codes("reports.schema[slow]"), "Traceback" in run.output) == ({"timeout"}, False)
+
+
 @pytest.mark.slow
 def test_compiled_code_that_cannot_be_interrupted_ends_its_worker(project):
     gates = """

@@ -61,6 +61,9 @@ def _timeout(trial: Trial, error: TimedOut) -> tuple[Finding, str]:
         f"No result after {error.limit_s:g} s.{stuck} "
         "If it is slow and not stuck, raise `timeout_s`."
     )
+    is_the_labs = any(map(frames.is_written_by_the_lab, stack)) and not frames.is_ours(stack[-1])
+    if not is_the_labs:
+        return Finding("timeout", trial.id, message, Status.ERROR), ""
     return _at_end_of(stack, trial, "timeout", message, f"Stopped after {error.limit_s:g} s")
 
 

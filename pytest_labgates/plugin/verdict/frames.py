@@ -14,7 +14,7 @@ from pytest_labgates.core.text import printable
 
 _PACKAGE = Path(__file__).parents[2]
 _FUTURES = Path(concurrent.futures.__file__).parent
-_INSTALLED = ("<", *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")))
+_INSTALLED = [f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "purelib", "platlib")]
 
 
 def is_ours(frame: Frame) -> bool:
@@ -54,14 +54,21 @@ def of_the_lab(stack: Stack) -> Stack:
     return theirs or stack
 
 
+def is_written_by_the_lab(frame: Frame) -> bool:
+    """Whether the call is in a file that is neither Python's, an installed package's nor ours."""
+    return not frame.file.startswith(("<", *_INSTALLED)) and not is_ours(frame)
+
+
 def to_blame(stack: Stack) -> Frame:
-    """The last call that is not in Python or an installed package, or else the very last."""
-    own = [frame for frame in stack if not frame.file.startswith(_INSTALLED)]
-    return (own or stack)[-1]
+    """The last call that the lab wrote, or else the very last."""
+    return (list(filter(is_written_by_the_lab, stack)) or stack)[-1]
 
 
 def place(lab: Lab, frame: Frame) -> str:
-    return f"{lab.name(frame.file)}:{frame.line}"
+    """A file is named from the lab, or from the folder in which its package is installed."""
+    folders = [f"{_PACKAGE.parent}/"] if is_ours(frame) else _INSTALLED
+    names = [lab.name(frame.file), *(frame.file.removeprefix(folder) for folder in folders)]
+    return f"{min(names, key=len)}:{frame.line}"
 
 
 def chain(lab: Lab, stack: Stack, most: int) -> str:
