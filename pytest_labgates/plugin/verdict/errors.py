@@ -55,13 +55,16 @@ def _crash(trial: Trial, crash: CrashError) -> tuple[Finding, str]:
 
 
 def _timeout(trial: Trial, error: TimedOut) -> tuple[Finding, str]:
-    stack = frames.of_the_lab(frames.since_pytest(error.stack))
+    whole = frames.since_pytest(error.stack)
+    stack = frames.of_the_lab(whole)
+    is_the_labs = any(map(frames.is_written_by_the_lab, stack)) and not frames.is_ours(stack[-1])
+    if not is_the_labs:
+        stack = [frame for frame in whole if not frames.is_import(frame)]
     stuck = f" It was in {frames.chain(trial.lab, stack, _CALLS_SHOWN)}." if stack else ""
     message = (
         f"No result after {error.limit_s:g} s.{stuck} "
         "If it is slow and not stuck, raise `timeout_s`."
     )
-    is_the_labs = any(map(frames.is_written_by_the_lab, stack)) and not frames.is_ours(stack[-1])
     if not is_the_labs:
         return Finding("timeout", trial.id, message, Status.ERROR), ""
     return _at_end_of(stack, trial, "timeout", message, f"Stopped after {error.limit_s:g} s")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import re
 import sysconfig
 import traceback
 from pathlib import Path
@@ -14,7 +15,7 @@ from pytest_labgates.core.text import printable
 
 _PACKAGE = Path(__file__).parents[2]
 _FUTURES = Path(concurrent.futures.__file__).parent
-_INSTALLED = [f"{sysconfig.get_path(kind)}/" for kind in ("stdlib", "purelib", "platlib")]
+_INSTALLED = re.compile(rf".*/(?:site|dist)-packages/|{re.escape(sysconfig.get_path('stdlib'))}/")
 
 
 def is_ours(frame: Frame) -> bool:
@@ -56,7 +57,7 @@ def of_the_lab(stack: Stack) -> Stack:
 
 def is_written_by_the_lab(frame: Frame) -> bool:
     """Whether the call is in a file that is neither Python's, an installed package's nor ours."""
-    return not frame.file.startswith(("<", *_INSTALLED)) and not is_ours(frame)
+    return not (frame.file.startswith("<") or _INSTALLED.match(frame.file) or is_ours(frame))
 
 
 def to_blame(stack: Stack) -> Frame:
@@ -66,9 +67,13 @@ def to_blame(stack: Stack) -> Frame:
 
 def place(lab: Lab, frame: Frame) -> str:
     """A file is named from the lab, or from the folder in which its package is installed."""
-    folders = [f"{_PACKAGE.parent}/"] if is_ours(frame) else _INSTALLED
-    names = [lab.name(frame.file), *(frame.file.removeprefix(folder) for folder in folders)]
-    return f"{min(names, key=len)}:{frame.line}"
+    if is_ours(frame):
+        name = str(Path(frame.file).relative_to(_PACKAGE.parent))
+    elif installed := _INSTALLED.match(frame.file):
+        name = frame.file[installed.end() :]
+    else:
+        name = lab.name(frame.file)
+    return f"{name}:{frame.line}"
 
 
 def chain(lab: Lab, stack: Stack, most: int) -> str:
