@@ -61,7 +61,7 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
     yield from _two_runs(scale, folder, one_step)
     _write_aggregation(folder, MESSAGES * scale)
     yield Figure(
-        f"Judge a weighted sum of {MESSAGES * scale:,} × {FEATURES} values from a .safetensors file",
+        f"Judge a weighted sum of {MESSAGES * scale:,} × {FEATURES} values in .safetensors",
         "a float64 sum and `allclose`, with no bound",
         measure(_aggregation, folder, repeats=1),
         measure(_plain_aggregation, folder, repeats=1),

@@ -39,21 +39,27 @@ def _sums_of_products(scatter: Scatter, given: Floats) -> Sums:
     """A target whose products are all numbers of the dtype keeps the plain bound."""
     dtype, values, start = scatter.sum_dtype, scatter.terms, scatter.start
     format_, weights = FORMATS[dtype], rounded(given, dtype)
-    products, errors = two_product(weights, values)
+    products = weights * values
     sums = add_up(scatter, products, start)
+    terms, low = sums.terms, sums.low
 
     is_term = (given != 0) & (values != 0)
-    is_exact = (rounded(products, dtype) == products) & (errors == 0) & (weights == given)
+    is_exact = (rounded(products, dtype) == products) & (weights == given)
     is_exact &= np.abs(products) >= _EXACT_PRODUCTS_FROM
+    if dtype == "float64":  # Float64 holds any narrower product exactly, but not its own.
+        errors = two_product(weights, values)[1]
+        is_exact &= errors == 0
+        low = low + add_up(scatter, errors).high
+    if np.count_nonzero(products) < np.count_nonzero(is_term):  # Some have underflowed.
+        terms = add_up(scatter, is_term.astype(np.float64), start).terms
     rounds = _total(scatter, (is_term & ~is_exact).astype(np.float64)) > 0
-    terms = add_up(scatter, is_term.astype(np.float64), start).terms
 
     moved = 2 * terms * format_.underflow + _moved_by_weights(scatter, given)
     bound = terms * format_.unit * (sums.positive + sums.negative + moved) + moved
     return dataclasses.replace(
         sums,
         terms=terms,
-        low=sums.low + add_up(scatter, errors).high,
+        low=low,
         bound=np.where(rounds, _checked(bound, sums.reach, dtype), sums.bound),
         # Of two products, a kernel may fuse either one.
         order_sensitive=np.where(rounds, terms > 1, sums.order_sensitive),
@@ -62,7 +68,10 @@ def _sums_of_products(scatter: Scatter, given: Floats) -> Sums:
 
 def _moved_by_weights(scatter: Scatter, given: Floats) -> Floats:
     """D: a kernel may or may not round weights that are wider than its sums."""
-    return _total(scatter, np.abs((given - rounded(given, scatter.sum_dtype)) * scatter.terms))
+    changes = given - rounded(given, scatter.sum_dtype)
+    if not changes.any():
+        return np.zeros(scatter.size)
+    return _total(scatter, np.abs(changes * scatter.terms))
 
 
 def _means(scatter: Scatter, sums: Sums) -> Sums:
