@@ -35,7 +35,8 @@ def test_the_five_minute_path_is_red_and_then_cured(lab, run_gates, monkeypatch)
     (console,) = blocks(PAGE, "console")
     shown = " ".join(run.output.split())
     assert run.exit_code == 1
-    assert [line for line in console.splitlines()[2:] if line not in shown] == []
+    lines = [" ".join(line.strip(" …").split()) for line in console.splitlines()[2:]]
+    assert [line for line in lines if line not in shown] == []
     (cure,) = re.findall("Replace its body with `(.*?)`", (ROOT / PAGE).read_text())
     (lab / "kernels.py").write_text(KERNELS.replace("out[index] += values", cure))
     assert run_gates(yaml.safe_load(FIRST)).exit_code == 0

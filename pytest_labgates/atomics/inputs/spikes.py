@@ -48,7 +48,10 @@ def read_spikes(file: LabFile, settings: Settings, names: Names) -> tuple[Spikes
         Column("neuron", "any", _sources(settings, "neuron_idx", NEURON_COLUMNS)),
         Column("trial", "any", _sources(settings, "trial", ("trial",)), required=False),
     ]
-    table, places = _one_trial(*read_rows(file, columns), settings.trial)
+    table, places = read_rows(file, columns)
+    names_trials = table["trial"].null_count < table.num_rows
+    if names_trials or (settings.trial is not None and has_trials(file, settings)):
+        table, places = _one_trial(table, places, settings.trial)
     steps = filled(table, columns[0].name, places).to_numpy()
     if columns[0].name == "time" and settings.dt_s:
         steps = _on_the_grid(steps, settings.dt_s, places)
@@ -100,9 +103,6 @@ def _clock_column(file: LabFile, settings: Settings) -> Column:
 def _one_trial(
     table: pa.Table, places: Positions, wanted: int | str | None
 ) -> tuple[pa.Table, Positions]:
-    """A table that names no trial is taken whole."""
-    if table["trial"].null_count == table.num_rows:
-        return table, places
     trials = converted(as_ids(filled(table, "trial", places), places.name), "text")
     known = trials.unique().to_pylist()
     if wanted is None:
@@ -122,6 +122,9 @@ def _one_trial(
 
 def _on_the_grid(times: Floats, dt_s: float, places: Positions) -> Integers:
     """The nearest step to each time. A late time in float32 has few digits left for its step."""
+    if not np.isfinite(times).all():
+        row = int(np.isfinite(times).argmin())
+        raise InputError("bad_value", places.at(row), f"has the time {times[row]}. Correct it.")
     with np.errstate(over="ignore", invalid="ignore"):
         exact = times / dt_s
         steps = np.rint(exact)

@@ -116,8 +116,10 @@ class Case:
 
     @property
     def blind(self) -> Mask:
-        """Where the loss of every update could hide."""
-        return self.unseen & (self.sums.bound >= self.sums.reach) & ~self.overflows
+        """Where the loss of every update could hide, unless the sum is all but zero anyway."""
+        format_, reach = FORMATS[self.scatter.dtype], self.sums.reach
+        underflows = reach < format_.underflow / format_.unit
+        return self.unseen & (self.sums.bound >= reach) & ~self.overflows & ~underflows
 
     @cached_property
     def wrong_output_that_passes(self) -> str | None:

@@ -171,6 +171,13 @@ def test_zero_may_pass_where_it_is_right_or_where_another_target_would_show_it()
     assert check_scatter([0, 0, 0, 1, 1], values, np.float32([0, 5])).status == "pass"
 
 
+@pytest.mark.parametrize(("other", "code"), [(1, "low_power"), (1e-4, "bound_too_wide")])
+def test_a_product_that_underflows_is_inconclusive_only_if_all_do(other, code):
+    weights = np.float16([1e-4, other, other])
+    out = np.float16([0, 2 * weights[1] ** 2])
+    assert codes(check_scatter([0, 1, 1], weights, out, weights=weights)) == [code]
+
+
 def test_runs_that_differ_within_the_bound_fail_if_they_must_be_identical():
     runs = runs_of(VALUES)
     judged = check_scatter(INDEX, VALUES, runs, require_deterministic=True)

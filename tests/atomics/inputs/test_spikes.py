@@ -57,6 +57,8 @@ def test_a_fault_in_a_trial_keeps_its_line(opened, csr):
         ({"events": TRIALS, "trial": 2}, "bad_trial", "one of 0, 1"),
         ({"events": f"{TRIALS}\n,1,1", "trial": 0}, "bad_value", "has no trial"),
         ({"events": "step,neuron\n0,0", "trial": 0}, "missing_column", "`trial`"),
+        ({"events": "step,neuron,trial\n0,0,", "trial": 0}, "bad_value", "has no trial"),
+        ({"events": "t,neuron\ninf,0", "dt_s": 1}, "bad_value", "the time inf"),
         ({"events": "t,neuron\n0.1,0"}, "missing_column", "`dt_s`"),
     ],
 )
