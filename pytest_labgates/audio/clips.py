@@ -44,24 +44,55 @@ SCHEMA = pa.schema(
     }
 )
 
+_TYPES = {field.name: field.type for field in SCHEMA}
+
 OWN = "own:"
 """Prefixes the columns that a lab's own gate asked for, which follow those of the schema."""
 
-_nulls = functools.lru_cache(maxsize=6)(pa.nulls)
+_SHARED_NULLS = 2**18
+_shared_nulls = functools.cache(functools.partial(pa.nulls, _SHARED_NULLS))
+
+
+def _nulls(size: int, kind: pa.DataType) -> pa.Array:
+    """Most columns of most tables are null, so they share their memory."""
+    return _shared_nulls(kind).slice(0, size) if size <= _SHARED_NULLS else pa.nulls(size, kind)
 
 
 def from_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
     """Absent columns are null. Text may stay dictionary-encoded until `plain` is called."""
-    size = len(columns["shard"])
-    return pa.table({field.name: _nulls(size, field.type) for field in SCHEMA} | dict(columns))
+    size = len(next(iter(columns.values())))
+    nulls = {kind: _nulls(size, kind) for kind in set(_TYPES.values())}
+    return pa.table({name: nulls[kind] for name, kind in _TYPES.items()} | dict(columns))
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
+def widened(narrow: pa.Table) -> pa.Table:
+    """A table of clips from one that has only its used columns."""
+    return from_columns(dict(zip(narrow.column_names, narrow.columns, strict=True)))
+
+
 def plain(clips: pa.Table) -> pa.Table:
-    return clips.cast(SCHEMA)
+    return clips if clips.schema == SCHEMA else from_columns(used_columns(clips))
+
+
+def used_columns(clips: pa.Table, rows: Any = None) -> dict[str, pa.ChunkedArray]:
+    """The schema's columns that are not all null, and always `row`: whole, or at these rows."""
+    columns = {}
+    for (name, kind), column in zip(_TYPES.items(), clips.columns, strict=False):
+        if name == "row" or column.null_count < len(column):
+            chosen = column if rows is None else column.take(rows)
+            columns[name] = chosen if chosen.type == kind else chosen.cast(kind)
+    return columns
+
+
+def sorted_by(clips: pa.Table, *names: str) -> pa.Table:
+    order = pc.sort_indices(clips, [(name, "ascending") for name in names])
+    if np.array_equal(order, np.arange(len(clips))):
+        return clips
+    return from_columns(used_columns(clips, order))
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
@@ -70,7 +101,9 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
 
 def part(clips: pa.Table, start: int, stop: int) -> pa.Table:
     """A copy of some rows. A slice would be pickled with all the rows of its parent."""
-    return clips.take(np.arange(start, stop))
+    columns = clips.slice(start, stop - start).columns
+    copies = [pa.concat_arrays(column.chunks or [pa.array([], column.type)]) for column in columns]
+    return pa.table(copies, schema=clips.schema)
 
 
 def replaced(clips: pa.Table, **columns: Any) -> pa.Table:
@@ -84,15 +117,18 @@ def replaced(clips: pa.Table, **columns: Any) -> pa.Table:
 
 def marked(clips: pa.Table, faults: Mapping[int, tuple[str, str]]) -> pa.Table:
     """With a code and a detail at each of these positions. A row keeps its first fault."""
-    if not faults:
+    clips = filled_in(clips, "code", {row: code for row, (code, _) in faults.items()})
+    return filled_in(clips, "detail", {row: detail for row, (_, detail) in faults.items()})
+
+
+def filled_in(clips: pa.Table, name: str, texts: Mapping[int, str]) -> pa.Table:
+    """With these texts at these positions of a column, where it is still null."""
+    if not texts:
         return clips
     picks = np.full(len(clips), -1)
-    picks[list(faults)] = np.arange(len(faults))
-    indices = pa.array(picks, mask=picks < 0)
-    codes, details = (pa.array(texts).take(indices) for texts in zip(*faults.values(), strict=True))
-    return replaced(
-        clips, code=pc.coalesce(clips["code"], codes), detail=pc.coalesce(clips["detail"], details)
-    )
+    picks[list(texts)] = np.arange(len(texts))
+    given = pa.array(texts.values(), pa.string()).take(pa.array(picks, mask=picks < 0))
+    return replaced(clips, **{name: pc.coalesce(clips[name], given)})
 
 
 def all_marked(clips: pa.Table, code: str, detail: str) -> pa.Table:
@@ -119,13 +155,19 @@ def pending(clips: pa.Table) -> NDArray[np.bool_]:
     return np.asarray(pc.and_(clips["code"].is_null(), clips["seconds"].is_null()))
 
 
+def encoded(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    """A column that is dictionary-encoded and in one piece is not copied."""
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+
+
 def labelled(column: pa.ChunkedArray) -> tuple[NDArray[Any], list[str | None]]:
     """A number for each row, and the text that each number stands for."""
     if column.null_count == len(column):
         return np.zeros(len(column), np.int32), [None]
-    encoded = pc.dictionary_encode(column.combine_chunks())
-    texts = encoded.dictionary.to_pylist()
-    return numbers(encoded.indices, len(texts)), [*texts, None]
+    values = encoded(column)
+    texts = values.dictionary.to_pylist()
+    return numbers(values.indices, len(texts)), [*texts, None]
 
 
 def as_dicts(clips: pa.Table) -> list[dict[str, Any]]:

@@ -66,14 +66,14 @@ UNJUDGED = {
 WARNINGS = {
     "silence": "Listen to the rows in warned_rows.",
     "clipping": "Listen to the rows in warned_rows.",
-    "streaming_header": "Write the WAV to a file, not a pipe, so that a cut would show.",
+    "streaming_header": "Write the clip to a file, not a pipe, so that a cut would show.",
     "missing_sidecar": "If every sample should have it, pack the shard again.",
     "shard_gap": "If the shard should exist, name the shards by a range, such as {0..127}.",
 }
 WARNING_DETAILS = {
     "silence": "the clip is silent",
     "clipping": "over 0.1% of its samples are at full scale",
-    "streaming_header": "the WAV header does not state its length",
+    "streaming_header": "the clip's header does not state its length",
 }
 """What to say of a sound clip that has a warning."""
 

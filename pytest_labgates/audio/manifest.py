@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import SKIPPED, WARNINGS
-from pytest_labgates.audio.containers.verdict import Depth
+from pytest_labgates.audio.containers.verdict import Depth, require_decoder
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import STANDARD, Layout
 from pytest_labgates.audio.layouts.registry import open_layout
@@ -46,6 +46,7 @@ class Manifest:
 
     def decoded(self, columns: Sequence[str] = ()) -> Iterator[Decoded]:
         """Every row in order, with its decoded samples and these columns, as in `batches`."""
+        require_decoder(self.settings.decoder)
         job = self.job("decode", complete=False)
         for table, values in self._read(columns):
             rows = values.to_pylist() if values.num_columns else [{} for _ in range(len(table))]

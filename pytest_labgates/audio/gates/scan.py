@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pytest_labgates.audio.containers.verdict import Depth
+from pytest_labgates.audio.containers.verdict import NOT_PROVEN, Depth
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline import dispatch
 from pytest_labgates.audio.verdicts import expectations
@@ -15,15 +15,6 @@ from pytest_labgates.audio.verdicts.evidence import Counts
 from pytest_labgates.audio.verdicts.judging import Judgement
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
 from pytest_labgates.core.results import Measurement
-
-_NEVER_PROVEN = [
-    "that the samples decode, are finite, or match a FLAC's MD5",
-    "the samples of WAV and SPHERE, or the inside of an MP3 frame: no checksum covers them",
-]
-NOT_PROVEN = {
-    "checksums": _NEVER_PROVEN,
-    "headers": ["the bytes between the header and the last frame of FLAC or MP3", *_NEVER_PROVEN],
-}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,10 +22,8 @@ class Claims:
     """What the rows of a table say of their clips."""
 
     def __init__(self, settings: Settings, table: pa.Table) -> None:
-        times = ("length", "start", "duration", "frames")
-        self._times: list[tuple[float, ...]] = list(
-            zip(*(_floats(table[key]) for key in times), strict=True)
-        )
+        times = [_floats(table[key]) for key in ("length", "start", "duration", "frames")]
+        self._times: list[tuple[float, ...]] = list(zip(*times, strict=True))
         self._formats = _declared_formats(table)
         self._tolerances = [settings.tolerance_s(lossy) + _ROUNDING_S for lossy in (False, True)]
         self._format_fault = functools.cache(functools.partial(_format_fault, settings))
@@ -56,6 +54,8 @@ class Claims:
 
 
 def _floats(column: pa.ChunkedArray) -> list[float]:
+    if column.null_count == len(column):
+        return [math.nan] * len(column)
     values: list[float] = clips.numbers(column.cast(pa.float64(), safe=False), math.nan).tolist()
     return values
 
@@ -63,6 +63,8 @@ def _floats(column: pa.ChunkedArray) -> list[float]:
 def _declared_formats(table: pa.Table) -> list[tuple[int, int, int]]:
     """Each row's rate, channels and the rate after resampling, with 0 for what it does not say."""
     keys = ("rate", "channels", "resampled_to")
+    if all(table[key].null_count == len(table) for key in keys):
+        return [(0, 0, 0)] * len(table)
     return list(zip(*(clips.numbers(table[key], 0).tolist() for key in keys), strict=True))
 
 

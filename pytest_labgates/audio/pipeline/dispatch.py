@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.containers.header import Header
-from pytest_labgates.audio.containers.verdict import Depth
+from pytest_labgates.audio.containers.verdict import Depth, require_decoder
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline import grouping, locate
 from pytest_labgates.audio.pipeline.examine import Examiner
@@ -29,6 +29,7 @@ def tally_for(manifest: Manifest) -> Tally:
 
 def resuming_workers(manifest: Manifest, executor: Executor, depth: Depth) -> Workers:
     """Workers that take up where an interrupted pass left off."""
+    require_decoder(manifest.settings.decoder)
     job, cache = manifest.job(depth), manifest.lab.cache
     return Workers(executor, job, Checkpoints(cache, job) if cache else None)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
@@ -38,9 +40,9 @@ def _quiet() -> Iterator[None]:
 def examine(job: Job, table: pa.Table) -> pa.Table:
     """The rows, each with its seconds of audio and any warning, or with its fault."""
     claims, faults = Claims(job.settings, table), {}
-    seconds, warnings, members = (
-        table[key].to_pylist() for key in ("seconds", "warning", "member")
-    )
+    seconds = np.array(clips.numbers(table["seconds"], math.nan))
+    warnings, members = {}, {}
+    is_named = np.asarray(table["member"].is_valid())
     with Examiner(job) as examiner:
         for clip, found in examiner.verdicts(table):
             for row in clip.rows:
@@ -56,9 +58,11 @@ def examine(job: Job, table: pa.Table) -> pa.Table:
                     if not found.warning:
                         continue
                     warnings[row] = found.warning
-                members[row] = members[row] or examiner.member(clip)
-    table = clips.replaced(table, member=members, seconds=seconds, warning=warnings)
-    return clips.marked(table, faults)
+                if not is_named[row] and (member := examiner.member(clip)):
+                    members[row] = member
+    table = clips.replaced(table, seconds=pa.array(seconds, from_pandas=True))
+    table = clips.filled_in(table, "member", members)
+    return clips.marked(clips.filled_in(table, "warning", warnings), faults)
 
 
 class Examiner:
@@ -82,7 +86,8 @@ class Examiner:
             session.item = clip.rows[0]
             found: Header | ClipError
             try:
-                found = judge(self._data(clip, source), depth, decoder, session.decoding)
+                path = clip.shard if session.loose else ""
+                found = judge(self._data(clip, source), depth, decoder, session.decoding, path)
             except ClipError as error:
                 # A copy, since the original's traceback would keep the clip's bytes alive.
                 found = ClipError(error.code, error.detail)
@@ -104,13 +109,13 @@ class Examiner:
             raise ClipError(source.code, source.detail)
         if isinstance(source, bytes):
             return source
-        self._block, window = fetching.opened(source, clip)
+        self._block, data = fetching.opened(source, clip, self._job.depth != "headers")
         if self._job.storage == "offsets" and not tar.announces(self._block, clip.size):
             archive = self._archive(clip.shard)
             # Clips that are merely laid end to end still decode. Only a scan insists on a tar.
             if self._job.depth != "decode" or archive.members:
                 archive.check(self._block, clip.offset, clip.size)
-        return window
+        return data
 
     def _archive(self, name: str) -> tar.Archive:
         if self._tar is None or self._tar[0].name != name:

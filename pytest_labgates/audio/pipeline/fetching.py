@@ -17,17 +17,18 @@ import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.containers.header import Data
 from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.storage.session import IN_FLIGHT, Errand
 from pytest_labgates.audio.storage.shard import (
-    MAX_CLIP_BYTES,
     NEAR_BYTES,
     Range,
     Shard,
     Stream,
     Window,
 )
+from pytest_labgates.audio.storage.sources import MAX_CLIP_BYTES
 from pytest_labgates.audio.storage.tar import BLOCK
 
 _HEAD_BYTES = 1024
@@ -59,14 +60,17 @@ def distinct_clips(table: pa.Table) -> list[Clip]:
     labels, names = clips.labelled(keys["shard"])
     shards = [names[label] or "" for label in labels.tolist()]
     offsets, sizes = (clips.numbers(keys[key], 0).tolist() for key in ("offset", "nbytes"))
-    return list(map(Clip, spans, shards, offsets, sizes))
+    return list(map(Clip._make, zip(spans, shards, offsets, sizes, strict=True)))
 
 
-def opened(shard: Shard, clip: Clip) -> tuple[bytes, Window]:
+def opened(shard: Shard, clip: Clip, whole: bool) -> tuple[bytes, Data]:
     """The block before the clip, where its tar header should be, and the clip."""
-    before = BLOCK if clip.offset >= BLOCK else 0
-    head = shard.read(clip.offset - before, before + min(clip.size, _HEAD_BYTES))
-    return head[:before], Window(shard, clip.offset, clip.size, head[before:])
+    _, _, offset, size = clip
+    read, before = shard.read, BLOCK if offset >= BLOCK else 0
+    if whole:
+        return read(offset - before, before) if before else b"", read(offset, size)
+    head = read(offset - before, before + min(size, _HEAD_BYTES))
+    return head[:before], Window(read, offset, size, head[before:])
 
 
 def sources(job: Job, table: pa.Table) -> Iterator[tuple[Clip, Shard | bytes | ClipError]]:
@@ -140,13 +144,14 @@ def _stop() -> None:
 
 def _read_run(job: Job, run: list[Clip]) -> tuple[list[Clip], Shard]:
     """Only a clip's format says what a check of its headers reads, so that check is rehearsed."""
+    path = run[0].shard if job.session.loose else ""
     with Shard(job, run[0].shard) as shard:
         shard.plan(sorted(_first_range(job, clip) for clip in run))
         for clip in run:
             with contextlib.suppress(ClipError, MemoryError, _DecoderNeededError):
-                _, window = opened(shard, clip)
+                _, data = opened(shard, clip, whole=job.depth != "headers")
                 if job.depth == "headers":
-                    judge(window, job.depth, job.settings.decoder, _stop)
+                    judge(data, job.depth, job.settings.decoder, _stop, path)
     return run, shard
 
 
@@ -164,8 +169,9 @@ def _embedded(job: Job, table: pa.Table) -> Iterator[tuple[Clip, bytes | ClipErr
 def _cells(job: Job, shard: Shard, group: int, wanted: list[Clip]) -> Iterator[bytes | ClipError]:
     """If the storage fails, that is the fault, whatever the table's reader made of it."""
     assert job.extract is not None
+    stream = Stream(shard)
     try:
-        for cell in job.extract(Stream(shard), job.settings, group, [c.offset for c in wanted]):
-            yield (shard.failure or cell) if isinstance(cell, ClipError) else cell
+        for cell in job.extract(stream, job.settings, group, [clip.offset for clip in wanted]):
+            yield (stream.failure or cell) if isinstance(cell, ClipError) else cell
     except ClipError as error:
-        yield from itertools.repeat(shard.failure or error)
+        yield from itertools.repeat(stream.failure or error)

@@ -47,7 +47,7 @@ def by_shard(tables: Iterable[pa.Table]) -> Iterator[tuple[int, Iterator[pa.Tabl
 
 
 def sorted_by_shard(table: pa.Table) -> pa.Table:
-    return table.sort_by("shard")
+    return clips.sorted_by(table, "shard")
 
 
 def _runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

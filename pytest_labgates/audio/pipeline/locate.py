@@ -24,7 +24,7 @@ _WALKS_IN_FLIGHT = 32
 
 def locate(job: Job, table: pa.Table) -> pa.Table:
     """The rows in order of shard and offset, each with its range of bytes or a fault."""
-    table = table.sort_by([("shard", "ascending"), ("row", "ascending")])
+    table = clips.sorted_by(table, "shard", "row")
     if job.storage == "members":
         table = _in_members(job, table)
     elif job.storage == "offsets":
@@ -35,7 +35,7 @@ def locate(job: Job, table: pa.Table) -> pa.Table:
             table = clips.replaced(
                 table, offset=np.zeros(len(table), int), nbytes=table["shard_bytes"]
             )
-    return table.sort_by([(key, "ascending") for key in ("shard", "offset", "row")])
+    return clips.sorted_by(table, "shard", "offset", "row")
 
 
 def stat(job: Job, table: pa.Table) -> pa.Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -20,6 +21,11 @@ from pytest_labgates.audio.pipeline.job import Job
 MAX_AGE_S = 7 * 24 * 3600
 
 
+@functools.cache
+def _version() -> bytes:
+    return version("pytest-labgates").encode()
+
+
 class Checkpoints:
     """A file for each chunk, named for the settings, its rows, and their files' ETags or mtimes.
 
@@ -29,7 +35,7 @@ class Checkpoints:
     def __init__(self, cache: Path, job: Job) -> None:
         identity = repr((job.root, job.settings, job.depth)).encode()
         self._folder = cache / f"audio-{hashlib.sha256(identity).hexdigest()[:16]}"
-        self._version = version("pytest-labgates").encode()
+        self._version = _version()
         self._resuming = self._folder.exists()
         self.rows_loaded, self.seconds_loaded = 0, 0.0
 
@@ -44,8 +50,7 @@ class Checkpoints:
             result.validate(full=True)
         except (OSError, pa.ArrowException):
             return None
-        if result.schema != clips.SCHEMA:
-            return None
+        result = clips.widened(result)
         self.rows_loaded += len(result)
         self.seconds_loaded += float(clips.numbers(result["seconds"], 0).sum())
         return result
@@ -55,12 +60,13 @@ class Checkpoints:
         if clips.positions(clips.has_code(result, UNJUDGED)):
             return
         path = self._path(chunk)
+        used = pa.table(clips.used_columns(result))
         partial = path.with_suffix(f".{os.getpid()}")
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)
-            with pa.ipc.new_file(str(partial), clips.SCHEMA, options=options) as writer:
-                writer.write_table(result)
+            with pa.ipc.new_file(str(partial), used.schema, options=options) as writer:
+                writer.write_table(used)
             partial.replace(path)
 
     def clear(self) -> None:

@@ -89,7 +89,7 @@ class _Smallest:
         picks = np.flatnonzero(keys < self._cutoff)
         if len(picks) > self._size:
             picks = picks[np.argpartition(keys[picks], self._size - 1)[: self._size]]
-        self._parts.append((clips.plain(table.take(picks)), keys[picks]))
+        self._parts.append((pa.table(clips.used_columns(table, picks)), keys[picks]))
         self._held += len(picks)
         if self._held > 1.5 * self._size:
             self._shrink()
@@ -107,30 +107,37 @@ class _Smallest:
         keys = np.concatenate([np.empty(0), *(keys for _, keys in self._parts)])
         ranks = np.empty(len(keys), np.int64)
         ranks[np.argsort(keys)] = np.arange(len(keys))
-        return clips.replaced(clips.joined(table for table, _ in self._parts), rank=ranks)
+        sample = clips.joined(clips.widened(table) for table, _ in self._parts)
+        return clips.replaced(sample, rank=ranks)
 
 
 def _spares(table: pa.Table, sharded: bool) -> pa.Table:
     """The last row of each language, and the last of those that end furthest in each shard."""
     if not len(table):
         return clips.plain(table)
-    picks = _furthest(table["language"], np.zeros(len(table), np.int8))
+    picks = _furthest(table["language"], None)
     if sharded:
         ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
         if table["code"].null_count < len(table):
             ends[np.asarray(table["code"].is_valid())] = -1
         picks = np.union1d(picks, _furthest(table["shard"], ends))
-    return clips.plain(table.take(np.sort(picks)))
+    return clips.from_columns(clips.used_columns(table, np.sort(picks)))
 
 
-def _furthest(column: pa.ChunkedArray, ends: NDArray[Any]) -> NDArray[np.intp]:
-    """For each value but null, the last of its rows with the greatest end."""
-    encoded = pc.dictionary_encode(column.combine_chunks())
+def _furthest(column: pa.ChunkedArray, ends: NDArray[Any] | None) -> NDArray[np.intp]:
+    """For each value but null, the last of its rows with the greatest end, if there are ends."""
+    if column.null_count == len(column):
+        return np.empty(0, np.intp)
+    encoded = clips.encoded(column)
     null = len(encoded.dictionary)
     labels = clips.numbers(encoded.indices, null)
     # A row that the next one outdoes is no candidate. In an ordered manifest that is nearly all.
-    rows = np.flatnonzero(np.append((labels[1:] != labels[:-1]) | (ends[1:] < ends[:-1]), True))
-    labels, ends = labels[rows].astype(np.intp), ends[rows].astype(np.int64)
+    is_candidate = labels[1:] != labels[:-1]
+    if ends is not None:
+        is_candidate |= ends[1:] < ends[:-1]
+    rows = np.append(np.flatnonzero(is_candidate), len(labels) - 1)
+    labels = labels[rows].astype(np.intp)
+    ends = np.zeros(len(rows), np.int64) if ends is None else ends[rows]
     greatest, last = np.full((2, null + 1), -1)
     np.maximum.at(greatest, labels, ends)
     wins = ends == greatest[labels]

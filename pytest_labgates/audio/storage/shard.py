@@ -9,13 +9,11 @@ from typing import Any, Protocol, Self
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.session import Session, Stamp
-from pytest_labgates.audio.storage.sources import File, Object
+from pytest_labgates.audio.storage.sources import File, Object, Read
 from pytest_labgates.core.storage.urls import is_url
 
-MAX_CLIP_BYTES = 2**30
 NEAR_BYTES = 2**15
 """Ranges that are no further apart are read as one."""
-_PIECE_BYTES = 2**24
 _LEAST_AHEAD, _MOST_AHEAD = 2**13, 2**22
 _MOST_KEPT_BYTES = 2**23
 
@@ -29,13 +27,13 @@ class InSession(Protocol):
 
 
 class Shard:
-    """Whatever goes wrong is a ClipError. `failure` is the last, if the storage was at fault."""
+    """Whatever goes wrong is a ClipError."""
 
     def __init__(self, job: InSession, name: str) -> None:
         self.name, self._session = name, job.session
         self.is_remote = is_url(name) and name not in self._session.copies
         self._source = (Object if self.is_remote else File)(self._session, name)
-        self.failure: ClipError | None = None
+        self._failure = ""
         self._plan: Sequence[Range] | None = None
         self._kept = _Kept()
         self._ahead, self._last_end = _LEAST_AHEAD, -NEAR_BYTES - 1
@@ -55,22 +53,28 @@ class Shard:
         """From now on keep all that is read, and let a read take in the near ones of `ranges`."""
         self._plan = ranges
 
-    def read(self, offset: int, size: int) -> bytes:
-        """Exactly `size` bytes, which `stat` has shown to be there."""
-        if size > MAX_CLIP_BYTES:
-            raise ClipError("too_large", f"{size:,} bytes is over the limit of 1 GiB a clip")
-        if self._plan is None and not self.is_remote:
-            return self._fetch(offset, size)
+    @property
+    def read(self) -> Read:
+        """Gives exactly `size` bytes from `offset`, which `stat` has shown to be there."""
+        is_direct = self._plan is None and not self.is_remote
+        return self._source.read if is_direct else self._read_and_keep
+
+    def _read_and_keep(self, offset: int, size: int) -> bytes:
         if (data := self._kept.get(offset, size)) is not None:
             return data
-        if self.failure:
-            raise ClipError(self.failure.code, self.failure.detail)
+        if self._failure:
+            raise ClipError("io", self._failure)
         if self._plan is None:
             end = self._end_with_readahead(offset, offset + size)
             self._kept.shrink(_MOST_KEPT_BYTES)
         else:
             end = _end_with_near(self._plan, offset, offset + size)
-        data = self._fetch(offset, end - offset)
+        try:
+            data = self._source.read(offset, end - offset)
+        except ClipError as error:
+            if error.code == "io":
+                self._failure = error.detail
+            raise
         self._kept.add(offset, data)
         return data[:size]
 
@@ -80,20 +84,6 @@ class Shard:
         self._ahead = min(2 * self._ahead, _MOST_AHEAD) if is_dense else _LEAST_AHEAD
         self._last_end = max(end, min(start + self._ahead, self.stat().size))
         return self._last_end
-
-    def _fetch(self, offset: int, size: int) -> bytes:
-        try:
-            data = self._source.read(offset, min(size, _PIECE_BYTES))
-            if len(data) == size:
-                return data
-            pieces, done = [data], len(data)
-            while done < size:
-                pieces.append(self._source.read(offset + done, min(size - done, _PIECE_BYTES)))
-                done += len(pieces[-1])
-        except ClipError as error:
-            self.failure = ClipError(error.code, error.detail)
-            raise
-        return b"".join(pieces)
 
 
 def _end_with_near(ranges: Sequence[Range], start: int, end: int) -> int:
@@ -136,10 +126,10 @@ class _Kept:
 class Window:
     """A clip that is sliced like bytes, and read only where it is sliced. `head` is at hand."""
 
-    __slots__ = ("_head", "_offset", "_shard", "_size")
+    __slots__ = ("_head", "_offset", "_read", "_size")
 
-    def __init__(self, shard: Shard, offset: int, size: int, head: bytes) -> None:
-        self._shard, self._offset, self._size, self._head = shard, offset, size, head
+    def __init__(self, read: Read, offset: int, size: int, head: bytes) -> None:
+        self._read, self._offset, self._size, self._head = read, offset, size, head
 
     def __len__(self) -> int:
         return self._size
@@ -148,7 +138,7 @@ class Window:
         start, stop, _ = span.indices(self._size)
         if stop <= len(self._head) or stop <= start:
             return self._head[start:stop]
-        return self._shard.read(self._offset + start, stop - start)
+        return self._read(self._offset + start, stop - start)
 
 
 class Stream(io.RawIOBase):
@@ -156,6 +146,8 @@ class Stream(io.RawIOBase):
 
     def __init__(self, shard: Shard) -> None:
         self._shard, self._size, self._at = shard, shard.stat().size, 0
+        self.failure: ClipError | None = None
+        """Why a read failed, which the library may pass on as an error of its own."""
 
     def readable(self) -> bool:
         return True
@@ -169,7 +161,11 @@ class Stream(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         left = max(self._size - self._at, 0)
-        data = self._shard.read(self._at, left if size < 0 else min(size, left))
+        try:
+            data = self._shard.read(self._at, left if size < 0 else min(size, left))
+        except ClipError as error:
+            self.failure = error
+            raise
         self._at += len(data)
         return data
 

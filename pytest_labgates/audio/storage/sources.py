@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import stat
 import tempfile
@@ -17,6 +18,11 @@ from pytest_labgates.core.storage.objects import StorageError, Stored
 
 Result = TypeVar("Result")
 
+Read = Callable[[int, int], bytes]
+"""Takes an offset and a size."""
+
+MAX_CLIP_BYTES = 2**30
+_PIECE_BYTES = 2**24
 _PAUSES_S = (0.1, 0.5)
 _MOST_FAILURES = 3
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN}
@@ -26,6 +32,14 @@ _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 def _missing(session: Session, detail: str = "") -> ClipError:
     code, noun = ("missing_clip", "file") if session.loose else ("missing_shard", "shard")
     return ClipError(code, detail or f"the {noun} does not exist")
+
+
+def _in_pieces(read: Read, offset: int, size: int) -> bytes:
+    """So that a long read is not taken for a stalled one."""
+    if size > MAX_CLIP_BYTES:
+        raise ClipError("too_large", f"{size:,} bytes is over the limit of 1 GiB a clip")
+    starts = range(offset, offset + size, _PIECE_BYTES)
+    return b"".join(read(start, min(_PIECE_BYTES, offset + size - start)) for start in starts)
 
 
 class File:
@@ -38,7 +52,13 @@ class File:
 
     def stat(self) -> Stamp:
         """Proves that this is a regular file: opening a FIFO would hang."""
-        info = self._retried(self._stat, 0, 0)
+        self._session.reading()
+        started = time.perf_counter()
+        try:
+            info = self._stat()
+        except OSError as error:
+            info = self._retried(error, self._stat)
+        self._session.took(time.perf_counter() - started, 0)
         if info is None:
             raise _missing(self._session)
         if not stat.S_ISREG(info.st_mode):
@@ -46,15 +66,24 @@ class File:
         return Stamp(info.st_size, str(info.st_mtime_ns))
 
     def read(self, offset: int, size: int) -> bytes:
-        """At least one byte, and at most `size`."""
-        return self._retried(self._read, offset, size)
+        """Exactly `size` bytes."""
+        if size > _PIECE_BYTES:
+            return _in_pieces(self.read, offset, size)
+        self._session.reading()
+        started = time.perf_counter()
+        try:
+            data = self._read(offset, size)
+        except OSError as error:
+            data = self._retried(error, functools.partial(self._read, offset, size))
+        self._session.took(time.perf_counter() - started, size)
+        return data
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.closerange(descriptor, descriptor + 1)  # Unlike os.close, it never raises.
 
-    def _stat(self, offset: int, size: int) -> os.stat_result | None:
+    def _stat(self) -> os.stat_result | None:
         try:
             return os.stat(os.path.join(self._session.root, self._name))
         except OSError as error:
@@ -66,8 +95,10 @@ class File:
         if self._descriptor is None:
             self._descriptor = self._open()
         data = os.pread(self._descriptor, size, offset)
-        if size and not data:
-            raise OSError(errno.EIO, "the file shrank during the run")
+        while len(data) < size:
+            if not (more := os.pread(self._descriptor, size - len(data), offset + len(data))):
+                raise OSError(errno.EIO, "the file shrank during the run")
+            data += more
         return data
 
     def _open(self) -> int:
@@ -75,24 +106,20 @@ class File:
             return os.dup(copy.fileno())
         return os.open(os.path.join(self._session.root, self._name), os.O_RDONLY)
 
-    def _retried(self, action: Callable[[int, int], Result], offset: int, size: int) -> Result:
-        attempt = 0
-        while True:
+    def _retried(self, error: OSError, action: Callable[[], Result]) -> Result:
+        """Try again after `error`, unless that is hopeless."""
+        for pause in _PAUSES_S:
+            self.close()  # A stale handle is cured only by opening the path again.
+            if error.errno not in _TRANSIENT or self._failures >= _MOST_FAILURES:
+                break
+            time.sleep(pause)
             self._session.reading()
-            started = time.perf_counter()
             try:
-                result = action(offset, size)
-            except OSError as error:
-                self.close()  # A stale handle is cured only by opening the path again.
-                hopeless = error.errno not in _TRANSIENT or self._failures >= _MOST_FAILURES
-                if hopeless or attempt == len(_PAUSES_S):
-                    self._failures += 1
-                    raise ClipError("io", f"cannot be read ({error.strerror})") from None
-            else:
-                self._session.took(time.perf_counter() - started, size)
-                return result
-            time.sleep(_PAUSES_S[attempt])
-            attempt += 1
+                return action()
+            except OSError as again:
+                error = again
+        self._failures += 1
+        raise ClipError("io", f"cannot be read ({error.strerror})") from None
 
 
 class Object:
@@ -108,6 +135,8 @@ class Object:
         return Stamp(stored.size, stored.etag)
 
     def read(self, offset: int, size: int) -> bytes:
+        if size > _PIECE_BYTES:
+            return _in_pieces(self.read, offset, size)
         with self._request():
             return self._session.objects.read(self._stored(), offset, size)
 

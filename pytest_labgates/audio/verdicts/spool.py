@@ -87,7 +87,7 @@ def _encoded(rows: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column), _DICTIONARY)
-    encoded = pc.dictionary_encode(column.combine_chunks())
+    encoded = clips.encoded(column)
     if encoded.dictionary.null_count:  # Parquet takes no null inside a dictionary.
         encoded = pc.dictionary_encode(encoded.dictionary_decode())
     return encoded.cast(_DICTIONARY)
