@@ -86,3 +86,17 @@ def test_a_torn_or_old_checkpoint_is_ignored(run, cache, spoil):
         spoil(path)
     found = run()
     assert (found.evidence.rows_resumed, found.evidence.success) == (0, 8)
+
+
+def test_small_shards_share_a_checkpoint(lab, check, cache):
+    settings = write_rows(lab, [row for n in range(80) for row in pack(lab / f"{n}.tar", [GOOD])])
+
+    def progress(done, total, unit):
+        if done >= 40:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        check("headers", **settings, within=Lab(lab, cache=cache, progress=progress))
+    assert len(list(cache.glob("*/*"))) == 4
+    evidence = check("headers", **settings, within=Lab(lab, cache=cache)).evidence
+    assert (evidence.rows_resumed, evidence.success) == (40, 80)

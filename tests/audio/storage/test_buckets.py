@@ -1,0 +1,209 @@
+"""A corpus in a bucket gets the verdicts that it gets on disk, at a cost that is counted."""
+
+import itertools
+import json
+
+import pytest
+
+from pytest_labgates import audio
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import open_executor
+from pytest_labgates.core.storage import objects
+from tests.audio import every_layout
+from tests.audio.corpora import bad_rows, clip, findings, flipped, pack, write_rows
+from tests.audio.every_layout import SECONDS, placed
+from tests.core.test_executors import dask_cluster
+
+GOOD = clip("flac", SECONDS)
+LONG = clip("flac", 6)
+MIXED = [GOOD, GOOD[:-9], GOOD, b"<html>" * 30, GOOD, flipped(GOOD, 300), GOOD, GOOD]
+_folders = itertools.count()
+
+
+def retry_at_once():
+    objects.PAUSES_S = (0, 0)
+
+
+@pytest.fixture(scope="module")
+def remote_pool(_object_server):
+    """Its worker starts while the environment names the test server alone."""
+    with open_executor(1) as executor:
+        with _object_server.as_only_host():
+            executor.submit(retry_at_once).result()
+        yield executor
+
+
+@pytest.fixture
+def upload(lab, s3):
+    def upload(settings):
+        at = f"s3://audio/{next(_folders)}/"
+        s3.upload(lab, at.rstrip("/"))
+        s3.clear()
+        upload.at = at
+        return placed(settings, at)
+
+    return upload
+
+
+@pytest.fixture
+def remotely(check, remote_pool, tmp_path, s3):
+    """Like `check`, in an empty lab."""
+    (empty := tmp_path / "empty").mkdir()
+
+    def remotely(depth, lab=None, **keys):
+        return check(depth, executor=remote_pool, within=Lab(empty, **lab or {}), **keys)
+
+    return remotely
+
+
+def listed(measurement, at=""):
+    rows = json.dumps(measurement.artifacts["bad_rows"].to_pylist())
+    return json.loads(rows.replace(at, ""))
+
+
+@pytest.mark.parametrize("write", every_layout.WRITERS)
+def test_disk_and_bucket_give_the_same_bad_rows(lab, check, remotely, upload, s3, write):
+    settings = write(lab, MIXED)
+    in_bucket = upload(settings)
+    for depth, keys, bad in (
+        ("manifest", {}, []),
+        ("headers", {}, [1, 3]),
+        ("checksums", {}, [1, 3, 5]),
+        ("decode", {"samples": "all"}, [1, 3, 5]),
+        ("decode", {"samples": 7}, None),
+    ):
+        local = check(depth, **placed(settings), **keys)
+        s3.clear()
+        remote = remotely(depth, **in_bucket, **keys)
+        assert listed(remote, upload.at) == listed(local), depth
+        assert bad in (None, list(bad_rows(remote)))
+        assert (remote.status, remote.summary) == (local.status, local.summary)
+        assert (local.evidence.requests, remote.evidence.requests) == (0, len(s3.requests))
+        assert remote.evidence.bytes_read <= s3.bytes_sent
+
+
+@pytest.mark.parametrize("write", every_layout.TARRED)
+@pytest.mark.parametrize("depth", ["checksums", "decode"])
+def test_a_full_pass_reads_each_shard_once(lab, remotely, upload, write, depth):
+    keys = upload(write(lab, [LONG] * 40)) | {"samples": "all", "duration_tolerance_s": 9}
+    size = sum(path.stat().st_size for path in lab.rglob("*") if path.is_file())
+    evidence = remotely(depth, **keys).evidence
+    assert (evidence.success, evidence.requests < 20) == (40, True)
+    assert 0.98 * size < evidence.bytes_read < 1.02 * size
+
+
+def test_a_scan_of_headers_takes_small_requests(lab, remotely, upload):
+    keys = upload(every_layout.offsets(lab, [LONG] * 40))
+    evidence = remotely("headers", **keys).evidence
+    assert (evidence.success, evidence.requests <= 2 * 40 + 8) == (40, True)
+    assert evidence.bytes_read < 0.15 * 40 * len(LONG)
+
+
+def test_near_ranges_share_a_request(lab, remotely, upload):
+    evidence = remotely("headers", **upload(every_layout.offsets(lab, [GOOD] * 400))).evidence
+    assert (evidence.success, evidence.requests < 12) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("write", "key", "code"),
+    [
+        (every_layout.offsets, "1.tar", "missing_shard"),
+        (every_layout.tarred_nemo, "audio_1.tar", "missing_shard"),
+        (every_layout.nemo, "clips/u2.flac", "missing_clip"),
+    ],
+)
+def test_a_missing_object_is_a_missing_file(lab, remotely, upload, s3, write, key, code):
+    keys = upload(write(lab, [GOOD] * 4))
+    s3.delete(upload.at + key)
+    for depth in ("manifest", "checksums"):
+        found = remotely(depth, **keys)
+        assert (found.status, bad_rows(found)[2]) == ("fail", code)
+
+
+@pytest.mark.parametrize("how", [403, 503, 412, "reset", "cut"])
+@pytest.mark.parametrize("write", [every_layout.offsets, every_layout.webdataset])
+def test_lasting_trouble_is_io_and_never_a_bad_row(lab, remotely, upload, s3, write, how):
+    keys = upload(write(lab, [GOOD] * 4))
+    s3.fail(how, match="GET .*1.tar")
+    for depth in ("headers", "checksums"):
+        found = remotely(depth, **keys)
+        assert findings(found) == {("io", f"{upload.at}1.tar", "error")}
+        assert (bad_rows(found), found.evidence.success) == ({}, 2)
+        assert "labgates-test" not in found.findings[0].message
+
+
+def test_trouble_inside_a_table_is_io_too(lab, remotely, upload, s3):
+    keys = upload(every_layout.huggingface(lab, [LONG] * 6))
+    remotely("manifest", **keys)
+    before = sum(request.startswith("GET") and "parquet" in request for request in s3.requests)
+    s3.fail(503, match="GET .*parquet", after=before)
+    found = remotely("headers", **keys)
+    assert ({code for code, _, _ in findings(found)}, bad_rows(found)) == ({"io"}, {})
+
+
+@pytest.mark.parametrize("how", [503, "reset", "cut"])
+def test_passing_trouble_changes_nothing(lab, remotely, upload, s3, how):
+    keys = upload(every_layout.webdataset(lab, MIXED))
+    s3.fail(how, match="GET .*tar", times=2)
+    assert list(bad_rows(remotely("checksums", **keys))) == [1, 3, 5]
+
+
+def test_an_object_that_is_replaced_during_the_run_is_io(lab, remotely, upload, s3):
+    keys = upload(every_layout.webdataset(lab, [GOOD] * 4))
+
+    def replace_once_listed(done, total, unit):
+        if (done, unit) == (2, "shards listed"):
+            s3.put(upload.at + "1.tar", bytes((lab / "1.tar").stat().st_size))
+
+    found = remotely("headers", lab={"progress": replace_once_listed}, **keys)
+    assert (findings(found), bad_rows(found)) == ({("io", f"{upload.at}1.tar", "error")}, {})
+    assert "changed during the run" in found.findings[0].message
+
+
+def test_a_bucket_that_only_a_manifest_names_is_not_contacted(lab, check, remote_pool, upload, s3):
+    rows = pack(lab / "0.tar", [GOOD])
+    upload({})
+    settings = write_rows(lab, [row | {"tar_path": upload.at + "0.tar"} for row in rows])
+    for depth in ("manifest", "checksums", "decode"):
+        found = check(depth, executor=remote_pool, **settings)
+        assert findings(found) == {("bucket_not_named", f"{upload.at}0.tar", "error")}
+        assert (s3.requests, bad_rows(found)) == ([], {})
+    assert '"s3://audio": "s3://audio"` under `path_map`' in found.findings[0].message
+    allowed = Lab(lab, path_map={"s3://audio": "s3://audio"})
+    assert check("decode", executor=remote_pool, within=allowed, **settings).status == "pass"
+
+
+@pytest.mark.parametrize("write", [every_layout.offsets, every_layout.tarred_nemo])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_resuming_goes_by_the_etag(lab, remotely, upload, s3, tmp_path, write, replaced):
+    keys = upload(write(lab, [GOOD] * 4))
+
+    def interrupt(done, total, unit):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        remotely("checksums", lab={"cache": tmp_path, "progress": interrupt}, **keys)
+    first = min(lab.glob("*.tar"))
+    content = first.read_bytes()
+    s3.put(upload.at + first.name, flipped(content, 2000) if replaced else content)
+    found = remotely("checksums", lab={"cache": tmp_path}, **keys)
+    assert (found.evidence.rows_resumed > 0, found.evidence.failed) == (not replaced, replaced)
+
+
+def test_an_own_gate_reads_samples_from_a_bucket(lab, upload, tmp_path):
+    settings = audio.Settings(**upload(every_layout.webdataset(lab, MIXED[:4])))
+    manifest = audio.open_manifest(Lab(tmp_path), settings)
+    found = [(each.fault, each.columns) for each in manifest.decoded(["json.text", "tar_path"])]
+    assert [bool(fault) for fault, _ in found] == [False, True, False, True]
+    assert found[0][1] == {"json.text": "a", "tar_path": upload.at + "0.tar"}
+
+
+@pytest.mark.slow
+def test_a_cluster_reads_a_bucket_too(lab, check, upload, s3, tmp_path):
+    pytest.importorskip("distributed")
+    keys = upload(every_layout.tarred_nemo(lab, MIXED))
+    with dask_cluster(tmp_path, workers=1) as (address, _), open_executor(1, address) as cluster:
+        for depth, bad in (("headers", [1, 3]), ("checksums", [1, 3, 5])):
+            s3.clear()
+            found = check(depth, executor=cluster, **keys)
+            assert (list(bad_rows(found)), found.evidence.requests) == (bad, len(s3.requests))

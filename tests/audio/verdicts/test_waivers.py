@@ -1,0 +1,111 @@
+"""A waiver covers the rows that it names, and what it leaves must pass by itself."""
+
+import random
+from datetime import date
+
+import pytest
+
+from pytest_labgates.audio.verdicts import faults, spool
+from pytest_labgates.config.ruling import rule
+from pytest_labgates.config.waivers import Waiver
+from tests.audio import every_layout
+from tests.audio.corpora import clip, corpus, pack, write_rows
+from tests.audio.every_layout import SECONDS, placed
+
+GOOD = clip("flac", SECONDS)
+BAD = GOOD[:-9]
+
+
+def ruled(measurement, *waivers):
+    """As in a run: if what is left is said to hold, the gate's own assertion is made on it."""
+    waivers = [Waiver("audio.gate[a]", "known", "2999-01-01", **keys) for keys in waivers]
+    ruling = rule(measurement, waivers, date(2026, 1, 1))
+    if ruling.rest_must_hold:
+        assert ruling.evidence.lower_bound >= ruling.evidence.min_success
+    return ruling
+
+
+@pytest.mark.parametrize("write", every_layout.WRITERS)
+def test_of_two_bad_clips_each_needs_its_own_waiver(lab, check, write):
+    chance = random.Random(write.__name__)
+    planted = chance.sample(range(4), 2)
+    settings = placed(write(lab, [BAD if row in planted else GOOD for row in range(8)]))
+    for depth in ("headers", "decode"):
+        found = check(depth, **settings)
+        waivers = [{"where": f"*u{row}.flac"} for row in planted]
+        assert [ruled(found, waiver).status for waiver in waivers] == ["fail", "fail"]
+        assert ruled(found, *waivers).status == "waived"
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("name", "place"), [("m.jsonl", "{}:{}"), ("m.parquet", "{} row {}")])
+def test_of_two_bad_rows_each_needs_its_own_waiver(lab, check, seed, name, place):
+    chance = random.Random(seed)
+    rows = pack(lab / "shard.tar", [GOOD] * 30)
+    planted = chance.sample(range(1, 30), 2)
+    for row in planted:
+        rows[row] |= chance.choice([{"tar_nbytes": 0}, {"tar_path": None}, rows[0]])
+    found = check("manifest", **write_rows(lab, rows, name))
+    waivers = [{"where": place.format(name, row + (name == "m.jsonl"))} for row in planted]
+    assert [ruled(found, waiver).status for waiver in waivers] == ["fail", "fail"]
+    assert ruled(found, *waivers).status == "waived"
+
+
+def test_a_waiver_for_one_segment_leaves_the_others_of_its_file(lab, check):
+    (lab / "a.flac").write_bytes(GOOD)
+    rows = [{"audio_filepath": "a.flac", "offset": at, "duration": 0.1} for at in (0, 5, 6)]
+    found = check("decode", format="nemo", **write_rows(lab, rows, "m.json"))
+    assert ruled(found, {"where": "m.json:2"}).status == "fail"
+    assert ruled(found, {"where": "a.flac"}).status == "waived"
+
+
+def test_the_rows_that_are_left_may_have_their_share_of_bad_ones(lab, check):
+    rows = pack(lab / "kept.tar", [GOOD] * 9 + [BAD]) + pack(lab / "gone.tar", [GOOD] * 5)
+    (lab / "gone.tar").unlink()
+    shard = {"where": "gone.tar", "at_most": 1}
+    ruling = ruled(check("headers", **write_rows(lab, rows), min_success=0.9), shard)
+    assert (ruling.status, ruling.evidence.failed, ruling.evidence.success_rate) == (
+        "waived",
+        1,
+        90,
+    )
+    assert (
+        ruled(check("headers", **write_rows(lab, rows), min_success=0.91), shard).status == "fail"
+    )
+
+
+def test_at_most_counts_rows(lab, check):
+    found = check("headers", **corpus(lab, [GOOD, BAD, BAD, BAD]))
+    assert [ruled(found, {"at_most": most}).status for most in (2, 3)] == ["fail", "waived"]
+
+
+def test_a_waiver_that_leaves_nothing_proves_nothing(lab, check):
+    found = check("decode", **placed(every_layout.nemo(lab, [BAD] * 3)))
+    assert ruled(found, {"where": "clips"}).status == "inconclusive"
+
+
+@pytest.mark.parametrize(("samples", "status"), [(40, "inconclusive"), (90, "waived")])
+def test_the_sample_that_is_left_must_be_large_enough(lab, check, samples, status):
+    rows = pack(lab / "good.tar", [GOOD] * 50) + pack(lab / "bad.tar", [BAD] * 50)
+    found = check("decode", **write_rows(lab, rows), samples=samples, min_success=0.9)
+    assert (found.status, ruled(found, {"where": "bad.tar"}).status) == ("fail", status)
+
+
+def test_waived_rows_do_not_count_towards_expectations(lab, check):
+    found = check("headers", **corpus(lab, [GOOD, GOOD, BAD]), expect={"min_clips": 3})
+    assert ruled(found, {"where": "shard.tar"}).status == "fail"
+    assert ruled(found, {"where": "shard.tar"}, {"code": "too_few_clips"}).status == "waived"
+
+
+def test_faults_past_the_caps_keep_their_names(lab, check, monkeypatch):
+    monkeypatch.setattr(faults, "MAX_FOLDERS", 3)
+    monkeypatch.setattr(spool, "HELD_ROWS", 4)
+    (lab / "a.flac").write_bytes(GOOD)
+    paths = ["a.flac", *(f"{folder}/{name}.flac" for folder in range(8) for name in "xy")]
+    rows = [{"audio_filepath": path, "duration": SECONDS} for path in paths]
+    found = check("manifest", format="nemo", **write_rows(lab, rows, "m.json"))
+    assert [finding.faults for finding in found.findings] == [2, 2, 2, 10]
+    assert found.evidence.shards_with_failures == 8
+    waivers = [*({"where": str(folder)} for folder in range(7)), {"where": "7/x.flac"}]
+    assert ruled(found, *waivers).status == "fail"
+    assert ruled(found, *waivers, {"where": "m.json:17"}).status == "waived"
