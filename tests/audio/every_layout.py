@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from tests.audio.corpora import RATE, pack, write_rows
 
-SECONDS = 0.2
+SECONDS = 0.6
 
 
 def _halves(clips):

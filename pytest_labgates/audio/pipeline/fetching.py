@@ -33,7 +33,8 @@ from pytest_labgates.audio.storage.tar import BLOCK
 
 _HEAD_BYTES = 1024
 _RUN_BYTES = 2**22
-_RUN_REQUESTS = 16
+_FEWEST_REQUESTS, _MOST_REQUESTS = 4, 16
+"""Of a run. Short runs put more in flight, and each costs one more request."""
 _BYTES_IN_FLIGHT = {"headers": 2**29, "checksums": 2**26, "decode": 2**26}
 """Of clips. Most formats have only their two ends read for `headers`."""
 
@@ -117,7 +118,7 @@ def _first_range(job: Job, clip: Clip) -> Range:
 
 def _runs(job: Job, wanted: Sequence[Clip]) -> Iterator[list[Clip]]:
     """Neighbours, for one thread to read in turn: the end of each with the start of the next."""
-    most_requests = min(len(wanted) // IN_FLIGHT, _RUN_REQUESTS) or 1
+    most_requests = min(max(len(wanted) // IN_FLIGHT, _FEWEST_REQUESTS), _MOST_REQUESTS)
     run: list[Clip] = []
     requests = size = end = 0
     for clip in wanted:

@@ -149,7 +149,8 @@ def map_shards(
 ) -> Iterator[pa.Table]:
     """For each table of shard names, the rows that `work` finds in them, in order.
 
-    `work` is given one shard at a time. With no executor it runs in this process.
+    `work` is given one shard at a time. With no executor it runs in this process. Its rows may come
+    back with their verdicts, so it must itself give them whatever their clips are held to.
     """
     job = Job(str(lab.root), lab.storage, settings)
     each = functools.partial(locate.list_each, work)

@@ -95,13 +95,15 @@ def test_a_full_pass_reads_each_shard_once(lab, remotely, upload, write, depth):
 def test_a_scan_of_headers_takes_small_requests(lab, remotely, upload):
     keys = upload(every_layout.offsets(lab, [LONG] * 40))
     evidence = remotely("headers", **keys).evidence
-    assert (evidence.success, evidence.requests <= 2 * 40 + 8) == (40, True)
+    assert evidence.success == 40
+    assert evidence.requests < 1.25 * 40 + 15
     assert evidence.bytes_read < 0.15 * 40 * len(LONG)
 
 
-def test_near_ranges_share_a_request(lab, remotely, upload):
+def test_near_ranges_share_a_request(lab, remotely, upload, s3):
     evidence = remotely("headers", **upload(every_layout.offsets(lab, [GOOD] * 400))).evidence
-    assert (evidence.success, evidence.requests < 12) == (400, True)
+    assert evidence.success == 400
+    assert evidence.requests < 15, s3.requests
 
 
 @pytest.mark.parametrize(
