@@ -21,8 +21,11 @@ MAX_CHANCE = 0.01
 """Equal rows are copies if a timer would give them by chance in fewer than this share of files."""
 ASSUMED_SPREAD = 0.01
 """Relative, of a cell in which all rows are equal."""
-TRUSTED_DIGITS = 6
-"""Later digits may come from arithmetic on a coarse timer's ticks."""
+TRUSTED_DIGITS = 8
+"""Later digits may come from arithmetic on a timer's ticks."""
+_TICKS_IN_SECONDS = (1e-9, 32e-9, 1024e-9, 2.0**-22)
+"""Of `perf_counter`, of CUDA events on new and old cards, and of `time.time`."""
+_COMMON_TICKS = [tick * unit for tick in _TICKS_IN_SECONDS for unit in (1, 1e3, 1e6)]
 
 
 def content_digest(file: LabFile) -> bytes:
@@ -108,8 +111,16 @@ def _chances(readings: Sequence[Reading]) -> Iterator[float]:
 def _timer_step(values: Sequence[float]) -> float:
     """The finest difference that the timer behind these distinct, sorted values seems to show."""
     rounded = [Decimal(f"{value:.{TRUSTED_DIGITS}g}").normalize() for value in values]
-    last_digit = 10.0 ** min(int(number.as_tuple().exponent) for number in rounded)
+    steps = [10.0 ** min(int(number.as_tuple().exponent) for number in rounded)]
+    if list(map(float, rounded)) != values:
+        steps += [
+            t for t in _COMMON_TICKS if t < values[0] / 10 and _are_multiples(values, t, 0.02)
+        ]
     gaps = [high - low for low, high in itertools.pairwise(values)]
-    ticks = [gap / min(gaps) for gap in gaps]
-    on_ticks = len(ticks) > 1 and all(t < 20 and abs(t - round(t)) < 0.002 for t in ticks)
-    return max(last_digit, min(gaps)) if on_ticks else last_digit
+    if len(gaps) > 1 and max(gaps) < 20 * min(gaps) and _are_multiples(gaps, min(gaps), 0.002):
+        steps.append(min(gaps))
+    return max(steps)
+
+
+def _are_multiples(values: Sequence[float], step: float, tolerance: float) -> bool:
+    return all(abs(math.remainder(value, step)) < tolerance * step for value in values)

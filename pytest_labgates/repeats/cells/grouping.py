@@ -46,7 +46,8 @@ def file_runs(group: Group) -> list[Run]:
 
 def record_runs(group: Group) -> list[Run]:
     """Each record as one repeat or list of repeats, in the order of their numbers if any."""
-    runs = [Run(r.source, [r], r.number) for part in group.parts for r in part.readings]
+    readings = _without_repeated_runs([r for part in group.parts for r in part.readings])
+    runs = [Run(reading.source, [reading], reading.number) for reading in readings]
     return sorted(runs, key=lambda run: run.number or 0)
 
 
@@ -122,6 +123,20 @@ def _without_copied_files(parts: Sequence[Part]) -> list[Part]:
         original = firsts.setdefault(part.origin.digest, part) if is_suspect else part
         checked.append(part if original is part else _as_copy(part, original))
     return checked
+
+
+def _without_repeated_runs(readings: Sequence[Reading]) -> Iterator[Reading]:
+    """A numbered row may be in two files, such as a log and its backup."""
+    firsts: dict[object, Reading] = {}
+    for reading in readings:
+        original = reading
+        if reading.number is not None and (values := values_of(reading)):
+            original = firsts.setdefault((reading.number, values), reading)
+        if original is reading:
+            yield reading
+        else:
+            detail = f"has the number and the values of {original.source}"
+            yield Reading.void(reading.source, Fault("duplicate_row", detail))
 
 
 def _as_copy(part: Part, original: Part) -> Part:

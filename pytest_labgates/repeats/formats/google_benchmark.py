@@ -14,9 +14,8 @@ from pytest_labgates.repeats.formats.interface import (
     Benchmark,
     Fault,
     Format,
-    Head,
-    Recognised,
     Record,
+    by_keys,
 )
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.settings import Settings
@@ -59,13 +58,9 @@ def _repetition(file: LabFile, source: str, row: dict[str, Any]) -> Record:
     return Record(source, row, time_units={"real_time": unit, "cpu_time": unit})
 
 
-def _recognise(head: Head) -> Recognised | None:
-    return Recognised() if head.has_keys("context", "benchmarks", "time_unit") else None
-
-
 FORMAT = Format(
     read=_read,
     metric="real_time",
     more_repeats="--benchmark_repetitions",
-    recognise=_recognise,
+    recognise=by_keys("context", "benchmarks", "time_unit"),
 )

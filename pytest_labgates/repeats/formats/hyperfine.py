@@ -11,9 +11,8 @@ from pytest_labgates.repeats.formats.interface import (
     Benchmark,
     Fault,
     Format,
-    Head,
-    Recognised,
     Record,
+    by_keys,
 )
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.settings import Settings
@@ -36,15 +35,11 @@ def _failure(exit_codes: object) -> Fault | None:
     return Fault("failed_run", detail)
 
 
-def _recognise(head: Head) -> Recognised | None:
-    return Recognised() if head.has_keys("results", "command", "times") else None
-
-
 FORMAT = Format(
     read=_read,
     metric="times",
     repeat_unit="process",
     lists_repeats=True,
     more_repeats="--runs",
-    recognise=_recognise,
+    recognise=by_keys("results", "command", "times"),
 )

@@ -105,6 +105,11 @@ class Recognised:
     """The pattern of the names of its other repeats, if the tool chooses those names."""
 
 
+def by_keys(*keys: str) -> Callable[[Head], Recognised | None]:
+    """A `recognise` for files that have all of these JSON keys, and need no settings."""
+    return lambda head: Recognised() if head.has_keys(*keys) else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Format:
     """A kind of result file. Its entry point in `labgates.benchmark_formats` names it."""

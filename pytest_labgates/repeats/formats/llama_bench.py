@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats.documents import json_records, name_at
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, Head, Recognised
+from pytest_labgates.repeats.formats.interface import Benchmark, Format, by_keys
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.settings import Settings
 
@@ -34,15 +34,11 @@ def _is_log(line: bytes) -> bool:
     return not (line.lstrip().startswith(b"{") or any(piece in line for piece in pieces))
 
 
-def _recognise(head: Head) -> Recognised | None:
-    return Recognised() if head.has_keys("model_type", "samples_ts") else None
-
-
 FORMAT = Format(
     read=_read,
     metric="samples_ts",
     better="higher",
     lists_repeats=True,
     more_repeats="--repetitions",
-    recognise=_recognise,
+    recognise=by_keys("model_type", "samples_ts"),
 )

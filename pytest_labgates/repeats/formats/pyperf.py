@@ -10,9 +10,8 @@ from pytest_labgates.repeats.formats.interface import (
     Benchmark,
     Fault,
     Format,
-    Head,
-    Recognised,
     Record,
+    by_keys,
 )
 from pytest_labgates.repeats.settings import Settings
 
@@ -36,14 +35,10 @@ def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
         yield Benchmark(name, records or [Record(source, {}, _ONLY_CALIBRATED)])
 
 
-def _recognise(head: Head) -> Recognised | None:
-    return Recognised() if head.has_keys("benchmarks", "runs", "values") else None
-
-
 FORMAT = Format(
     read=_read,
     metric="values",
     repeat_unit="process",
     more_repeats="--processes",
-    recognise=_recognise,
+    recognise=by_keys("benchmarks", "runs", "values"),
 )

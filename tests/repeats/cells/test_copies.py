@@ -75,6 +75,37 @@ def test_ties_by_chance_in_a_large_table_are_no_copies(rows, decimals):
     assert check_complete(rows(*records, cell_by=["op"])).status == "pass"
 
 
+@pytest.mark.parametrize(
+    "timer",
+    [
+        lambda s: (1.78e9 + s) - 1.78e9,
+        lambda s: 1e3 * ((5000 + round(s, 9)) - 5000),
+        lambda s: float(np.float32(round(s / 32e-9) * 32e-6)),
+    ],
+    ids=["time.time", "perf_counter in ms", "CUDA events"],
+)
+def test_ties_between_the_ticks_of_a_real_clock_are_no_copies(rows, timer):
+    seconds = np.random.default_rng(0).normal(2e-5, 2e-7, (100, 5)).tolist()
+    records = [{"op": op, "ms": timer(s)} for op, own in enumerate(seconds) for s in own]
+    assert len({tuple(record.values()) for record in records}) < len(records)
+    assert check_complete(rows(*records, cell_by=["op"])).status == "pass"
+
+
+def test_a_copy_of_a_precise_value_is_found_in_a_large_table(rows):
+    times = np.random.default_rng(0).normal(10, 0.3, (100, 5)).tolist()
+    records = [{"op": op, "ms": ms} for op, own in enumerate(times) for ms in own]
+    measured = check_complete(rows(*records, records[7], cell_by=["op"]))
+    assert places(measured) == [("duplicate_row", "a.jsonl:501")]
+
+
+def test_a_numbered_row_in_two_files_is_one_repeat(grid, write):
+    first, second = ({"name": f"run{run}", "ms": 10} for run in (1, 2))
+    write("a.jsonl", lines(first))
+    write("b.jsonl", lines(second, first))
+    found = grid(files="*.jsonl", split={"name": "run{repeat}"}, cell_by=[], metrics=["ms"])
+    assert places(check_complete(found)) == [("duplicate_row", "b.jsonl:2")]
+
+
 def test_equal_values_prove_no_bound(one_cell):
     measured = measure_cv(one_cell(10, 10, 10, confidence=0.95))
     assert (measured.status, codes(measured)) == ("inconclusive", ["equal_values"])

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_labgates.core.reading.fields import NUMBER, canonical
+from pytest_labgates.core.reading.files import LabFile, csv_rows
 from pytest_labgates.repeats.formats.fields.rows import read_rows
 from pytest_labgates.repeats.formats.interface import Better, Head, Recognised
 from pytest_labgates.repeats.formats.labels import (
@@ -40,10 +41,10 @@ _GUESSES = {
 
 
 def guess_columns(head: Head) -> Recognised | None:
-    if head.file.size > MAX_BYTES and not head.asked:
+    if not (head.asked or _is_worth_reading(head.file)):
         return None
     rows = [record.data for record in read_rows(head.file, [])]
-    if not rows or not (head.asked or _OTHER_TABLES.isdisjoint(map(canonical, rows[0]))):
+    if not rows:
         return None
     columns = {name: [row.get(name) for row in rows] for name in rows[0]}
     metrics = {
@@ -65,6 +66,14 @@ def guess_columns(head: Head) -> Recognised | None:
         return None
     settings = {"cell_by": cell_by, "metrics": metrics}
     return Recognised(settings, _GUESSES, needs_series=not has_repeats)
+
+
+def _is_worth_reading(file: LabFile) -> bool:
+    """Decided by a table's size and header alone."""
+    if file.size > MAX_BYTES:
+        return False
+    _, names = next(csv_rows(file), (0, []))
+    return any(map(direction_of, names)) and _OTHER_TABLES.isdisjoint(map(canonical, names))
 
 
 def direction_of(name: str) -> Better | None:
