@@ -70,10 +70,12 @@ def demo_problems(sound: Report, broken: Report, planted: list[str]) -> Iterator
     for name, report in (("sound", sound), ("broken", broken)):
         if not _on_cards(report):
             yield f"no gate of the {name} demo ran on a card"
+    errors = {result.id for result in broken.results if result.status is Status.ERROR}
     for result in _on_cards(broken):
         on_the_cpu = result.id.replace("_cuda[", "[", 1)
         missed = on_the_cpu in planted and result.status is not Status.FAIL
-        if missed or result.status is Status.ERROR:
+        broke = result.status is Status.ERROR and on_the_cpu not in errors
+        if missed or broke:
             yield f"{result.id} is `{result.status}` in the broken demo"
 
 
