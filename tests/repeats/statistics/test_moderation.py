@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from pytest_labgates.repeats.statistics.moderation import Variance, moderated, moderated_differences
+from pytest_labgates.repeats.statistics.moments import log_moments, trimmed_log_moments
+
+
+def test_the_prior_that_made_the_variances_is_found_again():
+    random = np.random.default_rng(0)
+    true = 0.002 * 10 / random.chisquare(10, 5000)
+    seen = true * random.chisquare(8, 5000) / 8
+    first, *_ = moderated([Variance(value, 8) for value in seen.tolist()])
+    assert first.freedom == pytest.approx(18, abs=1)
+    assert first.value == pytest.approx((8 * seen[0] + 10 * 0.002) / 18, rel=0.03)
+
+
+def test_a_cell_far_noisier_than_the_rest_borrows_none_of_their_calm():
+    *calm, wild = moderated([Variance(1.0, 8)] * 99 + [Variance(100.0, 8)])
+    assert wild == (100, 8)
+    assert calm[0].freedom == pytest.approx(38)
+
+
+@pytest.mark.parametrize(("moments", "trim"), [(log_moments, 0), (trimmed_log_moments, 0.2)])
+def test_a_lone_cell_has_scipys_t_statistic(moments, trim):
+    old, new = np.random.default_rng(1).lognormal(0, 0.1, (2, 10))
+    (rise,) = moderated_differences([(moments(old), moments(new))])
+    test = stats.ttest_ind(np.log(new), np.log(old), trim=trim)
+    assert (rise.estimate / rise.error, rise.freedom) == pytest.approx((test.statistic, test.df))
