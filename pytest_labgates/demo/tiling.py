@@ -1,4 +1,4 @@
-"""Demo: a video decoder under a tiler and a step loop, and a torch decoder in row bands."""
+"""Demo: video decoders under tilers, a step loop and chunks in time, and a torch decoder."""
 
 from __future__ import annotations
 
@@ -6,30 +6,61 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pytest_labgates.demo.section import Section
 
 VIDEO = {"decoder": "demo_tiling:smoothing_decoder", "latent_shape": [4, 3, 24, 32]}
 BANDS = {"framework": "torch", "latent_shape": [1, 4, 32, 40], "tile_rows": [8], "mode": "close"}
+BLEND = {
+    "decoder": "demo_tiling:centring_decoder",
+    "latent": "tiling/sunset.npy",
+    "mode": "blended",
+    "min_psnr_db": 20,
+}
+CHUNKS = {
+    "decoder": "demo_tiling:remembering_decoder",
+    "latent_shape": [4, 12, 6, 8],
+    "tile_frames": [3],
+}
 
 SOUND: dict[str, dict[str, Any]] = {
-    "squares": {**VIDEO, "tiler": "demo_tiling:squares"},
+    "squares": {**VIDEO, "tiler": "demo_tiling:squares", "threads": 2},
     "strips": {**VIDEO, "loop": "demo_tiling:StripLoop"},
     "bands": {"decoder": "demo_tiling:convolutional_decoder", **BANDS, "halo": "auto"},
+    "blend": {**BLEND, "tiler": "demo_tiling:blended_bands"},
+    "chunks": {**CHUNKS, "halo": "auto"},
 }
 BROKEN: dict[str, dict[str, Any]] = {
     "squares": {**VIDEO, "tiler": "demo_tiling:squares_without_halo"},
     "ragged": {**VIDEO, "tiler": "demo_tiling:whole_squares_only"},
     "strips": {**VIDEO, "loop": "demo_tiling:SharedStripsLoop"},
     "bands": {"decoder": "demo_tiling:normalised_decoder", **BANDS, "halo": 3},
+    "blend": {**BLEND, "tiler": "demo_tiling:bands_blended_backwards"},
+    "chunks": CHUNKS,
+    "threads": {**VIDEO, "tiler": "demo_tiling:squares_from_one_queue", "threads": 2},
 }
 PLANTED = {
     "tiling.parity[squares]": "mismatch",
     "tiling.geometry[ragged]": "wrong_pixels",
     "tiling.isolation[strips]": "interference",
     "tiling.parity[bands]": "mismatch",
+    "tiling.parity[blend]": "seam",
+    "tiling.geometry[blend]": "reversed_ramp",
+    "tiling.parity[chunks]": "mismatch",
+    "tiling.isolation[threads]": "interference",
 }
+
+
+def _sunset() -> Any:
+    """A latent that fades from top to bottom, with a disc in it. Seams show most on a sky."""
+    rows, columns = np.mgrid[-1:1:40j, -1:1:40j]
+    sun = np.exp(-((rows**2 + columns**2) ** 2) * 150)
+    return np.stack([rows + sun, rows / 2 + sun, -rows]).astype(np.float32)
 
 
 def build(folder: Path, broken: bool) -> Section:
     shutil.copyfile(Path(__file__).with_name("tiling_code.py"), folder / "demo_tiling.py")
+    (folder / "tiling").mkdir(exist_ok=True)
+    np.save(folder / "tiling/sunset.npy", _sunset())
     return Section(BROKEN if broken else SOUND, frozenset({"bands"}), PLANTED if broken else {})

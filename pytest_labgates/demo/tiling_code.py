@@ -28,6 +28,27 @@ def smoothing_decoder() -> Decode:
     return decode
 
 
+def centring_decoder() -> Decode:
+    """Decodes (C, H, W). As with GroupNorm, each tile comes out a little lighter or darker."""
+
+    def decode(latent: Any) -> Any:
+        centred = latent - latent.mean(axis=(-2, -1), keepdims=True) / 4
+        return centred.repeat(SCALE, axis=-1).repeat(SCALE, axis=-2)
+
+    return decode
+
+
+def remembering_decoder() -> Decode:
+    """Decodes (C, T, H, W). Each frame reads the one before it."""
+
+    def decode(latent: Any) -> Any:
+        mixed = latent[:3].copy()
+        mixed[:, 1:] += latent[:3, :-1] / 4
+        return mixed.repeat(SCALE, axis=-1).repeat(SCALE, axis=-2)
+
+    return decode
+
+
 def convolutional_decoder(normalised: bool = False) -> Any:
     """Decodes (B, C, H, W) with three 3×3 convolutions, and so needs a halo of 3."""
     from torch import nn
@@ -53,6 +74,20 @@ def decode_tile(decode: Decode, latent: Any, top: int, left: int, halo: int = 1)
 def squares(decode: Decode, latent: Any, halo: int = 1) -> Any:
     tops, lefts = (range(0, length, TILE) for length in latent.shape[-2:])
     return np.block([[decode_tile(decode, latent, t, left, halo) for left in lefts] for t in tops])
+
+
+def blended_bands(decode: Decode, latent: Any, backwards: bool = False) -> Any:
+    """Bands of 16 rows that overlap by 4, where the later one fades in."""
+    overlap = 4 * SCALE
+    later = np.arange(overlap, dtype=np.float32)[:, None] / overlap
+    if backwards:
+        later = 1 - later
+    picture = decode(latent[:, :16])
+    for top in range(12, latent.shape[1] - 4, 12):
+        band = decode(latent[:, top : top + 16])
+        band[:, :overlap] = picture[:, -overlap:] * (1 - later) + band[:, :overlap] * later
+        picture = np.concatenate([picture[:, :-overlap], band], axis=1)
+    return picture
 
 
 class Done:
@@ -104,6 +139,24 @@ def whole_squares_only(decode: Decode, latent: Any) -> Any:
     height, width = (length // TILE * TILE * SCALE for length in latent.shape[-2:])
     picture[..., height:, :] = picture[..., width:] = 0
     return picture
+
+
+def bands_blended_backwards(decode: Decode, latent: Any) -> Any:
+    """The PSNR hardly changes, and each overlap has a sharp edge on both sides."""
+    return blended_bands(decode, latent, backwards=True)
+
+
+_queue: list[Any] = []
+
+
+def squares_from_one_queue(decode: Decode, latent: Any) -> Any:
+    """Collects strips in a list that all threads share, which is right for one at a time."""
+    _queue.clear()
+    lefts = range(0, latent.shape[-1], TILE)
+    for top in range(0, latent.shape[-2], TILE):
+        strip = np.block([decode_tile(decode, latent, top, left) for left in lefts])
+        _queue.append(strip)
+    return np.concatenate(_queue, axis=-2)
 
 
 class SharedStripsLoop(StripLoop):

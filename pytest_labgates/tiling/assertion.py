@@ -64,7 +64,8 @@ def _subject(model: Any, latent: Any, given: dict[str, Any]) -> Live:
     if is_tensor or hasattr(model, "named_parameters"):
         implied["framework"] = "torch"
     names = {key: _name(function) for key, function in functions.items()}
-    settings = Settings(decoder=_name(model), latent="latent", **(implied | given | names))
+    keys: dict[str, Any] = implied | given | names
+    settings = Settings(decoder=_name(model), latent="latent", **keys)
 
     device = str(latent.device) if is_tensor else "cpu"
     backend = Backend(settings.uses_torch, settings.dtype, device, _threads(settings))

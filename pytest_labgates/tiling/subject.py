@@ -127,7 +127,8 @@ class TiledDecoder:
         """Call a function on the loaded subject: in a run, where the lab's code can do no harm."""
         if self.settings.saved or self.lab.runner is None:
             return function(self.source)
-        return self.lab.apart(_load_and_call, self.settings, self.device, function)
+        result: Result = self.lab.apart(_load_and_call, self.settings, self.device, function)
+        return result
 
     @functools.cached_property
     def source(self) -> Live | Saved:
@@ -142,9 +143,7 @@ class TiledDecoder:
 
 def open_decoder(lab: Lab, settings: Settings, device: str | None = None) -> TiledDecoder:
     """A `tiling` subject. None of the lab's code is loaded until it is used."""
-    if device is None:
-        device = lab.device if settings.runs_on("cpu") else "cuda"
-    return TiledDecoder(settings, lab, device)
+    return TiledDecoder(settings, lab, device or lab.device)
 
 
 def _load_and_call(

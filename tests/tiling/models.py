@@ -1,6 +1,7 @@
 """Decoders and tilers, sound and faulty. NumPy latents are (C, T, H, W)."""
 
 import itertools
+import threading
 
 import numpy as np
 
@@ -126,7 +127,8 @@ def insists_on_pins():
 def wide():
     import torch
 
-    decoder = torch.nn.Conv2d(4, MEMORY["channels"], 1)
+    decoder = torch.nn.Conv2d(4, 3, 1)
+    decoder.unused = torch.nn.Conv2d(4, MEMORY["channels"], 1)
     decoder.register_forward_hook(lambda *_: MEMORY["threads"].add(torch.get_num_threads()))
     return decoder
 
@@ -284,3 +286,63 @@ def flips_a_zero_for_the_next_request(decode, latent):
 def counts_requests(decode, latent):
     MEMORY["served"] = MEMORY.get("served", 0) + 1
     return bands(decode, latent) + MEMORY["served"]
+
+
+def keeps_its_first_offset():
+    kept = {}
+    return lambda latent: enlarge(latent) - kept.setdefault("first", latent.flat[0])
+
+
+def unseeded():
+    offset = np.random.default_rng().random(dtype=np.float32)
+    return lambda latent: enlarge(latent) + offset
+
+
+def globally_random():
+    offset = np.float32(np.random.rand())
+    return lambda latent: enlarge(latent) + offset
+
+
+def one_scratch_list(decode, latent):
+    done = MEMORY.setdefault("done", [])
+    done.clear()
+    for top in range(0, latent.shape[-2], 4):
+        done.append(decode(latent[..., top : top + 4, :]))
+    return np.concatenate(done, axis=-2)
+
+
+def one_scratch_list_under_a_lock(decode, latent):
+    with MEMORY.setdefault("lock", threading.Lock()):
+        return one_scratch_list(decode, latent)
+
+
+def reuses_its_tensor(decode, latent):
+    picture = torch_bands(decode, latent)
+    return MEMORY.setdefault(picture.shape, picture.clone()).copy_(picture)
+
+
+def weightless():
+    return lambda latent: latent[:, :3] * 2
+
+
+def placed(device):
+    MEMORY["device"] = device
+    return weightless()
+
+
+def left_on_the_cpu():
+    import torch
+
+    weights = torch.ones(1, 4, 1, 1)
+    return lambda latent: latent * weights
+
+
+def reports_its_devices():
+    import torch
+
+    class Reporting(torch.nn.Conv2d):
+        def forward(self, latent):
+            MEMORY["devices"] = {latent.device.type, self.weight.device.type}
+            return torch.zeros(latent.shape)
+
+    return Reporting(4, 4, 1)

@@ -1,8 +1,11 @@
 """The gates through pytest: on the shared lab, on the demo, and on a production step loop."""
 
+import gzip
 import importlib.util
+import json
 import subprocess
 import sys
+import types
 
 import pytest
 import yaml
@@ -10,6 +13,7 @@ import yaml
 from pytest_labgates.core.charts import Bars, Heatmap, Images, Plot, Table
 from pytest_labgates.demo import tiling as demo
 from pytest_labgates.tiling import FAMILY
+from tests.docs import ROOT, blocks
 from tests.tiling.support import SHAPE
 
 LOCAL = {"decoder": "tests.tiling.models:local", "latent_shape": SHAPE}
@@ -21,6 +25,17 @@ LoopResult = ResourceRequest = StepResult = WorkPlan = Record
 class Done: ...
 def LoopState(**fields): return Record(scratch={}, step_idx=0, **fields)
 def ShapeSignature(kind, dims): return kind, dims
+"""
+OWN_GATES = """
+import pytest
+
+@pytest.mark.gate("tiling.own_settings")
+def test_settings(tiled_decoder):
+    assert tiled_decoder.settings.tile_rows == [4]
+
+@pytest.mark.gate("tiling.own_pictures")
+def test_pictures(tiled_decoder):
+    assert (tiled_decoder.tiled()["tile_rows=4"] == tiled_decoder.oneshot()).all()
 """
 FACTORY = """
 from types import SimpleNamespace
@@ -108,3 +123,41 @@ def test_the_labs_own_exception_is_shown_by_every_gate(run_gates):
 def test_importing_the_family_loads_nothing_heavy():
     code = "import sys, pytest_labgates.tiling; print({'torch', 'numba'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_the_five_minute_path_is_red_and_then_green(lab, run_gates, monkeypatch):
+    serving, unit_test = blocks("docs/tiling.md", "python")
+    subjects = yaml.safe_load(blocks("docs/tiling.md", "yaml")[0])["tiling"]
+    _, result, message = blocks("docs/tiling.md", "console")[0].splitlines()
+    (lab / "serving.py").write_text(serving)
+    red = run_gates({"tiling": subjects})
+    assert list(red.statuses.values()) == ["fail", "pass", "pass"]
+    assert message in red[result]["findings"][0]["message"]
+
+    cured = serving.replace("HALO = 0", "HALO = 1")
+    (lab / "serving.py").write_text(cured)
+    assert run_gates({"tiling": subjects}).exit_code == 0
+    module, names = types.ModuleType("serving"), {}
+    exec(cured, vars(module))
+    monkeypatch.setitem(sys.modules, "serving", module)
+    exec(unit_test, names)
+    names["test_bands"]()
+
+
+def test_the_fixture_loads_nothing_until_an_own_gate_uses_it(lab, run_gates):
+    (lab / "own.py").write_text(OWN_GATES)
+    subjects = {
+        "sound": {**LOCAL, "tile_rows": [4]},
+        "absent": {"decoder": "absent:build", "latent_shape": SHAPE, "tile_rows": [4]},
+    }
+    run = run_gates({"tiling": subjects, "gates": ["own.py"]}, "-k", "own")
+    assert run["tiling.own_pictures[sound]"]["status"] == "pass"
+    assert run["tiling.own_settings[absent]"]["status"] == "pass"
+    assert run.codes("tiling.own_pictures[absent]") == {"missing_code"}
+
+
+def test_the_evidence_of_the_first_release_is_drawn():
+    report = json.loads(gzip.decompress((ROOT / "tests/stored/v1/report.json.gz").read_bytes()))
+    results = [result for result in report["results"] if result["gate"].startswith("tiling.")]
+    drawn = [c for r in results if r["evidence"] for c in FAMILY.charts(r["gate"], r["evidence"])]
+    assert {type(chart) for chart in drawn} == {Heatmap, Bars}

@@ -117,7 +117,7 @@ class Judge:
             assert centre is not None
             thumbnails = thumbnails_of(name, tiled.values, self.oneshot.values, centre)
 
-        findings = self._flat(difference, cut_axes) + self._seam(evidence)
+        findings = self._flat(difference, cut_axes) + self._seam(evidence, seams)
         if not within:
             findings.append(self._mismatch(evidence, difference, cut_axes))
         elif self.settings.mode != "exact" and not findings:
@@ -176,15 +176,17 @@ class Judge:
         }[self.settings.mode]
         return preconditions.flat(self.oneshot.values, cut_axes, least, self.oneshot_name)
 
-    def _seam(self, evidence: TilingParity) -> list[Finding]:
+    def _seam(self, evidence: TilingParity, seams: Seams) -> list[Finding]:
         jump, limit = evidence.jump, self.settings.max_seam_pct
         if self.settings.mode != "blended" or jump is None or jump.pct <= limit:
             return []
+        cure = "Fade each tile into the next with a ramp, or widen the overlap."
+        if jump.is_far_from(seams):
+            cure = f"No tiles meet at that {jump.axis}, so a ramp will not help: use larger tiles."
         message = (
             f"The error jumps by {beside_limit(jump.pct, limit, 3)}% of the picture's range "
             f"(limit {limit:g}%) from one {jump.axis} to the next, at {jump.place}. "
-            f"{_described(evidence)}Blend the overlap with a ramp from the earlier tile to the "
-            "later, or widen the overlap. If the picture is acceptable, raise `max_seam_pct`."
+            f"{_described(evidence)}{cure} If the picture is acceptable, raise `max_seam_pct`."
         )
         return [Finding("seam", evidence.name, message)]
 

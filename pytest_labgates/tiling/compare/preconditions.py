@@ -65,6 +65,9 @@ def flat(picture: Array, axes: Sequence[int], least: float, where: str) -> list[
 def not_tiled(
     decoder: Decoder, tiling: Tiling, latent: Array, decoded: Decoded, oneshot: Decoded
 ) -> list[Finding]:
+    """Nothing if the one side was tiled and the other was not. Otherwise, the reason."""
+    if decoder.tiles_itself and not oneshot.had_whole_frames:
+        return [_oneshot_tiled(decoder, oneshot)]
     if decoded.was_tiled(oneshot):
         return []
     model = type(decoder.model).__name__
@@ -99,11 +102,9 @@ def _ignores_its_switch(decoder: Decoder, tiling: Tiling, latent: Array) -> bool
     return not switch.was_read
 
 
-def oneshot_tiled(decoder: Decoder, oneshot: Decoded) -> list[Finding]:
-    if not decoder.tiles_itself or oneshot.had_whole_frames:
-        return []
+def _oneshot_tiled(decoder: Decoder, oneshot: Decoded) -> Finding:
     message = (
         f"cut the latent up even with its tiling off ({counted(len(oneshot.calls), 'call')}), "
         "so there is no one-shot picture. Turn its chunking off in a `decoder` factory."
     )
-    return [Finding("oneshot_tiled", decoder.name, message, Status.INCONCLUSIVE, conclusion=True)]
+    return Finding("oneshot_tiled", decoder.name, message, Status.INCONCLUSIVE, conclusion=True)

@@ -13,23 +13,37 @@ from typing import Literal
 import numpy as np
 
 from pytest_labgates.core.declaration.rules import NonNegative
-from pytest_labgates.tiling.compare.places import Place
-from pytest_labgates.tiling.runtime.axes import COLUMNS, FRAMES, ROWS, tileable_axes
+from pytest_labgates.tiling.compare.places import Place, Seams
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, tileable_axes
 from pytest_labgates.tiling.runtime.pictures import Array
 
 RUN = 32
 """Pixels over which a jump is averaged. Between frames it is a square of this side."""
+
+Direction = Literal["row", "column", "frame"]
+_AXES = {name: axis for axis, name in AXIS_NAMES.items()}
 
 
 @dataclass(frozen=True)
 class Jump:
     """The largest step of the error from one row, column or frame to the next."""
 
-    axis: Literal["row", "column", "frame"]
+    axis: Direction
     pct: NonNegative
     """Its size, in percent of the one-shot picture's range."""
     place: Place
     """The first row, column or frame after the step, at the middle of the run."""
+
+    @property
+    def position(self) -> int:
+        return self.place.index[_AXES[self.axis]]
+
+    def is_far_from(self, seams: Seams) -> bool:
+        """Whether the seams are known, and none along this axis is within a run of the jump."""
+        near = 1 if self.axis == "frame" else RUN
+        spans = seams.along(_AXES[self.axis])
+        close = any(first - near <= self.position <= last + near for first, last in spans)
+        return seams.count > 0 and not close
 
 
 @dataclass(frozen=True)
@@ -88,12 +102,12 @@ class _Runs:
 
 class _LargestStep:
     size = 0.0
-    axis: Literal["row", "column", "frame"] = "row"
+    axis: Direction = "row"
     index: tuple[int, ...] = ()
 
     def see(
         self,
-        axis: Literal["row", "column", "frame"],
+        axis: Direction,
         steps: Array,
         plane: tuple[int, ...],
         rows: range | list[int],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +19,6 @@ MAX_LAG = 16
 """In frames."""
 LAG_SAMPLES = 32
 """The rows and columns of each frame that the search for a lag looks at."""
-USUAL_BOUNDS = (-1, 0, 1, 255)
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,9 @@ def symptoms_of(pair: Pair, max_seam_pct: float) -> list[Symptom]:
 def _seam(pair: Pair, max_seam_pct: float, explained_in_time: bool) -> Symptom | None:
     """The error jumps, or is at least twice as large on the seams as where it is low."""
     jump = pair.profile.jump
-    if jump and jump.pct > max_seam_pct and not (jump.axis == "frame" and explained_in_time):
-        return Symptom("seam", f"a seam at {jump.axis} {getattr(jump.place, jump.axis)}")
+    is_sharp = jump is not None and jump.pct > max_seam_pct and not explained_in_time
+    if jump and is_sharp and not jump.is_far_from(pair.seams):
+        return Symptom("seam", f"a seam at {jump.axis} {jump.position}")
     places = []
     for axis in (ROWS, COLUMNS):
         means, spans = pair.profile.means[axis], pair.seams.along(axis)
@@ -123,23 +124,29 @@ def _clamp(pair: Pair) -> Symptom | None:
         bounds = [f"below {low:.3g}"] if _stops_at(clamped, free, low, np.less) else []
         if _stops_at(clamped, free, high, np.greater):
             bounds.append(f"above {high:.3g}")
-        if bounds and low < high:
+        if bounds:
             text = f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
             return Symptom("clamp", text)
     return None
 
 
 def _stops_at(clamped: Array, free: Array, bound: float, beyond: np.ufunc) -> bool:
-    """Whether `clamped` mostly sits on its extreme value where `free` goes beyond that."""
+    """Whether values pile up on the extreme of `clamped`, where `free` goes beyond that."""
+    planes = list(np.ndindex(free.shape[:ROWS]))
     outside = stopped = 0
-    cut_values: set[float] = set()
-    for plane in np.ndindex(free.shape[:ROWS]):
+    for plane in planes:
         mask = beyond(free[plane], bound)
-        cut = free[plane][mask & (clamped[plane] == bound)]
         outside += int(np.count_nonzero(mask))
-        stopped += cut.size
-        if len(cut_values) < 3:
-            cut_values.update(np.unique(cut)[:3].tolist())
-    # One extreme pixel that is a little off, even enlarged, is no clamp.
-    deliberate = bound in USUAL_BOUNDS or len(cut_values) >= 3
-    return deliberate and stopped > outside / 4 and stopped > 1
+        stopped += int(np.count_nonzero(clamped[plane][mask] == bound))
+    if stopped <= outside / 4:
+        return False
+    # In an enlarged picture every value is repeated, so compare with the next one inside.
+    counts: collections.Counter[float] = collections.Counter()
+    outermost = slice(-2, None) if beyond is np.greater else slice(2)
+    for plane in planes:
+        values, repeats = np.unique(clamped[plane], return_counts=True)
+        counts.update(
+            dict(zip(values[outermost].tolist(), repeats[outermost].tolist(), strict=True))
+        )
+    inside = min(counts.keys() - {bound}, key=lambda value: abs(value - bound), default=bound)
+    return counts[bound] >= 2 * counts[inside]

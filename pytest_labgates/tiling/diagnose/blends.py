@@ -16,6 +16,8 @@ from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROW
 from pytest_labgates.tiling.runtime.decoder import Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
 
+Kind = Literal["ramp", "average", "hard_cut", "backwards"]
+
 LEAST_FALL = 0.1
 """How far a blend must move back to the earlier tile to count as backwards. 1 is all the way."""
 
@@ -26,7 +28,7 @@ class Blend:
 
     axis: str
     """`row`, `column` or `frame`."""
-    kind: Literal["ramp", "average", "hard_cut", "backwards"]
+    kind: Kind
     start: Count
     """The first pixel or frame of the first blend, or of the first that runs backwards."""
     width: Count
@@ -83,9 +85,7 @@ class Shading:
         falls = np.flatnonzero((peak - line > least) & rose_before & rises_after)
         return int(falls[0]) if falls.size else None
 
-    def _described(
-        self, kind: Literal["ramp", "average", "hard_cut", "backwards"], span: Span
-    ) -> Blend:
+    def _described(self, kind: Kind, span: Span) -> Blend:
         first, last = span
         shades = self.line[first - 1 : last + 1]
         weights = (shades - shades.min()) / (np.ptp(shades) or 1)

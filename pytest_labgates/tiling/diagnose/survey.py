@@ -14,7 +14,7 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 from pytest_labgates.tiling.compare.difference import compare
 from pytest_labgates.tiling.compare.places import Place
-from pytest_labgates.tiling.diagnose.blends import Blend, Shading, shading_of
+from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
 from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn
 from pytest_labgates.tiling.runtime.axes import FRAMES, Shape, resized, tileable_axes
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
@@ -120,8 +120,9 @@ class Survey:
             lengths.append(self._shape[axis])
         base = next((base for base in bases if self._is_alike(base, axis)), self._shape)
         for length in lengths:
-            if shading := self._shading(resized(base, axis, length), axis):
-                return self._cut_from(shading, base)
+            run = self._attempt(resized(base, axis, length))
+            if run and axis in run.cut_axes:
+                return self._cut_from(run, axis, base)
         return None
 
     def _slim_shapes(self, axis: int) -> Iterator[Shape]:
@@ -141,15 +142,8 @@ class Survey:
             return False
         return axis in run.cut_axes or axis not in self.configured.cut_axes
 
-    def _shading(self, shape: Shape, axis: int) -> tuple[Shading, Run] | None:
-        run = self._attempt(shape)
-        if run is None or axis not in run.cut_axes:
-            return None
-        return shading_of(self._stand_in, self._tiling, shape, axis), run
-
-    def _cut_from(self, painted: tuple[Shading, Run], base: Shape) -> Cut:
-        shading, run = painted
-        axis = shading.axis
+    def _cut_from(self, run: Run, axis: int, base: Shape) -> Cut:
+        shading = shading_of(self._stand_in, self._tiling, run.size.latent_shape, axis)
         tile = self._tile_cells(axis, run)
         starts = sorted({tint.first for tint in shading.tiles})
         gaps = collections.Counter(b - a for a, b in itertools.pairwise(starts))
@@ -230,7 +224,7 @@ class Survey:
         offset = difference.max_abs_error / probe.unit
         if offset <= max(MAX_OFFSET, min(rounding_of(given.dtype) / probe.unit, 0.5)):
             return Size(probe.shape, offset=offset)
-        unit = "pixels" if self._stand_in.scale.shrinks else "latent cells"
+        unit = "px" if self._stand_in.scale.shrinks else "latent cells"
         return Size(
             probe.shape, "wrong_pixels", f"is off by {offset:.3g} {unit} at {place}", offset
         )

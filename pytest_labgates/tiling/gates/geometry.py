@@ -72,6 +72,8 @@ def measure_geometry(decoder: TiledDecoder) -> Measurement[GeometryEvidence]:
     """Run each tiler on a stand-in decoder, at the subject's size and at many others."""
     if not decoder.settings.own_tiling:
         raise ValueError("this gate needs a subject with `tiler`, `loop` or `tile_settings`")
+    if decoder.device == "cpu" and not decoder.settings.runs_on("cpu"):
+        decoder = dataclasses.replace(decoder, device="cuda")
     return decoder.apart(geometry_of)
 
 
@@ -230,4 +232,4 @@ def _remainder(
             dataclasses.replace(tiling, sizes_tested=tested, sizes_failed=failed, blends=blends)
         )
     rest = _totalled(dataclasses.replace(evidence, tilings=left))
-    return Remainder(rest, rest.sizes_tested)
+    return Remainder(rest, rest.sizes_tested, [f for f in findings if f.conclusion])

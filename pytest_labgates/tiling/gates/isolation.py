@@ -228,4 +228,5 @@ def _remainder(
             results = [result for result in results if not result.results_changed]
         left += results
     rest = _totalled(dataclasses.replace(evidence, schedules=left, deterministic=deterministic))
-    return Remainder(rest, rest.results_compared)
+    conclusions = [f for findings in by_tiling.values() for f in findings if f.conclusion]
+    return Remainder(rest, rest.results_compared, conclusions)

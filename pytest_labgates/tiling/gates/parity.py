@@ -78,7 +78,6 @@ def measure_parity(decoder: TiledDecoder) -> Measurement[ParityEvidence]:
 
 
 def parity_of(source: Live | Saved) -> Measurement[ParityEvidence]:
-    findings: list[Finding] = []
     if isinstance(source, Saved):
         judge, outcomes = _judge_saved(source)
         evidence = _evidence(judge, outcomes)
@@ -92,11 +91,9 @@ def parity_of(source: Live | Saved) -> Measurement[ParityEvidence]:
             lambda axis: advice.remedy(source.diagnosis(axis), source.settings),
         )
         outcomes = [_judge_tiling(source, judge, tiling) for tiling in source.tilings]
-        findings += preconditions.oneshot_tiled(source.decoder, source.oneshot)
         evidence = _with_live_facts(_evidence(judge, outcomes), source, cost)
 
-    findings += [finding for outcome in outcomes for finding in outcome.findings]
-    findings = list(dict.fromkeys(findings))
+    findings = list(dict.fromkeys(f for outcome in outcomes for f in outcome.findings))
     worst = max(outcomes, key=_badness)
     others = f" (worst of {len(outcomes)} tilings)" if len(outcomes) > 1 else ""
     return Measurement(
@@ -148,7 +145,9 @@ def _judge_tiling(live: Live, judge: Judge, tiling: Tiling) -> Outcome:
         largest_tile=decoded.largest_tile,
         cost=cost,
     )
-    summary = f"nothing was tiled; {outcome.summary}" if untiled else outcome.summary
+    summary = outcome.summary
+    if any(finding.code == "not_tiled" for finding in untiled):
+        summary = f"nothing was tiled; {summary}"
     findings = [*untiled, *outcome.findings]
     return dataclasses.replace(outcome, evidence=evidence, summary=summary, findings=findings)
 

@@ -7,6 +7,7 @@ the settings, but its cells are those of its output.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
 
@@ -47,7 +48,7 @@ def resized(shape: Shape, axis: int, length: int) -> Shape:
     return tuple(lengths)
 
 
-def part(axis: int, start: int, stop: int | None) -> tuple[object, ...]:
+def part(axis: int, start: int, stop: int | None) -> tuple[Any, ...]:
     """The index of a stretch along one axis."""
     return (..., slice(start, stop), *[slice(None)] * (-axis - 1))
 

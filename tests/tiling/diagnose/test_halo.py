@@ -1,7 +1,9 @@
 import pytest
 
 from pytest_labgates.tiling import measure_parity
-from tests.tiling.support import TORCH, verdict
+from pytest_labgates.tiling.gates.parity import parity_of
+from tests.tiling.support import TORCH, held, verdict
+from tests.tiling.tilers import noise
 
 
 @pytest.mark.parametrize("decoder", ["reads_two_rows_up", "to_bytes", "refuses_nan"])
@@ -79,3 +81,18 @@ def test_every_global_module_is_named_and_no_block_around_one(opened):
     assert parity.evidence.nonlocal_modules == ["2.0 (GroupNorm)", "3 (Centre)"]
     assert "2.0 (GroupNorm)" in parity.findings[0].message
     assert not any(module._forward_hooks for module in decoder.source.decoder.model.modules())
+
+
+@pytest.mark.parametrize("strides", [1, 2])
+def test_a_strided_network_gets_the_least_halo_that_passes(strides):
+    nn = pytest.importorskip("torch").nn
+    layers = [nn.Conv2d(3, 3, 3, 2, 1) for _ in range(strides)]
+    layers += [nn.Conv2d(3, 3, 3, 1, 1), nn.Upsample(scale_factor=2**strides)]
+    network = nn.Sequential(*layers, nn.Conv2d(3, 3, 3, 1, 1))
+
+    def parity(halo):
+        return parity_of(held(network, noise(1, 3, 64, 8), tile_rows=[16], halo=halo, mode="close"))
+
+    auto = parity("auto")
+    assert verdict(auto) == ("pass",)
+    assert not any(parity(halo) for halo in range(auto.evidence.halo))

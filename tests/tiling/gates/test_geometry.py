@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 
 from pytest_labgates.tiling import measure_geometry
+from pytest_labgates.tiling.gates.geometry import geometry_of
 from pytest_labgates.tiling.runtime.axes import Scale, has_frames, scale_between
-from tests.tiling.support import TORCH, refusal, verdict, warnings
+from tests.tiling.support import TORCH, held, refusal, verdict, warnings
+from tests.tiling.tilers import enlarge, noise
 
 SQUARE = [4, 2, 16, 12]
 
@@ -115,3 +118,39 @@ def test_a_decoder_that_no_enlargement_imitates_is_an_error(opened):
 )
 def test_the_scale_is_read_from_two_shapes(latent, picture, scale):
     assert scale_between(latent, picture, has_frames(picture, latent)) == scale
+
+
+def squares(wrong_if):
+    """A tiler of 4×4 squares that blanks a corner pixel of some sizes."""
+
+    def tiler(decode, latent):
+        tops, lefts = (range(0, length, 4) for length in latent.shape[-2:])
+        picture = np.block([[decode(latent[:, y : y + 4, x : x + 4]) for x in lefts] for y in tops])
+        picture[:, -1, -1] *= not wrong_if(*latent.shape[-2:])
+        return picture
+
+    return tiler
+
+
+@pytest.mark.parametrize(
+    ("shape", "wrong_if"),
+    [
+        ((8, 8), lambda height, width: min(height, width) > 4 and height % 4 and width % 4),
+        ((8, 8), lambda height, width: height > 8 and height % 4 == 3),
+        ((8, 8), lambda height, width: width > 16),
+        ((8, 4), lambda height, width: width > 4),
+    ],
+    ids=["both ragged", "larger and ragged", "many tiles", "an axis that is not cut yet"],
+)
+def test_faults_at_sizes_unlike_the_subjects_are_found(shape, wrong_if):
+    geometry = geometry_of(held(enlarge, noise(3, *shape), tiler=squares(wrong_if)))
+    assert verdict(geometry) == ("fail", "wrong_pixels")
+    assert geometry.evidence.tilings[0].configured.code is None
+
+
+def test_failing_sizes_past_the_cap_are_all_kept():
+    geometry = geometry_of(held(enlarge, noise(3, 120, 2), tiler=squares(lambda *size: True)))
+    (tiling,) = geometry.evidence.tilings
+    assert len(tiling.failing_shapes) == 100 < tiling.sizes_failed
+    assert len(geometry.artifacts["failing_shapes_0"]) == tiling.sizes_failed
+    assert sum(finding.faults for finding in geometry.findings) == tiling.sizes_failed

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_labgates.tiling import measure_isolation, measure_parity
-from tests.tiling.support import refusal, verdict, warnings
+from tests.tiling.support import TORCH, refusal, verdict, warnings
 
 
 def changed(isolation):
@@ -100,3 +100,45 @@ def test_a_subject_may_serve_one_size_only(opened, keys):
     isolation = measure_isolation(opened(**keys))
     assert verdict(isolation) == ("pass",)
     assert [finding.code for finding in warnings(isolation)] == ["size_refused"]
+
+
+@pytest.mark.parametrize("way", [{"tiler": "bands"}, {"loop": "Bands"}])
+def test_every_request_is_held_to_a_fresh_decoder(opened, way):
+    isolation = measure_isolation(opened(decoder="keeps_its_first_offset", **way))
+    assert verdict(isolation) == ("fail", "interference")
+    assert "request B's" in isolation.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("decoder", "expected"),
+    [("globally_random", ("pass",)), ("unseeded", ("inconclusive", "nondeterministic"))],
+)
+def test_a_factory_must_give_the_same_decoder_twice(opened, decoder, expected):
+    assert verdict(measure_isolation(opened(decoder=decoder, tiler="bands"))) == expected
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_reused_tensor_is_seen_whatever_its_dtype(opened, dtype):
+    pytest.importorskip("torch")
+    decoder = opened(decoder="weightless", tiler="reuses_its_tensor", dtype=dtype, **TORCH)
+    assert verdict(measure_isolation(decoder)) == ("fail", "overwritten")
+
+
+@pytest.mark.parametrize("way", [{"tiler": "one_scratch_list"}, {"loop": "KeepsTheHeight"}])
+def test_threads_find_what_turns_do_not(opened, way):
+    assert "3 threads" in changed(measure_isolation(opened(threads=3, **way)))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tiler": "one_scratch_list"},
+        {"tiler": "one_scratch_list_under_a_lock", "threads": 3},
+        {"loop": "Bands", "threads": 3},
+        {"tile_rows": [4], "threads": 2},
+    ],
+)
+def test_shared_state_is_sound_in_one_thread_or_under_a_lock(opened, keys):
+    isolation = measure_isolation(opened(**keys))
+    assert verdict(isolation) == ("pass",)
+    assert isolation.evidence.schedules[-1].schedule.endswith("threads") == ("threads" in keys)

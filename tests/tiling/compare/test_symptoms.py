@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from pytest_labgates.tiling.gates.parity import parity_of
+from tests.tiling.support import held, verdict, warnings
+from tests.tiling.tilers import causal, centring, enlarge, gradient, noise
+
+VIDEO = noise(1, 3, 12, 8, 8)
+
+
+def named(decoder, latent, after=lambda picture: picture, **keys):
+    """The symptoms of two bands whose picture is then changed by `after`."""
+
+    def tiler(decode, latent):
+        return after(np.concatenate([decode(half) for half in np.split(latent, 2, -2)], -2))
+
+    parity = parity_of(held(decoder, latent, tiler=tiler, mode="close", **keys))
+    symptoms = parity.evidence.tilings[0].symptoms
+    assert all(symptom.text in parity.findings[0].message for symptom in symptoms)
+    return {symptom.kind: symptom.text for symptom in symptoms}
+
+
+def test_a_seam():
+    assert named(centring, gradient(-2)) == {"seam": "a seam at row 80"}
+
+
+def test_a_colour_shift_has_its_channel_and_size():
+    shift = np.float32([0, -0.125, 0]).reshape(3, 1, 1, 1)
+    found = named(enlarge, VIDEO, lambda picture: picture + shift)
+    assert found == {"colour_shift": "a colour shift of -0.125 in channel 1"}
+
+
+@pytest.mark.parametrize(
+    ("frames", "words"),
+    [
+        ([0, 0, *range(10)], "2 frames behind the one-shot video, from frame 1"),
+        ([*range(5), *range(4, 11)], "1 frame behind the one-shot video, from frame 5"),
+        ([*range(1, 12), 11], "1 frame ahead of the one-shot video, from frame 0"),
+    ],
+)
+def test_a_lag(frames, words):
+    assert named(enlarge, VIDEO, lambda video: video[:, :, frames]) == {"lag": f"a lag of {words}"}
+
+
+def test_a_blink_at_each_chunk_boundary():
+    parity = parity_of(held(causal, noise(1, 3, 13, 4, 4), tile_frames=[4], mode="close"))
+    (tiling,) = parity.evidence.tilings
+    assert "a blink at each chunk boundary, starting at frames 13, 29, 45" in str(tiling.symptoms)
+    assert np.flatnonzero(tiling.frame_errors)[:5].tolist() == [13, 14, 15, 16, 29]
+
+
+def test_a_clamp_is_named_with_the_path_that_has_it():
+    found = named(enlarge, VIDEO, lambda picture: picture.clip(-1.5, None))
+    assert found["clamp"] == "a clamp that only the tiled path applies, to values below -1.5"
+
+
+def test_a_clamp_within_the_limits_still_warns():
+    def tiler(decode, latent):
+        return np.concatenate([decode(half) for half in np.split(latent, 2, -2)], -2).clip(-3, 3)
+
+    keys = {"mode": "blended", "min_psnr_db": 20}
+    parity = parity_of(held(enlarge, VIDEO, tiler=tiler, **keys))
+    assert verdict(parity) == ("pass",)
+    assert "clamp" in [finding.code for finding in warnings(parity)]
+
+
+def test_plain_noise_gets_no_name():
+    def speckled(picture):
+        return picture + np.random.default_rng(1).normal(0, 0.01, picture.shape).astype("f4")
+
+    assert named(enlarge, VIDEO, speckled) == {}
+
+
+@pytest.mark.parametrize("keys", [{}, {"mode": "close"}, {"mode": "blended", "min_psnr_db": 30}])
+@pytest.mark.parametrize("picture", [np.arange(3).reshape(3, 1, 1), np.arange(8)])
+def test_a_picture_that_is_the_same_in_every_tile_proves_nothing(keys, picture):
+    live = held(lambda z: (0 * z + picture).astype("f4"), noise(3, 8, 8), tile_rows=[4], **keys)
+    assert verdict(parity_of(live)) == ("inconclusive", "flat_picture")
