@@ -1,4 +1,4 @@
-"""Demo: two small corpora of synthetic vowels, as an offsets manifest and as bare tars."""
+"""Demo: two small corpora of synthetic vowels, as an offsets manifest and as a WebDataset."""
 
 from __future__ import annotations
 
@@ -42,12 +42,18 @@ def build(folder: Path, broken: bool) -> Section:
         ]
     pq.write_table(pa.Table.from_pylist(rows + rows[:1] * broken), speech / "train.parquet")
     for number in range(2):
-        members = {f"{number}{index:03}.wav": _vowel(random, 0.5, "WAV") for index in range(6)}
+        members = {}
+        for key in (f"{number}{index:03}" for index in range(6)):
+            members[f"{key}.wav"] = _vowel(random, 0.5, "WAV")
+            members[f"{key}.json"] = (
+                b'{"kind": "hu' if broken and key == "1002" else b'{"kind": "hum"}'
+            )
         _pack(speech / f"noise-{number:03}.tar", members)
     planted = {
         "audio.manifest[speech]": "duplicate",
         "audio.scan[speech]": "truncated",
         "audio.decode[speech]": "truncated",
+        **{f"audio.{gate}[noise]": "bad_sidecar" for gate in ("manifest", "scan", "decode")},
     }
     return Section(
         {

@@ -1,3 +1,5 @@
+import gzip
+import json
 import os
 
 import pytest
@@ -5,7 +7,9 @@ import pytest
 from pytest_labgates.audio import discover
 from pytest_labgates.core.discovery import Found, Remark
 from pytest_labgates.core.lab import Lab
+from tests.audio.cleaning.cleaned import faults
 from tests.audio.corpora import clip, encode, pack, tone, write_rows
+from tests.audio.layouts import made
 from tests.audio.layouts.test_layouts import STORED, cut, nemo, recording
 
 WAV = clip("wav")
@@ -81,3 +85,92 @@ def test_junk_is_passed_over(lab):
         (lab / name).write_bytes(b"\xff\xfe\0junk")
     write_rows(lab, [{"text": "hello"}], "valid.jsonl")
     assert found_in(lab) == {}
+
+
+@pytest.mark.parametrize("make", made.PLACES)
+def test_every_layout_is_one_subject_that_owns_all_the_audio(lab, make):
+    written = make(lab, broken=True)
+    (subject,) = answers(lab)
+    assert subject.settings.get("format", "offsets") == written["format"]
+    assert "Read from 3 clips" in subject.guesses["sample_rate"]
+    assert faults(lab, subject.settings) == {made.PLACES[make]: "corrupt"}
+
+
+@pytest.mark.parametrize(
+    ("make", "lost"),
+    [
+        (made.huggingface, ["data/train-00001-of-00002.parquet"]),
+        (made.shar, ["shar/cuts.000001.jsonl"]),
+        (made.shar, ["shar/recording.000000.tar"]),
+        (made.tarred_nemo, ["t/audio_1.tar"]),
+    ],
+)
+def test_a_lost_shard_is_missing(lab, make, lost):
+    make(lab)
+    for name in lost:
+        (lab / name).unlink()
+    (subject,) = found_in(lab).values()
+    assert set(faults(lab, subject.settings).values()) == {"missing_shard"}
+
+
+def test_a_hole_among_tars_is_missing(lab):
+    for number in (0, 1, 3):
+        pack(lab / f"train/s-{number:06}.tar", {"a.wav": WAV})
+    assert faults(lab, found_in(lab)["train"].settings) == {"train/s-000002.tar": "missing_shard"}
+
+
+@pytest.mark.parametrize(
+    ("rates", "guess"),
+    [
+        ([8000, *[16000] * 5], 16000),
+        ([8000, 8000, *[16000] * 28], 16000),
+        ([*[32000] * 70, *[48000] * 70], [32000, 48000]),
+    ],
+)
+def test_the_rate_is_guessed_from_clips_all_over_the_corpus(lab, rates, guess):
+    for number, rate in enumerate(rates):
+        pack(
+            lab / f"{number // 10:02}-{number % 10}.tar", {"a.wav": encode(tone(0.01), "wav", rate)}
+        )
+    assert found_in(lab)["audio"].settings["sample_rate"] == guess
+
+
+def test_audio_that_no_subject_names_is_counted_or_is_a_subject(lab):
+    made.common_voice(lab)
+    made.offsets(lab)
+    for name in ("cv/clips/x.wav", "cv/clips/y.wav", "cv/z.wav", "noise/rain/1.wav"):
+        made.write(lab / name, WAV)
+    pack(lab / "t/old.tar", {"a.wav": WAV})
+    assert found_in(lab).keys() == {"validated", "train", "noise"}
+    assert sorted(remarks_on(lab)) == [
+        "not checked: 1 tar belongs to no subject: 1 in t",
+        "not checked: 3 audio files belong to no subject: 2 in cv/clips, 1 in cv",
+    ]
+
+
+def test_many_folders_of_clips_are_one_corpus(lab):
+    for word in range(9):
+        made.write(lab / f"word{word}/1.wav", WAV)
+    assert found_in(lab)["audio"].settings["files"] == "."
+
+
+def test_a_column_of_any_name_may_hold_the_paths(lab):
+    made.write(lab / "sounds/1.wav", WAV)
+    made.write(lab / "labels.csv", "label,slice\ndog,1.wav\n")
+    made.write(lab / "scores.csv", "file,wer\nelsewhere.wav,0.1\n")
+    (subject,) = answers(lab)
+    assert (subject.settings["columns"], subject.settings["root"]) == ({"path": "slice"}, "sounds")
+
+
+def test_images_and_kaldis_own_copies_are_no_subjects(lab):
+    made.kaldi(lab)
+    made.write(lab / "s5/data/train/split2/1/wav.scp", "u0 wav/u0.wav\n")
+    write_rows(lab, [{"image": {"bytes": b"\x89PNG", "path": "a.png"}}], "test.parquet")
+    assert list(found_in(lab)) == ["train"]
+
+
+def test_a_cut_manifest_is_run_so_that_it_goes_red(lab):
+    made.write(lab / "a.wav", WAV)
+    rows = "".join(json.dumps(recording("a.wav", id=str(n * 7919))) + "\n" for n in range(3000))
+    made.write(lab / "recordings.jsonl.gz", gzip.compress(rows.encode())[:-99])
+    assert found_in(lab)["recordings"].lacks == ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
@@ -24,7 +25,7 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, Kind
 from pytest_labgates.core.reading.fields import locate
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.files import LabFile, csv_rows
 
 _KINDS: dict[str, Kind] = {"path": "text", "duration_s": "float", "language": "text"}
 _USUAL = {
@@ -147,22 +148,34 @@ def _recognised(lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | N
         return None
     shape = tables.header(file)
     usual = [name for name in _USUAL["path"] if locate(shape, name)]
-    for name in [*usual, *shape][: 30 if usual or file.suffix in tables.CSV else 0]:
+    for name in dict.fromkeys([*usual, *_columns_that_name_audio(file, shape)]):
         stored = rows.first_values(file, Column("path", "text", (name,)))
-        if sum(map(recognising.is_audio, stored)) <= len(stored) / 2:
-            continue
-        folder = os.path.dirname(file.name)
-        below = [lab.root / each for each in listing if each and os.path.dirname(each) == folder]
-        usual_starts = _usual_starts(lab, file)
-        resolve = paths.Resolver(lab, [*usual_starts, *below[:20]], stored.copy)
-        is_corpus = file.path.stem == "metadata" or "client_id" in shape
-        if not is_corpus and not any(lab.exists(resolve(path)) for path in stored[:100]):
-            return None
-        settings: dict[str, Any] = {} if usual[:1] == [name] else {"columns": {"path": name}}
-        if resolve.start != file.path.parent:
-            settings["root"] = os.path.relpath(resolve.start, lab.root)
-        return settings
-    return None
+        if sum(map(recognising.is_audio, stored)) > len(stored) / 2:
+            break
+    else:
+        return None
+    folder = os.path.dirname(file.name)
+    below = [lab.root / each for each in listing if each and os.path.dirname(each) == folder]
+    resolve = paths.Resolver(lab, [*_usual_starts(lab, file), *below[:20]], stored.copy)
+    is_corpus = file.path.stem == "metadata" or "client_id" in shape
+    if not is_corpus and not any(lab.exists(resolve(path)) for path in stored[:100]):
+        return None
+    settings: dict[str, Any] = {} if usual[:1] == [name] else {"columns": {"path": name}}
+    if resolve.start != file.path.parent:
+        settings["root"] = os.path.relpath(resolve.start, lab.root)
+    return settings
+
+
+def _columns_that_name_audio(file: LabFile, shape: dict[str, Any]) -> list[str]:
+    """By the first row of a text file. Reading a Parquet file's columns on a guess costs more."""
+    if file.suffix in tables.CSV:
+        cells = next(itertools.islice(csv_rows(file), 1, None), (0, []))[1]
+        shape = dict(zip(shape, cells, strict=False))
+    return [
+        key
+        for key, value in shape.items()
+        if isinstance(value, str) and recognising.is_audio(value)
+    ]
 
 
 LAYOUT = Table

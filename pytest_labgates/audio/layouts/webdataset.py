@@ -189,7 +189,7 @@ def list_samples(job: Job, shards: pa.Table) -> pa.Table:
 def _entries(settings: Settings, name: str, shard: Shard) -> Iterator[Entry]:
     members, damage = tar.walk(shard)
     samples = _samples(members)
-    faults = _key_faults(samples)
+    faults = _misnamed(samples) | _key_faults(samples)
     if damage and samples and _may_be_cut(samples):
         faults[len(samples) - 1] = damage
     for position, sample in enumerate(samples):
@@ -235,6 +235,18 @@ def _key_faults(samples: list[Sample]) -> dict[int, ClipError]:
         else:
             detail = f"the files of {key} are apart, so a loader makes {len(positions)} samples"
             faults |= dict.fromkeys(positions, ClipError("split_sample", detail))
+    return faults
+
+
+def _misnamed(samples: list[Sample]) -> dict[int, ClipError]:
+    """Neighbours with different keys, which together have the files of one usual sample."""
+    kinds = collections.Counter(frozenset(sample.suffixes) for sample in samples if sample.audio)
+    usual = sorted(max(kinds, key=kinds.__getitem__, default=()))
+    faults = {}
+    for at, (one, other) in enumerate(itertools.pairwise(samples)):
+        if len(one.suffixes) < len(usual) and sorted(one.suffixes + other.suffixes) == usual:
+            detail = f"{one.key} and {other.key} each have a part of one sample"
+            faults |= dict.fromkeys((at, at + 1), ClipError("split_sample", detail))
     return faults
 
 

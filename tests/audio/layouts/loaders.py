@@ -77,9 +77,9 @@ class LhotseShar:
     def write(self, folder):
         cuts = loose_cuts(folder).to_eager()
         for cut in cuts:
-            cut.embedding = None
             cut.speaker_note = f"note on {cut.id}"
-        cuts = cuts.map(lambda cut: cut.attach_tensor("embedding", np.ones(3, np.float32)))
+        ones = np.ones(3, np.float32)
+        cuts = type(cuts).from_cuts([cut.attach_tensor("embedding", ones) for cut in cuts])
         (folder / "shar").mkdir()
         fields = {"recording": "flac", "embedding": "numpy", "speaker_note": "jsonl"}
         cuts.to_shar(folder / "shar", fields=fields, shard_size=3)

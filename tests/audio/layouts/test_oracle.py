@@ -59,7 +59,17 @@ WARNED = {("WebDataset", "sidecar", "drop")}
 """Sidecars may be optional: only the user's own pipeline says whether it needs one."""
 NO_TRACE = {("Lhotse cuts", "row", "drop"), ("Hugging Face", "row", "drop")}
 """What is left is a sound, smaller corpus. Only `expect` can tell."""
-DAMAGE = {}
+DAMAGE = {
+    ("Lhotse cuts", "row", "duplicate"): {"duplicate"},
+    ("Lhotse cuts", "clip", "duplicate"): {"corrupt"},
+    **{
+        ("Lhotse Shar", part, "duplicate"): {"unpaired"}
+        for part in ("row", "field", "array", "sidecar")
+    },
+    ("Lhotse Shar", "shard", "duplicate"): {"corrupt_shard"},
+    ("WebDataset", "shard", "duplicate"): {"corrupt_shard"},
+    **{("Kaldi", part, "duplicate"): {"bad_line"} for part in ("recording", "segment", "text")},
+}
 """The loader reads every clip, and these codes show what it misses."""
 
 

@@ -1,0 +1,202 @@
+"""`clean` writes each layout without its bad rows, and `bad-rows` lists them."""
+
+import json
+import os
+import tarfile
+
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from pytest_labgates.cli import main
+from pytest_labgates.core.results import InputError
+from tests.audio.cleaning.cleaned import clean, faults, measured
+from tests.audio.corpora import pack, write_rows
+from tests.audio.layouts import made
+from tests.audio.layouts.made import HTML, WAV, lines, write
+from tests.audio.layouts.test_layouts import nemo
+from tests.conftest import run_lab
+
+
+def snapshot(folder):
+    return {path: (path.is_dir() or path.read_bytes()) for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return tmp_path / "the copy"
+
+
+@pytest.mark.parametrize("make", made.PLACES)
+def test_a_bad_clip_is_placed_and_the_copy_passes_without_it(lab, copy, make):
+    settings = make(lab, broken=True)
+    before = snapshot(lab)
+    assert faults(lab, settings) == {made.PLACES[make]: "corrupt"}
+    cleaned = clean(lab, settings, copy)
+    assert [(bool(r), r.evidence.success) for r in measured(copy, cleaned)] == [(True, 3)] * 2
+    assert cleaned.get("format", "offsets") == settings["format"]
+    assert snapshot(lab) == before
+
+
+@pytest.mark.parametrize("make", [m for m in made.PLACES if m is not made.parquet_paths])
+def test_a_corpus_in_a_bucket_is_cleaned_too(lab, copy, tmp_path, s3, make):
+    settings, url = make(lab, broken=True), f"s3://cleaning/{make.__name__}"
+    s3.upload(lab, url)
+    settings |= {key: f"{url}/{settings[key]}" for key in settings.keys() - {"format"}}
+    (tmp_path / "empty").mkdir()
+    cleaned = clean(tmp_path / "empty", settings, copy)
+    path_map = yaml.safe_load((copy / "labgates.yaml").read_text()).get("path_map")
+    results = measured(copy, cleaned, path_map)
+    assert [(bool(r), r.evidence.success) for r in results] == [(True, 3)] * 2
+
+
+@pytest.mark.parametrize(
+    ("make", "linked", "written"),
+    [
+        (made.webdataset, "0.tar", "1.tar"),
+        (made.tarred_nemo, "audio_0.tar", "audio_1.tar"),
+        (made.shar, "shar/recording.000000.tar", "shar/recording.000001.tar"),
+        (made.huggingface, "train-00000-of-00002.parquet", "train-00001-of-00002.parquet"),
+        (made.files, "Libri/84/121/84-121.trans.txt", "labgates.yaml"),
+    ],
+)
+def test_only_the_shards_with_a_fault_are_written_again(lab, copy, make, linked, written):
+    clean(lab, make(lab, broken=True), copy)
+    assert (copy / linked).resolve().is_relative_to(lab)
+    assert (copy / written).is_file()
+    assert not (copy / written).is_symlink()
+
+
+def test_text_tables_keep_their_very_bytes(lab, copy):
+    clean(lab, made.common_voice(lab, broken=True), copy)
+    original = (lab / "cv/validated.tsv").read_bytes().splitlines(keepends=True)
+    assert (copy / "validated.tsv").read_bytes() == b"".join(original[:3] + original[4:])
+    assert sorted(os.listdir(copy / "clips")) == ["u0.wav", "u1.wav", "u3.wav"]
+
+
+def test_other_columns_and_limits_stay(lab, copy):
+    cleaned = clean(lab, made.offsets(lab, broken=True) | {"min_success": 0.9}, copy)
+    rows = pq.read_table(lab / "t/train.parquet").to_pylist()
+    moved = [row | {"tar_path": str(lab / "t/0.tar")} for row in rows[:2] + rows[3:]]
+    assert pq.read_table(copy / "train.parquet").to_pylist() == moved
+    assert cleaned == {"manifest": "train.parquet", "min_success": 0.9}
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv"])
+def test_a_path_is_replaced_in_its_own_cell(tmp_path, copy, name):
+    lab, delimiter = tmp_path / 'a, "b"', "\t" if name == "t.tsv" else ","
+    write(lab / "a.wav", WAV)
+    rows = ["note,path", "../a.wav,../a.wav", "x,../gone.wav"]
+    write(lab / "lists" / name, lines(rows).replace(",", delimiter))
+    cleaned = clean(lab, {"format": "table", "manifest": f"lists/{name}"}, copy)
+    assert all(measured(copy, cleaned))
+    assert (copy / name).read_text().splitlines()[1].startswith(f"../a.wav{delimiter}")
+
+
+def test_files_that_go_line_by_line_with_the_manifest_lose_the_same_rows(lab, copy):
+    clean(lab, made.fairseq(lab, broken=True), copy / "fairseq")
+    assert (copy / "fairseq/train.wrd").read_text().split() == ["u0", "u1", "u3"]
+    assert (copy / "fairseq/train.tsv").read_text().startswith(f"{lab}/wav\nu0.wav\t16000\n")
+    assert (copy / "fairseq/dict.wrd.txt").exists()
+    clean(lab, made.kaldi(lab, broken=True), copy / "kaldi")
+    for table in os.listdir(lab / "s5/data/train"):
+        kept = (copy / "kaldi" / table).read_text()
+        assert (kept.count("\n"), "u2" in kept) == (3, False), table
+
+
+def test_labels_that_are_out_of_step_cannot_be_cleaned(lab, copy):
+    settings = made.fairseq(lab)
+    write(lab / "lists/train.wrd", "u0\n")
+    with pytest.raises(InputError, match="no label can be matched"):
+        clean(lab, settings, copy)
+    assert [path.name for path in copy.parent.iterdir() if "copy" in path.name] == []
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_nemo_shards_are_numbered_anew_when_one_is_lost(lab, copy, sharded):
+    rows = [nemo(f"{number}.wav", shard_id=number) for number in range(3)]
+    for number in (0, 2):
+        pack(lab / f"audio_{number}.tar", {f"{number}.wav": WAV, "unlisted.wav": HTML})
+    write_rows(lab, rows, "m.json")
+    for number, row in enumerate(rows):
+        write_rows(lab, [row], f"sharded/manifest_{number}.json")
+    manifest = "sharded/manifest_{0..2}.json" if sharded else "m.json"
+    cleaned = clean(
+        lab, {"format": "nemo", "manifest": manifest, "shards": "audio_{0..2}.tar"}, copy
+    )
+    assert cleaned["shards"] == "audio_{0..1}.tar"
+    assert all(measured(copy, cleaned))
+    with tarfile.open(copy / "audio_1.tar") as archive:
+        assert archive.getnames() == ["2.wav"]
+    last = (
+        (copy / ("sharded/manifest_1.json" if sharded else "m.json")).read_text().splitlines()[-1]
+    )
+    assert json.loads(last) == nemo("2.wav", shard_id=1)
+
+
+@pytest.mark.slow
+def test_the_audiofolder_loader_reads_the_copy(lab, copy, tmp_path):
+    from tests.audio.layouts import loaders  # noqa: I001 - It sets the hub offline first.
+    import datasets
+
+    clean(lab, made.audiofolder(lab, broken=True), copy)
+    options = {"split": "train", "streaming": True, "cache_dir": str(tmp_path / "cache")}
+    features = datasets.Features(
+        {"audio": datasets.Audio(decode=False), "text": datasets.Value("string")}
+    )
+    rows = list(
+        datasets.load_dataset("audiofolder", data_dir=str(copy), features=features, **options)
+    )
+    assert [row["text"] for row in rows] == [f'u{n}, "said"\nin two lines' for n in (0, 1, 3)]
+    for row in rows:
+        with open(row["audio"]["path"], "rb") as file:
+            assert loaders.decoded(file.read()) == loaders.decoded(WAV)
+
+
+def test_a_copy_with_nothing_in_it_is_refused(lab, copy):
+    write(lab / "a.wav", HTML)
+    with pytest.raises(InputError, match="no sound row"):
+        clean(lab, {"format": "files", "files": "a.wav"}, copy)
+
+
+def test_from_a_red_run_to_a_green_one(lab, copy, tmp_path, capsys, monkeypatch):
+    """With no configuration, as a user would."""
+
+    def labgates(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return code, *capsys.readouterr()
+
+    def refusal(*arguments):
+        code, _, message = labgates("clean", lab, *arguments)
+        assert code == 4
+        return message
+
+    made.common_voice(lab, broken=True)
+    monkeypatch.chdir(tmp_path)
+    assert "holds no report" in refusal("validated", "--output", copy)
+    assert run_lab(lab, tmp_path, "--lab-workers=1").exit_code == 1
+
+    header, row = labgates("bad-rows", lab, "validated")[1].splitlines()
+    assert header.split("\t") == ["file", "line", "path", "code", "detail"]
+    assert row.split("\t")[:4] == ["cv/validated.tsv", "4", "cv/clips/u2.wav", "corrupt"]
+    assert labgates("bad-rows", lab, "validated", "--paths") == (0, f"{lab}/cv/clips/u2.wav\n", "")
+
+    assert "It has: validated" in refusal("train", "--output", copy)
+    assert "inside the lab" in refusal("validated", "--output", lab / "clean")
+    assert "exists already" in refusal("validated", "--output", "labgates-report")
+    code, said, _ = labgates("clean", lab, "validated", "--output", copy)
+    assert (code, "without 1 bad row" in said, "sample" in said) == (0, True, False)
+    assert run_lab(copy, tmp_path / "second", "--lab-workers=1").exit_code == 0
+
+    path = tmp_path / "labgates-report/report.json"
+    report = json.loads(path.read_text())
+    report["results"][-1]["evidence"] |= {"method": "fixed", "samples_tested": 3}
+    path.write_text(json.dumps(report))
+    assert (
+        "Only a sample was decoded (3 of 4" in labgates("clean", lab, "validated", "--output=b")[1]
+    )
+    write(lab / "cv/clips/u2.wav", WAV)
+    assert "has changed since" in refusal("validated", "--output=c")
+    path.write_text(json.dumps(report | {"results": report["results"][:2]}))
+    assert "no finished result for audio.decode" in refusal("validated", "--output=c")
+    assert not (tmp_path / "c").exists()

@@ -1,0 +1,310 @@
+"""What each loader refuses is a fault, and what it accepts is not."""
+
+import json
+import tarfile
+
+import pytest
+
+from pytest_labgates import audio
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
+from tests.audio.cleaning.cleaned import faults, measured
+from tests.audio.corpora import encode, findings, pack, tone, write_rows
+from tests.audio.layouts import made
+from tests.audio.layouts.made import HTML, WAV, lines, write
+from tests.audio.layouts.test_layouts import column, cut, faster, nemo, recording
+
+
+def rewrite(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"format": "kalid", "manifest": "a"}, "no audio layout. Use one of: 'fairseq'"),
+        ({"format": "files", "manifest": "a"}, "needs `files`"),
+        ({"shards": "a"}, "needs `manifest`"),
+        ({"format": "webdataset", "shards": "a", "root": "b"}, "`root` does not serve"),
+        ({"format": "table", "manifest": "a", "columns": {"audio": "b"}}, "no column `audio`"),
+    ],
+)
+def test_settings_must_suit_the_layout(keys, message):
+    with pytest.raises(ValueError, match=message):
+        audio.Settings(**keys)
+
+
+def tarred(lab, names):
+    """A WebDataset whose members may repeat a name."""
+    contents = {"wav": WAV, "json": b'{"a": {"b": 1}}', "torn": b'{"a', "webm": HTML}
+    with tarfile.open(lab / "s.tar", "w") as archive:
+        for name in names.split():
+            write(lab / "member", contents.get(name.rpartition(".")[2], b"7"))
+            archive.add(lab / "member", name.replace("torn", "json"))
+    return {"format": "webdataset", "shards": "s.tar"}
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("a.wav a.json b.json", {"b.json": "no_audio"}),
+        ("a.wav a.wav b.wav", {"a.wav": "repeated_member"}),
+        ("a.wav b.wav a.json", {"a.wav": "split_sample", "a.json": "split_sample"}),
+        ("a.wav b.wav a.wav", {"a.wav": "duplicate"}),
+        ("a.wav a.json b.wav B.json", {"b.wav": "split_sample", "B.json": "split_sample"}),
+        ("a.wav b.wav b.torn", {"b.wav": "bad_sidecar"}),
+        ("a.wav b.webm", {"b.webm": "corrupt"}),
+        ("a.wav a.webm a.cls README __meta__/a.json b.left.wav b.right.wav", {}),
+    ],
+)
+def test_a_webdataset_is_judged_by_sample(lab, names, expected):
+    assert faults(lab, tarred(lab, names)) == {f"s.tar:{k}": v for k, v in expected.items()}
+
+
+def test_other_samples_may_be_there_on_purpose(lab):
+    settings = tarred(lab, "a.wav b.jpg b.cls") | {"samples_without_audio": "skip"}
+    assert [(bool(r), r.evidence.rows_skipped) for r in measured(lab, settings)] == [(True, 1)] * 2
+
+
+def test_a_clip_that_lacks_the_usual_sidecar_is_a_warning(lab, check):
+    (finding,) = check("manifest", **tarred(lab, "a.wav a.json b.wav c.wav c.json")).findings
+    assert (finding.code, finding.status) == ("missing_sidecar", "pass")
+    assert "b.wav" in finding.message
+
+
+def test_an_own_gate_gets_the_sidecars(lab):
+    settings = tarred(lab, "a.wav a.json a.txt b.txt b.wav")
+    assert column(lab, settings, "json.a.b") == [1, None]
+    assert column(lab, settings, "txt") == ["7", "7"]
+
+
+@pytest.mark.parametrize(
+    ("make", "key", "glob", "numbers", "name"),
+    [
+        (made.webdataset, "shards", "tars/*.tar", "tars/{0..2}.tar", "tars/{}.tar"),
+        (
+            made.huggingface,
+            "manifest",
+            "data/*.parquet",
+            "data/train-0000{0..1}-of-00002.parquet",
+            "",
+        ),
+    ],
+)
+def test_a_hole_fails_a_range_and_warns_under_a_glob(lab, check, make, key, glob, numbers, name):
+    settings = make(lab)
+    last = sorted(lab.glob(glob))[1]
+    last.rename(lab / name.format(2) if name else lab / "elsewhere")
+    hole = str(last.relative_to(lab))
+    assert findings(check("manifest", **settings | {key: glob})) == {("shard_gap", hole, "pass")}
+    in_range = findings(check("manifest", **settings | {key: numbers}))
+    assert in_range == {("missing_shard", hole, "fail")}
+
+
+def test_nemo_rows_as_its_loader_takes_them(lab):
+    for name in "abcde":
+        write(lab / f"{name}.wav", WAV)
+    rows = [
+        nemo("a.wav", None),
+        {"audio_filename": "b.wav", "duration": 1},
+        nemo(["c.wav", "d.wav"]),
+        nemo(["e.wav", "gone.wav"]),
+        nemo("a.wav", None, offset=0.5),
+        nemo("a.wav", None, offset=1.5),
+        {"audio_filepath": "a.wav"},
+        {"duration": 1},
+        nemo("b.wav", 0.5, offset=0, sampling_rate=8000),
+    ]
+    settings = write_rows(lab, rows, "m.json") | {"format": "nemo", "sample_rate": "any"}
+    assert faults(lab, settings) == {
+        "m.json:4": "missing_clip",
+        "m.json:6": "duration",
+        "m.json:7": "bad_line",
+        "m.json:8": "bad_line",
+        "m.json:9": "sample_rate",
+    }
+    lists = write_rows(lab, rows[2:3], "lists.json") | {"format": "nemo"}
+    assert [result.evidence.success for result in measured(lab, lists)] == [2, 2]
+
+
+def test_nemo_members_and_rows_must_match_as_its_loader_matches_them(lab):
+    pack(lab / "audio_0.tar", {"a.wav": WAV, "_data_b.wav": WAV, "skipped.wav": WAV})
+    pack(lab / "audio_1.tar", {"c.wav": WAV})
+    rows = [nemo(name, shard_id=0) for name in ("a.wav", "/data/b.wav", "skipped.wav")]
+    rows[2]["_skipme"] = True
+    settings = write_rows(lab, rows, "m.json") | {"format": "nemo", "shards": "audio_{0..1}.tar"}
+    assert faults(lab, settings) == {
+        "m.json:2": "missing_member",
+        "audio_0.tar:_data_b.wav": "unlisted_member",
+        "audio_1.tar": "unlisted_member",
+    }
+
+
+def test_lhotse_channels_and_transforms(lab):
+    write(lab / "a.wav", WAV)
+    write(lab / "48k.wav", encode(tone(1, 48000), "wav", 48000))
+    rates = {"source_sampling_rate": 48000, "target_sampling_rate": 16000}
+    resampled = [{"name": "Resample", "kwargs": rates}]
+
+    def sped(name, start, seconds):
+        entry = cut(name, "a.wav", start, 0.25, transforms=[faster(2)])
+        entry["recording"] |= {"duration": seconds, "num_samples": round(seconds * 16000)}
+        return entry
+
+    entries = [
+        cut("no such channel", "a.wav") | {"channel": 1},
+        sped("to the end", 0.25, 0.5),
+        sped("past the end", 0.3, 0.5),
+        sped("file too short", 0, 1.0),
+        cut("resampled", "48k.wav", transforms=resampled),
+        cut("not at the source's rate", "a.wav", transforms=resampled),
+        {key: value for key, value in cut("untyped", "a.wav").items() if key != "type"},
+    ]
+    write(lab / "cuts.jsonl", lines([*map(json.dumps, entries), ""]))
+    assert faults(lab, {"format": "lhotse", "manifest": "cuts.jsonl"}) == {
+        "cuts.jsonl:1": "channels",
+        "cuts.jsonl:3": "duration",
+        "cuts.jsonl:4": "duration",
+        "cuts.jsonl:6": "sample_rate",
+        "cuts.jsonl:7": "bad_line",
+        "cuts.jsonl:8": "bad_line",
+    }
+
+
+def test_relative_paths_start_where_most_of_them_are_found(lab):
+    for name in "bc":
+        write(lab / f"egs/asr/download/{name}.wav", WAV)
+    write(lab / "egs/asr/data/download/a.wav", WAV)
+    entries = [recording(f"download/{name}.wav") for name in "abc"]
+    settings = write_rows(lab, entries, "egs/asr/data/r.jsonl") | {"format": "lhotse"}
+    assert list(faults(lab, settings)) == ["egs/asr/data/r.jsonl:1"]
+    assert len(faults(lab, settings | {"root": "egs/asr/data"})) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda cuts: cuts[1:], {"shar/recording.000000.tar:u0.wav": "unpaired"}),
+        (lambda cuts: cuts[::-1], {"shar/recording.000000.tar:u0.wav": "unpaired"}),
+        (lambda cuts: cuts + cuts[:1], {"shar/cuts.000000.jsonl:3": "unpaired"}),
+    ],
+)
+def test_shar_pairs_by_position(lab, change, expected):
+    settings, path = made.shar(lab), lab / "shar/cuts.000000.jsonl"
+    write(path, lines(change(path.read_text().splitlines())))
+    assert faults(lab, settings) == expected
+
+
+def test_shar_need_not_be_sharded(lab):
+    settings = made.shar(lab)
+    for path in sorted((lab / "shar").iterdir()):
+        path.replace(path.with_name(path.name.replace(".000000", "").replace(".000001", "")))
+    assert [(bool(r), r.evidence.success) for r in measured(lab, settings)] == [(True, 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("table", "old", "new", "expected"),
+    [
+        ("segments", "u1 0.10 0.90", "u1 0.20 -1", {}),
+        ("segments", "u1 0.10 0.90", "u1 0.10 0.90 0", {}),
+        ("segments", "u1 0.10 0.90", "u1 0.10 0.90 1", {"segments:2": "channels"}),
+        ("segments", "u1 0.10 0.90", "u1 0.80 1.60", {"segments:2": "duration"}),
+        ("segments", "u1 0.10 0.90", "u1 0.90 0.10", {"segments:2": "bad_field"}),
+        ("segments", "u1 0.10 0.90", "u1 0,10 0,90", {"segments:2": "bad_line"}),
+        ("segments", "u1 0.10 0.90", "u9 0.10 0.90", {"segments:2": "bad_field"}),
+        ("segments", "u1-1 u1 0.10 0.90\n", "", {"text:2": "bad_field"}),
+        ("utt2dur", "u1-1 0.8", "u1-1 0.5", {"segments:2": "duration"}),
+        ("utt2spk", "u1-1 s-u1\n", "", {"segments:2": "bad_line"}),
+        ("wav.scp", "u3 wav/u3.wav\n", "u3 wav/u3.wav\nu3 wav/u0.wav\n", {"wav.scp:5": "bad_line"}),
+        ("wav.scp", "\n", "\r\n", {}),
+    ],
+)
+def test_kaldi_tables_must_agree(lab, table, old, new, expected):
+    settings = made.kaldi(lab)
+    rewrite(lab / "s5/data/train" / table, old, new)
+    assert faults(lab, settings) == {f"s5/data/train/{k}": v for k, v in expected.items()}
+
+
+def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(lab, check):
+    write(lab / "a b.wav", WAV)
+    write(lab / "wav.scp", lines(["a a b.wav", "b a b.wav", f"c touch {lab}/ran |", "d a.ark:17"]))
+    write(lab / "utt2dur", lines(["a 1.0", "b 2.0"]))
+    settings = {"format": "kaldi", "manifest": "wav.scp"}
+    assert faults(lab, settings) == {"wav.scp:2": "duration"}
+    found = check("decode", **settings)
+    assert ("unsupported_source", "wav.scp", "inconclusive") in findings(found)
+    assert (found.evidence.rows_unjudged, (lab / "ran").exists()) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "expected"),
+    [
+        ("train.tsv", "u1.wav\t16000", "u1.wav\t32000", {"lists/train.tsv:3": "duration"}),
+        ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_line"}),
+        ("train.tsv", "\n", "\r\n", {}),
+        ("train.wrd", "u1\n", "", {"lists/train.wrd": "unpaired"}),
+    ],
+)
+def test_fairseq_rows_and_labels(lab, file, old, new, expected):
+    settings = made.fairseq(lab)
+    rewrite(lab / "lists" / file, old, new)
+    assert faults(lab, settings) == expected
+
+
+def test_the_root_setting_replaces_fairseqs_first_line(lab):
+    settings = made.fairseq(lab)
+    rewrite(lab / "lists/train.tsv", "wav\n", "/old/place\n")
+    assert (len(faults(lab, settings)), faults(lab, settings | {"root": "wav"})) == (4, {})
+    rewrite(lab / "lists/train.tsv", "/old/place\n", "")
+    with pytest.raises(InputError, match="is not the root folder"):
+        faults(lab, settings)
+
+
+def test_a_table_names_its_columns_and_may_list_segments(lab):
+    write(lab / "store/a.wav", WAV)
+    settings = {"format": "table", "manifest": "t.csv", "root": "store", "columns": {"path": "f"}}
+    write(lab / "t.csv", lines(["f,duration", "a.wav,2.0", ",1.0", "a.wav"]))
+    expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_line"}
+    assert faults(lab, settings) == expected
+    write(lab / "t.csv", lines(["f,start,duration", "a.wav,0,0.5", "a.wav,8000,0.5"]))
+    assert faults(lab, settings) == {}
+
+
+def test_embedded_audio_may_be_absent_or_cut_off(lab, check):
+    cells = [{"bytes": WAV, "path": None}, None, {"bytes": None, "path": "a.wav"}]
+    write_rows(lab, [{"speech": cell, "text": "a"} for cell in cells], "0.parquet")
+    write(lab / "1.parquet", (lab / "0.parquet").read_bytes()[:-100])
+    settings = {"format": "huggingface", "manifest": "*.parquet"}
+    assert faults(lab, settings) == {"0.parquet:1": "empty", "1.parquet": "corrupt_shard"}
+    assert check("decode", **settings).evidence.rows_unjudged == 1
+    assert column(lab, settings | {"manifest": "0.parquet"}, "text") == ["a"] * 3
+
+
+def test_one_of_two_audio_columns_must_be_named(lab):
+    write_rows(lab, [{"noisy": {"bytes": HTML}, "clear": {"bytes": WAV}}], "a.parquet")
+    settings = {"format": "huggingface", "manifest": "a.parquet"}
+    with pytest.raises(InputError, match="has audio in noisy, clear"):
+        faults(lab, settings)
+    found = [faults(lab, settings | {"columns": {"audio": name}}) for name in ("clear", "noisy")]
+    assert found == [{}, {"a.parquet:0": "corrupt"}]
+
+
+@pytest.mark.parametrize("files", ["a", "a/**", "a/**/*.wav", ["a/b", "a/gone.wav", "a/b/c"]])
+def test_files_are_each_read_once_and_a_dangling_link_is_named(lab, files):
+    for name in ("b/1.wav", "b/c/2.wav", "b/._1.wav", "b/notes.txt"):
+        write(lab / "a" / name, WAV)
+    settings = {"format": "files", "files": files}
+    if isinstance(files, str):
+        assert [result.evidence.rows for result in measured(lab, settings)] == [2, 2]
+    (lab / "a/gone.wav").symlink_to("nowhere")
+    try:
+        assert faults(lab, settings) == {"a/gone.wav": "missing_clip"}
+    except InputError as error:
+        assert (error.finding.code, error.finding.where) == ("missing_file", "a/gone.wav")
+
+
+def test_a_layout_that_cannot_clean_says_so(lab):
+    layout = audio.Layout(Lab(lab), audio.Settings(manifest="a"))
+    with pytest.raises(InputError, match="cannot be cleaned"):
+        layout.clean(audio.BadRows([]), audio.Output(Lab(lab), lab))
