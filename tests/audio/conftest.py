@@ -7,6 +7,7 @@ from pytest_labgates import audio
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
+from tests.audio.cleaning.cleaned import Checker
 from tests.audio.corpora import clip
 
 
@@ -48,3 +49,8 @@ def trap(tmp_path, monkeypatch):
         return clip("wav", 0.1)[: -len(mark)] + mark
 
     return trap
+
+
+@pytest.fixture
+def checker(pool):
+    return Checker(pool)

@@ -7,7 +7,6 @@ import pytest
 from pytest_labgates.audio import discover
 from pytest_labgates.core.discovery import Found, Remark
 from pytest_labgates.core.lab import Lab
-from tests.audio.cleaning.cleaned import faults
 from tests.audio.corpora import clip, encode, pack, tone, write_rows
 from tests.audio.layouts import made
 from tests.audio.layouts.test_layouts import STORED, cut, nemo, recording
@@ -88,12 +87,12 @@ def test_junk_is_passed_over(lab):
 
 
 @pytest.mark.parametrize("make", made.PLACES)
-def test_every_layout_is_one_subject_that_owns_all_the_audio(lab, make):
+def test_every_layout_is_one_subject_that_owns_all_the_audio(checker, lab, make):
     written = make(lab, broken=True)
     (subject,) = answers(lab)
     assert subject.settings.get("format", "offsets") == written["format"]
     assert "Read from 3 clips" in subject.guesses["sample_rate"]
-    assert faults(lab, subject.settings) == {made.PLACES[make]: "corrupt"}
+    assert checker.faults(lab, subject.settings) == {made.PLACES[make]: "corrupt"}
 
 
 @pytest.mark.parametrize(
@@ -105,18 +104,20 @@ def test_every_layout_is_one_subject_that_owns_all_the_audio(lab, make):
         (made.tarred_nemo, ["t/audio_1.tar"]),
     ],
 )
-def test_a_lost_shard_is_missing(lab, make, lost):
+def test_a_lost_shard_is_missing(checker, lab, make, lost):
     make(lab)
     for name in lost:
         (lab / name).unlink()
     (subject,) = found_in(lab).values()
-    assert set(faults(lab, subject.settings).values()) == {"missing_shard"}
+    assert set(checker.faults(lab, subject.settings).values()) == {"missing_shard"}
 
 
-def test_a_hole_among_tars_is_missing(lab):
+def test_a_hole_among_tars_is_missing(checker, lab):
     for number in (0, 1, 3):
         pack(lab / f"train/s-{number:06}.tar", {"a.wav": WAV})
-    assert faults(lab, found_in(lab)["train"].settings) == {"train/s-000002.tar": "missing_shard"}
+    assert checker.faults(lab, found_in(lab)["train"].settings) == {
+        "train/s-000002.tar": "missing_shard"
+    }
 
 
 @pytest.mark.parametrize(

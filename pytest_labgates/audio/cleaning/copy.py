@@ -19,7 +19,7 @@ from pytest_labgates.audio.gates.manifest import check_manifest
 from pytest_labgates.audio.layouts.base import PLACING
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core.results import InputError
+from pytest_labgates.core.results import InputError, Status
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Settings)}
 
@@ -35,8 +35,11 @@ def write_clean_copy(
 ) -> Output:
     """`fingerprint` is from the run that found `bad`. The folder appears whole or not at all."""
     folder = _checked_folder(manifest.lab.root, folder)
-    evidence = check_manifest(manifest, executor).evidence
-    if evidence.fingerprint != fingerprint:
+    present = check_manifest(manifest, executor)
+    for finding in present.findings:
+        if finding.status is Status.ERROR:
+            raise InputError(finding.code, finding.where, finding.message)
+    if present.evidence.fingerprint != fingerprint:
         message = "has changed since the report was written, or its settings have. "
         raise InputError("stale_report", manifest.name, message + "Run the gates again.")
     if not _has_rows_left(manifest, executor, bad):

@@ -283,8 +283,10 @@ def _embedded_audio(file: LabFile) -> list[str]:
             first = next(parquet.iter_batches(8, columns=columns), None) if columns else None
         except (pa.ArrowException, OSError):
             return []
+    if first is None:
+        return []
     found = []
-    for name in columns if first is not None else ():
+    for name in columns:
         cells = [data for data in map(_audio, first[name].to_pylist()) if isinstance(data, bytes)]
         is_named = name == "audio" or declared.get(name) == "Audio"
         if any(is_named or _is_audio(data) for data in cells):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import os
 import re
@@ -46,12 +45,12 @@ _SIDECARS = (".json", ".txt")
 _LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*$)")
 
 
-def pair(table: pa.Table, members: Sequence[Member], complete: bool) -> Pairing:
+def pair(rows: pa.Table, members: Sequence[Member], complete: bool) -> Pairing:
     """Rows find their members as in either of NeMo's loaders, one of which needs a row for each."""
     audio = [member for member in members if not member.name.endswith(_SIDECARS)]
     index = {_stem(member.name): member for member in reversed(audio)}
     index |= {member.name: member for member in reversed(audio)}
-    found = [_member(index, stored or "") for stored in table["member"].to_pylist()]
+    found = [_member(index, stored or "") for stored in rows["member"].to_pylist()]
     if not complete:
         return Pairing(found)
     listed = set(found)
@@ -224,12 +223,14 @@ class Nemo(Layout):
     def _rows_left(self, bad: BadRows) -> tuple[set[str], dict[str, list[str]]]:
         """The manifests and shards that keep a row and, where a shard has a fault, those rows."""
         files: set[str] = set()
-        stored: dict[str, list[str]] = collections.defaultdict(list)
+        stored: dict[str, list[str]] = {}
         for table in self.read((), None):
             left = bad.not_among(table).select(["file", "shard", "member"])
             for file, shard, member in zip(*left.to_pydict().values(), strict=True):
                 files.add(file)
-                stored[shard] += [member] if shard in bad.shards else []
+                names = stored.setdefault(shard, [])
+                if shard in bad.shards:
+                    names.append(member)
         return files, stored
 
     def _repacked(self, shard: str, stored: list[str]) -> list[Member]:

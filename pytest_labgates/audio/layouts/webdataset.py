@@ -152,6 +152,7 @@ class WebDataset(Layout):
         """The positions of the samples that have a bad row, by shard."""
         positions = collections.defaultdict(set)
         for table in self.read((), output.executor):
+            tars.refuse_unread(table)
             for entry in bad.among(table).select(["shard", "position"]).to_pylist():
                 positions[entry["shard"]].add(entry["position"])
         return positions
@@ -225,7 +226,7 @@ def _key_faults(samples: list[Sample]) -> dict[int, ClipError]:
         if len(set(sample.suffixes)) < len(sample.suffixes):
             continue
         places[sample.key].append(position)
-    faults = {}
+    faults: dict[int, ClipError] = {}
     for key, positions in places.items():
         if len(positions) == 1 or not any(samples[at].audio for at in positions):
             continue
@@ -242,7 +243,7 @@ def _misnamed(samples: list[Sample]) -> dict[int, ClipError]:
     """Neighbours with different keys, which together have the files of one usual sample."""
     kinds = collections.Counter(frozenset(sample.suffixes) for sample in samples if sample.audio)
     usual = sorted(max(kinds, key=kinds.__getitem__, default=()))
-    faults = {}
+    faults: dict[int, ClipError] = {}
     for at, (one, other) in enumerate(itertools.pairwise(samples)):
         if len(one.suffixes) < len(usual) and sorted(one.suffixes + other.suffixes) == usual:
             detail = f"{one.key} and {other.key} each have a part of one sample"

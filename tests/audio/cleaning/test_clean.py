@@ -3,16 +3,18 @@
 import json
 import os
 import tarfile
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 import yaml
 
 from pytest_labgates.cli import main
+from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import InputError
-from tests.audio.cleaning.cleaned import clean, faults, measured
+from tests.audio.cleaning.cleaned import Checker
 from tests.audio.corpora import pack, write_rows
-from tests.audio.layouts import made
+from tests.audio.layouts import loaders, made
 from tests.audio.layouts.made import HTML, WAV, lines, write
 from tests.audio.layouts.test_layouts import nemo
 from tests.conftest import run_lab
@@ -28,26 +30,31 @@ def copy(tmp_path):
 
 
 @pytest.mark.parametrize("make", made.PLACES)
-def test_a_bad_clip_is_placed_and_the_copy_passes_without_it(lab, copy, make):
+def test_a_bad_clip_is_placed_and_the_copy_passes_without_it(checker, lab, copy, make):
     settings = make(lab, broken=True)
     before = snapshot(lab)
-    assert faults(lab, settings) == {made.PLACES[make]: "corrupt"}
-    cleaned = clean(lab, settings, copy)
-    assert [(bool(r), r.evidence.success) for r in measured(copy, cleaned)] == [(True, 3)] * 2
+    assert checker.faults(lab, settings) == {made.PLACES[make]: "corrupt"}
+    cleaned = checker.clean(lab, settings, copy)
+    assert [(bool(r), r.evidence.success) for r in checker.measured(copy, cleaned)] == [
+        (True, 3)
+    ] * 2
     assert cleaned.get("format", "offsets") == settings["format"]
     assert snapshot(lab) == before
 
 
-@pytest.mark.parametrize("make", [m for m in made.PLACES if m is not made.parquet_paths])
-def test_a_corpus_in_a_bucket_is_cleaned_too(lab, copy, tmp_path, s3, make):
-    settings, url = make(lab, broken=True), f"s3://cleaning/{make.__name__}"
-    s3.upload(lab, url)
-    settings |= {key: f"{url}/{settings[key]}" for key in settings.keys() - {"format"}}
-    (tmp_path / "empty").mkdir()
-    cleaned = clean(tmp_path / "empty", settings, copy)
-    path_map = yaml.safe_load((copy / "labgates.yaml").read_text()).get("path_map")
-    results = measured(copy, cleaned, path_map)
-    assert [(bool(r), r.evidence.success) for r in results] == [(True, 3)] * 2
+@pytest.mark.slow
+def test_a_corpus_in_a_bucket_is_cleaned_too(lab, tmp_path, s3):
+    with open_executor(1) as executor:  # Its worker starts with the server's environment.
+        checker = Checker(executor)
+        for make in made.PLACES:
+            source, copy = (tmp_path / f"{make.__name__}-{end}" for end in ("source", "copy"))
+            settings, url = make(source, broken=True), f"s3://cleaning/{make.__name__}"
+            s3.upload(source, url)
+            settings |= {key: f"{url}/{settings[key]}" for key in settings.keys() - {"format"}}
+            cleaned = checker.clean(lab, settings, copy)
+            path_map = yaml.safe_load((copy / "labgates.yaml").read_text()).get("path_map")
+            results = checker.measured(copy, cleaned, path_map)
+            assert [(bool(r), r.evidence.success) for r in results] == [(True, 3)] * 2, make
 
 
 @pytest.mark.parametrize(
@@ -60,22 +67,22 @@ def test_a_corpus_in_a_bucket_is_cleaned_too(lab, copy, tmp_path, s3, make):
         (made.files, "Libri/84/121/84-121.trans.txt", "labgates.yaml"),
     ],
 )
-def test_only_the_shards_with_a_fault_are_written_again(lab, copy, make, linked, written):
-    clean(lab, make(lab, broken=True), copy)
+def test_only_the_shards_with_a_fault_are_written_again(checker, lab, copy, make, linked, written):
+    checker.clean(lab, make(lab, broken=True), copy)
     assert (copy / linked).resolve().is_relative_to(lab)
     assert (copy / written).is_file()
     assert not (copy / written).is_symlink()
 
 
-def test_text_tables_keep_their_very_bytes(lab, copy):
-    clean(lab, made.common_voice(lab, broken=True), copy)
+def test_text_tables_keep_their_very_bytes(checker, lab, copy):
+    checker.clean(lab, made.common_voice(lab, broken=True), copy)
     original = (lab / "cv/validated.tsv").read_bytes().splitlines(keepends=True)
     assert (copy / "validated.tsv").read_bytes() == b"".join(original[:3] + original[4:])
     assert sorted(os.listdir(copy / "clips")) == ["u0.wav", "u1.wav", "u3.wav"]
 
 
-def test_other_columns_and_limits_stay(lab, copy):
-    cleaned = clean(lab, made.offsets(lab, broken=True) | {"min_success": 0.9}, copy)
+def test_other_columns_and_limits_stay(checker, lab, copy):
+    cleaned = checker.clean(lab, made.offsets(lab, broken=True) | {"min_success": 0.9}, copy)
     rows = pq.read_table(lab / "t/train.parquet").to_pylist()
     moved = [row | {"tar_path": str(lab / "t/0.tar")} for row in rows[:2] + rows[3:]]
     assert pq.read_table(copy / "train.parquet").to_pylist() == moved
@@ -83,37 +90,37 @@ def test_other_columns_and_limits_stay(lab, copy):
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv"])
-def test_a_path_is_replaced_in_its_own_cell(tmp_path, copy, name):
+def test_a_path_is_replaced_in_its_own_cell(checker, tmp_path, copy, name):
     lab, delimiter = tmp_path / 'a, "b"', "\t" if name == "t.tsv" else ","
     write(lab / "a.wav", WAV)
     rows = ["note,path", "../a.wav,../a.wav", "x,../gone.wav"]
     write(lab / "lists" / name, lines(rows).replace(",", delimiter))
-    cleaned = clean(lab, {"format": "table", "manifest": f"lists/{name}"}, copy)
-    assert all(measured(copy, cleaned))
+    cleaned = checker.clean(lab, {"format": "table", "manifest": f"lists/{name}"}, copy)
+    assert all(checker.measured(copy, cleaned))
     assert (copy / name).read_text().splitlines()[1].startswith(f"../a.wav{delimiter}")
 
 
-def test_files_that_go_line_by_line_with_the_manifest_lose_the_same_rows(lab, copy):
-    clean(lab, made.fairseq(lab, broken=True), copy / "fairseq")
+def test_files_that_go_line_by_line_with_the_manifest_lose_the_same_rows(checker, lab, copy):
+    checker.clean(lab, made.fairseq(lab, broken=True), copy / "fairseq")
     assert (copy / "fairseq/train.wrd").read_text().split() == ["u0", "u1", "u3"]
     assert (copy / "fairseq/train.tsv").read_text().startswith(f"{lab}/wav\nu0.wav\t16000\n")
     assert (copy / "fairseq/dict.wrd.txt").exists()
-    clean(lab, made.kaldi(lab, broken=True), copy / "kaldi")
+    checker.clean(lab, made.kaldi(lab, broken=True), copy / "kaldi")
     for table in os.listdir(lab / "s5/data/train"):
         kept = (copy / "kaldi" / table).read_text()
         assert (kept.count("\n"), "u2" in kept) == (3, False), table
 
 
-def test_labels_that_are_out_of_step_cannot_be_cleaned(lab, copy):
+def test_labels_that_are_out_of_step_cannot_be_cleaned(checker, lab, copy):
     settings = made.fairseq(lab)
     write(lab / "lists/train.wrd", "u0\n")
     with pytest.raises(InputError, match="no label can be matched"):
-        clean(lab, settings, copy)
+        checker.clean(lab, settings, copy)
     assert [path.name for path in copy.parent.iterdir() if "copy" in path.name] == []
 
 
 @pytest.mark.parametrize("sharded", [False, True])
-def test_nemo_shards_are_numbered_anew_when_one_is_lost(lab, copy, sharded):
+def test_nemo_shards_are_numbered_anew_when_one_is_lost(checker, lab, copy, sharded):
     rows = [nemo(f"{number}.wav", shard_id=number) for number in range(3)]
     for number in (0, 2):
         pack(lab / f"audio_{number}.tar", {f"{number}.wav": WAV, "unlisted.wav": HTML})
@@ -121,11 +128,11 @@ def test_nemo_shards_are_numbered_anew_when_one_is_lost(lab, copy, sharded):
     for number, row in enumerate(rows):
         write_rows(lab, [row], f"sharded/manifest_{number}.json")
     manifest = "sharded/manifest_{0..2}.json" if sharded else "m.json"
-    cleaned = clean(
+    cleaned = checker.clean(
         lab, {"format": "nemo", "manifest": manifest, "shards": "audio_{0..2}.tar"}, copy
     )
     assert cleaned["shards"] == "audio_{0..1}.tar"
-    assert all(measured(copy, cleaned))
+    assert all(checker.measured(copy, cleaned))
     with tarfile.open(copy / "audio_1.tar") as archive:
         assert archive.getnames() == ["2.wav"]
     last = (
@@ -135,28 +142,23 @@ def test_nemo_shards_are_numbered_anew_when_one_is_lost(lab, copy, sharded):
 
 
 @pytest.mark.slow
-def test_the_audiofolder_loader_reads_the_copy(lab, copy, tmp_path):
-    from tests.audio.layouts import loaders  # noqa: I001 - It sets the hub offline first.
+def test_the_audiofolder_loader_reads_the_copy(checker, lab, copy, tmp_path):
     import datasets
 
-    clean(lab, made.audiofolder(lab, broken=True), copy)
+    checker.clean(lab, made.audiofolder(lab, broken=True), copy)
+    # The Audio feature needs torchcodec even to hold a path, so the builder's rows are taken.
     options = {"split": "train", "streaming": True, "cache_dir": str(tmp_path / "cache")}
-    features = datasets.Features(
-        {"audio": datasets.Audio(decode=False), "text": datasets.Value("string")}
-    )
-    rows = list(
-        datasets.load_dataset("audiofolder", data_dir=str(copy), features=features, **options)
-    )
+    dataset = datasets.load_dataset("audiofolder", data_dir=str(copy), **options)
+    rows = [row for _, row in dataset._ex_iterable]
     assert [row["text"] for row in rows] == [f'u{n}, "said"\nin two lines' for n in (0, 1, 3)]
     for row in rows:
-        with open(row["audio"]["path"], "rb") as file:
-            assert loaders.decoded(file.read()) == loaders.decoded(WAV)
+        assert loaders.decoded(Path(row["audio"]).read_bytes()) == loaders.decoded(WAV)
 
 
-def test_a_copy_with_nothing_in_it_is_refused(lab, copy):
+def test_a_copy_with_nothing_in_it_is_refused(checker, lab, copy):
     write(lab / "a.wav", HTML)
     with pytest.raises(InputError, match="no sound row"):
-        clean(lab, {"format": "files", "files": "a.wav"}, copy)
+        checker.clean(lab, {"format": "files", "files": "a.wav"}, copy)
 
 
 def test_from_a_red_run_to_a_green_one(lab, copy, tmp_path, capsys, monkeypatch):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.audio.cleaning.cleaned import clean, measured
 from tests.audio.layouts import loaders, spoiling
 
 pytestmark = pytest.mark.slow
@@ -73,9 +72,9 @@ DAMAGE = {
 """The loader reads every clip, and these codes show what it misses."""
 
 
-def outcome(kind, corpus, folder, whole):
+def outcome(checker, kind, corpus, folder, whole):
     clips = loaders.loaded(corpus, folder, corpus.settings)
-    results = measured(folder, corpus.settings)
+    results = checker.measured(folder, corpus.settings)
     findings = [finding for result in results for finding in result.findings]
     is_red = not all(results)
     if isinstance(clips, list) and set(clips) == whole:
@@ -88,36 +87,42 @@ def outcome(kind, corpus, folder, whole):
         assert kind in WARNED
         return "warning"
     assert kind in NO_TRACE, clips
-    assert not all(measured(folder, corpus.settings | {"expect": {"min_clips": len(whole)}}))
+    assert not all(
+        checker.measured(folder, corpus.settings | {"expect": {"min_clips": len(whole)}})
+    )
     return "no trace"
 
 
 @pytest.mark.parametrize("name", CORPORA)
-def test_the_gates_agree_with_the_loader_and_it_reads_the_clean_copy(name, tmp_path):
+def test_the_gates_agree_with_the_loader_and_it_reads_the_clean_copy(checker, name, tmp_path):
     corpus, targets = CORPORA[name]
     corpus.write(tmp_path / "whole")
     whole = set(loaders.loaded(corpus, tmp_path / "whole", corpus.settings))
     assert len(whole) == len(loaders.IDS)
-    assert not any(result.findings for result in measured(tmp_path / "whole", corpus.settings))
+    assert not any(
+        result.findings for result in checker.measured(tmp_path / "whole", corpus.settings)
+    )
     counts = collections.Counter()
     for target, (pattern, spoil) in targets.items():
         for action, seed in ((action, seed) for action in spoiling.ACTIONS for seed in SEEDS):
             folder = shutil.copytree(tmp_path / "whole", tmp_path / f"{target}-{action}-{seed}")
             chance = random.Random(f"{name} {target} {action} {seed}")
             spoil(chance.choice(sorted(folder.glob(pattern))), action, chance)
-            counts[found := outcome((name, target, action), corpus, folder, whole)] += 1
+            counts[found := outcome(checker, (name, target, action), corpus, folder, whole)] += 1
             if found in ("red", "damage"):
-                check_clean_copy(corpus, folder, whole, least=6 if target == "shard" else 7)
+                check_clean_copy(
+                    checker, corpus, folder, whole, least=6 if target == "shard" else 7
+                )
     row = " | ".join(str(count) for count in [counts.total(), *map(counts.__getitem__, OUTCOMES)])
     assert (
         f"| {name} | {row} |" in (Path(__file__).parents[3] / "docs/audio-layouts.md").read_text()
     )
 
 
-def check_clean_copy(corpus, folder, whole, least):
+def check_clean_copy(checker, corpus, folder, whole, least):
     copy = folder.with_name(f"{folder.name}-clean")
-    settings = clean(folder, corpus.settings, copy)
-    results = measured(copy, settings)
+    settings = checker.clean(folder, corpus.settings, copy)
+    results = checker.measured(copy, settings)
     assert all(results), (folder.name, [result.findings for result in results])
     clips = loaders.loaded(corpus, copy, settings)
     assert isinstance(clips, list), (folder.name, clips)

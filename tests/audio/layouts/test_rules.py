@@ -8,7 +8,6 @@ import pytest
 from pytest_labgates import audio
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from tests.audio.cleaning.cleaned import faults, measured
 from tests.audio.corpora import encode, findings, pack, tone, write_rows
 from tests.audio.layouts import made
 from tests.audio.layouts.made import HTML, WAV, lines, write
@@ -58,13 +57,15 @@ def tarred(lab, names):
         ("a.wav a.webm a.cls README __meta__/a.json b.left.wav b.right.wav", {}),
     ],
 )
-def test_a_webdataset_is_judged_by_sample(lab, names, expected):
-    assert faults(lab, tarred(lab, names)) == {f"s.tar:{k}": v for k, v in expected.items()}
+def test_a_webdataset_is_judged_by_sample(checker, lab, names, expected):
+    assert checker.faults(lab, tarred(lab, names)) == {f"s.tar:{k}": v for k, v in expected.items()}
 
 
-def test_other_samples_may_be_there_on_purpose(lab):
+def test_other_samples_may_be_there_on_purpose(checker, lab):
     settings = tarred(lab, "a.wav b.jpg b.cls") | {"samples_without_audio": "skip"}
-    assert [(bool(r), r.evidence.rows_skipped) for r in measured(lab, settings)] == [(True, 1)] * 2
+    assert [(bool(r), r.evidence.rows_skipped) for r in checker.measured(lab, settings)] == [
+        (True, 1)
+    ] * 2
 
 
 def test_a_clip_that_lacks_the_usual_sidecar_is_a_warning(lab, check):
@@ -102,7 +103,7 @@ def test_a_hole_fails_a_range_and_warns_under_a_glob(lab, check, make, key, glob
     assert in_range == {("missing_shard", hole, "fail")}
 
 
-def test_nemo_rows_as_its_loader_takes_them(lab):
+def test_nemo_rows_as_its_loader_takes_them(checker, lab):
     for name in "abcde":
         write(lab / f"{name}.wav", WAV)
     rows = [
@@ -117,7 +118,7 @@ def test_nemo_rows_as_its_loader_takes_them(lab):
         nemo("b.wav", 0.5, offset=0, sampling_rate=8000),
     ]
     settings = write_rows(lab, rows, "m.json") | {"format": "nemo", "sample_rate": "any"}
-    assert faults(lab, settings) == {
+    assert checker.faults(lab, settings) == {
         "m.json:4": "missing_clip",
         "m.json:6": "duration",
         "m.json:7": "bad_line",
@@ -125,23 +126,23 @@ def test_nemo_rows_as_its_loader_takes_them(lab):
         "m.json:9": "sample_rate",
     }
     lists = write_rows(lab, rows[2:3], "lists.json") | {"format": "nemo"}
-    assert [result.evidence.success for result in measured(lab, lists)] == [2, 2]
+    assert [result.evidence.success for result in checker.measured(lab, lists)] == [2, 2]
 
 
-def test_nemo_members_and_rows_must_match_as_its_loader_matches_them(lab):
+def test_nemo_members_and_rows_must_match_as_its_loader_matches_them(checker, lab):
     pack(lab / "audio_0.tar", {"a.wav": WAV, "_data_b.wav": WAV, "skipped.wav": WAV})
     pack(lab / "audio_1.tar", {"c.wav": WAV})
     rows = [nemo(name, shard_id=0) for name in ("a.wav", "/data/b.wav", "skipped.wav")]
     rows[2]["_skipme"] = True
     settings = write_rows(lab, rows, "m.json") | {"format": "nemo", "shards": "audio_{0..1}.tar"}
-    assert faults(lab, settings) == {
+    assert checker.faults(lab, settings) == {
         "m.json:2": "missing_member",
         "audio_0.tar:_data_b.wav": "unlisted_member",
         "audio_1.tar": "unlisted_member",
     }
 
 
-def test_lhotse_channels_and_transforms(lab):
+def test_lhotse_channels_and_transforms(checker, lab):
     write(lab / "a.wav", WAV)
     write(lab / "48k.wav", encode(tone(1, 48000), "wav", 48000))
     rates = {"source_sampling_rate": 48000, "target_sampling_rate": 16000}
@@ -162,7 +163,7 @@ def test_lhotse_channels_and_transforms(lab):
         {key: value for key, value in cut("untyped", "a.wav").items() if key != "type"},
     ]
     write(lab / "cuts.jsonl", lines([*map(json.dumps, entries), ""]))
-    assert faults(lab, {"format": "lhotse", "manifest": "cuts.jsonl"}) == {
+    assert checker.faults(lab, {"format": "lhotse", "manifest": "cuts.jsonl"}) == {
         "cuts.jsonl:1": "channels",
         "cuts.jsonl:3": "duration",
         "cuts.jsonl:4": "duration",
@@ -172,14 +173,14 @@ def test_lhotse_channels_and_transforms(lab):
     }
 
 
-def test_relative_paths_start_where_most_of_them_are_found(lab):
+def test_relative_paths_start_where_most_of_them_are_found(checker, lab):
     for name in "bc":
         write(lab / f"egs/asr/download/{name}.wav", WAV)
     write(lab / "egs/asr/data/download/a.wav", WAV)
     entries = [recording(f"download/{name}.wav") for name in "abc"]
     settings = write_rows(lab, entries, "egs/asr/data/r.jsonl") | {"format": "lhotse"}
-    assert list(faults(lab, settings)) == ["egs/asr/data/r.jsonl:1"]
-    assert len(faults(lab, settings | {"root": "egs/asr/data"})) == 2
+    assert list(checker.faults(lab, settings)) == ["egs/asr/data/r.jsonl:1"]
+    assert len(checker.faults(lab, settings | {"root": "egs/asr/data"})) == 2
 
 
 @pytest.mark.parametrize(
@@ -190,17 +191,19 @@ def test_relative_paths_start_where_most_of_them_are_found(lab):
         (lambda cuts: cuts + cuts[:1], {"shar/cuts.000000.jsonl:3": "unpaired"}),
     ],
 )
-def test_shar_pairs_by_position(lab, change, expected):
+def test_shar_pairs_by_position(checker, lab, change, expected):
     settings, path = made.shar(lab), lab / "shar/cuts.000000.jsonl"
     write(path, lines(change(path.read_text().splitlines())))
-    assert faults(lab, settings) == expected
+    assert checker.faults(lab, settings) == expected
 
 
-def test_shar_need_not_be_sharded(lab):
+def test_shar_need_not_be_sharded(checker, lab):
     settings = made.shar(lab)
     for path in sorted((lab / "shar").iterdir()):
         path.replace(path.with_name(path.name.replace(".000000", "").replace(".000001", "")))
-    assert [(bool(r), r.evidence.success) for r in measured(lab, settings)] == [(True, 2)] * 2
+    assert [(bool(r), r.evidence.success) for r in checker.measured(lab, settings)] == [
+        (True, 2)
+    ] * 2
 
 
 @pytest.mark.parametrize(
@@ -220,18 +223,18 @@ def test_shar_need_not_be_sharded(lab):
         ("wav.scp", "\n", "\r\n", {}),
     ],
 )
-def test_kaldi_tables_must_agree(lab, table, old, new, expected):
+def test_kaldi_tables_must_agree(checker, lab, table, old, new, expected):
     settings = made.kaldi(lab)
     rewrite(lab / "s5/data/train" / table, old, new)
-    assert faults(lab, settings) == {f"s5/data/train/{k}": v for k, v in expected.items()}
+    assert checker.faults(lab, settings) == {f"s5/data/train/{k}": v for k, v in expected.items()}
 
 
-def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(lab, check):
+def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, lab, check):
     write(lab / "a b.wav", WAV)
     write(lab / "wav.scp", lines(["a a b.wav", "b a b.wav", f"c touch {lab}/ran |", "d a.ark:17"]))
     write(lab / "utt2dur", lines(["a 1.0", "b 2.0"]))
     settings = {"format": "kaldi", "manifest": "wav.scp"}
-    assert faults(lab, settings) == {"wav.scp:2": "duration"}
+    assert checker.faults(lab, settings) == {"wav.scp:2": "duration"}
     found = check("decode", **settings)
     assert ("unsupported_source", "wav.scp", "inconclusive") in findings(found)
     assert (found.evidence.rows_unjudged, (lab / "ran").exists()) == (2, False)
@@ -246,62 +249,68 @@ def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(lab, chec
         ("train.wrd", "u1\n", "", {"lists/train.wrd": "unpaired"}),
     ],
 )
-def test_fairseq_rows_and_labels(lab, file, old, new, expected):
+def test_fairseq_rows_and_labels(checker, lab, file, old, new, expected):
     settings = made.fairseq(lab)
     rewrite(lab / "lists" / file, old, new)
-    assert faults(lab, settings) == expected
+    assert checker.faults(lab, settings) == expected
 
 
-def test_the_root_setting_replaces_fairseqs_first_line(lab):
+def test_the_root_setting_replaces_fairseqs_first_line(checker, lab):
     settings = made.fairseq(lab)
     rewrite(lab / "lists/train.tsv", "wav\n", "/old/place\n")
-    assert (len(faults(lab, settings)), faults(lab, settings | {"root": "wav"})) == (4, {})
+    assert (
+        len(checker.faults(lab, settings)),
+        checker.faults(lab, settings | {"root": "wav"}),
+    ) == (4, {})
     rewrite(lab / "lists/train.tsv", "/old/place\n", "")
     with pytest.raises(InputError, match="is not the root folder"):
-        faults(lab, settings)
+        checker.faults(lab, settings)
 
 
-def test_a_table_names_its_columns_and_may_list_segments(lab):
+def test_a_table_names_its_columns_and_may_list_segments(checker, lab):
     write(lab / "store/a.wav", WAV)
     settings = {"format": "table", "manifest": "t.csv", "root": "store", "columns": {"path": "f"}}
     write(lab / "t.csv", lines(["f,duration", "a.wav,2.0", ",1.0", "a.wav"]))
     expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_line"}
-    assert faults(lab, settings) == expected
+    assert checker.faults(lab, settings) == expected
     write(lab / "t.csv", lines(["f,start,duration", "a.wav,0,0.5", "a.wav,8000,0.5"]))
-    assert faults(lab, settings) == {}
+    assert checker.faults(lab, settings) == {}
 
 
-def test_embedded_audio_may_be_absent_or_cut_off(lab, check):
+def test_embedded_audio_may_be_absent_or_cut_off(checker, lab, check):
     cells = [{"bytes": WAV, "path": None}, None, {"bytes": None, "path": "a.wav"}]
     write_rows(lab, [{"speech": cell, "text": "a"} for cell in cells], "0.parquet")
     write(lab / "1.parquet", (lab / "0.parquet").read_bytes()[:-100])
     settings = {"format": "huggingface", "manifest": "*.parquet"}
-    assert faults(lab, settings) == {"0.parquet:1": "empty", "1.parquet": "corrupt_shard"}
+    assert checker.faults(lab, settings) == {"0.parquet:1": "empty", "1.parquet": "corrupt_shard"}
     assert check("decode", **settings).evidence.rows_unjudged == 1
     assert column(lab, settings | {"manifest": "0.parquet"}, "text") == ["a"] * 3
 
 
-def test_one_of_two_audio_columns_must_be_named(lab):
+def test_one_of_two_audio_columns_must_be_named(checker, lab):
     write_rows(lab, [{"noisy": {"bytes": HTML}, "clear": {"bytes": WAV}}], "a.parquet")
     settings = {"format": "huggingface", "manifest": "a.parquet"}
     with pytest.raises(InputError, match="has audio in noisy, clear"):
-        faults(lab, settings)
-    found = [faults(lab, settings | {"columns": {"audio": name}}) for name in ("clear", "noisy")]
+        checker.faults(lab, settings)
+    found = [
+        checker.faults(lab, settings | {"columns": {"audio": name}}) for name in ("clear", "noisy")
+    ]
     assert found == [{}, {"a.parquet:0": "corrupt"}]
 
 
-@pytest.mark.parametrize("files", ["a", "a/**", "a/**/*.wav", ["a/b", "a/gone.wav", "a/b/c"]])
-def test_files_are_each_read_once_and_a_dangling_link_is_named(lab, files):
+@pytest.mark.parametrize("files", ["a", "a/**", "a/**/*.wav", ["a/b", "a/b/c", "a/b/c/2.wav"]])
+def test_each_file_is_read_once(checker, lab, files):
     for name in ("b/1.wav", "b/c/2.wav", "b/._1.wav", "b/notes.txt"):
         write(lab / "a" / name, WAV)
-    settings = {"format": "files", "files": files}
-    if isinstance(files, str):
-        assert [result.evidence.rows for result in measured(lab, settings)] == [2, 2]
+    results = checker.measured(lab, {"format": "files", "files": files})
+    assert [(bool(r), r.evidence.rows) for r in results] == [(True, 2)] * 2
+
+
+def test_a_link_to_nothing_among_files_is_named(checker, lab):
+    write(lab / "a/1.wav", WAV)
     (lab / "a/gone.wav").symlink_to("nowhere")
-    try:
-        assert faults(lab, settings) == {"a/gone.wav": "missing_clip"}
-    except InputError as error:
-        assert (error.finding.code, error.finding.where) == ("missing_file", "a/gone.wav")
+    with pytest.raises(InputError, match=r"a/gone\.wav: is a link to nothing"):
+        checker.faults(lab, {"format": "files", "files": "a"})
 
 
 def test_a_layout_that_cannot_clean_says_so(lab):

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.codes import UNJUDGED, ClipError
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
@@ -63,10 +63,16 @@ def members_of(lab: Lab, settings: Settings, name: str) -> list[tar.Member]:
     if not lab.exists(name):
         return []
     (table,) = map_shards(lab, settings, None, _list_members, [task(name)])
-    for error in table.filter(table["code"].is_valid()).to_pylist():
-        raise InputError(error["code"], name, f"{error['detail']}. Check the storage.")
+    refuse_unread(table)
     columns = (table[key].to_pylist() for key in ("member", "offset", "nbytes"))
     return list(map(tar.Member, *columns))
+
+
+def refuse_unread(table: pa.Table) -> None:
+    """Raise if a listing is incomplete through no fault of the tar's."""
+    for error in table.filter(clips.has_code(table, ["io", "worker_killed"])).to_pylist():
+        message = f"{error['detail']}. {UNJUDGED[error['code']]}"
+        raise InputError(error["code"], error["shard"] or "executor", message)
 
 
 def _list_members(job: Job, shards: pa.Table) -> pa.Table:

@@ -1,0 +1,108 @@
+"""Each layout's reader against a plain loop over the same manifest. No audio is read.
+
+The memory that a reader adds should not grow with the scale.
+"""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import Figure, in_turn
+from pytest_labgates import audio
+from pytest_labgates.core.lab import Lab
+
+ROWS = 50_000
+FILES = 10_000
+PER_FOLDER = 1000
+MOST_ADDED_MB = 200
+
+Work = Callable[[], object]
+
+
+def _write_lines(path: Path, lines: Iterator[str], first: str = "") -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w") as file:
+        file.write(first)
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def _write_corpora(folder: Path, rows: int, files: int) -> None:
+    each = range(rows)
+    sentences = (f'{n:064x}\tu{n}.mp3\t"Hello, he said.\ten' for n in each)
+    _write_lines(folder / "cv.tsv", sentences, "client_id\tpath\tsentence\tlocale\n")
+    _write_lines(folder / "train.tsv", (f"{n // 100}/u{n}.flac\t160000" for n in each), "/audio\n")
+    _write_lines(folder / "kaldi/wav.scp", (f"r{n:07} /audio/r{n}.wav" for n in range(rows // 10)))
+    _write_lines(folder / "kaldi/segments", (f"u{n:07} r{n // 10:07} 1.00 9.50" for n in each))
+    _write_lines(folder / "kaldi/text", (f"u{n:07} hello he said" for n in each))
+    _write_lines(folder / "kaldi/utt2spk", (f"u{n:07} s{n // 100}" for n in each))
+    (folder / "hub").mkdir()
+    for number in range(rows // 5000):
+        cells = [{"bytes": os.urandom(64), "path": f"u{n}.flac"} for n in range(5000)]
+        table = pa.table({"audio": cells})
+        pq.write_table(table, folder / f"hub/{number}.parquet", row_group_size=100)
+    for number in range(files):
+        path = folder / f"tree/{number // PER_FOLDER}/u{number}.flac"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+
+
+def reader(folder: Path, keys: dict[str, Any], rows: int) -> Work:
+    settings = audio.Settings(**keys)
+
+    def work() -> None:
+        manifest = audio.open_manifest(Lab(folder), settings)
+        assert sum(map(len, manifest.batches(["row", "tar_path"]))) == rows
+
+    return work
+
+
+def split_lines(*paths: Path) -> Work:
+    def work() -> None:
+        for path in paths:
+            with path.open() as file:
+                for _ in csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE):
+                    pass
+
+    return work
+
+
+def kaldi_dictionaries(folder: Path) -> Work:
+    def work() -> object:
+        texts = (path.read_text() for path in folder.iterdir())
+        return [dict(line.split(None, 1) for line in text.splitlines()) for text in texts]
+
+    return work
+
+
+def parquet_paths(folder: Path) -> Work:
+    return lambda: [len(pq.ParquetFile(path).read(["audio.path"])) for path in folder.iterdir()]
+
+
+def walk(folder: Path) -> Work:
+    return lambda: sum(len(names) for _, _, names in os.walk(folder))
+
+
+def run(scale: int, folder: Path) -> Iterator[Figure]:
+    rows, files = ROWS * scale, FILES * scale
+    _write_corpora(folder, rows, files)
+    baselines = {
+        "table": ("cv.tsv", "`csv.reader`", split_lines),
+        "fairseq": ("train.tsv", "`csv.reader`", split_lines),
+        "kaldi": ("kaldi", "a dictionary for each table", kaldi_dictionaries),
+        "huggingface": ("hub", "read the column of paths", parquet_paths),
+        "files": ("tree", "`os.walk`", walk),
+    }
+    for layout, (name, baseline, plain) in baselines.items():
+        key, count = ("files", files) if layout == "files" else ("manifest", rows)
+        read = partial(reader, folder, {"format": layout, key: name}, count)
+        ours, theirs = in_turn(read, partial(plain, folder / name), repeats=1)
+        target, met = f"adds ≤ {MOST_ADDED_MB} MB", ours.added_mb <= MOST_ADDED_MB
+        yield Figure(f"List {count:,} rows of `{layout}`", baseline, ours, theirs, target, met)
