@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from pytest_labgates.cli import _audio
 from pytest_labgates.core.text import printable
 
-_HEADER = ("file", "line", "path", "code", "detail")
+_HEADER = ["file", "line", "path", "code", "detail"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,15 +27,21 @@ def execute(options: argparse.Namespace) -> int:
     results = _audio.AudioResults(options)
     bad = results.bad_rows()
     if options.paths:
-        for name in bad.damaged():
-            print(printable(name if "://" in name else os.path.normpath(options.lab / name)))
+        lines: Iterable[str] = (_path(options.lab, name) for name in bad.damaged())
     else:
-        print(*_HEADER, sep="\t")
-        for fault in bad:
-            print(*_cells(fault), sep="\t")
+        lines = map("\t".join, itertools.chain([_HEADER], map(_cells, bad)))
+    try:
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`. Python would flush once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     for line in results.caveats():
         print(printable(line), file=sys.stderr)
     return 0
+
+
+def _path(lab: Path, name: str) -> str:
+    return printable(name if "://" in name else os.path.normpath(lab / name))
 
 
 def _cells(fault: dict[str, Any]) -> list[str]:

@@ -37,7 +37,16 @@ class Files(Layout):
             raise InputError("missing_file", self._matches[0], message)
 
     def entries(self) -> Iterator[dict[str, str]]:
-        return ({"shard": name} for name, is_clip in self._files() if is_clip)
+        for name in (name for name, is_clip in self._files() if is_clip):
+            text = os.fsencode(name).decode(errors="backslashreplace")
+            if text == name:
+                yield {"shard": name}
+            else:
+                yield {
+                    "shard": text,
+                    "code": "unsupported_source",
+                    "detail": "its name is not UTF-8",
+                }
 
     def _files(self) -> Iterator[tuple[str, bool]]:
         """Every file, and whether it is a clip. A name that leads nowhere is a missing clip."""

@@ -20,6 +20,7 @@ from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.storage.urls import is_url
 
 MAX_EXPANSION = 1_000_000
 _PATHS_SEEN, _PATHS_TRIED = 1000, 20
@@ -132,7 +133,10 @@ def keyed(shards: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
 def enclosing(lab: Lab, file: LabFile) -> list[Path]:
     """A manifest's folder, the lab, and the folders between, where a recipe may have been run."""
     folder = file.path.parent
-    between = [parent for parent in folder.parents if lab.root in parent.parents]
+    if is_url(file.name):
+        between = [parent for parent in folder.parents if is_url(lab.name(parent))]
+    else:
+        between = [parent for parent in folder.parents if lab.root in parent.parents]
     return list(dict.fromkeys([folder, lab.root, *between]))
 
 

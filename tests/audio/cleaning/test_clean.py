@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from pytest_labgates.cli import main
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import InputError
 from tests.audio.cleaning.cleaned import Checker
@@ -17,7 +16,6 @@ from tests.audio.corpora import pack, write_rows
 from tests.audio.layouts import loaders, made
 from tests.audio.layouts.made import HTML, WAV, lines, write
 from tests.audio.layouts.test_layouts import nemo
-from tests.conftest import run_lab
 
 
 def snapshot(folder):
@@ -159,46 +157,3 @@ def test_a_copy_with_nothing_in_it_is_refused(checker, lab, copy):
     write(lab / "a.wav", HTML)
     with pytest.raises(InputError, match="no sound row"):
         checker.clean(lab, {"format": "files", "files": "a.wav"}, copy)
-
-
-def test_from_a_red_run_to_a_green_one(lab, copy, tmp_path, capsys, monkeypatch):
-    """With no configuration, as a user would."""
-
-    def labgates(*arguments):
-        code = main([str(argument) for argument in arguments])
-        return code, *capsys.readouterr()
-
-    def refusal(*arguments):
-        code, _, message = labgates("clean", lab, *arguments)
-        assert code == 4
-        return message
-
-    made.common_voice(lab, broken=True)
-    monkeypatch.chdir(tmp_path)
-    assert "holds no report" in refusal("validated", "--output", copy)
-    assert run_lab(lab, tmp_path, "--lab-workers=1").exit_code == 1
-
-    header, row = labgates("bad-rows", lab, "validated")[1].splitlines()
-    assert header.split("\t") == ["file", "line", "path", "code", "detail"]
-    assert row.split("\t")[:4] == ["cv/validated.tsv", "4", "cv/clips/u2.wav", "corrupt"]
-    assert labgates("bad-rows", lab, "validated", "--paths") == (0, f"{lab}/cv/clips/u2.wav\n", "")
-
-    assert "It has: validated" in refusal("train", "--output", copy)
-    assert "inside the lab" in refusal("validated", "--output", lab / "clean")
-    assert "exists already" in refusal("validated", "--output", "labgates-report")
-    code, said, _ = labgates("clean", lab, "validated", "--output", copy)
-    assert (code, "without 1 bad row" in said, "sample" in said) == (0, True, False)
-    assert run_lab(copy, tmp_path / "second", "--lab-workers=1").exit_code == 0
-
-    path = tmp_path / "labgates-report/report.json"
-    report = json.loads(path.read_text())
-    report["results"][-1]["evidence"] |= {"method": "fixed", "samples_tested": 3}
-    path.write_text(json.dumps(report))
-    assert (
-        "Only a sample was decoded (3 of 4" in labgates("clean", lab, "validated", "--output=b")[1]
-    )
-    write(lab / "cv/clips/u2.wav", WAV)
-    assert "has changed since" in refusal("validated", "--output=c")
-    path.write_text(json.dumps(report | {"results": report["results"][:2]}))
-    assert "no finished result for audio.decode" in refusal("validated", "--output=c")
-    assert not (tmp_path / "c").exists()

@@ -1,6 +1,7 @@
 """What each loader refuses is a fault, and what it accepts is not."""
 
 import json
+import os
 import tarfile
 
 import pytest
@@ -317,3 +318,10 @@ def test_a_layout_that_cannot_clean_says_so(lab):
     layout = audio.Layout(Lab(lab), audio.Settings(manifest="a"))
     with pytest.raises(InputError, match="cannot be cleaned"):
         layout.clean(audio.BadRows([]), audio.Output(Lab(lab), lab))
+
+
+def test_a_name_that_is_not_utf8_is_not_passed_over(lab, check):
+    write(lab / "a/1.wav", WAV)
+    write(lab / "a" / os.fsdecode(b"caf\xe9.wav"), WAV)
+    found = check("manifest", format="files", files="a")
+    assert findings(found) == {("unsupported_source", "a", "inconclusive")}

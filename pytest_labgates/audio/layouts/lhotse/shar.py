@@ -185,7 +185,8 @@ def _clip(settings: Settings, fields: list[_Field], cut: Entry) -> list[Entry]:
     clip = entries.in_shar(settings, cut)
     for item in (audio, *others):
         if item.get("code") not in (None, SKIPPED):
-            return [clip | {key: item[key] for key in ("shard", "code", "detail")}]
+            keys = ("shard", "member", "code", "detail")
+            return [clip | {key: item[key] for key in keys if key in item}]
     if audio["code"] == SKIPPED:
         absent = ClipError("missing_member", "the tar has only a placeholder for it")
         return [clip | tars.fault(audio["shard"], absent)] if "recording" in cut else []
