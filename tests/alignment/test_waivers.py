@@ -104,12 +104,9 @@ def test_a_waiver_for_everything_that_was_checked_leaves_nothing(opened):
 
 
 def test_what_a_waived_rank_leaves_must_be_long_enough(opened):
-    """Rank 2 is waived, and ranks 0 and 1 have too few iterations in common without it."""
-    table = simulate(Scenario(ranks=3, iterations=1000, stalls=0), seed=0)
-    counters = table["counter_id"].to_numpy()
-    kept = ~(of_rank(table, 0) & (counters >= 600)) & ~(of_rank(table, 1) & (counters < 400))
-    durations = table["wall_time"].to_numpy() * (1 + 999 * of_rank(table, 2))
-    result = group_records(opened(changed(table, "wall_time", durations).filter(kept)))
+    table = simulate(Scenario(ranks=3, iterations=298, stalls=0), seed=0)
+    kept = ~of_rank(table, 2) | (table["counter_id"].to_numpy() < 20)
+    result = group_records(opened(table.filter(kept)))
     ruling = ruled(result, "* rank 2")
     assert ruling.status == "inconclusive"
     assert ruling.findings[0].message.startswith("Without the waived faults")

@@ -6,6 +6,7 @@ time on the memory for the whole, and faster than an event parser such as ijson.
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -13,13 +14,15 @@ from typing import IO, Any
 
 from pytest_labgates.core.results import InputError
 
-BLOCK_CHARS = 2**18
+BLOCK_CHARS = 2**20
+RUN_CHARS = 2**15
+SINGLES = 32
 MAX_VALUE_CHARS = 16 * 2**20
 
 _SPACE = re.compile(r"\s*")
-_COMMA = re.compile(r"\s*,\s*")
+_BETWEEN_OBJECTS = re.compile(r"\}\s*,\s*\{")
 # Names of operators and files reach a trace unescaped, control characters included.
-_decode = json.JSONDecoder(strict=False).raw_decode
+_decoder = json.JSONDecoder(strict=False)
 
 
 class JsonStream:
@@ -47,7 +50,7 @@ class JsonStream:
         self._peek()
         while True:
             try:
-                value, end = _decode(self._text, self._at)
+                value, end = _decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 if len(self._text) - self._at > MAX_VALUE_CHARS:
                     reason = f"{error.msg}, or a value of over {MAX_VALUE_CHARS >> 20} MiB"
@@ -67,26 +70,31 @@ class JsonStream:
         self._expect("[")
         more = not self._takes("]")
         while more:
-            yield from self._items_in_block()
-            yield self.value()
-            more = self._expect(",]") == ","
-
-    def _items_in_block(self) -> list[Any]:
-        """The fast path: the items that lie in this block with a comma after them."""
-        self._peek()
-        text, at, items = self._text, self._at, []
-        try:
-            while True:
-                item, end = _decode(text, at)
-                comma = _COMMA.match(text, end)
-                if comma is None:
+            while run := self._run_of_objects():
+                yield from run
+            # Go on singly for a while, or odd text would be tried as a run again and again.
+            for _ in range(SINGLES):
+                yield self.value()
+                more = self._expect(",]") == ","
+                if not more:
                     break
-                items.append(item)
-                at = comma.end()
-        except (RecursionError, ValueError):
-            pass  # `value` reads on from here, or says what is wrong.
-        self._at = at
-        return items
+
+    def _run_of_objects(self) -> list[Any]:
+        """The fast path: parse the next few objects in one call, or else give nothing.
+
+        The text up to some `},` is valid as a list only if that brace ends an item of this array.
+        """
+        if len(self._text) - self._at < 2 * RUN_CHARS:
+            self._read_more()
+        boundaries = _BETWEEN_OBJECTS.finditer(self._text, self._at + RUN_CHARS)
+        for boundary in itertools.islice(boundaries, 2):
+            try:
+                run: list[Any] = _decoder.decode(f"[{self._text[self._at : boundary.start() + 1]}]")
+            except (RecursionError, ValueError):
+                continue
+            self._at = boundary.end() - 1
+            return run
+        return []
 
     def _read_more(self) -> bool:
         block = self._source.read(max(BLOCK_CHARS, len(self._text) - self._at))

@@ -114,6 +114,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text("ab", max_size=2), inner),
     max_leaves=12,
 )
+OBJECTS = st.sampled_from([{}, {"a": "}, {"}, {"a": [{}, {"b": 1}]}, {"a": {"b": 2.5}}])
 
 
 def streamed(text):
@@ -121,12 +122,16 @@ def streamed(text):
     return {k: list(stream.items()) if k == "list" else stream.value() for k in stream.members()}
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
-@given(st.lists(VALUES, max_size=5), VALUES, st.integers(1, 40), st.sampled_from([None, 1]))
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(
+    st.lists(VALUES | OBJECTS, max_size=8), VALUES, st.integers(1, 40), st.sampled_from([None, 1])
+)
 def test_the_stream_agrees_with_json_loads_wherever_blocks_end(items, value, block, indent):
     text = json.dumps({"before": value, "list": items, "after": value}, indent=indent)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_stream, "BLOCK_CHARS", block)
+        patch.setattr(json_stream, "RUN_CHARS", block // 2)
+        patch.setattr(json_stream, "SINGLES", 1)
         assert streamed(text) == json.loads(text)
         with pytest.raises(InputError):
             streamed(text[: -1 - block])
