@@ -144,13 +144,16 @@ def _stop() -> None:
 
 
 def _read_run(job: Job, run: list[Clip]) -> tuple[list[Clip], Shard]:
-    """Only a clip's format says what a check of its headers reads, so that check is rehearsed."""
+    """Only a clip's format says what a check of its headers reads, so that check is rehearsed.
+
+    For deeper checks the plan makes the first read of a clip take in all of it.
+    """
     path = run[0].shard if job.session.loose else ""
     with Shard(job, run[0].shard) as shard:
         shard.plan(sorted(_first_range(job, clip) for clip in run))
         for clip in run:
             with contextlib.suppress(ClipError, MemoryError, _DecoderNeededError):
-                _, data = opened(shard, clip, whole=job.depth != "headers")
+                _, data = opened(shard, clip, whole=False)
                 if job.depth == "headers":
                     judge(data, job.depth, job.settings.decoder, _stop, path)
     return run, shard
