@@ -10,7 +10,17 @@ from pathlib import Path
 
 from benchmarks.harness import Cost, Figure
 
-NAMES = ("repeats", "audio", "atomics", "alignment", "tiling", "shell", "startup")
+NAMES = (
+    "repeats",
+    "audio",
+    "audio_layouts",
+    "atomics",
+    "alignment",
+    "tiling",
+    "reading",
+    "shell",
+    "startup",
+)
 """Modules of this package, each with `run(scale, folder)`, which yields figures."""
 
 

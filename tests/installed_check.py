@@ -1,4 +1,4 @@
-"""The product as a user gets it: installed outside the checkout, without the torch extra.
+"""The product as a user gets it: installed outside the checkout, first with no extra.
 
 Building environments is slow, so this is `make wheel-check` and no part of `make test`.
 """
@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -90,6 +91,26 @@ def test_the_documented_gate_runs_from_another_repository(environment, tmp_path,
     assert results(tmp_path)["audio.short_clips[train]"]["status"] == status
 
 
+@pytest.mark.parametrize(
+    ("extra", "section", "options"),
+    [
+        ("ffmpeg", "audio: {a: {manifest: speech/train_manifest.parquet, decoder: ffmpeg}}", []),
+        ("cloud", "audio: {a: {manifest: 's3://corpus/train.parquet'}}", []),
+        (
+            "dask",
+            "audio: {a: {manifest: speech/train_manifest.parquet}}",
+            ["--lab-cluster=tcp://127.0.0.1:9"],
+        ),
+    ],
+)
+def test_a_missing_extra_is_named(environment, tmp_path, extra, section, options):
+    write_documented_lab(tmp_path / "lab")
+    (tmp_path / "lab/labgates.yaml").write_text(f"version: 1\n{section}")
+    run(environment / "labgates", "run", "lab", "-k", "decode", *options, cwd=tmp_path, code=1)
+    (finding,) = results(tmp_path)["audio.decode[a]"]["findings"]
+    assert (finding["code"], f"'.[{extra}]'" in finding["message"]) == ("missing_extra", True)
+
+
 def test_a_git_url_installs_a_working_product(environment, source, tmp_path):
     run(environment / "pip", "uninstall", "--yes", "pytest-labgates", cwd=tmp_path)
     run(environment / "pip", "install", f"git+{source.as_uri()}", cwd=tmp_path)
@@ -98,3 +119,30 @@ def test_a_git_url_installs_a_working_product(environment, source, tmp_path):
     assert "labgates: FAIL" in run(environment / "labgates", "run", "lab", cwd=tmp_path, code=1)
     for result, code in re.findall(r"planted for (\S+): (\w+)", planted):
         assert code in {finding["code"] for finding in results(tmp_path)[result]["findings"]}
+
+    def labgates(line, code=0):
+        return run(environment / "labgates", *line.split(), cwd=tmp_path, code=code)
+
+    assert "truncated" in labgates("bad-rows lab speech")
+    labgates("clean lab speech --output=cleaned")
+    labgates("run cleaned --lab-report=cleaned-report")
+    kernels = "lab/benchmarks/kernels"
+    assert "regressed" in labgates(f"compare {kernels}/main {kernels}/branch", code=1)
+    labgates("trend labgates-report --output=trend.html")
+    assert "<svg" in (tmp_path / "trend.html").read_text()
+    assert "audio" in json.loads(labgates("schema"))["properties"]
+    assert labgates("--version").startswith("labgates ")
+
+
+def test_with_every_extra_the_whole_demo_passes(environment, wheel, tmp_path):
+    """The extras' packages are borrowed from this environment, where they are installed."""
+    (site,) = environment.parent.glob("lib/python*/site-packages")
+    run(environment / "pip", "install", "--force-reinstall", "--no-deps", wheel, cwd=tmp_path)
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    extras = f"{wheel}[torch,diffusers,dask,ffmpeg,cloud]"
+    run(environment / "pip", "install", "--no-index", extras, cwd=tmp_path)
+    assert "Left out" not in run(environment / "labgates", "demo", "lab", cwd=tmp_path)
+    config = tmp_path / "lab/labgates.yaml"
+    config.write_text(config.read_text().replace("scan: checksums", "decoder: ffmpeg"))
+    run(environment / "labgates", "run", "lab", cwd=tmp_path)
+    assert results(tmp_path)["atomics.bound[circuit]"]["status"] == "pass"
