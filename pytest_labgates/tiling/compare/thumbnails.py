@@ -49,7 +49,9 @@ def thumbnails_of(name: str, tiled: Array, oneshot: Array, centre: Place) -> Thu
     top = max(min(centre.row - ZOOM // 2, height - ZOOM), 0)
     left = max(min(centre.column - ZOOM // 2, width - ZOOM), 0)
     window = np.s_[:, top : top + ZOOM, left : left + ZOOM]
-    return Thumbnails(name, centre, _view(tiled, oneshot), _view(tiled[window], oneshot[window]))
+    low, high = float(oneshot.min()), float(oneshot.max())
+    zoom = _view(tiled[window], oneshot[window], low, high)
+    return Thumbnails(name, centre, _view(tiled, oneshot, low, high), zoom)
 
 
 def _frame(picture: Array, place: Place) -> Array:
@@ -64,8 +66,7 @@ def _frame(picture: Array, place: Place) -> Array:
     return frame
 
 
-def _view(tiled: Array, oneshot: Array) -> View:
-    low, high = float(oneshot.min()), float(oneshot.max())
+def _view(tiled: Array, oneshot: Array, low: float, high: float) -> View:
     error = np.abs(error_of(tiled, oneshot)).max(axis=0, keepdims=True)
     white = float(error.max())
     return View(

@@ -164,8 +164,14 @@ def test_a_pretrained_vae_from_the_hub(opened):
         diffusers.AutoencoderKL.from_pretrained(name, low_cpu_mem_usage=False)
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
-    keys = {"latent_shape": [1, 4, 12, 8], "mode": "blended", "min_psnr_db": 15}
-    decoder = opened(diffusers=name, tile_settings=[SMALL_KL], **keys)
-    parity = measure_parity(decoder)
-    assert verdict(parity) == verdict(measure_geometry(decoder)) == ("pass",)
-    assert parity.evidence.max_abs_error > 0.1
+    keys = {"latent_shape": [1, 4, 40, 4], "mode": "blended", "min_psnr_db": 25}
+    decoder = opened(diffusers=name, tile_settings=[{}], **keys)
+    assert verdict(measure_parity(decoder)) == verdict(measure_geometry(decoder)) == ("pass",)
+
+    def backwards(earlier, later, rows):
+        weights = later.new_tensor(range(rows))[:, None] / rows
+        later[:, :, :rows] = later[:, :, :rows].lerp(earlier[:, :, -rows:], weights)
+        return later
+
+    decoder.source.decoder.model.blend_v = backwards
+    assert verdict(measure_parity(decoder)) == ("fail", "seam")
