@@ -99,11 +99,18 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
 
 
-def part(clips: pa.Table, start: int, stop: int) -> pa.Table:
-    """A copy of some rows. A slice would be pickled with all the rows of its parent."""
-    columns = clips.slice(start, stop - start).columns
-    copies = [pa.concat_arrays(column.chunks or [pa.array([], column.type)]) for column in columns]
-    return pa.table(copies, schema=clips.schema)
+def serialized(clips: pa.Table, compression: str | None = None) -> bytes:
+    """Only the used columns. A pickle would have the null ones too, and all of a slice's parent."""
+    narrow, sink = pa.table(used_columns(clips)), pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, narrow.schema, options=options) as writer:
+        writer.write_table(narrow)
+    data: bytes = sink.getvalue().to_pybytes()
+    return data
+
+
+def restored(data: bytes) -> pa.Table:
+    return widened(pa.ipc.open_stream(data).read_all())
 
 
 def replaced(clips: pa.Table, **columns: Any) -> pa.Table:
@@ -189,6 +196,8 @@ def positions(mask: pa.Array | pa.ChunkedArray) -> list[int]:
 
 
 def has_code(clips: pa.Table, codes: Iterable[str]) -> pa.ChunkedArray:
+    if clips["code"].null_count == len(clips):
+        return clips["code"].is_valid()
     return pc.is_in(clips["code"], pa.array(list(codes), pa.string()))
 
 

@@ -114,4 +114,4 @@ def _packed(edges: list[int], before: NDArray[np.int64], rows: int, size: int) -
 
 def _cut(table: pa.Table, starts: list[int]) -> Iterator[pa.Table]:
     for start, stop in itertools.pairwise([*starts, len(table)]):
-        yield clips.part(table, start, stop)
+        yield table[start:stop]

@@ -46,11 +46,12 @@ class Checkpoints:
         try:
             if time.time() - path.stat().st_mtime > MAX_AGE_S:
                 path.unlink()
-            result = pa.ipc.open_file(path.read_bytes()).read_all()
+            result = clips.restored(path.read_bytes())
             result.validate(full=True)
         except (OSError, pa.ArrowException):
             return None
-        result = clips.widened(result)
+        if not len(result):  # A file that was cut after its schema.
+            return None
         self.rows_loaded += len(result)
         self.seconds_loaded += float(clips.numbers(result["seconds"], 0).sum())
         return result
@@ -60,13 +61,10 @@ class Checkpoints:
         if clips.positions(clips.has_code(result, UNJUDGED)):
             return
         path = self._path(chunk)
-        used = pa.table(clips.used_columns(result))
         partial = path.with_suffix(f".{os.getpid()}")
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)
-            with pa.ipc.new_file(str(partial), used.schema, options=options) as writer:
-                writer.write_table(used)
+            partial.write_bytes(clips.serialized(result.combine_chunks(), "lz4"))
             partial.replace(path)
 
     def clear(self) -> None:

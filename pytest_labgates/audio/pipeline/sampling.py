@@ -46,16 +46,13 @@ class Stash:
 
     def add(self, table: pa.Table) -> None:
         self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-        with pa.ipc.new_stream(sink, clips.SCHEMA, options=options) as writer:
-            writer.write_table(clips.plain(table))
-        self._sizes.append(self._file.write(sink.getvalue()))
+        self._sizes.append(self._file.write(clips.serialized(table, "zstd")))
 
     def __iter__(self) -> Iterator[pa.Table]:
         if self._file:
             with self._file as file:
                 file.seek(0)
-                yield from (pa.ipc.open_stream(file.read(size)).read_all() for size in self._sizes)
+                yield from (clips.restored(file.read(size)) for size in self._sizes)
 
 
 def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Draw:

@@ -39,7 +39,7 @@ def tasks(table: pa.Table) -> Iterator[pa.Table]:
     sizes = clips.numbers(table["shard_bytes"], 0)[starts]
     opens = np.diff((np.cumsum(sizes) - sizes) // _TASK_BYTES, prepend=-1) > 0
     for start, stop in itertools.pairwise([*starts[opens].tolist(), len(table)]):
-        yield clips.part(table, start, stop)
+        yield table[start:stop]
 
 
 def on_copies(find: Work, job: Job, table: pa.Table) -> pa.Table:

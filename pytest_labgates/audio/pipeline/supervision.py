@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,10 +22,20 @@ from pytest_labgates.core.storage.objects import Traffic
 ATTEMPTS = 3
 
 
-class Done(NamedTuple):
+@dataclass(frozen=True)
+class Parcel:
+    """Rows on their way to or from another process."""
+
     rows: pa.Table
     traffic: Traffic | None = None
-    """What it took from object storage. None if no worker was needed."""
+    """What they took from object storage. None if no worker has had them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (clips.serialized(self.rows), self.traffic)
+
+
+def _unpacked(data: bytes, traffic: Traffic | None) -> Parcel:
+    return Parcel(clips.restored(data), traffic)
 
 
 @dataclass(frozen=True)
@@ -35,21 +45,21 @@ class _Part:
     suspect: bool = False
 
 
-def supervised(work: Work, shortcut: Work | None, job: Job, rows: pa.Table) -> Done:
-    """`work(job, rows)`. Whatever happens to the child, every row comes back.
+def supervised(work: Work, shortcut: Work | None, job: Job, task: Parcel) -> Parcel:
+    """`work` on the task's rows. Whatever happens to the child, every row comes back.
 
     A `shortcut` does more than `work`, and is given up at the first loss.
     """
     if shortcut:
         with contextlib.suppress(ProcessLostError):
-            return Done(*isolated(_metered, shortcut, job, rows))
-    done, todo, traffic = [], collections.deque([_Part(rows)]), Traffic()
+            return isolated(_metered, shortcut, job, task)
+    done, todo, traffic = [], collections.deque([_Part(task.rows)]), Traffic()
     while todo:
         part = todo.popleft()
         try:
-            result, taken = isolated(_metered, work, job, part.rows)
-            done.append(result)
-            traffic += taken
+            result = isolated(_metered, work, job, Parcel(part.rows))
+            done.append(result.rows)
+            traffic += result.traffic or Traffic()
         except ProcessLostError as lost:
             if lost.item is None or lost.reading or not (lost.crashed or lost.stalled):
                 code, detail = _trouble(job, part.rows, lost)
@@ -65,11 +75,11 @@ def supervised(work: Work, shortcut: Work | None, job: Job, rows: pa.Table) -> D
                 done.append(_all_marked(part.rows, code, f"the decoder {lost.how}, twice"))
             else:
                 todo.extendleft(reversed(_around(part.rows, lost.item)))
-    return Done(done[0] if len(done) == 1 else clips.joined(done), traffic)
+    return Parcel(done[0] if len(done) == 1 else clips.joined(done), traffic)
 
 
-def _metered(work: Work, job: Job, rows: pa.Table) -> tuple[pa.Table, Traffic]:
-    return work(job.begun(rows), rows), job.objects.take_traffic()
+def _metered(work: Work, job: Job, task: Parcel) -> Parcel:
+    return Parcel(work(job.begun(task.rows), task.rows), job.objects.take_traffic())
 
 
 def _trouble(job: Job, rows: pa.Table, lost: ProcessLostError) -> tuple[str, str]:
@@ -81,9 +91,9 @@ def _trouble(job: Job, rows: pa.Table, lost: ProcessLostError) -> tuple[str, str
 
 def _around(rows: pa.Table, item: int) -> list[_Part]:
     parts = [
-        _Part(clips.part(rows, 0, item)),
-        _Part(clips.part(rows, item, item + 1), suspect=True),
-        _Part(clips.part(rows, item + 1, len(rows))),
+        _Part(rows[:item]),
+        _Part(rows[item : item + 1], suspect=True),
+        _Part(rows[item + 1 :]),
     ]
     return [part for part in parts if len(part.rows)]
 

@@ -18,7 +18,7 @@ from pytest_labgates.audio.pipeline import grouping, locate, streaming
 from pytest_labgates.audio.pipeline.examine import examine
 from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.pipeline.resume import Checkpoints
-from pytest_labgates.audio.pipeline.supervision import Done, supervised
+from pytest_labgates.audio.pipeline.supervision import Parcel, supervised
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import in_order
@@ -105,18 +105,18 @@ class Workers(Executor):
     ) -> Iterator[pa.Table]:
         """The result of `work` on each task, in order."""
 
-        def known(task: pa.Table) -> Done | None:
-            if not clips.pending(task).any():
-                return Done(task)
-            result = saved.load(task) if saved else None
-            return None if result is None else Done(result)
+        def known(task: Parcel) -> Parcel | None:
+            if not clips.pending(task.rows).any():
+                return task
+            result = saved.load(task.rows) if saved else None
+            return None if result is None else Parcel(result)
 
         supervisor, troubled = functools.partial(supervised, work, shortcut, self.job), 0
-        for task, done in in_order(self._executor, supervisor, tasks, known):
+        for task, done in in_order(self._executor, supervisor, map(Parcel, tasks), known):
             if done.traffic is not None:
                 self._traffic += done.traffic
                 if saved:
-                    saved.save(task, done.rows)
+                    saved.save(task.rows, done.rows)
             lost = clips.positions(clips.has_code(done.rows, ["io", "worker_killed"]))
             troubled = troubled + 1 if 2 * len(lost) > len(done.rows) else 0
             if troubled == MAX_TROUBLED_TASKS:

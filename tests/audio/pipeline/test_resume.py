@@ -78,7 +78,12 @@ def test_other_settings_start_afresh(run):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda path: path.write_bytes(b"torn"), lambda path: os.utime(path, (1, 1))]
+    "spoil",
+    [
+        lambda path: path.write_bytes(b"torn"),
+        lambda path: os.truncate(path, path.stat().st_size - 50),
+        lambda path: os.utime(path, (1, 1)),
+    ],
 )
 def test_a_torn_or_old_checkpoint_is_ignored(run, cache, spoil):
     interrupt(run)

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import binom, chisquare
 
 from pytest_labgates.audio import Settings, clips
-from pytest_labgates.audio.verdicts import bounds
 from pytest_labgates.audio.pipeline.sampling import draw
+from pytest_labgates.audio.verdicts import bounds
 from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
 
