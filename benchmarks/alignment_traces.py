@@ -57,7 +57,7 @@ def write_trace(path: Path, megabytes: int) -> None:
             file.writelines(
                 _OPERATION.format(
                     ts=start + 15 * at,
-                    id=1 + number * KERNELS_PER_STEP + at,
+                    id=10**6 + number * KERNELS_PER_STEP + at,
                     kernel="ampere_sgemm_128x64_nn" if at % 100 else "ncclDevKernel_AllReduce",
                 )
                 for at in range(KERNELS_PER_STEP)

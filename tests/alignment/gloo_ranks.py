@@ -11,7 +11,7 @@ import torch
 import torch.distributed as distributed
 
 
-def main(folder, rank, ranks, steps):
+def join_group(folder, rank, ranks):
     distributed.init_process_group(
         "gloo",
         init_method=f"file://{folder}/rendezvous",
@@ -19,6 +19,10 @@ def main(folder, rank, ranks, steps):
         world_size=ranks,
         timeout=datetime.timedelta(seconds=120),
     )
+
+
+def main(folder, rank, ranks, steps):
+    join_group(folder, rank, ranks)
     load, token = random.Random(0), torch.ones(1)
     with Path(folder, f"rank{rank}.jsonl").open("w") as file:
         distributed.barrier()

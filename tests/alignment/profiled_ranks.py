@@ -1,22 +1,16 @@
 """`python profiled_ranks.py FOLDER RANK RANKS STEPS`: one profiled DDP process. Rank 1 is slow."""
 
-import datetime
 import sys
 import time
 
 import torch
 import torch.distributed as distributed
+from gloo_ranks import join_group
 from torch import profiler
 
 
 def main(folder, rank, ranks, steps):
-    distributed.init_process_group(
-        "gloo",
-        init_method=f"file://{folder}/rendezvous",
-        rank=rank,
-        world_size=ranks,
-        timeout=datetime.timedelta(seconds=120),
-    )
+    join_group(folder, rank, ranks)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
     with profiler.profile(
         schedule=profiler.schedule(wait=1, warmup=2, active=steps, repeat=1),

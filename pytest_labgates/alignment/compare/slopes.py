@@ -77,4 +77,5 @@ def _apart_from(level: Floats, values: Floats) -> Floats:
     level, values = level - level.mean(), values - values.mean()
     spread = float(level @ level)
     trend = float(level @ values) / spread if spread else 0.0
-    return values - trend * level
+    rest: Floats = values - trend * level
+    return rest

@@ -82,10 +82,11 @@ def _work_is_whole_step(records: Records, steps: CompleteSteps) -> bool:
 
 
 def plainly(rank: RankLateness) -> str:
-    milliseconds = float(f"{1000 * rank.lateness_when_late_s:.2g}")
+    milliseconds = 1000 * rank.lateness_when_late_s
+    late = f"{milliseconds:,.0f}" if milliseconds >= 5 else f"{milliseconds:.2g}"
     cost = f"{rank.cost:.0%}" if rank.cost >= 0.01 else "under 1%"
     return (
-        f"is {milliseconds:g} ms late in {rank.late_steps:,} of {counted(rank.steps, 'step')}, "
+        f"is {late} ms late in {rank.late_steps:,} of {counted(rank.steps, 'step')}, "
         f"which costs {cost} of the run"
     )
 
