@@ -36,7 +36,8 @@ def _write_lines(path: Path, lines: Iterator[str], first: str = "") -> None:
 
 def _write_corpora(folder: Path, rows: int, files: int) -> None:
     each = range(rows)
-    sentences = (f'{n:064x}\tu{n}.mp3\t"Hello, he said.\ten' for n in each)
+    texts = ['"Hello, he said.', *["Hello, he said."] * 19]
+    sentences = (f"{n:064x}\tu{n}.mp3\t{texts[n % 20]}\ten" for n in each)
     _write_lines(folder / "cv.tsv", sentences, "client_id\tpath\tsentence\tlocale\n")
     _write_lines(folder / "train.tsv", (f"{n // 100}/u{n}.flac\t160000" for n in each), "/audio\n")
     _write_lines(folder / "kaldi/wav.scp", (f"r{n:07} /audio/r{n}.wav" for n in range(rows // 10)))

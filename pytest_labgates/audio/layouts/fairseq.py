@@ -47,7 +47,7 @@ class Fairseq(Layout):
                 entry: dict[str, Any] = {"file": file.name, "line": number}
                 if not (row := _ROW.fullmatch(text)):
                     detail = "the line is not a path, a tab and a number of samples"
-                    yield entry | {"code": "bad_line", "detail": detail}
+                    yield entry | {"code": "bad_line", "detail": detail if text else "it is blank"}
                 elif _ZIP_SLICE.fullmatch(row["path"]):
                     detail = "a slice of a zip archive is not read"
                     yield entry | {"code": "unsupported_source", "detail": detail}
@@ -77,7 +77,9 @@ class Fairseq(Layout):
     def _unpaired_labels(self) -> Iterator[dict[str, str]]:
         for file in self._manifests.files:
             for labels in self._labels[file.name]:
-                lines, wanted = (sum(1 for _ in each) for each in (rows.lines(labels), _rows(file)))
+                lines, wanted = (
+                    sum(1 for _ in each) for each in (rows.lines(labels), _labelled(file))
+                )
                 if lines != wanted:
                     detail = f"it has {lines:,} lines, and {file.name} has {wanted:,} rows"
                     yield {"shard": labels.name, "code": "unpaired", "detail": detail}
@@ -96,7 +98,8 @@ class Fairseq(Layout):
             dropped, name = bad.lines(file.name), names[file.name]
             output.write_lines(name, self._kept_lines(file, dropped, output))
             for labels in self._labels[file.name]:
-                kept = (line for number, line in rows.lines(labels) if number + 1 not in dropped)
+                paired = zip(_labelled(file), rows.lines(labels), strict=True)
+                kept = (label for number, (_, label) in paired if number not in dropped)
                 output.write_lines(os.path.splitext(name)[0] + labels.suffix, kept)
         for source, name in {
             os.path.dirname(s): os.path.dirname(n) for s, n in names.items()
@@ -123,6 +126,11 @@ class Fairseq(Layout):
 def _rows(file: LabFile) -> Iterator[tuple[int, str]]:
     for number, line in itertools.islice(rows.lines(file), 1, None):
         yield number, line.decode(errors="replace").strip()
+
+
+def _labelled(file: LabFile) -> Iterator[int]:
+    """The lines that each have a label."""
+    return (number for number, text in _rows(file) if text)
 
 
 def _labels_of(lab: Lab, file: LabFile) -> list[LabFile]:

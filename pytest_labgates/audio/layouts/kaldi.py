@@ -112,8 +112,10 @@ class _Folder:
         insert = f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?)"
         for number, key, value in _lines(self._files[table]) if table in self._files else ():
             recording = value.split()[0] if table == "segments" and value else key
-            if not key or (not value and table != "text"):
-                yield self._fault(table, number, key, "bad_line", "it is not a key and a value")
+            if not key:
+                yield self._fault(table, number, key, "bad_line", "it is blank")
+            elif not value and table != "text":
+                yield self._fault(table, number, key, "bad_line", "it has a key and no value")
             elif not database.execute(insert, (number, key, value, recording)).rowcount:
                 yield self._fault(table, number, key, "bad_line", "an earlier line has its key")
 

@@ -26,6 +26,8 @@ from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, Kind
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile, csv_rows
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import clipped, listed
 
 _KINDS: dict[str, Kind] = {"path": "text", "duration_s": "float", "language": "text"}
 _USUAL = {
@@ -61,11 +63,21 @@ class Table(Layout):
         columns += [_SEGMENT, *rows.own_columns(self.own(wanted))]
         first = 0
         for file in self._manifests.files:
+            self._require_paths(file)
             resolve = self._resolver(file)
             for batch in tables.read_batches(file, columns):
                 yield _clips(batch, paths.renamed(batch.data["path"], resolve), first)
                 first += len(batch.places)
         yield from self._manifests.fault_tables()
+
+    def _require_paths(self, file: LabFile) -> None:
+        shape = tables.header(file)
+        if shape and not any(locate(shape, name) for name in self._column("path").candidates):
+            message = (
+                f"has no column of paths in its first row, which has: {listed(map(clipped, shape))}. "
+                "Name it, as in `columns: {path: NAME}`, or delete any title above the header."
+            )
+            raise InputError("missing_column", file.name, message)
 
     def _column(self, name: str, wanted: bool = False) -> Column:
         renamed = self.settings.column(name)

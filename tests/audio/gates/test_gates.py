@@ -15,10 +15,10 @@ GOOD = clip("wav", 0.1)
 @pytest.mark.parametrize("broken", [False, True])
 def test_the_demo_fails_exactly_where_a_fault_is_planted(lab, run_gates, broken):
     section = build(lab, broken)
-    run = run_gates({"audio": {"speech": dict(section.subjects["speech"])}}, "--lab-workers=1")
+    run = run_gates({"audio": dict(section.subjects)}, "--lab-workers=1")
     red = {name: run.codes(name) for name, status in run.statuses.items() if status != "pass"}
     assert red == {name: {code} for name, code in section.planted.items()}
-    assert (run.exit_code, len(red), "Traceback" in run.output) == (broken, 3 * broken, False)
+    assert (run.exit_code, len(red), "Traceback" in run.output) == (broken, 6 * broken, False)
     charts = list(FAMILY.charts("audio.decode", run["audio.decode[speech]"]["evidence"]))
     titles = [chart.title for chart in charts]
     assert titles == ([] if broken else ["Clips decoded by language"])

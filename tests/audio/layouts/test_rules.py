@@ -247,6 +247,7 @@ def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, 
         ("train.tsv", "u1.wav\t16000", "u1.wav\t32000", {"lists/train.tsv:3": "duration"}),
         ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_line"}),
         ("train.tsv", "\n", "\r\n", {}),
+        ("train.tsv", "u1.wav", "\nu1.wav", {"lists/train.tsv:3": "bad_line"}),
         ("train.wrd", "u1\n", "", {"lists/train.wrd": "unpaired"}),
     ],
 )
@@ -274,6 +275,8 @@ def test_a_table_names_its_columns_and_may_list_segments(checker, lab):
     write(lab / "t.csv", lines(["f,duration", "a.wav,2.0", ",1.0", "a.wav"]))
     expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_line"}
     assert checker.faults(lab, settings) == expected
+    with pytest.raises(InputError, match="which has: f, duration"):
+        checker.faults(lab, settings | {"columns": {}})
     write(lab / "t.csv", lines(["f,start,duration", "a.wav,0,0.5", "a.wav,8000,0.5"]))
     assert checker.faults(lab, settings) == {}
 

@@ -43,7 +43,7 @@ def clips_of(entry: Any, find: Callable[[Entry], list[Entry]]) -> list[Entry]:
     Lhotse stops at an entry that is not a whole recording or cut.
     """
     if not isinstance(entry, dict):
-        return [{"code": "bad_line", "detail": "the line is not a JSON object"}]
+        return [{"code": "bad_line", "detail": "it is blank, or not a JSON object"}]
     named: Entry = {}
     try:
         named = {"member": text(entry["id"]), "language": _language(entry)}
