@@ -78,12 +78,13 @@ def plain(clips: pa.Table) -> pa.Table:
     return clips if clips.schema == SCHEMA else from_columns(used_columns(clips))
 
 
-def used_columns(clips: pa.Table, rows: Any = None) -> dict[str, pa.ChunkedArray]:
+def used_columns(clips: pa.Table, rows: Any = None) -> dict[str, pa.Array | pa.ChunkedArray]:
     """The schema's columns that are not all null, and always `row`: whole, or at these rows."""
     columns = {}
+    rows = pa.array(rows) if isinstance(rows, np.ndarray) else rows
     for (name, kind), column in zip(_TYPES.items(), clips.columns, strict=False):
         if name == "row" or column.null_count < len(column):
-            chosen = column if rows is None else column.take(rows)
+            chosen = column if rows is None else _in_one(column).take(rows)
             columns[name] = chosen if chosen.type == kind else chosen.cast(kind)
     return columns
 
@@ -162,9 +163,13 @@ def pending(clips: pa.Table) -> NDArray[np.bool_]:
     return np.asarray(pc.and_(clips["code"].is_null(), clips["seconds"].is_null()))
 
 
+def _in_one(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` copies even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def encoded(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    """A column that is dictionary-encoded and in one piece is not copied."""
-    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    values = _in_one(column)
     return values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
 
 

@@ -57,7 +57,7 @@ class Stash:
 
 def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Draw:
     random, smallest = np.random.default_rng(seed), _Smallest(size)
-    spares, aside = [], Stash()
+    spares, aside, keys = [], Stash(), np.empty(0)
     rows, held, limit = 0, 0, _MOST_HELD_ROWS
     for table in tables:
         if table["code"].null_count < len(table):
@@ -66,7 +66,9 @@ def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Dra
             if len(others):
                 aside.add(others)
         rows += len(table)
-        smallest.offer(table, random.random(len(table)))
+        # Fresh memory for each batch would cost as much as drawing the keys.
+        keys = keys if len(keys) >= len(table) else np.empty(len(table))
+        smallest.offer(table, random.random(out=keys[: len(table)]))
         spares.append(_spares(table, sharded))
         held += len(spares[-1])
         if held > limit:
@@ -114,9 +116,9 @@ def _spares(table: pa.Table, sharded: bool) -> pa.Table:
         return clips.plain(table)
     picks = _furthest(table["language"], None)
     if sharded:
-        ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
+        ends = clips.numbers(pc.add(table["offset"], table["nbytes"]), 0)
         if table["code"].null_count < len(table):
-            ends[np.asarray(table["code"].is_valid())] = -1
+            ends = np.where(table["code"].is_valid(), -1, ends)
         picks = np.union1d(picks, _furthest(table["shard"], ends))
     return clips.from_columns(clips.used_columns(table, np.sort(picks)))
 
