@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Figure, in_turn
+from benchmarks.harness import Figure, Prepare, in_turn
 from pytest_labgates import audio
 from pytest_labgates.core.lab import Lab
 
@@ -94,7 +94,7 @@ def walk(folder: Path) -> Work:
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     rows, files = ROWS * scale, FILES * scale
     _write_corpora(folder, rows, files)
-    baselines = {
+    baselines: dict[str, tuple[str, str, Prepare]] = {
         "table": ("cv.tsv", "`csv.reader`", split_lines),
         "fairseq": ("train.tsv", "`csv.reader`", split_lines),
         "kaldi": ("kaldi", "a dictionary for each table", kaldi_dictionaries),

@@ -281,7 +281,7 @@ def _faults(batch: tables.Batch, records: _Records) -> tuple[rows.Faults, dict[i
 
 
 def _paths_in(record: dict[str, Any] | None) -> list[str]:
-    stored = next(filter(None, (lookup(record, name) for name in _PATH.candidates)), [])
+    stored: Any = next(filter(None, (lookup(record, name) for name in _PATH.candidates)), [])
     stored = stored if isinstance(stored, list) else [stored]
     if not all(isinstance(path, str) and path.strip() for path in stored):
         return []

@@ -73,8 +73,9 @@ class Table(Layout):
     def _require_paths(self, file: LabFile) -> None:
         shape = tables.header(file)
         if shape and not any(locate(shape, name) for name in self._column("path").candidates):
+            present = listed(map(clipped, shape))
             message = (
-                f"has no column of paths in its first row, which has: {listed(map(clipped, shape))}. "
+                f"has no column of paths in its first row, which has: {present}. "
                 "Name it, as in `columns: {path: NAME}`, or delete any title above the header."
             )
             raise InputError("missing_column", file.name, message)

@@ -48,11 +48,13 @@ def table_of(entries: Sequence[Mapping[str, Any]]) -> pa.Table:
 def placed(batch: Batch, first_row: int) -> dict[str, pa.Array]:
     """The columns that say where each row of a batch stands, and those of an own gate."""
     size = len(batch.places)
-    data = batch.data
+    data, places = batch.data, batch.places
+    # In a lone Parquet file the places are the rows, and a second array would only cost time.
+    is_same = size and (places[0], places[-1]) == (first_row, first_row + size - 1)
     return {
-        "row": pa.array(np.arange(first_row, first_row + size)),
+        "row": pa.array(places if is_same else np.arange(first_row, first_row + size)),
         "file": repeated(batch.file.name, size),
-        "line": pa.array(batch.places),
+        "line": pa.array(places),
         **{name: data[name] for name in data.schema.names if name.startswith(clips.OWN)},
     }
 
