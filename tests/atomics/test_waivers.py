@@ -143,3 +143,15 @@ def test_a_waiver_for_a_file_leaves_evidence_that_holds(opened, csr, run_gates, 
     result = f"atomics.{gate}[a]"
     sections = {"atomics": {"a": subject}, "waivers": [{"result": result, "where": where, **KNOWN}]}
     assert run_gates(sections, "-k", f"atomics.{gate}").statuses == {result: "waived"}
+
+
+@pytest.mark.parametrize("longer", ["events", "other_events"])
+def test_waiving_the_first_difference_hides_no_later_one(opened, longer):
+    shared = [(0, 0), (12, 0)]
+    runs = dict.fromkeys(["events", "other_events"], table(shared))
+    runs[longer] = table([*shared, (7, 1), (9, 2)])
+    judged = check_divergence(opened(graph="pre,post,weight\n0,3,1", **runs))
+    ruling = ruled(judged, {"where": "* neuron 1"})
+    assert (ruling.status, ruling.findings[0].code) == ("inconclusive", "later_differences")
+    assert "1 spike after step 7" in ruling.findings[0].message
+    assert ruled(judged, {"where": "* neuron 1"}, {"code": "later_differences"}).status == "waived"

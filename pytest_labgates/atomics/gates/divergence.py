@@ -108,10 +108,13 @@ def check_divergence(graph: CsrGraph) -> Measurement[DivergenceEvidence]:
             inputs_outside_bound=evidence.inputs_outside_bound - waived.count_of(["outside_bound"]),
         )
         doubts = list(findings.conclusions(runs))
+        if waived_neurons:
+            doubts += findings.after_waived_neurons(runs)
         return Remainder(rest, evidence.shared_spikes, doubts)
 
-    found = [*findings.faults(runs), *findings.conclusions(runs)]
-    return Measurement(_summary(evidence), evidence, found, overflow.artifacts, remainder=remainder)
+    found = [*findings.faults(runs), *findings.conclusions(runs), *findings.warnings(runs)]
+    summary = _summary(evidence, is_proven=not any(finding.status.red for finding in found))
+    return Measurement(summary, evidence, found, overflow.artifacts, remainder=remainder)
 
 
 def _described(runs: Comparison, history: History) -> DifferingNeuron:
@@ -136,7 +139,7 @@ def _first_outside(runs: Comparison) -> InputOutsideBound | None:
     )
 
 
-def _summary(evidence: DivergenceEvidence) -> str:
+def _summary(evidence: DivergenceEvidence, is_proven: bool) -> str:
     if evidence.first_differing_step is None:
         summary = f"the same {counted(evidence.spikes, 'spike')} in both runs"
     else:
@@ -146,7 +149,7 @@ def _summary(evidence: DivergenceEvidence) -> str:
             f"{counted(evidence.differing_neurons, 'neuron')} "
             f"({names}{', …' if evidence.differing_neurons > 3 else ''})"
         )
-        if not evidence.unexplained_neurons and not evidence.inputs_outside_bound:
+        if is_proven:
             summary += ", explained by rounding"
     if evidence.input_steps_checked:
         summary += (

@@ -50,6 +50,21 @@ class Comparison:
         """The rows of `other_inputs` that can have led to the difference."""
         return _steps_needed(self.parting, self.delay) if self.parting else 0
 
+    @property
+    def explains_a_neuron(self) -> bool:
+        return any(self.verdict(history) == "explained" for history in self.histories)
+
+    @cached_property
+    def later_differences(self) -> int:
+        """The spikes after the first differing step that only one run has."""
+        if self.parting is None:
+            return 0
+        runs = (self.graph.spikes, self.other)
+        spikes = np.concatenate([np.column_stack([run.steps, run.neurons]) for run in runs])
+        later = spikes[spikes[:, 0] > self.parting.step]
+        _, runs_with_spike = np.unique(later, axis=0, return_counts=True)
+        return int(np.count_nonzero(runs_with_spike == 1))
+
     def fires_in_first(self, neuron: int) -> bool:
         return neuron in self._firing_in_first
 

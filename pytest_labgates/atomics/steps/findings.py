@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+import numpy as np
+
 from pytest_labgates.atomics.steps.comparison import ASSUMPTIONS, Comparison
 from pytest_labgates.atomics.steps.parting import History, Parting
 from pytest_labgates.atomics.steps.recorded_inputs import Audit, RecordedInputs, WrongInput
@@ -37,6 +39,8 @@ def conclusions(runs: Comparison) -> Iterator[Finding]:
         yield _doubt("empty", runs.other_name, message)
     if runs.parting is None or runs.inputs is None or runs.audit is None:
         return
+    if runs.explains_a_neuron:
+        yield from _ends_early(runs, runs.parting)
     name, audit, dtype = runs.inputs.file.name, runs.audit, settings.dtype
     if audit.steps < runs.steps_needed:
         message = (
@@ -52,6 +56,45 @@ def conclusions(runs: Comparison) -> Iterator[Finding]:
             "would be within the bound even if it were all zeros. Accumulate in a wider dtype."
         )
         yield _doubt("bound_too_wide", name, message)
+
+
+def after_waived_neurons(runs: Comparison) -> Iterator[Finding]:
+    """Only the first difference is judged, so a waiver for it must not cover the later ones."""
+    if runs.parting is None or runs.explains_a_neuron or not runs.later_differences:
+        return
+    message = (
+        f"differs in {counted(runs.later_differences, 'spike')} after step {runs.parting.step}, "
+        "where nothing is judged. Correct the first difference, or waive `later_differences` too."
+    )
+    yield _doubt("later_differences", runs.other_name, message)
+
+
+def warnings(runs: Comparison) -> Iterator[Finding]:
+    """With the same spikes, `other_inputs` is checked as far as it goes."""
+    if runs.parting is not None or runs.inputs is None or runs.shared_spikes == 0:
+        return
+    last_spike = int(runs.other.steps[-1])
+    if runs.inputs.steps <= last_spike:
+        message = (
+            f"has {counted(runs.inputs.steps, 'step')}, and the spikes go on to step {last_spike}. "
+            "Record the later inputs to have them checked too."
+        )
+        yield Finding.warning("partial_recording", runs.inputs.file.name, message)
+
+
+def _ends_early(runs: Comparison, parting: Parting) -> Iterator[Finding]:
+    """Rounding can cost a run its last spike. If it lacks more, it may have been cut short."""
+    named = [(runs.graph.run_name, runs.graph.spikes), (runs.other_name, runs.other)]
+    (short_name, short), (long_name, long) = sorted(named, key=lambda run: len(run[1].steps))
+    missing = len(long.steps) - len(short.steps)
+    goes_on = (short.steps > parting.step).any()
+    has_own_spike = np.isin(parting.neurons, short.at(parting.step)).any()
+    if missing > 1 and not goes_on and not has_own_spike:
+        message = (
+            f"ends where the runs part, at step {parting.step}, and {long_name} has "
+            f"{missing:,} more spikes. Give two runs of the same length."
+        )
+        yield _doubt("ends_early", short_name, message)
 
 
 def _doubt(code: str, where: str, message: str) -> Finding:

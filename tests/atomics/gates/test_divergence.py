@@ -10,7 +10,7 @@ import scipy.sparse
 from pytest_labgates.atomics import FAMILY, check_bound, check_divergence
 from pytest_labgates.atomics.steps import deliveries, recorded_inputs
 from pytest_labgates.demo.atomics_network import SYNAPSE, Network
-from tests.atomics.reading import codes, refused, reported, table
+from tests.atomics.reading import codes, places, refused, reported, table
 
 # Neurons 0 to 3 reach 4, whose sum rounds. Neuron 5 hears from 0 and 1 alone.
 EDGES = "pre,post,weight\n0,4,0.1\n1,4,0.2\n2,4,0.7\n3,4,1.3\n0,5,0.3\n1,5,0.1"
@@ -226,3 +226,19 @@ def test_many_differing_neurons_are_capped_and_each_keeps_its_place(circuit):
     assert (len(evidence["neurons"]), len(judged.artifacts["neurons"])) == (100, 250)
     assert len(evidence["raster"]["other_events"]["steps"]) == 100
     assert (judged.findings[0].faults, len(check_bound(graph).evidence.focus)) == (250, 100)
+
+
+@pytest.mark.parametrize("cut", ["events", "other_events"])
+@pytest.mark.parametrize("extra_spikes", [0, 1])
+def test_rounding_does_not_explain_a_run_that_ends(circuit, cut, extra_spikes):
+    whole = [*SPIKES, (14, 4), *[(17, 4)] * extra_spikes]
+    runs = {"events": table(whole), "other_events": table(whole), cut: table(SPIKES)}
+    judged = check_divergence(circuit(**runs, other_inputs=circuit_inputs()))
+    assert places(judged) == [("ends_early", f"{cut}.csv")] * extra_spikes
+    assert ("explained by rounding" in judged.summary) == (not extra_spikes)
+
+
+@pytest.mark.parametrize(("steps", "warned"), [(0, True), (9, True), (10, False)])
+def test_inputs_that_end_before_the_same_spikes_do_warn(circuit, steps, warned):
+    judged = check_divergence(circuit(other_inputs=circuit_inputs(steps)))
+    assert (judged.status, codes(judged)) == ("pass", ["partial_recording"] * warned)
