@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
+from pytest_labgates.atomics.numerics.floats import Integers
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.results import Finding, Measurement, Remainder, Status, Waived
 from pytest_labgates.core.text import counted
@@ -85,3 +86,15 @@ def _warnings(graph: CsrGraph) -> Iterator[Finding]:
             "has negative weights, which the sign policy signs again. Remove the policy if the "
             "weights already carry their signs.",
         )
+    if graph.settings.dt_s is not None and _look_like_milliseconds(graph.spikes.steps):
+        yield Finding.warning(
+            "coarse_times",
+            graph.run_name,
+            "has spikes only at multiples of 1,000 steps. If its times are in milliseconds, "
+            "save them in seconds.",
+        )
+
+
+def _look_like_milliseconds(steps: Integers) -> bool:
+    """Milliseconds that are read as seconds are on the grid, at every thousandth step."""
+    return not (steps % 1000).any() and len(np.unique(steps)) >= 3

@@ -65,3 +65,16 @@ def test_a_fault_in_a_trial_keeps_its_line(opened, csr):
 def test_what_is_left_open_is_refused(opened, csr, subject, code, match):
     with refused(code, match):
         opened(graph=csr(), **subject)
+
+
+@pytest.mark.parametrize(("unit", "ticks"), [("ms", 1), ("us", 10**3), ("ns", 10**6)])
+def test_a_timedelta_is_read_in_its_own_unit(opened, csr, lab, unit, ticks):
+    times = pa.array([3 * ticks, 29 * ticks], pa.duration(unit))
+    pq.write_table(pa.table({"t": times, "neuron": [0, 0]}), lab / "s.parquet")
+    assert opened(graph=csr(), events="s.parquet", dt_s=1e-4).spikes.steps.tolist() == [30, 290]
+
+
+@pytest.mark.parametrize(("dt_s", "found"), [(1e-4, [("coarse_times", "events.csv")]), (0.1, [])])
+def test_times_in_milliseconds_get_a_warning(opened, csr, dt_s, found):
+    graph = opened(graph=csr(), events="t,neuron\n0.3,0\n2.9,0\n5.8,1", dt_s=dt_s)
+    assert places(check_graph(graph)) == found
