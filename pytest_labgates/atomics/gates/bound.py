@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,7 +32,7 @@ from pytest_labgates.atomics.steps.scan import (
 )
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.reading.tensors import read_tensor
-from pytest_labgates.core.results import Measurement
+from pytest_labgates.core.results import Finding, Measurement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +124,23 @@ def check_bound(graph: CsrGraph, device: str = "cpu") -> Measurement[BoundEviden
     label = origin["device"]
     if settings.step is None and spike_step is not None:
         label += f", step {spike_step}"
-    return dataclasses.replace(verdict, summary=f"{label}: {verdict.summary}", artifacts=artifacts)
+    return dataclasses.replace(
+        verdict,
+        summary=f"{label}: {verdict.summary}",
+        findings=[*verdict.findings, *_guessed_kernel(graph)],
+        artifacts=artifacts,
+    )
+
+
+def _guessed_kernel(graph: CsrGraph) -> Iterator[Finding]:
+    """A warning, since the verdict holds for the kernel that ran, whichever files were guessed."""
+    settings = graph.settings
+    if "kernel" in graph.lab.guessed:
+        message = (
+            f"was run through torch's {settings.kernel} in {settings.dtype}, which says nothing of "
+            "any other kernel. Write `kernel` and `dtype` down in labgates.yaml."
+        )
+        yield Finding.warning("guessed_kernel", graph.name, message)
 
 
 def _choose(graph: CsrGraph) -> _Choice:

@@ -10,7 +10,12 @@ import numpy as np
 
 from pytest_labgates.atomics.inputs import shapes
 from pytest_labgates.atomics.inputs.edges import scatter_edges
-from pytest_labgates.atomics.inputs.in_memory import as_array, dtype_name, is_list_of_arrays
+from pytest_labgates.atomics.inputs.in_memory import (
+    as_array,
+    check_separate,
+    dtype_name,
+    is_list_of_arrays,
+)
 from pytest_labgates.atomics.inputs.positions import Positions, non_finite
 from pytest_labgates.atomics.inputs.recordings import checked_runs
 from pytest_labgates.atomics.numerics.floats import Dtype, Floats, Reduce, holds
@@ -59,11 +64,11 @@ def check_scatter(
     if reduce not in ("sum", "mean"):
         raise InputError("bad_value", "reduce", f"is {reduce!r}. Use 'sum' or 'mean'.")
     terms, recorded = as_array(values, "values").values, as_array(outputs, "outputs")
-    if recorded.values.dtype.kind != "f":
-        message = f"holds {recorded.dtype}. Give floats: sums of integers can be compared exactly."
-        raise InputError("bad_recording", "outputs", message)
+    _check_floats(recorded)
     out_dtype, sum_dtype = _dtypes(dtype or recorded.dtype, accumulate)
     targets, is_stack = as_array(index, "index").values, is_list_of_arrays(outputs)
+    if require_deterministic and is_stack and recorded.values.size:
+        check_separate(outputs)
     layout = shapes.lay_out(targets, terms.shape, recorded.values.shape, dim, is_stack)
     axes = layout.index.ndim
     runs = _runs(recorded, layout.out, trailing=terms.shape[axes:])
@@ -87,6 +92,19 @@ def check_scatter(
     return judge(case, lambda evidence: evidence)
 
 
+def _check_floats(recorded: StoredTensor) -> None:
+    kind = recorded.values.dtype.kind
+    if kind == "f":
+        return
+    if kind in "biu":
+        remedy = "Give floats: sums of integers can be compared exactly."
+    elif kind == "c":
+        remedy = "Judge the real and the imaginary parts, each by itself."
+    else:
+        remedy = "Give an array of floats, or a list of them."
+    raise InputError("bad_recording", "outputs", f"holds {recorded.dtype}. {remedy}")
+
+
 def _dtypes(dtype: Any, accumulate: Any) -> tuple[Dtype, Dtype | None]:
     narrow = dtype_name(dtype, "dtype")
     wide = None if accumulate is None else dtype_name(accumulate, "accumulate")
@@ -101,7 +119,10 @@ def _runs(recorded: StoredTensor, out: shapes.Shape, trailing: shapes.Shape) -> 
     stacked = shape[: len(shape) - len(out)]
     if leading < 0 or out[leading:] != trailing or len(stacked) > 1 or stacked == (0,):
         wanted = " × ".join(["rows", *map(str, trailing)])
-        message = f"has the shape {shape}. Give one output of {wanted}, or a list of them."
+        message = (
+            f"has the shape {shape}. Give one output of {wanted}, or a list of them. "
+            "If the scatter is not along the first axis, give its `dim`."
+        )
         raise InputError("bad_recording", "outputs", message)
     return recorded.values.reshape(math.prod(stacked), math.prod(out[:leading]), *trailing)
 

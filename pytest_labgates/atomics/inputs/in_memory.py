@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -22,6 +23,9 @@ def as_array(value: Any, name: str) -> StoredTensor:
         return StoredTensor(np.stack([part.values for part in parts]), parts[0].dtype)
     if _is_tensor(value):
         return _from_torch(value, name)
+    if np.ma.is_masked(value):
+        message = "has masked entries. Leave them out, or give it as `.filled(0)`."
+        raise InputError("bad_value", name, message)
     array = np.asarray(value)
     if array.dtype.name == "bfloat16":
         return StoredTensor(array.astype(np.float32), "bfloat16")
@@ -34,12 +38,33 @@ def is_list_of_arrays(value: Any) -> bool:
     return all(isinstance(part, np.ndarray) or _is_tensor(part) for part in value)
 
 
+def check_separate(runs: Sequence[Any]) -> None:
+    """A kernel that writes every run into one buffer would be compared with itself."""
+    first_at: dict[object, int] = {}
+    for number, run in enumerate(runs):
+        first = first_at.setdefault(_address(run), number)
+        if first != number:
+            message = (
+                f"has runs {first} and {number} in the same memory, so they cannot differ. "
+                "Copy each output before the next run, with `.clone()` or `.copy()`."
+            )
+            raise InputError("bad_recording", "outputs", message)
+
+
 def dtype_name(dtype: Any, option: str) -> Dtype:
     """`float32` for `"float32"`, `torch.float32` and `np.float32`."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     if name not in FORMATS:
         raise InputError("wrong_dtype", option, f"is {name!r}. Use one of {', '.join(FORMATS)}.")
     return cast(Dtype, name)
+
+
+def _address(array: Any) -> object:
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data
+    if array.layout == sys.modules["torch"].strided:
+        return array.device, array.data_ptr()
+    return id(array)
 
 
 def _is_tensor(value: Any) -> bool:

@@ -29,7 +29,10 @@ def checked_runs(
     runs: NDArray[Any], stored_as: str, shape: tuple[int, ...], dtype: str, name: str
 ) -> Iterator[NDArray[Any]]:
     if runs.shape[1:] != shape:
-        message = f"has runs of shape {runs.shape[1:]}, not {shape}. Save it as runs × targets."
+        message = (
+            f"has runs of shape {runs.shape[1:]}, not {shape}. "
+            "Save the whole output of this scatter, with any runs along a first axis."
+        )
         raise InputError("bad_recording", name, message)
     for number, run in enumerate(runs):
         check_dtype(run, stored_as, dtype, name, f"in run {number}")

@@ -62,6 +62,8 @@ def unexpanded(index: NDArray[Any], values: Shape) -> NDArray[Any]:
 def check_batched(index: Shape, values: Shape, name: str) -> None:
     if values[: len(index)] != index:
         message = f"has the shape {index}, and the values {values}. Give it their leading axes."
+        if index == (2, *values[:1]):
+            message += " Of an `edge_index`, give the row of the targets alone."
         raise InputError("bad_format", name, message)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +46,8 @@ def innocent_cause(case: Case) -> Cause | None:
         return Cause("given_order", advice)
     if seen.in_sorted_order is not None and not outside(case.sums, seen.in_sorted_order).any():
         return _SORT
-    for cause, changes in (*_other_reductions(case), *_other_types(case)):
+    readings = itertools.chain(_other_reductions(case), _other_types(case), _skipped_row(case))
+    for cause, changes in readings:
         if _explains(case, dataclasses.replace(case.scatter, **changes)):
             return cause
     return None
@@ -87,6 +89,7 @@ def _other_types(case: Case) -> Iterator[Reading]:
             )
             yield Cause("wider_accumulator", advice), {"accumulate": wide}
     yield from _narrower_types(case)
+    yield from _rounded_values(scatter)
     if scatter.sum_dtype == dtype:
         return
     if scatter.factors is not None:
@@ -103,6 +106,33 @@ def _other_types(case: Case) -> Iterator[Reading]:
             "Widen the kernel's accumulator, or remove `accumulate`."
         )
         yield Cause("narrower_accumulator", advice), {"accumulate": None}
+
+
+def _rounded_values(scatter: Scatter) -> Iterator[Reading]:
+    """Autocast narrows a kernel's values and leaves its sums wide."""
+    for narrow in FORMATS:
+        values = rounded(scatter.values, narrow)
+        if not holds(narrow, scatter.sum_dtype) and np.isfinite(values).all():
+            advice = (
+                f"Every output fits values that were rounded to {narrow} before they were added. "
+                "If that is meant, give the rounded ones as `values`."
+            )
+            yield Cause("rounded_values", advice), {"values": values}
+
+
+def _skipped_row(case: Case) -> Iterator[Reading]:
+    """An embedding's `padding_idx` gets no gradient."""
+    scatter = case.scatter
+    rows = np.unique(np.flatnonzero(case.outside) // scatter.features)
+    if len(rows) != 1 or scatter.features == 1:
+        return
+    values = scatter.values.copy()
+    values[scatter.index == rows[0]] = 0
+    advice = (
+        "Every update of that one row was lost, and every other row fits. If it is skipped on "
+        "purpose, as an embedding's `padding_idx` is, set its values to zero."
+    )
+    yield Cause("skipped_row", advice), {"values": values}
 
 
 def _narrower_types(case: Case) -> Iterator[Reading]:

@@ -5,8 +5,9 @@ The lab's own code runs here, so the two public functions are called through `la
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -47,6 +48,7 @@ class Launcher:
             self._needs_threads = built_in.adds_atomically_on_cpu(settings, device)
         else:
             self._kernel, self._needs_threads = lab.load(settings.kernel), True
+            _check_signature(self._kernel, settings)
         self._shape = scatter.shape
         self._index = torch.tensor(scatter.index, device=device)
         arrays = [scatter.values] if scatter.weights is None else [scatter.values, scatter.weights]
@@ -101,6 +103,24 @@ def run_sorted(lab: Lab, settings: Settings, scatter: Scatter, device: str) -> O
     order = np.argsort(scatter.index, kind="stable")
     out = Launcher(lab, settings, scatter, device).launch(order)
     return collect([_as_numpy(out)], scatter.size)
+
+
+def _check_signature(kernel: Callable[..., Any], settings: Settings) -> None:
+    arguments = ["out", "index", "values"]
+    if settings.weights is not None:
+        arguments.append("weights")
+    try:
+        signature = inspect.signature(kernel, follow_wrapped=False)
+    except (TypeError, ValueError):  # Compiled functions have none.
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        message = (
+            f"cannot be called as kernel({', '.join(arguments)}): {error}. "
+            "Wrap it in a function of that form. It gets `weights` only if the subject has them."
+        )
+        raise InputError("bad_kernel", settings.kernel, message) from None
 
 
 def _as_numpy(out: Tensor) -> NDArray[Any]:

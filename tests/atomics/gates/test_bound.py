@@ -1,5 +1,6 @@
 """`atomics.bound` on real torch kernels."""
 
+import dataclasses
 import tracemalloc
 
 import numpy as np
@@ -244,3 +245,18 @@ def test_a_kernel_that_ends_its_process_costs_one_result(lab, run_gates, csr):
     subject = {"graph": csr(), "runs": 1, "devices": ["cpu"]}
     run = run_gates({"atomics": {"a": subject | {"kernel": "exits:kernel"}, "b": subject}})
     assert {r: s for r, s in run.statuses.items() if s != "pass"} == {"atomics.bound[a]": "error"}
+
+
+def test_a_kernel_that_takes_other_arguments_is_told_its_form(opened, lab):
+    (lab / "unweighted.py").write_text("def add(out, index, values): ...")
+    scatter = {"index": np.zeros(3, int), "values": np.ones(3), "weights": np.ones(3)}
+    with refused("bad_kernel", r"kernel\(out, index, values, weights\)"):
+        check_bound(opened(**scatter, kernel="unweighted:add"))
+
+
+def test_a_pass_on_a_guessed_kernel_says_which_one_ran(opened, csr):
+    graph = opened(graph=csr(), runs=2)
+    assert codes(check_bound(graph)) == []
+    guessing = dataclasses.replace(graph.lab, guessed=frozenset({"kernel"}))
+    judged = check_bound(dataclasses.replace(graph, lab=guessing))
+    assert (judged.status, codes(judged)) == ("pass", ["guessed_kernel"])

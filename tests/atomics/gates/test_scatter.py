@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from pytest_labgates import InputError
 from pytest_labgates.atomics import check_bound, check_scatter
 from tests.atomics.reading import codes, places, refused, reported
 
@@ -183,7 +184,7 @@ def test_runs_that_differ_within_the_bound_fail_if_they_must_be_identical():
     judged = check_scatter(INDEX, VALUES, runs, require_deterministic=True)
     assert (judged.status, codes(judged)) == ("fail", ["nondeterministic"])
     assert judged.findings[0].faults == (runs != runs[0]).any(axis=0).sum()
-    judged = check_scatter(INDEX, VALUES, [runs[0]] * 7, require_deterministic=True)
+    judged = check_scatter(INDEX, VALUES, runs[[0] * 7], require_deterministic=True)
     assert (judged.findings, "identical in 7 runs" in judged.summary) == ([], True)
 
 
@@ -206,3 +207,18 @@ def test_arrays_are_judged_without_torch():
         "assert check_scatter([0, 0], [1, 2], [3.0]) and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("index", "values", "out", "remedy"),
+    [
+        (INDEX, VALUES.T, runs_of(VALUES)[0].T, "give its `dim`"),
+        (np.stack([INDEX, INDEX]), VALUES, runs_of(VALUES), "`edge_index`"),
+        (INDEX, VALUES, runs_of(VALUES) + 0j, "imaginary parts"),
+        (INDEX, VALUES, None, "an array of floats"),
+        (INDEX, np.ma.masked_less(VALUES, 0), runs_of(VALUES), "masked"),
+    ],
+)
+def test_a_common_slip_gets_its_own_remedy(index, values, out, remedy):
+    with pytest.raises(InputError, match=remedy):
+        check_scatter(index, values, out)

@@ -175,3 +175,34 @@ def test_one_safetensors_file_holds_a_batched_weighted_bfloat16_run(lab, opened)
     torch.save(values, lab / "values.pt")
     with refused("bad_format", "pickle"):
         opened(**files | {"values": "values.pt"})
+
+
+@pytest.mark.parametrize("view", [lambda out: out, torch.Tensor.detach, torch.Tensor.numpy])
+def test_runs_in_one_buffer_prove_no_determinism(view):
+    index, values = torch.randint(40, (600,)), torch.randn(600)
+    out = torch.zeros(40)
+    runs = [view(out.zero_().index_add_(0, index, values)) for _ in range(3)]
+    with refused("bad_recording", "runs 0 and 1 in the same memory"):
+        check_scatter(index, values, runs, require_deterministic=True)
+    assert_scatter(index, values, list(out.repeat(3, 1)), require_deterministic=True)
+
+
+def test_a_padding_row_is_not_called_a_race():
+    embedding = torch.nn.Embedding(20, 8, padding_idx=3)
+    tokens, upstream = torch.randint(20, (4, 64)), torch.randn(4, 64, 8)
+    (gradient,) = torch.autograd.grad(embedding(tokens), embedding.weight, upstream)
+    judged = check_scatter(tokens, upstream, gradient)
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", "skipped_row")
+    upstream[tokens == 3] = 0
+    assert_only_it_passes(tokens, upstream, gradient)
+
+
+@pytest.mark.parametrize("narrow", ["float16", "bfloat16"])
+def test_values_that_were_cast_down_are_not_called_a_race(narrow):
+    index, values = torch.randint(40, (600,)), torch.randn(600)
+    cast = values.to(getattr(torch, narrow))
+    out = added(index, cast.float())
+    judged = check_scatter(index, values, out)
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", "rounded_values")
+    assert f"rounded to {narrow}" in judged.findings[0].message
+    assert_scatter(index, cast, out)
