@@ -52,6 +52,11 @@ def grouped(faults: Iterable[Finding]) -> list[Finding]:
 def _as_one(members: list[Finding]) -> Finding:
     first = members[0]
     places = [place for member in members for place in member.places or [member.where]]
-    others = listed([member.where for member in members[1:]], most=SHOWN_ALONE)
-    message = f"{first.where}: {first.message} The same fault is at {others}."
+    others = listed(map(_within_group, members[1:]), most=SHOWN_ALONE)
+    message = f"{_within_group(first)}: {first.message} Also: {others}."
     return dataclasses.replace(first, where=first.group, message=message, places=places)
+
+
+def _within_group(fault: Finding) -> str:
+    """A fault's place, without the words that only repeat its group."""
+    return fault.where.removeprefix(f"{fault.group} ")
