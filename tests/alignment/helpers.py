@@ -8,6 +8,7 @@ from pytest_labgates.config import Waiver
 from pytest_labgates.config.ruling import rule
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.demo.alignment_simulator import pair_scores
+from pytest_labgates.demo.alignment_training import write_logs
 
 LOG_COLUMNS = {
     "time": "timestamp",
@@ -45,6 +46,19 @@ def changed(table, name, values):
 
 def of_rank(table, rank):
     return table["dp_rank"].to_numpy() == rank
+
+
+def write_sparse_logs(job, folder, every, counts_from=(0, 0)):
+    """Two ranks' logs of the steps whose number is a multiple of `every`, less the first."""
+    write_logs(job, folder)
+    for rank, first in enumerate(counts_from):
+        header, *lines = (folder / f"rank{rank}.csv").read_text().splitlines()
+        rows = [line.split(",") for line in lines]
+        kept = [
+            ",".join([rows[step - first][0], str(step), *rows[step - first][2:]])
+            for step in range(every, len(rows), every)
+        ]
+        (folder / f"rank{rank}.csv").write_text("\n".join([header, *kept]) + "\n")
 
 
 def flat_rows(durations, arrivals=None):

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from pytest_labgates.alignment.capture.arrays import Floats
 from pytest_labgates.alignment.capture.opened import RankCapture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 
 MAX_SCALE = 2.0
+MAX_DRIFT = 0.01
+"""Ten times what a poor clock gains or loses."""
 CLOCK_CODES = ("rests_on_clock", "guessed_clock")
 
 
@@ -29,6 +34,26 @@ def clock_mismatch(where: str, seconds: float, reference: int) -> Finding:
         "which one clock cannot do. Check that its file is from the same run. If it has a clock "
         "of its own, set `clock: per_rank`.",
     )
+
+
+def other_pace(where: str, own: Floats, other: Floats, reference: int) -> Iterator[Finding]:
+    """Whatever their clocks read, ranks of one run take equally long over the same iterations.
+
+    The difference must grow from each quarter of the run to the next, which a clock that was set
+    once, or that is read in whole seconds, does not make it do.
+    """
+    times = np.array([np.median(quarter) for quarter in np.array_split(other, 4)])
+    ahead = np.array([np.median(quarter) for quarter in np.array_split(own - other, 4)])
+    gained, elapsed = ahead[-1] - ahead[0], times[-1] - times[0]
+    steady = np.all(np.sign(gained) * np.diff(ahead) > MAX_DRIFT * np.diff(times))
+    if steady and elapsed > 0 and abs(gained) > 2 * np.median(np.diff(other)):
+        yield Finding(
+            "pace_mismatch",
+            where,
+            f"takes {1 + gained / elapsed:.3g} times as long as rank {reference} over the same "
+            "iterations, which ranks that wait for each other cannot. Check that its file is from "
+            "the same run.",
+        )
 
 
 def rests_on_clock(session: Session, capture: RankCapture) -> Finding:

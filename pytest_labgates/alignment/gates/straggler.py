@@ -74,7 +74,7 @@ def find_straggler(capture: RankCapture) -> Measurement[StragglerEvidence]:
 def _on_unproven_groups(
     capture: RankCapture, limit: float, cause: Finding
 ) -> Measurement[StragglerEvidence]:
-    message = f"The groups are not proven (see alignment.groups): {cause.where}: {cause.message}"
+    message = f"The groups are not proven (see alignment.groups): {cause.where} {cause.message}"
     where = capture.settings.patterns[0]
     finding = Finding("groups_unproven", where, message, Status.INCONCLUSIVE, conclusion=True)
     evidence = _evidence(capture, limit, [], Overflow())

@@ -10,6 +10,7 @@ import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Floats, Ints
 from pytest_labgates.alignment.capture.records import Records
+from pytest_labgates.alignment.groups import dependence
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
 from pytest_labgates.core.statistics import share_at_least, share_at_most
 
@@ -18,9 +19,6 @@ BLAME_RISK = 0.02
 """Well under the 5% that is promised, since the dependence between steps is only estimated."""
 NAMING_RISK = 0.001
 """For naming a rank with no limit to hold it to, which every capture does."""
-
-MOST_LAGS = 20
-"""How many steps apart a rank's being last is taken to depend on its having been so."""
 
 Basis = Literal["work", "collectives", "duration"]
 
@@ -68,7 +66,10 @@ def lateness(
     """
     last = _last_ranks(loads)
     steps = len(last)
-    worth = _independent_share(last)
+    persistence = dependence.persistence(loads)
+    best_worth = dependence.worth_by_last_ranks(last)
+    worth = min(best_worth, dependence.worth_by_persistence(persistence))
+    risk = BLAME_RISK / suspects
     ties = (loads == loads.max(axis=1, keepdims=True)).sum(axis=0)
     behind = behind_median(loads)
     runner_up, latest = np.partition(loads, -2, axis=1)[:, -2:].T
@@ -76,15 +77,20 @@ def lateness(
     for column, rank in enumerate(ranks):
         late = last == column
         count = int(np.count_nonzero(late))
+        lower = share_at_least(count * worth, steps * worth, risk)
+        if count and worth < best_worth:
+            # A lead far greater than the drift proves what the count alone no longer can.
+            leads = loads[:, column] - np.where(late, runner_up, latest)
+            by_lead = dependence.share_ahead_at_least(leads, persistence, risk)
+            by_count = share_at_least(count * best_worth, steps * best_worth, risk)
+            lower = max(lower, min(by_lead, by_count))
         entries.append(
             RankLateness(
                 worker_id=worker_id,
                 dp_rank=rank,
                 steps=steps,
                 late_steps=count,
-                share_lower_bound=share_at_least(
-                    count * worth, steps * worth, BLAME_RISK / suspects
-                ),
+                share_lower_bound=lower,
                 share_upper_bound=share_at_most(ties[column] * worth, steps * worth, PASS_RISK),
                 mean_lateness_s=float(behind[:, column].mean()),
                 lateness_when_late_s=float(np.median(behind[late, column])) if count else 0.0,
@@ -106,7 +112,7 @@ def clearly_last(loads: Floats) -> tuple[int, int] | None:
     last = _last_ranks(loads)
     counts = np.bincount(last + 1, minlength=ranks + 1)[1:]
     column = int(np.argmax(counts))
-    worth = _independent_share(last)
+    worth = dependence.worth_by_last_ranks(last)
     often = share_at_least(counts[column] * worth, steps * worth, NAMING_RISK / ranks) > 1 / ranks
     excess = loads[:, column] - loads.mean(axis=1)
     if often and excess.mean() > 3 * excess.std() / steps**0.5:
@@ -118,18 +124,3 @@ def _last_ranks(loads: Floats) -> Ints:
     """For each step, the column with the greatest load, or -1 in a tie."""
     alone = (loads == loads.max(axis=1, keepdims=True)).sum(axis=1) == 1
     return np.where(alone, loads.argmax(axis=1), -1)
-
-
-def _independent_share(last: Ints) -> float:
-    """What a step is worth as evidence. Under 1 if a rank that was last tends to stay last."""
-    by_chance = float(np.sum((np.bincount(last + 1) / len(last)) ** 2))
-    if by_chance == 1:
-        return 1.0
-    inflation = 1.0
-    for lag in range(1, min(MOST_LAGS, len(last) - 1) + 1):
-        persistence = (float(np.mean(last[lag:] == last[:-lag])) - by_chance) / (1 - by_chance)
-        noticeable = 2 * (by_chance / (1 - by_chance) / len(last)) ** 0.5 if lag == 1 else 0
-        if persistence <= noticeable:
-            break
-        inflation += 2 * persistence
-    return 1 / inflation

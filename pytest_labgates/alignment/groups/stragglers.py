@@ -11,13 +11,12 @@ from pytest_labgates.alignment.capture.arrays import Flags, Floats
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.groups.complete import CompleteSteps
 from pytest_labgates.alignment.groups.lateness import RankLateness, lateness, loads_of
+from pytest_labgates.alignment.groups.work import why_unusable
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import beside_limit, counted, listed
 
 MIN_JUDGED = 0.5
 """A pass speaks of the run, so it must have seen this share of its steps."""
-
-_NAME_WORK = "Log the time before each rank starts to wait, and name it as `work` in `columns`"
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,9 @@ class Judged:
 
 
 def judge_engine(records: Records, steps: CompleteSteps, limit: float, suspects: int) -> Judged:
-    basis, loads = loads_of(records, steps.rows)
+    _, loads = loads_of(records, steps.rows)
     known: Flags = np.isfinite(loads.sum(axis=1))
-    if basis == "duration" or _work_is_whole_step(records, steps):
-        obstacle = (
-            "has only durations, and those include the wait for the other ranks, so they cannot "
-            f"tell who was waited for. {_NAME_WORK}, or give torch.profiler traces."
-        )
+    if obstacle := why_unusable(records, steps):
         return Judged(steps.only(np.zeros(len(known), bool)), obstacle)
     if not known.any():
         obstacle = "has no step that all ranks have a record of. Record longer, or widen `select`."
@@ -67,18 +62,6 @@ def judge_engine(records: Records, steps: CompleteSteps, limit: float, suspects:
             columns = np.searchsorted(steps.ranks, ranks)
             others = lateness(steps.worker_id, ranks, loads[:, columns], run_s, suspects)
     return Judged(steps, loads=loads, ranks=everyone, stragglers=stragglers, others=others)
-
-
-def _work_is_whole_step(records: Records, steps: CompleteSteps) -> bool:
-    """Whether `work` is the duration again, and that fills the step alike on every rank."""
-    durations = records.wall_time[steps.rows]
-    if records.work is None or len(durations) < 2:
-        return False
-    if not np.array_equal(records.work[steps.rows], durations):
-        return False
-    totals = durations.sum(axis=0)
-    interval = np.median(np.diff(records.received_ns[steps.rows[:, 0]])) / 1e9
-    return bool(np.ptp(totals) < totals.max() / 100 and np.median(durations) > 0.95 * interval)
 
 
 def plainly(rank: RankLateness) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from pytest_labgates.alignment.capture.arrays import Floats, Ints, thinned
 from pytest_labgates.alignment.capture.sessions import Stream
 from pytest_labgates.alignment.compare import shifts, slopes
-from pytest_labgates.alignment.compare.assumptions import clock_mismatch
+from pytest_labgates.alignment.compare.assumptions import clock_mismatch, other_pace
 from pytest_labgates.core.faults import grouped
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
@@ -67,6 +67,8 @@ def local_faults(pair: Pair, shared_clock: bool, tail: int) -> tuple[list[Findin
         # Arrivals weigh less, so that a relay that lags cannot outvote durations that agree.
         for shift, gain in shifts.gains(*pair.arrivals, step / 10, cap=1):
             gains[shift] += gain
+    if not shared_clock and len(pair.stream) == len(pair.reference):
+        findings += other_pace(pair.where, *pair.arrivals, pair.reference.rank)
     slips = shifts.slips(gains) or pooled.slips
     findings += [_slip(pair, slip) for slip in slips]
     unlike = shifts.mismatches(own, other, floor) or _bad_tail(own, other, floor, tail)

@@ -20,6 +20,7 @@ from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.compare import shifts, slopes
 from pytest_labgates.alignment.compare.assumptions import (
     clock_mismatch,
+    other_pace,
     other_units,
     rests_on_clock,
 )
@@ -124,7 +125,8 @@ def _check(pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
     if len(pair.steps) < MIN_STEPS:
         message = (
             f"shares {counted(len(pair.steps), 'step')} with rank {pair.reference_rank}, and it "
-            f"takes {MIN_STEPS} to check the ids. Record more steps."
+            f"takes {MIN_STEPS} to check the ids. Record more steps, under ids that do not start "
+            "again with each epoch."
         )
         return [Finding.inconclusive("too_few_records", pair.where, message)], False
     gains, pooled = _weigh_lengths(pair)
@@ -136,6 +138,8 @@ def _check(pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
     for start, stop in _stretches_of(pair, misplaced):
         if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
             findings.append(_on_times(pair, start, stop, gains))
+    if not shared_clock:
+        findings += other_pace(pair.where, *pair.times, pair.reference_rank)
     if not findings and not pooled.confirmed and sharp.mean() < MIN_SHARP:
         message = (
             f"fits rank {pair.reference_rank} about as well with its steps shifted, so its ids "
@@ -169,7 +173,10 @@ def _weigh_lengths(pair: _Pair) -> tuple[dict[int, Floats], slopes.Pooled]:
 def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:
     """The steps that are stamped nearer to another step, and those far nearer to their own."""
     own, other = pair.times
-    gaps = np.pad(np.diff(other), 1, mode="edge")
+    gaps = np.diff(other)
+    # A log of every tenth step must be right to one step, not to ten.
+    one_step = np.maximum(gaps / np.diff(pair.steps), pair.durations[1][1:])
+    gaps = np.pad(np.minimum(gaps, one_step), 1, mode="edge")
     apart = own - other
     gap = np.where(apart < 0, gaps[:-1], gaps[1:])
     return 2 * np.abs(apart) > gap, (SHARP + 1) * np.abs(apart) < gap
@@ -209,6 +216,12 @@ def _on_times(pair: _Pair, start: int, stop: int, gains: dict[int, Floats]) -> F
         message = _renumber(pair, at, match, "is stamped with")
         return pair.fault(start, stop, f"{message} Or, if its clock is off, set `clock: per_rank`.")
     ahead = float(np.median((own - other)[start:stop]))
+    if match == at and np.median(np.diff(pair.steps)) > 1:
+        message = (
+            f"is stamped {abs(ahead):.3g} s from rank {pair.reference_rank}, which is over half a "
+            "step. Make all ranks count alike. Or, if its clock is off, set `clock: per_rank`."
+        )
+        return pair.fault(start, stop, message)
     finding = clock_mismatch(pair.where, ahead, pair.reference_rank)
     return dataclasses.replace(pair.fault(start, stop, finding.message), code=finding.code)
 

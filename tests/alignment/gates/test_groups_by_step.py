@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pytest_labgates.alignment import check_capture, group_records
-from pytest_labgates.demo.alignment_training import simulate_job
-from tests.alignment.helpers import LOG_COLUMNS, as_json, codes, places
+from pytest_labgates.demo.alignment_training import simulate_job, write_logs
+from tests.alignment.helpers import LOG_COLUMNS, as_json, codes, places, write_sparse_logs
 
 
 def renumbered(by, start=0):
@@ -43,6 +43,29 @@ def test_a_rank_that_counts_differently_is_named(logged, rank, variation, clock,
     assert (finding.status, finding.where) == ("fail", f"rank{{rank}}.csv rank {rank}")
     own, other = (int(part.split()[0].rstrip(".")) for part in finding.message.split("step ")[1:3])
     assert own - other == by
+
+
+@pytest.mark.parametrize(("first", "expected"), [(0, set()), (1, {"step_mismatch"})])
+def test_a_log_of_every_tenth_step_is_checked_to_one_step(lab, opened, first, expected):
+    write_sparse_logs(simulate_job(2, 400), lab, 10, counts_from=(0, first))
+    assert codes(group_records(opened("rank{rank}.csv", "steps", columns=LOG_COLUMNS))) == expected
+
+
+@pytest.mark.parametrize("backend", ["steps", "sglang"])
+@pytest.mark.parametrize(("extra", "expected"), [(0, set()), (0.008, {"pace_mismatch"})])
+def test_two_runs_of_one_seed_are_not_one_run(lab, opened, backend, extra, expected):
+    job = with_clock_ahead(simulate_job(2, 200), 3600)
+    job.duration[:, 1] += extra
+    job.end[:, 1] += extra * np.arange(200)
+    write_logs(job, lab)
+    capture = opened("rank{rank}.csv", backend, columns=LOG_COLUMNS, clock="per_rank")
+    assert codes(group_records(capture)) == expected
+
+
+def test_a_clock_that_is_set_once_is_no_other_pace(logged):
+    job = simulate_job(2, 200)
+    job.end[100:, 1] += 5
+    assert group_records(logged(job, clock="per_rank")).status == "pass"
 
 
 def test_ids_that_go_wrong_part_way_are_named_by_their_steps(logged):

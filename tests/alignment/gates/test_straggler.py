@@ -9,7 +9,15 @@ from benchmarks.alignment_accuracy import false_straggler_rate
 from pytest_labgates.alignment import Settings, find_straggler, group_records
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate
 from pytest_labgates.demo.alignment_training import START_S, simulate_job, write_traces
-from tests.alignment.helpers import LOG_COLUMNS, as_json, codes, of_rank, places, ruled
+from tests.alignment.helpers import (
+    LOG_COLUMNS,
+    as_json,
+    codes,
+    of_rank,
+    places,
+    ruled,
+    write_sparse_logs,
+)
 
 
 @pytest.fixture
@@ -66,6 +74,43 @@ def test_the_verdict_needs_proof_either_way(judged, late, status):
 @pytest.mark.parametrize("ranks", [2, 3, 8, 64])
 def test_even_ranks_fail_at_most_one_time_in_twenty(ranks, steps, persistence):
     assert false_straggler_rate(ranks, steps, persistence, runs=200) <= 0.05
+
+
+@pytest.mark.parametrize(("ranks", "runs"), [(2, 2000), (16, 200)])
+def test_even_ranks_rarely_fail_in_a_short_run_of_correlated_steps(ranks, runs):
+    assert false_straggler_rate(ranks, 40, 0.8, runs) <= 0.05
+
+
+@pytest.mark.parametrize(("lead", "status"), [(0.0006, "inconclusive"), (0.008, "fail")])
+def test_a_lead_must_exceed_its_own_drift(judged, lead, status):
+    job = simulate_job(2)
+    job.work[:, 0] -= 0.008
+    job.work[:, 1] = job.work[:, 0] + lead + 0.0005 * np.sin(np.arange(40) / 4)
+    result = judged(job)
+    assert (result.status, result.evidence.ranks[1].late_steps) == (status, 40)
+
+
+def test_swapped_columns_prove_nothing(judged):
+    swapped = LOG_COLUMNS | {"duration": "compute_ms", "work": "step_time_ms"}
+    (finding,) = judged(simulate_job(2, late={1: 0.008}), columns=swapped).findings
+    assert (finding.code, "swap" in finding.message) == ("straggler_unknown", True)
+
+
+@pytest.mark.parametrize("every", [1, 10])
+def test_work_that_is_the_duration_again_proves_nothing(lab, opened, every):
+    job = simulate_job(2, 400, late={1: 0.008})
+    job.work[:] = job.duration.round(5)
+    write_sparse_logs(job, lab, every)
+    capture = opened("rank{rank}.csv", "steps", columns=LOG_COLUMNS, max_straggler_share=0.8)
+    assert codes(find_straggler(capture)) == {"straggler_unknown"}
+
+
+@pytest.mark.parametrize("scale", [0, 0.001])
+def test_a_straggler_cannot_hide_behind_unmeasured_work(judged, scale):
+    job = simulate_job(late={2: 0.008})
+    job.work[:, 2] *= scale
+    (finding,) = judged(job).findings
+    assert (finding.code, "rank 2" in finding.message) == ("straggler_unknown", True)
 
 
 @pytest.mark.parametrize("work", [{}, {"work": "step_time_ms"}])
