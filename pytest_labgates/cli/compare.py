@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +59,8 @@ def execute(options: argparse.Namespace) -> int:
         gone = Finding("vanished_cell", files, f"has no counterpart in {options.new}. Run it.")
         measured[name] = Measurement("nothing was compared", {}, [gone])
     notes = [f"{files} is new, so it was not compared" for files in sides.only_new.values()]
+    if not (options.lower or options.higher):
+        notes += _on_directions(sides.subjects.values())
     notes += _on_unread(lab, [options.old, options.new])
     results = [_result(name, measurement) for name, measurement in measured.items()]
     report = Report({}, [result.id for result in results], results, notes, finished=True)
@@ -85,6 +87,13 @@ def _measure(lab: Lab, name: str, settings: Settings) -> Measurement[Any]:
         return measure_regression(open_grid(lab, settings), name)
     except InputError as error:
         return Measurement(f"not judged: {error.finding.code}", {}, [error.finding])
+
+
+def _on_directions(subjects: Iterable[Settings]) -> Iterator[str]:
+    """A time taken for a rate would turn a regression into a gain."""
+    metrics = [metric for settings in subjects for metric in settings.named_metrics]
+    if rates := dict.fromkeys(metric.name for metric in metrics if metric.better == "higher"):
+        yield f"higher is taken as better for {listed(rates, 5)}; --lower says otherwise"
 
 
 def _on_unread(lab: Lab, sides: Sequence[str]) -> Iterator[str]:

@@ -22,7 +22,8 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import is_pattern
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.formats import FORMATS
-from pytest_labgates.repeats.formats.interface import Head, Recognised
+from pytest_labgates.repeats.formats.fields.rows import TABLES
+from pytest_labgates.repeats.formats.interface import Asked, Head, Recognised
 from pytest_labgates.repeats.formats.labels import NUMBERED_FILE, REPEAT, RESULT_WORDS
 from pytest_labgates.repeats.gates.decode_grid import AXES
 
@@ -43,8 +44,7 @@ class Kind(NamedTuple):
     recognised: Recognised
 
 
-def discover(lab: Lab, listing: Listing, asked: bool = False) -> Iterator[Found | Remark]:
-    """`asked` says that the files are known to be benchmark results."""
+def discover(lab: Lab, listing: Listing, asked: Asked | None = None) -> Iterator[Found | Remark]:
     series, singles = _candidates(listing, asked)
     of_series = functools.partial(_series, lab, asked)
     of_single = functools.partial(_single, lab, asked)
@@ -58,7 +58,7 @@ def discover(lab: Lab, listing: Listing, asked: bool = False) -> Iterator[Found 
             yield answer
 
 
-def kind_of(lab: Lab, path: str, asked: bool = False) -> Kind | None:
+def kind_of(lab: Lab, path: str, asked: Asked | None = None) -> Kind | None:
     """The formats of tools are asked first, since their files are rows with fields too."""
     head = _head(lab, path, asked)
     for name, format in sorted(FORMATS.items(), key=lambda item: not item[1].names_cells):
@@ -68,15 +68,17 @@ def kind_of(lab: Lab, path: str, asked: bool = False) -> Kind | None:
     return None
 
 
-def _head(lab: Lab, path: str, asked: bool) -> Head:
+def _head(lab: Lab, path: str, asked: Asked | None) -> Head:
     file = lab.file(path)
     with file.open() as stream:
         return Head(file, stream.read(HEAD_BYTES), asked)
 
 
-def _candidates(listing: Listing, asked: bool) -> tuple[list[Candidate], list[Candidate]]:
+def _candidates(listing: Listing, asked: Asked | None) -> tuple[list[Candidate], list[Candidate]]:
     """A series is the numbered files of one shape, at one depth under one top folder."""
     plain = {suffix for _, format in FORMATS.items() for suffix in format.suffixes}
+    if asked:
+        plain.update(TABLES)
     suffixes = (*plain, *(f"{suffix}.gz" for suffix in plain))
     series = collections.defaultdict(list)
     singles = []
@@ -95,7 +97,7 @@ def _candidates(listing: Listing, asked: bool) -> tuple[list[Candidate], list[Ca
     return [Candidate(paths[0], paths) for paths in series.values()], singles
 
 
-def _single(lab: Lab, asked: bool, candidate: Candidate) -> Iterator[Found]:
+def _single(lab: Lab, asked: Asked | None, candidate: Candidate) -> Iterator[Found]:
     path = candidate.pattern
     if (kind := kind_of(lab, path, asked)) is None:
         return
@@ -114,7 +116,7 @@ def _single(lab: Lab, asked: bool, candidate: Candidate) -> Iterator[Found]:
         yield Found(subject, {"files": path, **kind.settings}, guesses)
 
 
-def _series(lab: Lab, asked: bool, candidate: Candidate) -> Iterator[Found]:
+def _series(lab: Lab, asked: Asked | None, candidate: Candidate) -> Iterator[Found]:
     paths = candidate.paths
     kind = _kind_of_series(lab, paths, asked)
     folder, fixed = _folder_pattern(paths)
@@ -137,7 +139,7 @@ def _series(lab: Lab, asked: bool, candidate: Candidate) -> Iterator[Found]:
     yield Found(subject, settings, guesses)
 
 
-def _kind_of_series(lab: Lab, paths: Sequence[str], asked: bool) -> Kind | None:
+def _kind_of_series(lab: Lab, paths: Sequence[str], asked: Asked | None) -> Kind | None:
     """The last file is tried too, so that one broken run does not hide its whole series."""
     for path in dict.fromkeys([paths[0], paths[-1]]):
         try:

@@ -24,7 +24,7 @@ class UnknownFieldError(InputError):
     def __init__(self, path: str, example: Record) -> None:
         message = (
             f"has no {path!r}, nor has any other result. The nearest field is "
-            f"{likely_meant(path, example.data)!r}. Correct the configuration."
+            f"{likely_meant(path, example.data)!r}. Correct the name, or have it recorded."
         )
         super().__init__("unknown_field", example.source, message)
         self.path = path

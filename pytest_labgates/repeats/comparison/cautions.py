@@ -34,6 +34,18 @@ def on_absent_baseline(name: str, subject: str, settings: Settings) -> Finding:
     return undecided("not_in_baseline", name, message)
 
 
+def on_nothing_compared(name: str, grid: RepeatGrid, baseline: Baseline) -> Finding:
+    remedy = "Renew the baseline."
+    if baseline.cells and set(baseline.cells).isdisjoint(cell.name for cell in grid.cells):
+        remedy = (
+            f"Cells are matched by name: it has {baseline.cells[0]!r}, and this run "
+            f"{grid.cells[0].name!r}. Name them alike on both sides, and leave out of `cell_by` "
+            "any field that changes from run to run. If the cells are new, renew the baseline."
+        )
+    message = f"has no complete cell in common with this run. {remedy}"
+    return undecided("nothing_compared", name, message)
+
+
 def on_baseline(name: str, grid: RepeatGrid, baseline: Baseline) -> Iterator[Finding]:
     for metric in grid.metrics:
         if metric.name not in baseline.moments:

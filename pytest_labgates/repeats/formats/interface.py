@@ -69,13 +69,19 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
+class Asked:
+    """The user has said that the files hold benchmark results, and may have named the metrics."""
+
+    metrics: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Head:
     """The start of a file, by which discovery recognises it."""
 
     file: LabFile
     data: bytes
-    asked: bool = False
-    """Whether the user has said that the file holds benchmark results."""
+    asked: Asked | None = None
 
     def has_keys(self, *keys: str) -> bool:
         """Whether these JSON keys all occur, at any depth."""

@@ -156,8 +156,7 @@ def _compare(
     if verdicts:
         findings += cautions.on_verdicts(name, grid, verdicts)
     elif not any(f.code in ("baseline_differs", "repeat_unit_differs") for f in findings):
-        message = "has no complete cell in common with this run. Renew the baseline."
-        findings.append(cautions.undecided("nothing_compared", name, message))
+        findings.append(cautions.on_nothing_compared(name, grid, baseline))
     return verdicts, findings
 
 

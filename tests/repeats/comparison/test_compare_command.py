@@ -1,3 +1,4 @@
+import pyarrow.parquet
 import pytest
 
 from pytest_labgates.cli import main
@@ -100,3 +101,83 @@ def test_real_files_of_every_tool_are_compared(compare, shared, write):
         original = shared / "data/benchmarks" / name
         _, output = compare(original, write(name, original.read_bytes()))
         assert "same_as_baseline" in output, name
+
+
+def rows(**columns):
+    """Three runs of two operations. A float is a measurement, and varies a little."""
+    return [
+        {"op": op, "run": run}
+        | {k: v * (1 + run / 997) if isinstance(v, float) else v for k, v in columns.items()}
+        for op in ("a", "b")
+        for run in range(3)
+    ]
+
+
+def table(rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in [rows[0], *map(dict.values, rows)])
+
+
+@pytest.mark.parametrize("lost", [{}, {"decode_ms": ""}, {"decode_ms": "failed"}])
+def test_a_metric_that_the_newer_side_lost_is_red(compare, write, lost):
+    write("old.csv", table(rows(ms=1.0, decode_ms=2.0)))
+    write("new.csv", table(rows(ms=1.001, **lost)))
+    code, output = compare("old.csv", "new.csv")
+    assert (code, "decode_ms" in output) == (1, True)
+
+
+def test_a_rate_that_fell_is_a_regression(compare, write):
+    write("old.csv", table(rows(tok_s=100.0)))
+    write("new.csv", table(rows(tok_s=50.0)))
+    code, output = compare("old.csv", "new.csv")
+    assert (code, "higher is taken as better for tok_s" in output) == (1, True)
+
+
+def test_results_sorted_by_a_metric_are_still_compared_on_it(compare, write):
+    for side, slower in (("old", 1), ("new", 2)):
+        runs = [{"op": n // 3, "ms": slower * (900 + n), "load_s": 90 + n % 3} for n in range(60)]
+        write(f"{side}.csv", table(runs))
+    assert "20 of 40 regressed" in compare("old.csv", "new.csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("column", "code"), [("git_commit", 0), ("number_per_run", 0), ("mem_bytes", 0), ("gpu", 1)]
+)
+def test_a_column_that_differs_between_the_sides(compare, write, column, code):
+    write("old.csv", table(rows(ms=1.0, **{column: 100})))
+    write("new.csv", table(rows(ms=1.001, **{column: 200})))
+    exit_code, output = compare("old.csv", "new.csv")
+    assert (exit_code, "leave out of `cell_by`" in output) == (code, bool(code))
+
+
+@pytest.mark.parametrize("form", ["{}", "{}/a.csv"])
+def test_the_cells_of_a_table_are_recognised_for_a_named_metric(compare, write, form):
+    write("old/a.csv", table(rows(score=100)))
+    write("new/a.csv", table(rows(score=80)))
+    output = compare(form.format("old"), form.format("new"), "--higher=score")[1]
+    assert "[regressed] op=a (score)" in output
+
+
+def test_a_decimal_comma_is_named(compare, write):
+    for side in ("old", "new"):
+        write(f"{side}.csv", "op;ms\na;1,01\na;1,02\n")
+    assert "decimal comma" in compare("old.csv", "new.csv")[1]
+
+
+@pytest.mark.parametrize("name", ["b.json", "b.parquet", ".benchmarks/b.json"])
+def test_a_file_that_is_compared_alone_is_compared_in_a_folder(lab, compare, write, name):
+    for side, ms in (("old", 1.0), ("new", 2.0)):
+        write(f"{side}/a.json", hyperfine(x=1 + ms / 1000))
+        if name.endswith(".json"):
+            write(f"{side}/{name}", rows(ms=ms))
+        else:
+            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows(ms=ms)), lab / side / name)
+    assert "[regressed] op=a (ms)" in compare("old", "new")[1]
+
+
+def test_a_subject_that_gains_a_folder_keeps_its_counterpart(compare, write):
+    folders = ["old/prefill/8", "old/decode/8", "new/prefill/8", "new/decode/8", "new/decode/1"]
+    for folder in folders:
+        for run in range(3):
+            write(f"{folder}/run{run}.json", {"time_ms": 10 + run / 100})
+    code, output = compare("old", "new")
+    assert (code, "[new_cell, warning] level2=1" in output) == (0, True)

@@ -7,10 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_labgates.core.reading.fields import NUMBER, canonical
+from pytest_labgates.core.reading.fields import COMMA_NUMBER, NUMBER, canonical
 from pytest_labgates.core.reading.files import LabFile, csv_rows
+from pytest_labgates.repeats.formats.fields.column_names import (
+    direction_of,
+    is_incidental,
+    names_revision,
+)
 from pytest_labgates.repeats.formats.fields.rows import read_rows
-from pytest_labgates.repeats.formats.interface import Better, Head, Recognised
+from pytest_labgates.repeats.formats.interface import Head, Recognised
 from pytest_labgates.repeats.formats.labels import (
     NUMBERED_FILE,
     RESULT_WORDS,
@@ -23,13 +28,7 @@ from pytest_labgates.repeats.formats.paths import items_of
 MAX_BYTES = 2**20
 """Discovery reads no larger table: those are manifests and logs."""
 
-_TIMES = {"ns", "us", "ms", "s", "sec", "secs", "seconds", "time", "times", "latency", "latencies"}
-_TIMES |= {"elapsed", "runtime", "duration"}
-_RATES = {"throughput", "qps", "fps", "tps", "gflops", "tflops", "gbps", "bandwidth", "speed"}
-_PER_SECOND = re.compile(r"(per_|/)(s|sec|second)\b")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?")
-_NEITHER = {"std", "stdev", "stddev", "err", "timestamp", "date", "start", "end", "seed"}
-"""Words of columns that neither measure the benchmark nor configure it."""
 _OTHER_TABLES = {"rank", "dp_rank", "step", "epoch", "loss", "neuron", "neuron_id", "time_unit"}
 _OTHER_TABLES |= {"path", "audio", "wav", "text", "speaker", "pre", "post"}
 """Columns of logs, manifests, graphs and tools' summaries, which have times too."""
@@ -50,17 +49,19 @@ def guess_columns(head: Head) -> Recognised | None:
     metrics = {
         name: {"better": better}
         for name, values in columns.items()
-        if (better := direction_of(name)) and _are_measurements(values)
+        if (better := direction_of(name)) and _are_measurements(values, head)
     }
-    if not metrics:
+    named = head.asked.metrics if head.asked else ()
+    measured = [name for name in columns if name in metrics or name in named]
+    if not measured:
         return None
     cell_by = [
-        name for name in columns if name not in metrics and _names_cells(name, columns[name])
+        name for name in columns if name not in measured and _names_cells(name, columns[name])
     ]
     if head.is_json and len(rows) == 1:
         cell_by = []  # The other fields of a lone object describe the run as much as the cell.
     sizes = collections.Counter(tuple(label(row.get(name)) for name in cell_by) for row in rows)
-    has_lists = any(items_of(rows[0][name]) for name in metrics)
+    has_lists = any(items_of(rows[0][name]) for name in measured)
     has_repeats = has_lists or len(rows) >= 1.5 * len(sizes)
     if not _is_likely(head, columns, has_repeats and len(set(sizes.values())) == 1):
         return None
@@ -76,35 +77,28 @@ def _is_worth_reading(file: LabFile) -> bool:
     return any(map(direction_of, names)) and _OTHER_TABLES.isdisjoint(map(canonical, names))
 
 
-def direction_of(name: str) -> Better | None:
-    """Which way is good, if the name is that of a time or a rate."""
-    words = _words(name)
-    if words & _NEITHER:
-        return None
-    if words & _RATES or _PER_SECOND.search(canonical(name)):
-        return "higher"
-    return "lower" if words & _TIMES else None
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", name.lower()))
-
-
-def _are_measurements(values: Sequence[Any]) -> bool:
-    """Mostly numbers, and not a clock, which only rises, in a long column."""
+def _are_measurements(values: Sequence[Any], head: Head) -> bool:
+    """Mostly numbers, and not a clock. The gates refuse a decimal comma, and say why."""
     if items_of(values[0]):
         return True
-    numbers = [float(text) for text in map(label, values) if re.match(NUMBER, text)]
-    is_clock = len(set(numbers)) > 50 and numbers == sorted(numbers)
-    return 2 * len(numbers) > len(values) and not is_clock
+    texts = [label(value) for value in values]
+    numbers = [float(text) for text in texts if re.match(NUMBER, text)]
+    with_comma = sum(bool(re.match(COMMA_NUMBER, text)) for text in texts)
+    # A long column that only rises is a clock in a log, but benchmark results may be sorted.
+    only_rises = len(set(numbers)) > 50 and numbers == sorted(numbers)
+    if only_rises and not head.asked:
+        return False
+    return 2 * (len(numbers) + with_comma) > len(values)
 
 
 def _names_cells(name: str, values: Sequence[Any]) -> bool:
-    if canonical(name) in RUN_WORDS or _words(name) & _NEITHER:
+    if is_incidental(name):
         return False
     if any(isinstance(value, list | dict) or is_clock_time(value) for value in values):
         return False
     labels = set(map(label, values))
+    if names_revision(name) and len(labels) == 1:
+        return False
     # A setting such as 0.5 or 1.25 is round, and a measurement is not.
     digits = [text.replace(".", "").strip("0") for text in labels if _FRACTION.fullmatch(text)]
     is_measured = any(len(own) > 3 for own in digits)

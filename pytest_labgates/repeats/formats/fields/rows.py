@@ -16,12 +16,12 @@ MAX_ROWS = 2_000_000
 """Of one table. Every row is held in memory."""
 
 _TEXT_TABLES = (".csv", ".tsv")
-_TABLES = (*_TEXT_TABLES, ".parquet", ".pq", ".feather", ".arrow")
+TABLES = (*_TEXT_TABLES, ".parquet", ".pq", ".feather", ".arrow")
 
 
 def read_rows(file: LabFile, wanted: Sequence[str]) -> list[Record]:
     """The rows of a table, or the one object of a JSON file. A header names some of `wanted`."""
-    if file.suffix not in _TABLES:
+    if file.suffix not in TABLES:
         return json_records(file)
     rows = list(itertools.islice(_table_rows(file, wanted), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
