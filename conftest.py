@@ -78,13 +78,13 @@ def run_gates(lab, tmp_path, capsys, monkeypatch):
         try:
             code = pytest.main([*command, "-o", f"cache_dir={tmp_path / 'cache'}", *arguments])
         finally:
-            _forget_modules_in(lab, root)
+            forget_modules_in(lab, root)
         return GateRun(int(code), "".join(capsys.readouterr()), tmp_path / "report")
 
     return run
 
 
-def _forget_modules_in(*folders):
+def forget_modules_in(*folders):
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(tuple(map(str, folders))):

@@ -19,6 +19,7 @@ from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import listed
 from pytest_labgates.output.report import Report
 from pytest_labgates.output.rerun import keyword_for
 
@@ -66,8 +67,18 @@ def run(
     if done.returncode == _USAGE_ERROR or not (folder / "report.json").exists():
         raise InputError("not_started", str(root), f"was not checked. {done.stderr.strip()}")
     stored = Report.read(LabFile.at(folder / "report.json", str(folder / "report.json")))
+    if select is not None and not isinstance(select, str):
+        _require_all(select, stored)
     ended_badly = stored.status == "pass" and done.returncode != 0
     return dataclasses.replace(stored, folder=folder, finished=stored.finished and not ended_badly)
+
+
+def _require_all(result_ids: Sequence[str], report: Report) -> None:
+    """A mistyped id selects nothing, and would leave the others to pass without it."""
+    for result_id in result_ids:
+        if report.finished and result_id not in report.configured:
+            message = f"is no result of this configuration, which has {listed(report.configured)}."
+            raise InputError("no_match", result_id, message)
 
 
 def _lasting_folder() -> Path:

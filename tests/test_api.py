@@ -73,6 +73,12 @@ def test_a_mistake_in_the_configuration_is_raised(lab):
         pytest_labgates.run(lab, {"reports": {"a": {"files": "good.json"}}})
 
 
+def test_a_mistyped_id_does_not_leave_the_others_to_pass_without_it(lab):
+    select = ["reports.schema[good]", "reports.schema[bda]"]
+    with pytest.raises(InputError, match=r"schema\[bda\]: is no result"):
+        pytest_labgates.run(lab, {"reports": {"good": GOOD, "bad": BAD}}, select=select)
+
+
 def test_every_exported_name_exists():
     assert all(getattr(pytest_labgates, name) for name in pytest_labgates.__all__)
     assert not hasattr(pytest_labgates, "no_such_name")

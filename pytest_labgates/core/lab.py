@@ -138,9 +138,13 @@ class Lab:
         """The files that a path or pattern names: at least one."""
         if not patterns.is_pattern(pattern):
             return [self.file(pattern)]
-        if not (matches := self.find(pattern)):
+        paths = [match.path for match in self.find(pattern)]
+        if f"/{pattern}".endswith(("/**", "/**/*")):
+            # These fit the folders too, whose files are among the matches.
+            folders = {path.parent for path in paths}
+            paths = [path for path in paths if path not in folders and not path.is_dir()]
+        if not paths:
             raise no_match(pattern)
-        paths = [match.path for match in matches]
         return list(in_flight(self.file, paths) if is_url(pattern) else map(self.file, paths))
 
     def stored_path(self, stored: str, folder: Path) -> Path:

@@ -9,8 +9,6 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
-from pytest_labgates.core.capping import LIST_CAP as LIST_CAP
-
 Evidence = TypeVar("Evidence")
 
 
@@ -67,6 +65,16 @@ class Finding:
     conclusion: bool = False
     """Whether this is no fault itself but is drawn from the whole subject, as "too few samples"
     is. Under a waiver for some faults it is drawn again, from what is left."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.code, str) or not self.code:
+            raise TypeError(
+                f"A finding's code must be a word such as 'too_long', not {self.code!r}"
+            )
+        # A lab's gate may give a path or a row number as the place, and an exception as the text.
+        for name in ("where", "message", "group"):
+            object.__setattr__(self, name, str(getattr(self, name)))
+        object.__setattr__(self, "status", Status(self.status))
 
     @classmethod
     def warning(cls, code: str, where: str, message: str) -> Finding:
@@ -140,6 +148,17 @@ class Measurement(Generic[Evidence]):
         default=None, compare=False, repr=False
     )
     """Judges what waivers leave. To leave a child process it must pickle: use a partial."""
+
+    def __post_init__(self) -> None:
+        findings: object = self.findings
+        if isinstance(findings, Iterator):
+            # A generator would be empty, and so green, the second time that it is read.
+            findings = list(findings)
+            object.__setattr__(self, "findings", findings)
+        if not isinstance(findings, Iterable) or not all(isinstance(f, Finding) for f in findings):
+            raise TypeError("`findings` must be a list of Finding(code, where, message)")
+        if not isinstance(self.artifacts, Mapping):
+            raise TypeError("`artifacts` must be a mapping from a name to a table or JSON data")
 
     @property
     def status(self) -> Status:

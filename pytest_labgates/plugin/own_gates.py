@@ -6,16 +6,20 @@ import importlib
 import inspect
 import re
 import runpy
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from pytest_labgates import families
 from pytest_labgates.config import ConfigError
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.plugin import gate_names
 from pytest_labgates.plugin.run import Run
+
+_EXAMPLE = '@pytest.mark.gate("audio.name")'
+_RUN_NAME = "<run_path>"
+"""The module name under which a file is run to list its gates."""
 
 
 def locate(lab: Lab, listed: Sequence[str]) -> list[Path]:
@@ -38,22 +42,43 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
     for path in files:
         lab.expose_code()
         try:
-            defined = runpy.run_path(str(path))
+            defined = runpy.run_path(str(path), run_name=_RUN_NAME)
         except SystemExit as error:
             raise ConfigError(f"gates: {path} {exits_on_import(error)}") from error
         except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
             raise ConfigError(f"gates: {path} cannot be imported: {error!r}") from error
-        gates = [gate for value in defined.values() for gate in gate_names(value)]
+        gates = list(_marked(path, defined))
         if not gates:
-            raise ConfigError(
-                f'gates: {path} has no function marked @pytest.mark.gate("audio.name").'
-            )
+            raise ConfigError(f"gates: {path} has no function marked {_EXAMPLE}.")
         for gate in gates:
             check_name(gate)
             if gate in found or families.is_built_in(gate):
                 raise ConfigError(f"gates: {path} defines {gate}, which exists already. Rename it.")
             found.append(gate)
     return found
+
+
+def _marked(path: Path, namespace: Mapping[str, Any]) -> Iterator[str]:
+    """The gates of a module or class. A marker that would make no result is refused."""
+    if _gate_marks(namespace):
+        raise ConfigError(f"gates: {path} marks a whole module or class. Mark each function.")
+    for name, value in namespace.items():
+        if inspect.isclass(value) and value.__module__ == _RUN_NAME:
+            if not name.startswith("Test") and any(_marked(path, vars(value))):
+                raise ConfigError(f"gates: {path} has gates in {name}. Rename it Test{name}.")
+            yield from _marked(path, vars(value))
+        elif inspect.isfunction(value):
+            for mark in _gate_marks(vars(value)):
+                if mark.kwargs or not mark.args:
+                    raise ConfigError(f"gates: {path}: mark {name} as in {_EXAMPLE}.")
+                yield from map(str, mark.args)
+
+
+def _gate_marks(namespace: Mapping[str, Any]) -> list[pytest.Mark]:
+    marks = namespace.get("pytestmark", [])
+    if not isinstance(marks, list | tuple):
+        marks = [marks]
+    return [mark for mark in marks if mark.name == "gate"]
 
 
 def exits_on_import(error: SystemExit) -> str:

@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import importlib
 import json
 import os
 import subprocess
@@ -54,6 +55,16 @@ def dask_cluster(folder, workers):
         for process in processes:
             process.kill()
             process.wait()
+
+
+class OnlyHere:
+    """Unpickles in this process alone, as a function of a gate file does."""
+
+    def __call__(self):
+        pass
+
+    def __reduce__(self):
+        return importlib.import_module, ("only_here",)
 
 
 def misbehave(action):
@@ -152,6 +163,9 @@ def test_a_cluster_that_cannot_work_is_a_clear_error(tmp_path, monkeypatch, capl
         with open_executor(1, address) as cluster:
             with pytest.raises(InputError, match="has had no worker"):
                 list(in_order(cluster, abs, [1]))
+            monkeypatch.setitem(sys.modules, "only_here", OnlyHere)
+            with pytest.raises(InputError, match="cannot import the function"):
+                cluster.submit(OnlyHere()).result(60)
             monkeypatch.setattr(dask_executor, "NO_WORKERS_S", 600)
             monkeypatch.setattr(dask_executor, "CONNECT_S", 0.5)
             assert cluster.submit(abs, 1).cancel()

@@ -37,6 +37,11 @@ def test_matches_come_in_natural_order_with_their_fields(root, pattern, fields):
     assert [match.fields for match in find(root / "elsewhere", f"{root}/{pattern}")] == fields
 
 
+@pytest.mark.parametrize("pattern", ["a[1]/**", "a[1]/**/*"])
+def test_everything_in_a_tree_means_its_files(root, pattern):
+    assert [file.name for file in Lab(root).files(pattern)] == FILES[2:4]
+
+
 PIECES = [
     "{a}",
     "{b}",

@@ -1,17 +1,25 @@
-"""Plugin behaviour is tested on real pytest processes, with the lightest family as the subject."""
+"""Plugin behaviour is tested on real pytest runs, with the lightest family as the subject."""
 
+import contextlib
+import io
 import json
+import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 import yaml
 
-from conftest import GATES, GateRun
+from conftest import GATES, GateRun, forget_modules_in
 
 REPORTS_GATES = str(GATES / "test_reports.py")
 GOOD = {"files": "good.json", "schema": "schema.json"}
 BAD = {"files": "bad.json", "schema": "schema.json"}
+
+
+def slow(*values):
+    """A parameter for `make test-slow`, such as a number of xdist workers to start."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 class Project:
@@ -47,10 +55,32 @@ class Project:
         return [gates, f"--rootdir={self.pytester.path}", *[f"--lab-data={lab}"] * bool(lab), *more]
 
     def run(self, *more, **keys):
+        """In this process, which is several times quicker than `run_apart`."""
+        output = io.StringIO()
+        path = list(sys.path)
+        try:
+            with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+                code = pytest.main(self.arguments(*more, **keys))
+        finally:
+            sys.path[:] = path
+            forget_modules_in(self.pytester.path)
+        return GateRun(int(code), output.getvalue(), Path(self.report))
+
+    def run_apart(self, *more, **keys):
+        """In a new process: for signals, limits and gates that change the state of ours."""
         done = self.pytester.runpytest_subprocess(*self.arguments(*more, **keys), timeout=120)
         return GateRun(int(done.ret), "\n".join(done.outlines + done.errlines), Path(self.report))
 
 
 @pytest.fixture
-def project(pytester):
-    return Project(pytester)
+def imports_to_keep():
+    """pytester ends by forgetting what a test imported, and NumPy cannot be imported twice."""
+    modules = {}
+    yield modules
+    sys.modules.update(modules)
+
+
+@pytest.fixture
+def project(imports_to_keep, pytester):
+    yield Project(pytester)
+    imports_to_keep.update(sys.modules)

@@ -17,6 +17,7 @@ def repository(project):
     return project
 
 
+@pytest.mark.slow
 def test_each_command_of_the_recipe_runs_what_it_says(repository):
     repository.configure({"bad": BAD})
     pytester = repository.pytester

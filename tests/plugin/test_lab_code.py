@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.plugin.conftest import GOOD
+from tests.plugin.conftest import GOOD, slow
 
 CODE = """
     import ctypes, os, re, sys, time
@@ -62,7 +62,7 @@ def finding(run, gate):
     return only
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["0", slow("1")])
 def test_each_way_to_fail_costs_one_result(project, workers):
     codes = {
         "exits": "process_ended",
@@ -79,7 +79,7 @@ def test_each_way_to_fail_costs_one_result(project, workers):
     def test_pooled(executor): executor.submit(code_.starves, None).result()
     """
     project.configure(own_gates=calling(*codes, "pid") + in_a_pool)
-    run = project.run("-n", workers)
+    run = project.run_apart("-n", workers)
     assert {gate: finding(run, gate)["code"] for gate in codes} == codes
     assert {run.statuses[f"reports.{gate}[good]"] for gate in codes} == {"error"}
     assert (run.exit_code, run.statuses["reports.pid[good]"]) == (1, "pass")
@@ -125,12 +125,13 @@ def test_a_healthy_child_is_reused_and_follows_its_parent(project):
         assert lab.apart(code_.reads, {"lab": lab}) == ("1", True)
     """
     project.configure(own_gates=HEAD + gates)
-    run = project.run()
+    run = project.run_apart()
     assert run.exit_code == 0, run.output
     assert run["reports.reads[good]"]["inputs"] == [{"path": "bad.json", "bytes": 10}]
     assert "reports.reads[good]: 2 of 4 tiles" in run.output
 
 
+@pytest.mark.slow
 def test_pdb_stops_in_the_code_of_the_lab(project):
     project.configure(own_gates=calling("raises"))
     arguments = project.arguments("--pdb", "-k", "raises")
@@ -138,7 +139,7 @@ def test_pdb_stops_in_the_code_of_the_lab(project):
     done.stdout.fnmatch_lines(["> *code_.py(19)raises()"])
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["0", slow("1")])
 def test_a_timeout_shows_where_it_was_stuck(project, workers):
     gates = """
     @pytest.mark.gate("reports.here")
@@ -166,7 +167,7 @@ def test_a_timeout_shows_where_it_was_stuck(project, workers):
         if workers == "0"
         else "schema or test_here or test_in_a_fixture or test_swallows"
     )
-    run = project.run("-n", workers, "-k", selected)
+    run = project.run_apart("-n", workers, "-k", selected)
     assert run.statuses.pop("reports.schema[good]") == "pass"
     for result in run.report["results"][1:]:
         (only,) = result["findings"]
@@ -180,7 +181,7 @@ def test_a_built_in_gate_that_runs_no_code_of_the_lab_has_its_limit_too(project)
     (project.lab / "each.json").write_text('{"items": {"minimum": 0}}')
     slow = {"files": "long.json", "schema": "each.json", "timeout_s": 0.05}
     project.configure({"slow": slow, "good": GOOD})
-    run = project.run()
+    run = project.run_apart()
     assert run.statuses == {"reports.schema[slow]": "error", "reports.schema[good]": "pass"}
     assert (run.codes("reports.schema[slow]"), "Traceback" in run.output) == ({"timeout"}, False)
 
@@ -194,11 +195,12 @@ def test_compiled_code_that_cannot_be_interrupted_ends_its_worker(project):
     def test_deaf(): sum(range(10**15))
     """
     project.configure({"good": GOOD | {"timeout_s": 1}}, own_gates=HEAD + gates)
-    run = project.run("-n", "1", "-k", "deaf")
+    run = project.run_apart("-n", "1", "-k", "deaf")
     assert (run.exit_code, run.codes("reports.deaf[good]")) == (1, {"worker_died"})
     assert "in test_deaf" in run.output
 
 
+@pytest.mark.slow
 def test_a_long_call_says_where_it_is(project):
     gates = """
     console.WAITING_EVERY_S = 0.2
@@ -211,5 +213,5 @@ def test_a_long_call_says_where_it_is(project):
     def dozes(lab): time.sleep(1.5)
     """
     project.configure(own_gates=HEAD + gates)
-    run = project.run()
+    run = project.run_apart()
     assert (run.exit_code, "still in dozes (own.py:" in run.output) == (0, True)

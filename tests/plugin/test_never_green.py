@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from tests.plugin.conftest import BAD, GOOD
+from tests.plugin.conftest import BAD, GOOD, slow
 
 GPU_GATE = '@pytest.mark.gate("reports.own_cuda")\ndef test_own(device): assert device == "cuda"'
 SLOW_GATE = """
@@ -28,7 +28,7 @@ def _earlier_green_run(project, monkeypatch):
     project.leave_green_report()
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", slow("2")])
 def test_no_lab(project, workers):
     run = project.run("-n", workers, lab=None)
     assert (run.exit_code, project.is_green()) == (4, False)
@@ -59,14 +59,15 @@ def test_nothing_selected(project):
     assert (run.exit_code, project.is_green()) == (5, False)
 
 
+@pytest.mark.slow
 def test_skips_pass_only_beside_a_real_result_and_never_when_strict(project):
     project.configure(own_gates=GPU_GATE)
-    alone = project.run("-m", "gpu")
+    alone = project.run_apart("-m", "gpu")
     assert (alone.exit_code, alone.statuses) == (1, {"reports.own_cuda[good]": "skipped"})
     assert "nothing was proven" in alone.output
     assert not project.is_green()
-    assert project.run().exit_code == 0
-    strict = project.run("--lab-strict")
+    assert project.run_apart().exit_code == 0
+    strict = project.run_apart("--lab-strict")
     assert (strict.exit_code, strict.codes("reports.own_cuda[good]")) == (1, {"no_gpu"})
 
 
@@ -123,8 +124,8 @@ def is_gone(process):
     ("workers", "send", "number"),
     [
         ("0", os.killpg, signal.SIGINT),
-        ("1", os.killpg, signal.SIGINT),
-        ("1", os.kill, signal.SIGKILL),
+        slow("1", os.killpg, signal.SIGINT),
+        slow("1", os.kill, signal.SIGKILL),
     ],
     ids=["ctrl-c", "ctrl-c-xdist", "controller-killed"],
 )

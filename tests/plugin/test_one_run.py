@@ -11,7 +11,7 @@ import pytest
 from pytest_labgates.cli import main
 from pytest_labgates.output.folder import ReportFolder
 from tests.conftest import LABGATES, run_lab
-from tests.plugin.conftest import BAD, GOOD
+from tests.plugin.conftest import BAD, GOOD, slow
 from tests.plugin.test_never_green import SLOW_GATE, is_gone, wait_until
 
 
@@ -64,9 +64,9 @@ def test_the_command_covers_the_errors_that_come_before_plugins(project, words):
             "lab/own.py",
             "import os, pytest\n@pytest.mark.gate('reports.a')\ndef a(): os._exit(0)",
         ),
-        ("lab/own.py", "import os\nos._exit(0)"),
-        ("conftest.py", "import os\nos._exit(0)"),
-        ("conftest.py", "def pytest_unconfigure(): import os; os._exit(0)"),
+        slow("lab/own.py", "import os\nos._exit(0)"),
+        slow("conftest.py", "import os\nos._exit(0)"),
+        slow("conftest.py", "def pytest_unconfigure(): import os; os._exit(0)"),
         ("pytest.ini", "[pytest]\naddopts = --collect-only"),
     ],
     ids=["in-a-gate", "on-import", "in-conftest", "at-the-end", "only-lists"],
@@ -115,7 +115,7 @@ def test_a_signal_to_the_command_ends_all_of_it(project, send, number, code):
 def test_a_second_run_is_refused_and_touches_nothing(project, arguments):
     project.pytester.makeini("[pytest]\nlab_data = lab")
     with ReportFolder(project.report).claimed():
-        run = project.run(*arguments, lab=None)
+        run = project.run_apart(*arguments, lab=None)
     assert (run.exit_code, project.is_green(), "Traceback" in run.output) == (4, True, False)
     assert "--mistyped" in arguments or "is in use by another run" in run.output
 

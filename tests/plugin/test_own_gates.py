@@ -1,11 +1,13 @@
 """A lab's own gates are collected, judged, reported and waived like the built-in ones."""
 
 import json
+import re
 
 import pytest
 
-from tests.plugin.conftest import BAD, GOOD
+from tests.plugin.conftest import BAD, GOOD, slow
 
+SOUND = '@pytest.mark.gate("reports.a")\ndef test_a(): pass\n'
 EVERY_ENDING = '''
     import numpy as np
 
@@ -65,15 +67,37 @@ EVERY_ENDING = '''
     def test_teardown(breaks_afterwards):
         pass
 
+    @pytest.mark.gate("reports.helper")
+    def test_helper():
+        from pytest_labgates.testing import assert_tiled
+
+        assert_tiled(lambda z: z, np.ones((1, 8, 8), "f4"), tiler=lambda decode, z: z * 2)
+
+    @pytest.mark.gate("reports.generator")
+    def test_generator():
+        seen = Measurement("lazy", {}, (Finding("bad", row, "Mend.") for row in range(2)))
+        assert not seen
+        return seen
+
+    @pytest.mark.gate("reports.no_list")
+    def test_no_list():
+        return Measurement("one", {}, Finding("bad", "here", "Mend."))
+
+    class TestInAClass:
+        @pytest.mark.gate("reports.method")
+        def test_method(self, json_reports):
+            return Measurement("path", {}, [Finding("bad", json_reports.files[0].path, OSError())])
+
     @pytest.mark.gate("reports.many")
     def test_many(record):
         record(Measurement("many", {}, [Finding("bad", f"row {n}", "Mend.") for n in range(150)]))
     '''
 
 
-def test_every_way_in_which_a_gate_can_end(project):
+@pytest.mark.parametrize("workers", ["0", slow("2")])
+def test_every_way_in_which_a_gate_can_end(project, workers):
     project.configure({"a": GOOD | {"params": {"files": 1}}}, own_gates=EVERY_ENDING)
-    run = project.run("-n", "2")
+    run = project.run("-n", workers)
     assert {r["gate"][8:]: (r["status"], *run.codes(r["id"])) for r in run.report["results"]} == {
         "schema": ("pass",),
         "holds": ("pass",),
@@ -88,13 +112,17 @@ def test_every_way_in_which_a_gate_can_end(project):
         "xfails": ("fail", "assertion"),
         "other_family": ("error", "wrong_family"),
         "teardown": ("error", "crash"),
+        "helper": ("fail", "assertion"),
+        "generator": ("fail", "bad"),
+        "no_list": ("error", "crash"),
+        "method": ("fail", "bad"),
         "many": ("fail", "bad"),
     }
-    assert "9 failed, 4 passed, 2 errors" in run.output
+    assert re.search("13 failed, 4 passed, .*2 errors", run.output)
     assert run["reports.holds[a]"]["evidence"] == {"files": 1}
     assert run["reports.bare[a]"]["summary"] == "States its claim."
     assert "31 <= 30" in run["reports.asserts[a]"]["summary"]
-    assert run.output.count("\nTraceback:") == 2
+    assert run.output.count("\nTraceback:") == 3
     assert "|     return 1 / 0" in run.output
     many = run["reports.many[a]"]
     assert (len(many["findings"]), many["omitted"]) == (100, {"findings": 50})
@@ -124,6 +152,12 @@ def test_a_built_in_gate_whose_evidence_breaks_its_schema_is_an_error(project):
         ("pytest.importorskip('not_installed')", "cannot be imported"),
         ('@pytest.mark.gate("reports.schema")\ndef test_it(): pass', "exists already"),
         ('@pytest.mark.gate("lab.thing")\ndef test_it(): pass', "is no name for a gate"),
+        (f'{SOUND}@pytest.mark.gate("thing")\ndef it(): pass', "is no name for a gate"),
+        (f'{SOUND}@pytest.mark.gate(name="reports.b")\ndef it(): pass', "mark it as in"),
+        (f"{SOUND}@pytest.mark.gate\ndef it(): pass", "mark it as in"),
+        (f'{SOUND}@pytest.mark.gate("reports.b")\nclass TestIt: pass', "Mark each function"),
+        (f'{SOUND}pytestmark = pytest.mark.gate("reports.b")', "Mark each function"),
+        (f'{SOUND}class It:\n @pytest.mark.gate("reports.b")\n def it(self): pass', "TestIt"),
     ],
 )
 def test_a_gate_file_that_would_prove_nothing_is_refused(project, source, message):
@@ -154,6 +188,7 @@ def test_waivers_keep_a_result_visible_until_they_expire(project):
     assert expired.codes("reports.schema[bad]", "warning") == {"waiver_expired"}
 
 
+@pytest.mark.slow
 def test_long_work_shows_progress_under_xdist(project):
     gate = """
         from pytest_labgates.plugin import collection

@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_labgates.core.declaration import schemas
-from tests.plugin.conftest import BAD, GOOD
+from tests.plugin.conftest import BAD, GOOD, slow
 
 BOTH = {"bad": BAD, "good": GOOD}
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", slow("2")])
 def test_a_run_ends_with_one_table_a_report_and_junit(project, workers):
     project.configure(BOTH)
     before = sorted(project.lab.rglob("*"))
@@ -103,7 +103,7 @@ def test_collecting_every_gate_loads_nothing_heavy(project):
     assert output.splitlines()[-1] == "[]"
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", slow("2")])
 def test_a_red_result_is_explained_once_in_ci(project, monkeypatch, workers):
     monkeypatch.setenv("CI", "true")
     project.configure({"bad": BAD})

@@ -49,6 +49,7 @@ def spans_of(project):
     return list(map(json.loads, (project.pytester.path / "spans").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_gpu_gates_take_any_free_card_in_a_child_of_their_own(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setenv("TMPDIR", str(project.pytester.mkdir("locks")))
@@ -64,7 +65,7 @@ def test_gpu_gates_take_any_free_card_in_a_child_of_their_own(project, monkeypat
             assert seen == ["3", "5"][torch.cuda.current]
         """
     project.configure(dict.fromkeys("abcdef", GOOD), own_gates=gate)
-    run = project.run("-n", "3", "-m", "gpu")
+    run = project.run_apart("-n", "3", "-m", "gpu")
     assert (run.exit_code, run.report["environment"]["device"]) == (0, "cuda (Pretended)")
     assert "waiting for one of 2 GPUs" in run.output
     spans = spans_of(project)
@@ -117,7 +118,7 @@ def test_workers_together_keep_no_more_processes_busy_than_there_are_cores(proje
     os.sched_setaffinity(0, sorted(allowed)[:2])
     try:
         cores = usable_cores()
-        run = project.run("-n", "4", "-k", "reports.heavy")
+        run = project.run_apart("-n", "4", "-k", "reports.heavy")
     finally:
         os.sched_setaffinity(0, allowed)
     # A gate that started alone finishes the chunks that it has in hand.

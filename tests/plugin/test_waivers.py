@@ -50,6 +50,17 @@ def test_a_returned_measurement_is_recorded_and_anything_else_is_an_error(
     assert (run[ID]["status"], code in run.codes(ID)) == (status, True)
 
 
+def test_a_red_result_lists_the_worst_first_and_its_waivers_last(run_own):
+    findings = [
+        'Finding("known", "a", "Odd.")',
+        'Finding.inconclusive("thin", "b", "Add more.")',
+        'Finding("broken", "c", "Mend.")',
+    ]
+    result = run_own(f'return Measurement("seen", {{}}, [{", ".join(findings)}])')[ID]
+    codes = [finding["code"] for finding in result["findings"]]
+    assert codes == ["broken", "thin", "known", "waived"]
+
+
 def test_a_built_in_invariant_is_held_on_what_a_waiver_leaves(lab, tmp_path, run_gates):
     """The gate here is a copy of the built-in one, tightened to want three valid files."""
     for name, text in {"1": "{}", "2": '{"loss": 1}', "3": "{"}.items():

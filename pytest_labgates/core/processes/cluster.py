@@ -21,6 +21,9 @@ Result = TypeVar("Result")
 CONNECT_S = 30.0
 NO_WORKERS_S = 120.0
 
+_CANNOT_UNPICKLE = "Error during deserialization of the task graph"
+"""Dask has no exception type for this."""
+
 
 class _Answer(Future[Result]):
     """Stands for one of Dask's futures, so that it can fail with an error of ours."""
@@ -70,6 +73,12 @@ class Cluster(Pool):
             answer.set_exception(self._error("the Dask scheduler has gone, or cancelled a task"))
         elif isinstance(error := task.exception(), self._dask.KilledWorker):
             answer.set_exception(self._lost(error))
+        elif isinstance(error, RuntimeError) and _CANNOT_UNPICKLE in str(error):
+            message = (
+                "cannot import the function of a task, or the class of an argument. Put it in a "
+                "module that the scheduler and workers have, at the same version as here."
+            )
+            answer.set_exception(InputError("cluster", self._address, message))
         elif error is not None:
             answer.set_exception(error)
         else:

@@ -25,7 +25,15 @@ def is_assertion(error: BaseException) -> bool:
         return False
     if not isinstance(error, AssertionError | pytest.fail.Exception):
         return False
-    return not any(map(frames.is_ours, frames.without_pytest(stacks.of_error(error))))
+    stack = frames.without_pytest(stacks.of_error(error))
+    if stack and _is_testing_helper(stack[-1]):
+        stack = stack[:-1]
+    return not any(map(frames.is_ours, stack))
+
+
+def _is_testing_helper(frame: stacks.Frame) -> bool:
+    """Whether the call is one of `pytest_labgates.testing`, which assert on the gate's behalf."""
+    return frames.is_ours(frame) and frame.function.startswith("assert_")
 
 
 def explain(trial: Trial, error: BaseException) -> tuple[Finding, str]:

@@ -25,13 +25,17 @@ def build_result(trial: Trial, run: Run) -> Result:
     read = [Input(path, size) for path, size in trial.lab.inputs.items()]
     inputs = overflow.cap("inputs", read)
     artifacts, unsaved = _save(trial, run, {**measurement.artifacts, **overflow.artifacts})
+    status = Status.ERROR if unsaved else ruling.status
+    listed = [*map(Entry.of, [*unsaved, *ruling.on_waivers]), *findings]
+    if status.red:
+        listed.sort(key=lambda entry: entry.severity == "warning")
     return Result(
         id=trial.id,
         gate=trial.gate,
         subject=trial.subject.name,
-        status=Status.ERROR if unsaved else ruling.status,
+        status=status,
         summary=_summary(measurement, unsaved + problems + trial.raised),
-        findings=[*map(Entry.of, [*ruling.on_waivers, *unsaved]), *findings],
+        findings=listed,
         evidence=evidence,
         artifacts=artifacts,
         inputs=inputs,
@@ -48,6 +52,7 @@ def _ruling(trial: Trial, measurement: Measurement[Any], later: list[Finding]) -
         return trial.under_waivers(dataclasses.replace(measurement, findings=findings))
     status = worst([ruling.status, *(finding.status for finding in later)])
     red = [finding for finding in later if finding.status.red]
+    red.sort(key=lambda finding: -finding.status.weight)
     warnings = [finding for finding in later if not finding.status.red]
     return dataclasses.replace(ruling, status=status, findings=[*red, *ruling.findings, *warnings])
 
