@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
+import itertools
 import re
 import runpy
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -101,11 +103,29 @@ def add_to_arguments(config: pytest.Config, run: Run) -> None:
     """Collect the lab's and other packages' gates too, unless single items were asked for."""
     if run.gate_files:
         run.lab.expose_code()
+    files = [*_extension_files(run), *run.gate_files]
+    # After `--pyargs`, pytest explains the assertions only of files that are named like tests.
+    modules = [name for name in map(_module_name, files) if name not in sys.modules]
+    pytest.register_assert_rewrite(*modules)
     if not any("::" in argument for argument in config.args):
-        config.args = [*config.args, *_extension_files(run), *map(str, run.gate_files)]
+        config.args = [*config.args, *map(str, files)]
 
 
-def _extension_files(run: Run) -> list[str]:
+def _module_name(path: Path) -> str:
+    """The name under which pytest imports a file."""
+    packages = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
+    return ".".join([*reversed([folder.name for folder in packages]), path.stem])
+
+
+def _extension_files(run: Run) -> list[Path]:
+    """Found without importing them, which pytest must do itself to explain their assertions."""
     used = dict.fromkeys(subject.family for subject in run.configuration.subjects)
     modules = filter(None, (families.family(name).gate_module for name in used))
-    return [inspect.getfile(importlib.import_module(module)) for module in modules]
+    return list(map(_file_of, modules))
+
+
+def _file_of(module: str) -> Path:
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:
+        raise pytest.UsageError(f"{module}, a family's `gate_module`, is not installed.")
+    return Path(spec.origin)

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.conftest import run_lab
 from tests.plugin.conftest import BAD, GOOD, slow
 
 SOUND = '@pytest.mark.gate("reports.a")\ndef test_a(): pass\n'
@@ -128,6 +129,17 @@ def test_every_way_in_which_a_gate_can_end(project, workers):
     assert (len(many["findings"]), many["omitted"]) == (100, {"findings": 50})
     assert len(json.loads(run.artifact(many["id"], "findings").read_text())) == 150
     assert not list(project.lab.rglob("__pycache__"))
+
+
+def test_a_failed_assertion_shows_its_values_under_the_command_too(project):
+    gate = "import pytest\n@pytest.mark.gate('reports.{}')\ndef it(): assert len('ab') == 3\n"
+    project.pytester.mkpydir("lab/checks")
+    (project.lab / "own.py").write_text(gate.format("alone"))
+    (project.lab / "checks" / "inner.py").write_text(gate.format("in_a_package"))
+    project.configure(gates=["own.py", "checks/inner.py"])
+    run = run_lab("lab", project.pytester.path)
+    assert "2 == 3" in run["reports.alone[good]"]["summary"]
+    assert "2 == 3" in run["reports.in_a_package[good]"]["summary"]
 
 
 def test_a_built_in_gate_whose_evidence_breaks_its_schema_is_an_error(project):

@@ -40,6 +40,7 @@ def test_selection_narrows_the_results_but_not_what_is_configured(project):
     run = project.run("-k", "reports.schema[good]", "-m", "reports and not gpu")
     assert (run.exit_code, run.statuses) == (0, {"reports.schema[good]": "pass"})
     assert run.report["configured"] == ["reports.schema[bad]", "reports.schema[good]"]
+    assert "1 of 2 configured results" in run.output
 
 
 def test_stopping_early_leaves_results_not_run_and_last_failed_reruns_the_red(project):
