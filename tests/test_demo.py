@@ -32,6 +32,7 @@ def test_each_planted_fault_is_caught_by_the_right_gate(demo, tmp_path):
 def without_timings(value):
     if isinstance(value, dict):
         timings = ("duration_s", "elapsed_s", "throughput_audio_sec_per_sec")
+        timings += ("cost", "oneshot_cost")
         return {key: without_timings(item) for key, item in value.items() if key not in timings}
     return [without_timings(item) for item in value] if isinstance(value, list) else value
 

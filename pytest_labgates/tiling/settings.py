@@ -76,7 +76,8 @@ class Settings(SubjectSettings):
     """Latent rows or frames that are decoded on each side of a band or chunk, and cropped off.
     `auto` finds the fewest that pass."""
     tiler: _Code | None = None
-    """`module:name` of a function `tiler(decode, latent)` that returns the picture."""
+    """`module:name` of a function `tiler(decode, latent)` that returns the picture. `decode` gives
+    a bare array, for a VAE too."""
     loop: _Code | None = None
     """`module:factory` of a step loop."""
     alongside: Annotated[Sequence[_Code], Rules(uniqueItems=True)] = ()

@@ -1,6 +1,7 @@
 """Decoders and tilers, sound and faulty. NumPy latents are (C, T, H, W)."""
 
 import itertools
+import random
 import threading
 
 import numpy as np
@@ -295,6 +296,11 @@ def keeps_its_first_offset():
 
 def unseeded():
     offset = np.random.default_rng().random(dtype=np.float32)
+    return lambda latent: enlarge(latent) + offset
+
+
+def unseedable():
+    offset = np.float32(random.SystemRandom().uniform(-1, 1))
     return lambda latent: enlarge(latent) + offset
 
 

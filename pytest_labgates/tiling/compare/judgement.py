@@ -149,7 +149,7 @@ class Judge:
         self, evidence: TilingParity, tiled: Picture, difference: Difference, seams: Seams
     ) -> TilingParity:
         values = tiled.values, self.oneshot.values
-        profile = profile_of(*values, self.video, difference.value_range)
+        profile = profile_of(*values, self.video, difference.value_range, seams)
         pair = Pair(*values, self.video, difference, profile, seams)
         symptoms = symptoms_of(pair, self.settings.max_seam_pct)
         evidence = dataclasses.replace(evidence, jump=profile.jump, symptoms=symptoms)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.text import counted
@@ -18,6 +18,8 @@ class Seams:
     rows: Sequence[Span] = ()
     columns: Sequence[Span] = ()
     frames: Sequence[Span] = ()
+    cuts: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """For each axis, the boundaries at which the tiles' weights change abruptly."""
 
     def along(self, axis: int) -> Sequence[Span]:
         return {ROWS: self.rows, COLUMNS: self.columns, FRAMES: self.frames}[axis]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from dataclasses import dataclass
 from typing import Literal
 
@@ -118,16 +117,30 @@ def _blink(pair: Pair) -> Symptom | None:
 
 
 def _clamp(pair: Pair) -> Symptom | None:
-    sides = (("one-shot", pair.oneshot, pair.tiled), ("tiled", pair.tiled, pair.oneshot))
-    for name, clamped, free in sides:
-        low, high = float(clamped.min()), float(clamped.max())
-        bounds = [f"below {low:.3g}"] if _stops_at(clamped, free, low, np.less) else []
-        if _stops_at(clamped, free, high, np.greater):
-            bounds.append(f"above {high:.3g}")
+    oneshot, tiled = _Extremes.of(pair.oneshot), _Extremes.of(pair.tiled)
+    for name, clamped, free in (("one-shot", oneshot, tiled), ("tiled", tiled, oneshot)):
+        bounds = []
+        if free.low < clamped.low and _stops_at(clamped.values, free.values, clamped.low, np.less):
+            bounds.append(f"below {clamped.low:.3g}")
+        if free.high > clamped.high and _stops_at(
+            clamped.values, free.values, clamped.high, np.greater
+        ):
+            bounds.append(f"above {clamped.high:.3g}")
         if bounds:
             text = f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
             return Symptom("clamp", text)
     return None
+
+
+@dataclass(frozen=True)
+class _Extremes:
+    values: Array
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Array) -> _Extremes:
+        return cls(values, float(values.min()), float(values.max()))
 
 
 def _stops_at(clamped: Array, free: Array, bound: float, beyond: np.ufunc) -> bool:
@@ -140,13 +153,12 @@ def _stops_at(clamped: Array, free: Array, bound: float, beyond: np.ufunc) -> bo
         stopped += int(np.count_nonzero(clamped[plane][mask] == bound))
     if stopped <= outside / 4:
         return False
+
+    def count(value: float) -> int:
+        return sum(int(np.count_nonzero(clamped[plane] == value)) for plane in planes)
+
     # In an enlarged picture every value is repeated, so compare with the next one inside.
-    counts: collections.Counter[float] = collections.Counter()
-    outermost = slice(-2, None) if beyond is np.greater else slice(2)
-    for plane in planes:
-        values, repeats = np.unique(clamped[plane], return_counts=True)
-        counts.update(
-            dict(zip(values[outermost].tolist(), repeats[outermost].tolist(), strict=True))
-        )
-    inside = min(counts.keys() - {bound}, key=lambda value: abs(value - bound), default=bound)
-    return counts[bound] >= 2 * counts[inside]
+    outermost = np.max if beyond is np.greater else np.min
+    others = (clamped[plane][clamped[plane] != bound] for plane in planes)
+    inside = [outermost(values) for values in others if values.size]
+    return bool(inside) and count(bound) >= 2 * count(outermost(inside))

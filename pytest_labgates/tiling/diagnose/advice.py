@@ -50,7 +50,10 @@ def _halo_remedy(halo: int, axis: int, settings: Settings) -> str:
     fact = f"{passes} with a halo of {counted(halo, unit)}"
     if settings.tile_settings:
         return f"{fact}, but this VAE blends its tiles and crops no halo. {_blending(settings)}"
-    return f"{fact}. Give each tile that margin, and crop it off. See tiling.geometry too."
+    return (
+        f"{fact}. Give each tile that margin, and crop it off. If tiles have it already, look at "
+        "how they are joined: see tiling.geometry."
+    )
 
 
 def _blending(settings: Settings) -> str:

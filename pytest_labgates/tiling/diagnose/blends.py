@@ -20,6 +20,8 @@ Kind = Literal["ramp", "average", "hard_cut", "backwards"]
 
 LEAST_FALL = 0.1
 """How far a blend must move back to the earlier tile to count as backwards. 1 is all the way."""
+LEAST_CUT = 0.3
+"""How far the weights must move from one pixel to the next to count as a cut."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,12 @@ class Shading:
         inside = changes | mixed[1:] | mixed[:-1]
         edges = np.flatnonzero(np.diff(inside, prepend=False, append=False))
         return [(int(start) + 1, int(stop)) for start, stop in edges.reshape(-1, 2)]
+
+    def cuts(self) -> list[int]:
+        """The boundaries at which the shade jumps. A smooth ramp has none."""
+        gap = np.diff(self.shades).min(initial=np.inf)
+        is_cut = np.abs(np.diff(self.line)) > LEAST_CUT * gap
+        return [int(position) + 1 for position in np.flatnonzero(is_cut)]
 
     def blend(self) -> Blend | None:
         seams = self.seams()
@@ -98,7 +106,7 @@ def shading_of(stand_in: StandIn, tiling: Tiling, shape: Shape, axis: int) -> Sh
     probe = Probe(shape, stand_in.scale.video, axis)
     tints: list[Tint] = []
     picture = stand_in.decoder_for(probe, tints).run(tiling, probe.values()).picture
-    line = _typical_line(picture.values, axis)
+    line = stand_in.in_probe_units(_typical_line(picture.values, axis))
     shades = np.unique([tint.shade(probe) for tint in tints])
     return Shading(axis, line, sorted(set(tints)), shades, rounding_of(picture.dtype))
 
@@ -113,5 +121,7 @@ def _typical_line(picture: Array, axis: int) -> Array:
 
 
 def find_seams(stand_in: StandIn, tiling: Tiling, shape: Shape, cut_axes: Sequence[int]) -> Seams:
-    spans = {axis: shading_of(stand_in, tiling, shape, axis).seams() for axis in cut_axes}
-    return Seams(spans.get(ROWS, []), spans.get(COLUMNS, []), spans.get(FRAMES, []))
+    shadings = {axis: shading_of(stand_in, tiling, shape, axis) for axis in cut_axes}
+    spans = {axis: shading.seams() for axis, shading in shadings.items()}
+    cuts = {axis: shading.cuts() for axis, shading in shadings.items()}
+    return Seams(spans.get(ROWS, []), spans.get(COLUMNS, []), spans.get(FRAMES, []), cuts)

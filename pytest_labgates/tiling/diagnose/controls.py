@@ -29,6 +29,8 @@ class Controls:
     fresh_decoder: Callable[[], Decoder]
     references: dict[Job, Snapshot] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    factory_repeats: bool = True
+    """If its decoders differ, the references can only come from the subject's own."""
 
     def run(self, loops: Sequence[Loop | None]) -> None:
         """Request A is served throughout before any other can have left something behind."""
@@ -37,7 +39,7 @@ class Controls:
             self.references.clear()
             return
         for loop in loops:
-            self.references[Job("B", loop)] = self._on_fresh_decoder(Job("B", loop))
+            self.references[Job("B", loop)] = self._reference(Job("B", loop))
             self._add_if_accepted(Job("C", loop))
         self._check_distinct(loops[0])
 
@@ -47,14 +49,19 @@ class Controls:
     def _on(self, server: Server, job: Job) -> Snapshot:
         return required_snapshot(server.alone(job), self.where(job))
 
-    def _on_fresh_decoder(self, job: Job) -> Snapshot:
-        return self._on(dataclasses.replace(self.server, decoder=self.fresh_decoder()), job)
+    def _reference_server(self) -> Server:
+        if not self.factory_repeats:
+            return self.server
+        return dataclasses.replace(self.server, decoder=self.fresh_decoder())
+
+    def _reference(self, job: Job) -> Snapshot:
+        return self._on(self._reference_server(), job)
 
     def _add_if_accepted(self, job: Job) -> None:
         """A subject may serve one size only, and so refuse C."""
-        fresh = dataclasses.replace(self.server, decoder=self.fresh_decoder())
+        server = self._reference_server()
         try:
-            self.references[job] = self._on(fresh, job)
+            self.references[job] = self._on(server, job)
         except Exception as error:
             message = (
                 f"refuses a {dimensions(self.server.latents[job.request].shape)} latent "
@@ -71,17 +78,17 @@ class Controls:
         if changed := change(first, self._on(self.server, job)):
             self.findings.append(self._not_repeated(where, changed))
             return False
-        self.references[job] = self._on_fresh_decoder(job)
+        reference = self._reference(job)
         # If two fresh decoders agree, then the subject's own differs by what it has served.
-        if change(first, self.references[job]) and (
-            changed := change(self.references[job], self._on_fresh_decoder(job))
-        ):
+        if change(first, reference) and (changed := change(reference, self._reference(job))):
             message = (
-                f"Two decoders from the factory disagree: request A's {changed}. "
-                "Seed the factory's random weights, or load them from a file."
+                f"Two decoders from the factory disagree: request A's {changed}. So requests are "
+                "held to what one decoder gave before, and state that it keeps for good would "
+                "pass. Seed the factory's random weights, or load them from a file."
             )
-            self.findings.append(Finding.inconclusive("nondeterministic", where, message))
-            return False
+            self.findings.append(Finding.warning("nondeterministic", where, message))
+            self.factory_repeats, reference = False, first
+        self.references[job] = reference
         return True
 
     def _not_repeated(self, where: str, changed: str) -> Finding:

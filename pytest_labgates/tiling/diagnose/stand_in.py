@@ -25,8 +25,12 @@ from pytest_labgates.tiling.runtime.axes import (
     scale_between,
     tileable_axes,
 )
+from pytest_labgates.tiling.runtime.backend import Backend
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
 from pytest_labgates.tiling.runtime.pictures import Array, as_picture
+
+BYTE_LEVELS = 256
+"""The stand-in for a uint8 decoder multiplies its values, which are under 1, by this."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class StandIn:
     """Whether an encoder drops the pixels that do not fill a cell."""
     extras: Mapping[int, int | None]
     """By the number of further arguments: how many items follow the picture in a tuple."""
+    output: Backend
+    """The kind of array that the network gives: uint8 if the real one does, and else float32."""
 
     @classmethod
     def learnt_from(
@@ -106,7 +112,17 @@ class StandIn:
         extras = {call.arguments: call.extras for call in calls}
         shapes = oneshot.latent_shape, oneshot.picture.shape
         outer_scale = scale_between(*shapes, oneshot.video, scale.shrinks) or scale
-        return cls(real, scale, outer_scale, streams, rounds_down, extras)
+        return cls(
+            real, scale, outer_scale, streams, rounds_down, extras, _output_of(real, oneshot)
+        )
+
+    @property
+    def gives_bytes(self) -> bool:
+        return self.output.dtype == "uint8"
+
+    def in_probe_units(self, picture: Array) -> Array:
+        """A picture from the stand-in, on the scale of the probe that it was made from."""
+        return picture / np.float32(BYTE_LEVELS) if self.gives_bytes else picture
 
     def probes(self, shape: Shape) -> Iterator[Probe]:
         """Enough latents of this shape for each axis to be counted in some channel."""
@@ -126,6 +142,12 @@ class StandIn:
             layout=dataclasses.replace(self.real.layout, video=self.scale.video),
         )
         return dataclasses.replace(decoder, stand_in=_Network(self, decoder, probe, tints))
+
+
+def _output_of(real: Decoder, oneshot: Decoded) -> Backend:
+    device = oneshot.calls[0].output_device
+    gives_bytes = oneshot.picture.dtype == "uint8" and not real.tiles_itself
+    return Backend(device is not None, "uint8" if gives_bytes else "float32", device or "cpu")
 
 
 @dataclass(frozen=True, order=True)
@@ -157,7 +179,9 @@ class _Network:
         values = values.take(np.arange(scale.channels) % values.shape[channels], channels)
         for axis in reversed(tileable_axes(scale.video)):
             values = self._scaled(values, axis, causal=axis == FRAMES and single_first_frame)
-        output = self.decoder.backend.array(layout.output.theirs(values))
+        if self.stand_in.gives_bytes:
+            values = values * BYTE_LEVELS
+        output = self.stand_in.output.array(layout.output.theirs(values))
         extras = self.stand_in.extras.get(len(arguments) + len(options))
         return output if extras is None else (output, *({} for _ in range(extras)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -88,20 +89,21 @@ class Survey:
         return [cut for cut in found if cut]
 
     def sizes(self, cuts: Sequence[Cut]) -> tuple[list[Size], list[Size]]:
-        """The other sizes that were judged, and those refused as smaller than a tile."""
+        """The other sizes that were judged, and those refused as too small or too large."""
         shapes = {shape for cut in cuts for shape in self._sweep(cut)}
         for one, other in itertools.combinations(cuts, 2):
             shapes.update(self._pairs(one, other))
+        tried = [size for shape in sorted(shapes - {self._shape}) if (size := self._size(shape))]
+        taken = [self._shape, *(size.latent_shape for size in tried if size.code != "tiler_raised")]
         judged, refused = [], []
-        for shape in sorted(shapes - {self._shape}):
-            size = self._size(shape)
-            if size is None:
-                continue
-            if size.code == "tiler_raised" and self._is_under_a_tile(shape, cuts):
+        for size in sorted(tried, key=Size.order):
+            shape = size.latent_shape
+            raised = size.code == "tiler_raised"
+            if raised and (_fits_in_none(shape, taken) or self._is_under_a_tile(shape, cuts)):
                 refused.append(size)
             else:
                 judged.append(size)
-        return sorted(judged, key=Size.order), sorted(refused, key=Size.order)
+        return judged, refused
 
     def _cut(self, axis: int) -> Cut | None:
         cut_now = self.configured.cut_axes
@@ -186,7 +188,7 @@ class Survey:
         larger = any(shape[axis] > self._shape[axis] for axis in self._axes)
         rounding = rounding_of(run.tiled.picture.dtype) / Probe(shape, run.oneshot.video).unit
         if larger and run.size.code and (run.size.offset or math.inf) <= rounding:
-            return None  # A half-precision canvas cannot tell so many positions apart.
+            return None  # A canvas of 8 or 16 bits cannot tell so many positions apart.
         return run.size
 
     def _decodes_in_one_piece(self, shape: Shape) -> bool:
@@ -217,7 +219,7 @@ class Survey:
         if given.shape != right.shape:
             detail = f"gives {dimensions(given.shape)} for {dimensions(right.shape)}"
             return Size(probe.shape, "wrong_shape", detail)
-        difference = compare(given.values, right.values)
+        difference = compare(*(self._stand_in.in_probe_units(one.values) for one in (given, right)))
         place = Place.at(difference.worst, probe.video)
         if not difference.finite:
             return Size(probe.shape, "wrong_pixels", f"leaves NaN or infinity at {place}")
@@ -237,3 +239,8 @@ class Survey:
 
     def _length(self, axis: int, cells: int) -> int:
         return self._stand_in.outer_scale.along(axis).input_length(cells)
+
+
+def _fits_in_none(shape: Shape, taken: Sequence[Shape]) -> bool:
+    """A tiler may have a largest size. To raise is a fault only if it takes a larger latent."""
+    return not any(all(map(operator.le, shape, other)) for other in taken)

@@ -47,7 +47,7 @@ class TilingGeometry:
     sizes_tested: Count
     sizes_failed: Count
     sizes_refused: Count
-    """Sizes under one tile at which the tiler raised. They are not among those tested."""
+    """Sizes at which the tiler raised, under one tile or past its largest. Not among the tested."""
     max_offset: NonNegative | None
     smallest_failure: Size | None
     failing_shapes: Sequence[Shape]
@@ -145,8 +145,8 @@ def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeome
     findings += [_backwards(name, blend) for blend in blends if blend.kind == "backwards"]
     if refused:
         message = (
-            f"refuses {counted(len(refused), 'latent')} smaller than one tile, such as "
-            f"{dimensions(refused[0].latent_shape)} ({refused[0].detail})."
+            f"refuses {counted(len(refused), 'latent')} under one tile or larger than any that it "
+            f"takes, such as {dimensions(refused[0].latent_shape)} ({refused[0].detail})."
         )
         findings.append(Finding.warning("size_refused", name, message))
 

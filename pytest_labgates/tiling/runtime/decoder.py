@@ -51,6 +51,8 @@ class Call:
     """How many arguments came with the tile."""
     extras: int | None
     """If a tuple came back, how many items followed the picture, such as a cache."""
+    output_device: str | None
+    """Where the picture was, if it was a tensor. A decoder may end in `.cpu()` or `.numpy()`."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,8 @@ class Decoder:
             if isinstance(output, tuple) and output:
                 first, extras = output[0], len(output) - 1
             output_shape = self.layout.output.our_shape(first.shape) if is_array(first) else ()
-            calls.append(Call(shape, output_shape, len(arguments) + len(options), extras))
+            device = str(first.device) if hasattr(first, "detach") else None
+            calls.append(Call(shape, output_shape, len(arguments) + len(options), extras, device))
             return output
 
         return watched

@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -133,6 +134,9 @@ def _seeded(uses_torch: bool) -> Iterator[None]:
         stack.callback(np.random.set_state, np.random.get_state())
         random.seed(0)
         np.random.seed(0)
+        # Where `default_rng()` gets a seed if it is given none.
+        module, entropy = np.random.bit_generator, random.Random(0).getrandbits
+        stack.enter_context(mock.patch.object(module, "randbits", entropy, create=True))
         if uses_torch:
             import torch
 

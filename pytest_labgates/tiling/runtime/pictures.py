@@ -78,5 +78,5 @@ def read_picture(file: LabFile, role: str) -> tuple[Picture, str]:
 
 
 def rounding_of(dtype: str) -> float:
-    """How far a few operations in this dtype may move a value below 1."""
-    return {"float16": 2**-10, "bfloat16": 2**-7}.get(dtype, 2**-21)
+    """How far a few operations in this dtype may move a value below 1. For uint8, 1 is 256."""
+    return {"float16": 2**-10, "bfloat16": 2**-7, "uint8": 2**-8}.get(dtype, 2**-21)

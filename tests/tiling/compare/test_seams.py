@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from pytest_labgates.core.declaration import schemas
+from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.compare.profile import profile_of
 from pytest_labgates.tiling.gates.geometry import geometry_of
 from pytest_labgates.tiling.gates.parity import parity_of
@@ -25,7 +26,7 @@ def test_only_a_ramp_hides_a_seam(name, axis, scale, weight, kind):
     parity, geometry = parity_of(live), geometry_of(live)
     assert verdict(parity) == (("pass",) if kind == "ramp" else ("fail", "seam"))
     assert verdict(geometry) == (("fail", "reversed_ramp") if kind == "backwards" else ("pass",))
-    assert parity.evidence.tilings[0].jump.axis == name
+    assert kind == "ramp" or parity.evidence.tilings[0].jump.axis == name
     assert [(b.axis, b.kind) for b in geometry.evidence.tilings[0].blends] == [(name, kind)]
 
 
@@ -93,13 +94,38 @@ def test_evidence_is_capped_however_long_the_video():
     assert len(schemas.to_json(parity.evidence)) < 90_000
 
 
-def test_a_jump_far_from_every_seam_is_not_blamed_on_the_blend():
-    latent = gradient(-2)
-    latent[..., 1, :] = 1
+@pytest.mark.parametrize(("name", "axis", "scale"), AXES)
+@pytest.mark.parametrize(
+    ("weight", "expected"), [(lambda t: t, ("pass",)), (lambda t: t * 0 + 1, ("fail", "seam"))]
+)
+def test_more_contrast_is_a_seam_only_at_a_cut(name, axis, scale, weight, expected):
+    """Stripes, whose every edge is five times the jump of the error there."""
+    latent = np.cos(np.pi * (gradient(axis) + 1) * 39 / 2)
 
     def normalising(latent):
-        return enlarge(latent * (1.2 if latent.shape[-2] < 40 else 1))
+        return enlarge(latent * (1.2 if latent.shape[axis] < 40 else 1))
 
-    parity = parity_of(held(normalising, latent, tiler=blending(lambda t: t), **BLENDED))
+    keys = {"tiler": blending(weight, axis, scale), "mode": "blended", "min_psnr_db": 10}
+    assert verdict(parity_of(held(normalising, latent, **keys))) == expected
+
+
+def test_an_edge_that_a_tile_draws_a_little_higher_is_no_seam():
+    oneshot = np.zeros((100, 40), np.float32)
+    oneshot[80:] = 1
+    tiled = oneshot.copy()
+    tiled[78] = 0.2
+    assert profile_of(tiled, oneshot, False, 1, Seams(rows=[(40, 50)])).jump is None
+    for seams in (Seams(rows=[(78, 78)], cuts={-2: [78]}), None):
+        assert profile_of(tiled, oneshot, False, 1, seams).jump.pct == pytest.approx(20)
+
+
+def test_a_jump_far_from_every_seam_is_not_blamed_on_the_blend():
+    def dark_first_row(latent):
+        picture = enlarge(latent)
+        if latent.shape[-2] < 40 and latent.min() == -1:
+            picture[..., :2, :] -= 0.5
+        return picture
+
+    parity = parity_of(held(dark_first_row, gradient(-2), tiler=blending(lambda t: t), **BLENDED))
     assert verdict(parity) == ("fail", "seam")
     assert "a ramp will not help" in parity.findings[0].message

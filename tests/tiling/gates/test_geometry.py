@@ -43,8 +43,8 @@ def test_the_smallest_ragged_size_that_fails_is_found_from_one_that_works(opened
     assert verdict(geometry) == ("fail", code)
     assert tiling.configured.code is None
     assert tiling.smallest_failure.latent_shape == (4, 2, 5, 2)
-    assert [shape[2] for shape in tiling.failing_shapes] == [
-        n for n in (*range(5, 21), 29) if n % 4
+    assert [shape[2] for shape in tiling.failing_shapes if shape[2] <= 28] == [
+        n for n in range(5, 21) if n % 4
     ]
     assert geometry.findings[0].places[0].endswith(f"{tiler} at 4×2×5×2")
     assert geometry.findings[0].faults == tiling.sizes_failed
@@ -154,3 +154,57 @@ def test_failing_sizes_past_the_cap_are_all_kept():
     assert len(tiling.failing_shapes) == 100 < tiling.sizes_failed
     assert len(geometry.artifacts["failing_shapes_0"]) == tiling.sizes_failed
     assert sum(finding.faults for finding in geometry.findings) == tiling.sizes_failed
+
+
+@pytest.mark.parametrize(
+    ("raises_if", "expected"),
+    [
+        (lambda height, width: max(height, width) > 8, ("pass",)),
+        (lambda height, width: height > 13, ("pass",)),
+        (lambda height, width: height * width > 64, ("pass",)),
+        (lambda height, width: height > 8 and height % 4, ("fail", "tiler_raised")),
+        (lambda height, width: height == 5 or height > 8, ("fail", "tiler_raised")),
+    ],
+    ids=["own size", "height", "area", "larger and ragged", "ragged under the limit"],
+)
+def test_a_tiler_may_have_a_largest_size(raises_if, expected):
+    def tiler(decode, latent):
+        assert not raises_if(*latent.shape[-2:])
+        return squares(lambda *size: False)(decode, latent)
+
+    geometry = geometry_of(held(enlarge, noise(3, 8, 8), tiler=tiler))
+    assert verdict(geometry) == expected
+    assert [finding.code for finding in warnings(geometry)] == ["size_refused"]
+
+
+@pytest.mark.parametrize("height", [14, 100])
+@pytest.mark.parametrize(("shift", "expected"), [(0, ("pass",)), (4, ("fail", "wrong_pixels"))])
+def test_pictures_may_be_bytes(height, shift, expected):
+    def to_bytes(latent):
+        return enlarge(127 * (np.tanh(latent) + 1)).astype(np.uint8)
+
+    def on_a_byte_canvas(decode, latent):
+        rows, columns = latent.shape[-2:]
+        canvas = np.zeros((3, 4 * rows, 4 * columns), np.uint8)
+        for top in range(0, rows, 4):
+            canvas[:, 4 * top : 4 * top + 16] += np.roll(decode(latent[:, top : top + 4]), shift, 1)
+        return canvas
+
+    geometry = geometry_of(held(to_bytes, noise(3, height, 4), tiler=on_a_byte_canvas))
+    assert verdict(geometry) == expected
+
+
+@pytest.mark.parametrize("takes_tensors", [True, False])
+def test_a_decoder_may_take_one_kind_of_array_and_give_the_other(takes_tensors):
+    torch = pytest.importorskip("torch")
+    given, made = np.asarray, torch.from_numpy
+    if takes_tensors:
+        given, made = made, given
+
+    def tiler(decode, latent):
+        parts = [decode(latent[:, top : top + 4]) for top in range(0, latent.shape[1], 4)]
+        assert isinstance(parts[0], np.ndarray) == takes_tensors
+        return np.concatenate(parts, 1)
+
+    live = held(lambda z: made(enlarge(np.asarray(z))), given(noise(3, 8, 4)), tiler=tiler)
+    assert verdict(geometry_of(live)) == ("pass",)

@@ -109,12 +109,24 @@ def test_every_request_is_held_to_a_fresh_decoder(opened, way):
     assert "request B's" in isolation.findings[0].message
 
 
+@pytest.mark.parametrize("decoder", ["globally_random", "unseeded"])
+def test_a_factory_with_random_weights_is_seeded(opened, decoder):
+    assert not measure_isolation(opened(decoder=decoder, tiler="bands")).findings
+
+
 @pytest.mark.parametrize(
-    ("decoder", "expected"),
-    [("globally_random", ("pass",)), ("unseeded", ("inconclusive", "nondeterministic"))],
+    ("way", "expected"),
+    [
+        ({"tiler": "bands"}, ("pass",)),
+        ({"loop": "Bands"}, ("pass",)),
+        ({"tiler": "bleeds_from_the_last_request"}, ("fail", "interference")),
+        ({"loop": "KeepsThePlan"}, ("fail", "interference")),
+    ],
 )
-def test_a_factory_must_give_the_same_decoder_twice(opened, decoder, expected):
-    assert verdict(measure_isolation(opened(decoder=decoder, tiler="bands"))) == expected
+def test_a_factory_that_cannot_be_seeded_is_held_to_its_first_decoder(opened, way, expected):
+    isolation = measure_isolation(opened(decoder="unseedable", **way))
+    assert verdict(isolation) == expected
+    assert [finding.code for finding in warnings(isolation)] == ["nondeterministic"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
