@@ -23,13 +23,13 @@ from pytest_labgates.alignment.formats.base import (
 )
 from pytest_labgates.alignment.settings import MOST_RANKS, Settings
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column, Kind
+from pytest_labgates.core.reading.columns import Column, Kind, converted
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 
-_KINDS: dict[str, Kind] = {"rank": "int", "step": "int", "duration": "float", "work": "float"}
+_LENGTHS = ("duration", "work")
 _EXTENSION = re.compile(r"\.(?:(?:jsonl|ndjson|csv|tsv)(?:\.gz)?|parquet)$", re.IGNORECASE)
 _PART = re.compile(r"((?<![a-z])(?:rank|dp)[-_]?)[0-9]+|(\.)[0-9]{6}(?=\.jsonl)", re.IGNORECASE)
 _PRODUCER_AND_SEGMENT = re.compile(r"\.[^.]+\.[0-9]{6}(?=\.jsonl)")
@@ -76,10 +76,8 @@ class _Reader:
         # In a log of the lab's own, a column called `version` is not Dynamo's.
         self._is_dynamo = bool(self._shape.prefix) or not self._given
         self._names = self._default_names(settings) | self._given
-        self._nanoseconds = {"time": 1 if "time" in self._given else self._default_time_unit()}
-        for field in ("duration", "work"):
-            if field in self._names:
-                self._nanoseconds[field] = self._duration_unit(self._names[field], settings)
+        self._time_unit = 1 if "time" in self._given else self._default_time_unit()
+        self._unit_setting = settings.duration_unit
 
     def _path(self, name: str) -> str:
         nested = self._shape.prefix + name
@@ -103,12 +101,12 @@ class _Reader:
     def _default_time_unit(self) -> int:
         return units.unit_in(self._shape.time) or 1
 
-    def _duration_unit(self, name: str, settings: Settings) -> int:
+    def _duration_unit(self, name: str) -> int:
         if unit := units.unit_in(name):
             return unit
-        if settings.duration_unit:
-            return units.NANOSECONDS[settings.duration_unit]
-        if name == "wall_time" or not self._has(name):  # Reading names a missing column.
+        if self._unit_setting:
+            return units.NANOSECONDS[self._unit_setting]
+        if name == "wall_time":
             return units.NANOSECONDS["s"]
         raise InputError(
             "unknown_unit",
@@ -118,7 +116,11 @@ class _Reader:
         )
 
     def columns(self) -> list[Column]:
-        kinds: dict[str, Kind] = {"time": "any" if "time" in self._given else "int", **_KINDS}
+        # A file with types may hold timedeltas, which as plain numbers would lose their unit.
+        length: Kind = "any" if self._source.file.suffix in tables.ARROW else "float"
+        time: Kind = "any" if "time" in self._given else "int"
+        kinds: dict[str, Kind] = {"time": time, "rank": "int", "step": "int"}
+        kinds |= dict.fromkeys(_LENGTHS, length)
         columns = [
             Column(field, kinds[field], (self._path(name),)) for field, name in self._names.items()
         ]
@@ -142,7 +144,18 @@ class _Reader:
             data = data.drop_columns("time").append_column("time", times)
         if "rank" not in self._names:
             data = data.append_column("rank", pa.repeat(self._source.rank, len(data)))
-        return Rows(data, batch.places, rejections, self._names, self._nanoseconds)
+        nanoseconds = {"time": self._time_unit}
+        for field in _LENGTHS:
+            if field in self._names:
+                lengths, nanoseconds[field] = self._lengths(data[field], self._names[field])
+                data = data.drop_columns(field).append_column(field, lengths)
+        return Rows(data, batch.places, rejections, self._names, nanoseconds)
+
+    def _lengths(self, stored: pa.Array, name: str) -> tuple[pa.Array, int]:
+        """The numbers in a column of durations, and the nanoseconds in their unit."""
+        if pa.types.is_duration(stored.type):
+            return converted(stored.cast(pa.int64()), "float"), units.NANOSECONDS[stored.type.unit]
+        return converted(stored, "float"), self._duration_unit(name)
 
     def _times(self, stored: pa.Array) -> pa.Array:
         name = self._names["time"]
@@ -158,7 +171,7 @@ class _Reader:
         for fault in batch.faults:
             if is_last and fault.column is None and fault.row == len(batch.data) - 1:
                 code = "torn_line"
-            elif fault.column in ("duration", "work"):
+            elif fault.column in _LENGTHS:
                 code = "bad_duration"
             else:
                 code = "bad_record"

@@ -25,9 +25,11 @@ def unit_in(name: str) -> int | None:
 
 
 def as_nanoseconds(values: pa.Array, name: str) -> pa.Array:
-    """Timestamps, ISO 8601 text or numbers as nanoseconds since 1970. Anything else is null."""
+    """Timestamps, timedeltas, ISO 8601 text or numbers as nanoseconds. Anything else is null."""
     if pa.types.is_timestamp(values.type):
         return converted(values, "time")
+    if pa.types.is_duration(values.type):
+        return values.cast(pa.duration("ns")).cast(pa.int64())
     numbers = converted(values, "float")
     from_numbers = _scaled(values, numbers, unit_in(name))
     if values.type != pa.string() or numbers.null_count == values.null_count:

@@ -125,3 +125,11 @@ def test_another_format_is_not_blamed(lab, opened, name):
     (lab / name).write_text("step 1 took 20 ms")
     with pytest.raises(InputError, match=r"does not read here. It reads: torch.profiler traces"):
         opened(name, "steps")
+
+
+@pytest.mark.parametrize("name", ["took", "took_ms", "wall_time"])
+def test_a_timedelta_has_its_own_unit(read, name):
+    rows = [{"t": timedelta(seconds=3), "n": 0, name: timedelta(milliseconds=25)}]
+    table = read(rows, "parquet", COLUMNS | {"duration": name, "work": name}).table()
+    (record,) = table.select(["received_at_ns", "wall_time", "work"]).to_pylist()
+    assert record == {"received_at_ns": 3 * 10**9, "wall_time": 0.025, "work": 0.025}
