@@ -45,6 +45,8 @@ SHARD_FAULTS = {
     "corrupt_shard": "Copy or pack the shard again.",
     "bad_line": f"A loader stops at this line. Correct it. Or {_CLEAN}",
     "unpaired": f"A loader pairs rows with members by position, and stops here. {_CLEAN}",
+    "lost_member": f"A loader stops at this cut. Pack the shard again. Or {_CLEAN}",
+    "repeated_cut": f"A loader stops at this cut. {_CLEAN}",
     "repeated_member": f"A loader stops at it. Pack the shard again. Or {_CLEAN}",
     "unlisted_member": f"A loader stops at it. Restore its row. Or {_CLEAN}",
 }
@@ -56,7 +58,7 @@ WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard")
 UNJUDGED = {
     "io": "The data may be sound. Check the storage and its permissions, then run again.",
     "worker_killed": "No clip is at fault. If memory ran out, lower --lab-workers. Run again.",
-    "compressed_shard": "Decompress it to a plain .tar.",
+    "compressed_shard": "Write it as a plain .tar, neither compressed nor sparse.",
     "bucket_not_named": "Only the buckets that the configuration names are contacted.",
     "too_large": "Split the recording.",
     "unsupported_source": "Save the audio as files or as Shar, and check those.",
@@ -78,6 +80,18 @@ WARNING_DETAILS = {
 """What to say of a sound clip that has a warning."""
 
 REMEDIES = CLIP_FAULTS | SHARD_FAULTS | UNJUDGED | WARNINGS
+
+_REPORTED_AS = {
+    "bad_line": "bad_field",
+    "lost_member": "missing_member",
+    "repeated_cut": "duplicate",
+}
+"""Cases of a wider code that stop a loader. Reports, and so waivers, have the wider code."""
+
+
+def reported(code: str) -> str:
+    """The code that findings, evidence and artifacts show."""
+    return _REPORTED_AS.get(code, code)
 
 
 def status_of(code: str, within_limit: bool) -> Status:

@@ -139,7 +139,7 @@ def _remainder(
 
 
 def _is_tolerated(finding: Finding, rest: Remainder[Any]) -> bool:
-    return finding.code in rest.tolerated and finding.status in _WAIVABLE
+    return finding.code in rest.tolerated and finding.status in _WAIVABLE and not finding.fatal
 
 
 def _conclusions_on(rest: Remainder[Any], result_id: str) -> list[Finding]:

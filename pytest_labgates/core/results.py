@@ -65,6 +65,8 @@ class Finding:
     conclusion: bool = False
     """Whether this is no fault itself but is drawn from the whole subject, as "too few samples"
     is. Under a waiver for some faults it is drawn again, from what is left."""
+    fatal: bool = False
+    """Whether one such fault is too many, even where others with its code are tolerated."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.code, str) or not self.code:
@@ -92,28 +94,32 @@ class Finding:
         return 1 if self.places is None else len(self.places)
 
 
+def _identity(finding: Finding) -> tuple[str, str, bool]:
+    return finding.code, finding.where, finding.fatal
+
+
 class Waived:
     """Which of a measurement's faults the waivers cover. Findings are known by code and place."""
 
     def __init__(self) -> None:
-        self._covered: collections.Counter[tuple[str, str]] = collections.Counter()
-        self._left: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._covered: collections.Counter[tuple[str, str, bool]] = collections.Counter()
+        self._left: collections.Counter[tuple[str, str, bool]] = collections.Counter()
 
     def add(self, finding: Finding, covered: int) -> None:
-        self._covered[finding.code, finding.where] += covered
-        self._left[finding.code, finding.where] += finding.faults - covered
+        self._covered[_identity(finding)] += covered
+        self._left[_identity(finding)] += finding.faults - covered
 
     def count(self, finding: Finding) -> int:
         """How many faults with the code and place of `finding` are covered."""
-        return self._covered[finding.code, finding.where]
+        return self._covered[_identity(finding)]
 
     def count_of(self, codes: Collection[str]) -> int:
         """How many faults with any of these codes are covered."""
-        return sum(count for (code, _), count in self._covered.items() if code in codes)
+        return sum(count for (code, *_), count in self._covered.items() if code in codes)
 
     def covers(self, finding: Finding) -> bool:
         """Whether every fault of `finding` is covered."""
-        return self.count(finding) > 0 and not self._left[finding.code, finding.where]
+        return self.count(finding) > 0 and not self._left[_identity(finding)]
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ class Remainder(Generic[Evidence]):
     conclusions: Sequence[Finding] = ()
     """These replace the measurement's own findings that are marked as conclusions."""
     tolerated: Collection[str] = ()
-    """The codes whose faults that are left are few enough to pass."""
+    """The codes whose faults that are left are few enough to pass, unless they are `fatal`."""
 
 
 @dataclass(frozen=True)

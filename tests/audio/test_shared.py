@@ -32,7 +32,7 @@ def test_the_lab_gives_the_expected_results(shared, run_gates, name):
         )
     if "bad_rows" in expected:
         table = pq.read_table(run.artifact("audio.decode[damaged]", "bad_rows"))
-        assert table.column_names == ["row", "code", "shard", "member", "detail", "file", "line"]
+        assert table.column_names[:5] == ["row", "code", "shard", "member", "detail"]
         assert table["row"].to_pylist() == list(expected["bad_rows"])
         assert table["code"].to_pylist() == [
             *("truncated", "corrupt", "sample_rate", "channels", "duration", "non_finite"),

@@ -14,7 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import REMEDIES, UNJUDGED, WARNINGS, WHOLE_SHARD, status_of
+from pytest_labgates.audio.codes import (
+    REMEDIES,
+    SHARD_FAULTS,
+    UNJUDGED,
+    WARNINGS,
+    WHOLE_SHARD,
+    reported,
+    status_of,
+)
 from pytest_labgates.audio.verdicts import places
 from pytest_labgates.audio.verdicts.spool import COLUMNS, Spool
 from pytest_labgates.core.faults import Places
@@ -32,6 +40,8 @@ Fault = Mapping[str, Any]
 class _Key(NamedTuple):
     where: str
     code: str
+    """As it is reported."""
+    stops_loader: bool
     beside_sample: bool
 
 
@@ -46,6 +56,7 @@ class _Group:
     shown: list[tuple[int, str]] = field(default_factory=list)
     """The first few rows, each with its name."""
     detail: str = ""
+    remedy: str = ""
 
 
 class Faults:
@@ -66,14 +77,16 @@ class Faults:
 
     def add(self, code: str, faults: pa.Table, counts: bool) -> int:
         """Take faults that share a code. Returns how many of them are rows."""
+        if reported(code) != code:
+            faults = clips.replaced(faults, code=pa.repeat(reported(code), len(faults)))
         rows, of_shards = clips.split(faults, faults["row"].is_valid())
         if code in UNJUDGED:
             self._unjudged.add(faults)
         elif code in WARNINGS:
             self.warned_rows.add(faults)
         else:
-            self.bad_rows.add(rows)
-            self.bad_shards.add(of_shards)
+            self.bad_rows.add(rows, stops_loader=code in SHARD_FAULTS)
+            self.bad_shards.add(of_shards, stops_loader=code in SHARD_FAULTS)
         is_bad = code not in UNJUDGED and code not in WARNINGS
         beside = is_bad and not counts and status_of(code, within_limit=True) is Status.PASS
         if beside:
@@ -84,20 +97,20 @@ class Faults:
 
     def _group(self, code: str, faults: pa.Table, beside: bool, fails: bool) -> None:
         for place, size, first in self._by_place(faults):
-            key = self._key(place, code, beside)
+            key = self._capped(_Key(place, reported(code), code in SHARD_FAULTS, beside))
             if key not in self._groups:
                 wider = self._corpus if first[0]["shard"] is None else ""
                 self._groups[key] = _Group(len(self._groups), wider)
             group = self._groups[key]
             shown = [(_LAST if f["row"] is None else f["row"], self._label(f)) for f in first]
             if not group.shown or shown[0][0] < group.shown[0][0]:
-                group.detail = first[0]["detail"]
+                group.detail, group.remedy = first[0]["detail"], REMEDIES[code]
             group.shown = sorted(group.shown + shown, key=lambda entry: entry[0])[:_SHOWN]
             group.faults += size
             if fails:
                 group.failed += size
                 self.failed_by_place[place] += size
-                self.failed_by_code[code] += size
+                self.failed_by_code[key.code] += size
 
     def _by_place(self, faults: pa.Table) -> Iterator[tuple[str, int, list[Fault]]]:
         """Each place with the number of its faults and the first few. No Python runs for a row."""
@@ -125,10 +138,9 @@ class Faults:
             return file or self._corpus
         return (os.path.dirname(shard) or ".") if self._loose else shard
 
-    def _key(self, place: str, code: str, beside: bool) -> _Key:
-        key = _Key(place, code, beside)
+    def _capped(self, key: _Key) -> _Key:
         if self._loose and key not in self._groups and len(self._groups) >= MAX_FOLDERS:
-            return _Key(self._corpus, code, beside)
+            return key._replace(where=self._corpus)
         return key
 
     def _label(self, fault: Fault) -> str:
@@ -148,28 +160,40 @@ class Faults:
 
     def _finding(self, key: _Key, within_limit: bool) -> Finding:
         group = self._groups[key]
-        status = status_of(key.code, within_limit or key.beside_sample)
+        is_tolerated = (within_limit or key.beside_sample) and not key.stops_loader
+        status = status_of(key.code, is_tolerated)
         each = None
         if status.red and key.code not in WHOLE_SHARD:
             each = Places(group.faults, functools.partial(self._index.of, group.number))
         message = _message(key, group)
-        return Finding(key.code, key.where, message, status, group=group.wider, places=each)
+        return Finding(
+            key.code,
+            key.where,
+            message,
+            status,
+            group=group.wider,
+            places=each,
+            fatal=key.stops_loader,
+        )
 
     def _named_faults(self) -> Iterator[tuple[int, places.Names]]:
         for table in itertools.chain(self.bad_rows, self.bad_shards, self._unjudged):
-            codes = clips.has_code(table, WHOLE_SHARD)
-            for fault in clips.as_dicts(clips.split(table, codes)[1]):
+            is_whole_shard = np.asarray(clips.has_code(table, WHOLE_SHARD))
+            single = table.filter(~is_whole_shard)
+            faults = clips.as_dicts(single.select(COLUMNS))
+            for fault, stops_loader in zip(faults, single["stops_loader"].to_pylist(), strict=True):
                 if fault["row"] in self._beside_sample:
                     continue
                 place = self._place(fault["shard"], fault["file"])
-                if group := self._groups.get(self._key(place, fault["code"], False)):
+                key = _Key(place, fault["code"], stops_loader, beside_sample=False)
+                if group := self._groups.get(self._capped(key)):
                     yield group.number, (*places.names_of(fault, self._loose), place)
 
     def waived_rows(self, waived: Waived) -> Counter[str]:
         """How many of the rows that count as failed are waived, by code."""
         rows: Counter[str] = Counter()
         for key, group in self._groups.items():
-            finding = Finding(key.code, key.where, "")
+            finding = Finding(key.code, key.where, "", fatal=key.stops_loader)
             covered = group.failed if waived.covers(finding) else waived.count(finding)
             rows[key.code] += min(covered, group.failed)
         return rows
@@ -189,4 +213,4 @@ def _message(key: _Key, group: _Group) -> str:
         text += f" Also {', '.join(others)}" + (f" and {more:,} more." if more else ".")
     if key.beside_sample:
         text += " It was decoded beside the sample, and is not counted."
-    return f"{text} {REMEDIES[key.code]}"
+    return f"{text} {group.remedy}"

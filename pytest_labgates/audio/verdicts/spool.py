@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -18,11 +19,12 @@ MAX_TABLE_ROWS = 2**20
 HELD_ROWS = 2**16
 
 COLUMNS = ("row", "code", "shard", "member", "detail", "file", "line")
+_STOPS_LOADER = pa.field("stops_loader", pa.bool_())
 _NUMBERS = ("row", "line")
 _TEXT = [name for name in COLUMNS if name not in _NUMBERS]
-_PLAIN = pa.schema([clips.SCHEMA.field(name) for name in COLUMNS])
+_PLAIN = pa.schema([clips.SCHEMA.field(name) for name in COLUMNS]).append(_STOPS_LOADER)
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
-_ENCODED = pa.schema({name: _DICTIONARY if name in _TEXT else pa.int64() for name in COLUMNS})
+_ENCODED = pa.schema({f.name: _DICTIONARY if f.name in _TEXT else f.type for f in _PLAIN})
 
 
 class Spool:
@@ -35,10 +37,12 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._writer: pq.ParquetWriter | None = None
 
-    def add(self, rows: pa.Table) -> None:
+    def add(self, rows: pa.Table, stops_loader: bool = False) -> None:
         if not len(rows):
             return
-        self._held.append(pa.table({name: _encoded(rows, name) for name in COLUMNS}))
+        table = pa.table({name: _encoded(rows, name) for name in COLUMNS})
+        flags = pa.array(np.full(len(rows), stops_loader))
+        self._held.append(table.append_column(_STOPS_LOADER, flags))
         self.rows += len(rows)
         self._held_rows += len(rows)
         if self._held_rows >= HELD_ROWS:

@@ -47,4 +47,4 @@ def test_long_lists_are_capped_with_the_worst_kept(lab, check):
 
 def test_the_manual_lists_every_code():
     manual = (Path(__file__).parents[3] / "docs/audio.md").read_text()
-    assert set(codes.REMEDIES) <= set(re.findall(r"`(\w+)`", manual))
+    assert set(map(codes.reported, codes.REMEDIES)) <= set(re.findall(r"`(\w+)`", manual))

@@ -47,7 +47,7 @@ def test_a_torn_line_is_a_bad_row_with_its_place(lab, check, rows):
     settings = write_rows(lab, rows, "m.jsonl")
     (lab / "m.jsonl").write_text((lab / "m.jsonl").read_text()[:-20])
     found = check("manifest", **settings)
-    assert bad_rows(found) == {9: "bad_line"}
+    assert bad_rows(found) == {9: "bad_field"}
     assert "m.jsonl:10" in found.findings[0].message
 
 

@@ -154,9 +154,9 @@ def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
         3: "duration",
         5: "missing_clip",
         6: "bad_field",
-        7: "bad_line",
+        7: "bad_field",
         8: "channels",
-        9: "bad_line",
+        9: "bad_field",
     }
 
 

@@ -61,13 +61,11 @@ NO_TRACE = {("Lhotse cuts", "row", "drop"), ("Hugging Face", "row", "drop")}
 DAMAGE = {
     ("Lhotse cuts", "row", "duplicate"): {"duplicate"},
     ("Lhotse cuts", "clip", "duplicate"): {"corrupt"},
-    **{
-        ("Lhotse Shar", part, "duplicate"): {"unpaired"}
-        for part in ("row", "field", "array", "sidecar")
-    },
+    ("Lhotse Shar", "row", "duplicate"): {"duplicate"},
+    **{("Lhotse Shar", part, "duplicate"): {"unpaired"} for part in ("field", "array", "sidecar")},
     ("Lhotse Shar", "shard", "duplicate"): {"corrupt_shard"},
     ("WebDataset", "shard", "duplicate"): {"corrupt_shard"},
-    **{("Kaldi", part, "duplicate"): {"bad_line"} for part in ("recording", "segment", "text")},
+    **{("Kaldi", part, "duplicate"): {"bad_field"} for part in ("recording", "segment", "text")},
 }
 """The loader reads every clip, and these codes show what it misses."""
 

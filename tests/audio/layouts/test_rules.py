@@ -122,8 +122,8 @@ def test_nemo_rows_as_its_loader_takes_them(checker, lab):
     assert checker.faults(lab, settings) == {
         "m.json:4": "missing_clip",
         "m.json:6": "duration",
-        "m.json:7": "bad_line",
-        "m.json:8": "bad_line",
+        "m.json:7": "bad_field",
+        "m.json:8": "bad_field",
         "m.json:9": "sample_rate",
     }
     lists = write_rows(lab, rows[2:3], "lists.json") | {"format": "nemo"}
@@ -169,9 +169,18 @@ def test_lhotse_channels_and_transforms(checker, lab):
         "cuts.jsonl:3": "duration",
         "cuts.jsonl:4": "duration",
         "cuts.jsonl:6": "sample_rate",
-        "cuts.jsonl:7": "bad_line",
-        "cuts.jsonl:8": "bad_line",
+        "cuts.jsonl:7": "bad_field",
+        "cuts.jsonl:8": "bad_field",
     }
+
+
+def test_an_impulse_response_must_exist(checker, lab):
+    write(lab / "a.wav", WAV)
+    reverb = {"name": "ReverbWithImpulseResponse", "kwargs": {"rir": recording("rir.wav")}}
+    settings = write_rows(lab, [cut("c", "a.wav", transforms=[reverb])], "cuts.jsonl")
+    assert checker.faults(lab, settings | {"format": "lhotse"}) == {"cuts.jsonl:1": "missing_clip"}
+    write(lab / "rir.wav", WAV)
+    assert checker.faults(lab, settings | {"format": "lhotse"}) == {}
 
 
 def test_relative_paths_start_where_most_of_them_are_found(checker, lab):
@@ -189,7 +198,7 @@ def test_relative_paths_start_where_most_of_them_are_found(checker, lab):
     [
         (lambda cuts: cuts[1:], {"shar/recording.000000.tar:u0.wav": "unpaired"}),
         (lambda cuts: cuts[::-1], {"shar/recording.000000.tar:u0.wav": "unpaired"}),
-        (lambda cuts: cuts + cuts[:1], {"shar/cuts.000000.jsonl:3": "unpaired"}),
+        (lambda cuts: cuts + cuts[:1], {"shar/cuts.000000.jsonl:3": "duplicate"}),
     ],
 )
 def test_shar_pairs_by_position(checker, lab, change, expected):
@@ -215,12 +224,17 @@ def test_shar_need_not_be_sharded(checker, lab):
         ("segments", "u1 0.10 0.90", "u1 0.10 0.90 1", {"segments:2": "channels"}),
         ("segments", "u1 0.10 0.90", "u1 0.80 1.60", {"segments:2": "duration"}),
         ("segments", "u1 0.10 0.90", "u1 0.90 0.10", {"segments:2": "bad_field"}),
-        ("segments", "u1 0.10 0.90", "u1 0,10 0,90", {"segments:2": "bad_line"}),
+        ("segments", "u1 0.10 0.90", "u1 0,10 0,90", {"segments:2": "bad_field"}),
         ("segments", "u1 0.10 0.90", "u9 0.10 0.90", {"segments:2": "bad_field"}),
         ("segments", "u1-1 u1 0.10 0.90\n", "", {"text:2": "bad_field"}),
         ("utt2dur", "u1-1 0.8", "u1-1 0.5", {"segments:2": "duration"}),
-        ("utt2spk", "u1-1 s-u1\n", "", {"segments:2": "bad_line"}),
-        ("wav.scp", "u3 wav/u3.wav\n", "u3 wav/u3.wav\nu3 wav/u0.wav\n", {"wav.scp:5": "bad_line"}),
+        ("utt2spk", "u1-1 s-u1\n", "", {"segments:2": "bad_field"}),
+        (
+            "wav.scp",
+            "u3 wav/u3.wav\n",
+            "u3 wav/u3.wav\nu3 wav/u0.wav\n",
+            {"wav.scp:5": "bad_field"},
+        ),
         ("wav.scp", "\n", "\r\n", {}),
     ],
 )
@@ -245,9 +259,9 @@ def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, 
     ("file", "old", "new", "expected"),
     [
         ("train.tsv", "u1.wav\t16000", "u1.wav\t32000", {"lists/train.tsv:3": "duration"}),
-        ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_line"}),
+        ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_field"}),
         ("train.tsv", "\n", "\r\n", {}),
-        ("train.tsv", "u1.wav", "\nu1.wav", {"lists/train.tsv:3": "bad_line"}),
+        ("train.tsv", "u1.wav", "\nu1.wav", {"lists/train.tsv:3": "bad_field"}),
         ("train.wrd", "u1\n", "", {"lists/train.wrd": "unpaired"}),
     ],
 )
@@ -273,7 +287,7 @@ def test_a_table_names_its_columns_and_may_list_segments(checker, lab):
     write(lab / "store/a.wav", WAV)
     settings = {"format": "table", "manifest": "t.csv", "root": "store", "columns": {"path": "f"}}
     write(lab / "t.csv", lines(["f,duration", "a.wav,2.0", ",1.0", "a.wav"]))
-    expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_line"}
+    expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_field"}
     assert checker.faults(lab, settings) == expected
     with pytest.raises(InputError, match="which has: f, duration"):
         checker.faults(lab, settings | {"columns": {}})

@@ -44,8 +44,8 @@ def test_a_line_that_stops_the_loader_fails_whatever_its_share(lab, check, gate)
         manifest.write('{"audio_filepath": "a.w\n')
     found = check(gate, **settings, min_success=0.5, samples=10)
     assert (findings(found), bad_rows(found)) == (
-        {("bad_line", "m.json", "fail")},
-        {200: "bad_line"},
+        {("bad_field", "m.json", "fail")},
+        {200: "bad_field"},
     )
     assert found.evidence.rows == 201
 

@@ -74,6 +74,18 @@ def test_the_rows_that_are_left_may_have_their_share_of_bad_ones(lab, check):
     )
 
 
+def test_a_torn_line_is_a_bad_field_that_is_never_tolerated(lab, check):
+    rows = pack(lab / "shard.tar", [GOOD] * 20)
+    rows[3] |= {"tar_path": None}
+    settings = write_rows(lab, rows, "m.jsonl")
+    with (lab / "m.jsonl").open("a") as manifest:
+        manifest.write('{"tar_path": "sh\n{"tar_pa\n')
+    found = check("manifest", **settings, min_success=0.5)
+    assert [f.status for f in found.findings if f.code == "bad_field"] == ["pass", "fail"]
+    assert ruled(found, {"where": "m.jsonl:21"}).status == "fail"
+    assert ruled(found, {"code": "bad_field", "where": "m.jsonl"}).status == "waived"
+
+
 def test_at_most_counts_rows(lab, check):
     found = check("headers", **corpus(lab, [GOOD, BAD, BAD, BAD]))
     assert [ruled(found, {"at_most": most}).status for most in (2, 3)] == ["fail", "waived"]

@@ -28,6 +28,7 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 _IN_FOLDER = ("cuts.*.jsonl.gz", "cuts.*.jsonl", "cuts.jsonl.gz", "cuts.jsonl")
+_REMEMBERED_FILES = 2**16
 
 
 class Lhotse(Layout):
@@ -62,8 +63,9 @@ class Lhotse(Layout):
             yield from ((entry, clip | place) for clip in clips)
 
     def _in_files(self) -> Iterator[tuple[LabFile, int | None, Any, list[Entry]]]:
+        exists = functools.lru_cache(_REMEMBERED_FILES)(self.lab.exists)
         for file in self._manifests.files:
-            find = functools.partial(entries.in_files, self.settings, self._resolver(file))
+            find = functools.partial(entries.in_files, self.settings, self._resolver(file), exists)
             for line, entry in entries.entries_of(file):
                 yield file, line, entry, entries.clips_of(entry, find)
 

@@ -58,19 +58,38 @@ def clips_of(entry: Any, find: Callable[[Entry], list[Entry]]) -> list[Entry]:
     return list(distinct.values()) or [{"code": SKIPPED, "detail": "no recording"}]
 
 
-def in_files(settings: Settings, resolve: Callable[[str], str], entry: Entry) -> list[Entry]:
-    """A clip for each source that the loader would read."""
-    return [clip for cut in _cuts(entry) for clip in _sources(settings, resolve, cut)]
+def in_files(
+    settings: Settings, resolve: Callable[[str], str], exists: Callable[[str], bool], entry: Entry
+) -> list[Entry]:
+    """A clip for each source that the loader would read, and for each absent impulse response."""
+    found: list[Entry] = []
+    for cut in _cuts(entry):
+        found += _sources(settings, resolve, cut)
+        for source in sources_in(cut.get("recording", cut).get("transforms"), "file"):
+            if not exists(path := resolve(text(source["source"]))):
+                detail = "the file, which a transform reads, does not exist"
+                found.append({"shard": path, "code": "missing_clip", "detail": detail})
+    return found
 
 
-def in_shar(settings: Settings, cut: Entry) -> Entry:
+def in_shar(settings: Settings, cut: Entry, tar: str) -> Entry:
     """Shar stores the cut's own stretch of audio, already transformed."""
     _require_cut(cut)
-    duration = _number(cut, "duration")
-    if "recording" in cut:
-        _used_sources(cut, cut["recording"])
-        _declared_rate(settings, cut["recording"])
-    return {"duration": duration}
+    clip: Entry = {"duration": _number(cut, "duration")}
+    try:
+        if "recording" in cut:
+            _used_sources(cut, cut["recording"])
+            _declared_rate(settings, cut["recording"])
+    except ClipError as error:
+        return _with_fault(clip | {"shard": tar}, error)
+    return clip
+
+
+def _with_fault(clip: Entry, error: ClipError) -> Entry:
+    """An unusable field is a fault of the manifest, and is not placed at the audio."""
+    if error.code == "bad_field":
+        raise error
+    return clip | {"code": error.code, "detail": error.detail}
 
 
 def _cuts(entry: Entry) -> Iterator[Entry]:
@@ -102,7 +121,7 @@ def _sources(settings: Settings, resolve: Callable[[str], str], cut: Entry) -> I
         try:
             yield clip | _in_file_terms(settings, cut, recording)
         except ClipError as error:
-            yield clip | {"code": error.code, "detail": error.detail}
+            yield _with_fault(clip, error)
 
 
 def _is_readable(source: Entry) -> bool:
@@ -151,11 +170,11 @@ def _declared_rate(settings: Settings, recording: Entry) -> int:
     """The recording's rate, once its sample count is seen to agree with its duration."""
     rate = round(_number(recording, "sampling_rate"))
     if not rate:
-        raise ClipError("bad_field", "sampling_rate is 0")
+        raise ClipError("sample_rate", "sampling_rate is 0")
     seconds, duration = _number(recording, "num_samples") / rate, _number(recording, "duration")
     if abs(seconds - duration) > settings.tolerance_s(lossy=False):
-        detail = f"num_samples makes {seconds:.3f} s, and duration is {duration:.3f} s"
-        raise ClipError("duration", detail)
+        detail = f"num_samples at {rate} Hz makes {seconds:.3f} s, and duration is {duration:.3f} s"
+        raise ClipError("duration" if settings.allows_rate(rate) else "sample_rate", detail)
     return rate
 
 

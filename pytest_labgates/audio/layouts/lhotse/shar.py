@@ -124,7 +124,9 @@ class _Field:
     def take(self, cut_id: str) -> Entry:
         """The cut's item, or the fault that it has none."""
         if not self._waiting.get(cut_id):
-            absent = ClipError("unpaired", "nothing here has the cut's id")
+            absent = ClipError("lost_member", "nothing here has the cut's id")
+            if cut_id in self._waiting:
+                absent = ClipError("repeated_cut", "an earlier cut has its id, and its member")
             return self._faults[0] if self._faults else tars.fault(self.name, absent)
         position = self._waiting[cut_id].popleft()
         if position < self._last and not self._disorder:
@@ -182,7 +184,9 @@ def _gathered(listings: Iterator[pa.Table], names: set[str]) -> dict[str | None,
 
 def _clip(settings: Settings, fields: list[_Field], cut: Entry) -> list[Entry]:
     audio, *others = (field.take(entries.text(cut["id"])) for field in fields)
-    clip = entries.in_shar(settings, cut)
+    clip = entries.in_shar(settings, cut, fields[0].name)
+    if "code" in clip:
+        return [clip]
     for item in (audio, *others):
         if item.get("code") not in (None, SKIPPED):
             keys = ("shard", "member", "code", "detail")
@@ -231,7 +235,9 @@ def _pairs(members: list[tar.Member]) -> list[list[tar.Member]]:
 def _item(name: str, shard: Shard, pair: list[tar.Member], is_audio: bool) -> Entry:
     item = tars.entry(name, pair[0])
     if len(pair) == 1:
-        error = ClipError("unpaired", f"{pair[0].name} is not one of a pair of data and metadata")
+        error = ClipError("unpaired", f"{pair[0].name} has no metadata after it")
+        if pair[0].name.endswith(_METADATA):
+            error = ClipError("lost_member", f"{pair[0].name} has no data before it")
         return item | tars.fault(name, error)
     try:
         metadata = None
