@@ -138,6 +138,8 @@ def test_with_every_extra_the_whole_demo_passes(environment, wheel, tmp_path):
     """The extras' packages are borrowed from this environment, where they are installed."""
     (site,) = environment.parent.glob("lib/python*/site-packages")
     run(environment / "pip", "install", "--force-reinstall", "--no-deps", wheel, cwd=tmp_path)
+    # torch wants a newer setuptools than the one that comes with a new environment.
+    run(environment / "pip", "uninstall", "--yes", "setuptools", cwd=tmp_path)
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     extras = f"{wheel}[torch,diffusers,dask,ffmpeg,cloud]"
     run(environment / "pip", "install", "--no-index", extras, cwd=tmp_path)

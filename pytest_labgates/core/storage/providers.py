@@ -94,6 +94,7 @@ def provider_of(url: str) -> Provider:
 
 def client(bucket: str) -> Any:
     """The obstore client for `s3://bucket`. Making it sends no request."""
+    require("obstore", extra="cloud")
     provider = provider_of(bucket)
     if not provider.has_credentials(os.environ):
         message = f"has no credentials in the environment. {provider.advice}"
@@ -105,8 +106,9 @@ def client(bucket: str) -> Any:
 @functools.lru_cache(maxsize=32)
 def _client(bucket: str, variables: frozenset[tuple[str, str]]) -> Any:
     """Kept for the process, so that one task's connections serve the next."""
+    import obstore
+
     provider = provider_of(bucket)
-    obstore = require("obstore", extra="cloud")
     endpoints = [value for name, value in variables if "ENDPOINT" in name or "BASE_URL" in name]
     options: dict[str, Any] = {"timeout": "24h", "read_timeout": "60s"}
     if any(endpoint.startswith("http://") for endpoint in endpoints):
