@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Protocol
 
 import pytest
 
+from pytest_labgates import families
 from pytest_labgates.config import Subject
-from pytest_labgates.core.processes.executors import open_executor
+from pytest_labgates.core.processes.executors import Spare, open_executor
 from pytest_labgates.core.results import Evidence, Measurement
 from pytest_labgates.plugin.run import RUN
 from pytest_labgates.plugin.trial import trial_of
@@ -43,10 +45,19 @@ def device(request: pytest.FixtureRequest) -> str:
     return trial_of(request).device
 
 
+@pytest.fixture(scope="session")
+def _labgates_spare() -> Iterator[Spare]:
+    with contextlib.closing(Spare()) as spare:
+        yield spare
+
+
 @pytest.fixture
-def executor(request: pytest.FixtureRequest) -> Iterator[Executor]:
+def executor(request: pytest.FixtureRequest, _labgates_spare: Spare) -> Iterator[Executor]:
     """A `concurrent.futures.Executor`: `--lab-workers` processes, or the `--lab-cluster`."""
     cluster = request.config.getoption("lab_cluster")
     share = request.config.stash[RUN].cores.share
-    with open_executor(trial_of(request).lab.workers, cluster, share) as pool:
+    trial = trial_of(request)
+    # A lab's own gate may leave anything behind in a process, or need its own environment there.
+    spare = _labgates_spare if families.is_built_in(trial.gate) else None
+    with open_executor(trial.lab.workers, cluster, share, spare) as pool:
         yield pool

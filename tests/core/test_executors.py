@@ -3,6 +3,7 @@ import ctypes
 import importlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from pytest_labgates.core.processes import cluster as dask_executor
-from pytest_labgates.core.processes.executors import in_order, isolated, open_executor
+from pytest_labgates.core.processes.executors import Spare, in_order, isolated, open_executor
 from pytest_labgates.core.processes.sandbox import ProcessLostError, pulse
 from pytest_labgates.core.results import InputError
 
@@ -178,3 +179,18 @@ def test_a_cluster_that_cannot_work_is_a_clear_error(tmp_path, monkeypatch, capl
         assert "Traceback" not in caplog.text
         with pytest.raises(InputError, match="no Dask scheduler"), open_executor(1, address):
             pass
+
+
+def test_a_spare_process_serves_the_next_pool_unless_it_has_died():
+    def worker(spare):
+        with open_executor(1, spare=spare) as pool:
+            return pool.submit(os.getpid).result()
+
+    with contextlib.closing(Spare()) as spare:
+        first = worker(spare)
+        assert worker(spare) == first
+        os.kill(first, signal.SIGKILL)
+        os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+        second = worker(spare)
+    assert second != first
+    assert not psutil.pid_exists(second)

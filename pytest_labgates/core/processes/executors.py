@@ -36,16 +36,42 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Spare:
+    """Keeps one idle process for the next pool. Starting one takes longer than a small gate."""
+
+    def __init__(self) -> None:
+        self._kept: Sandbox | None = None
+
+    def keep(self, sandbox: Sandbox) -> None:
+        self.close()
+        self._kept = sandbox
+
+    def take(self) -> Sandbox:
+        """The kept process if it is still alive, or else a new one."""
+        if self._kept and self._kept.died_idle:
+            self.close()
+        sandbox, self._kept = self._kept or Sandbox(), None
+        return sandbox
+
+    def close(self) -> None:
+        if self._kept:
+            self._kept.close()
+        self._kept = None
+
+
 @contextmanager
 def open_executor(
-    workers: int, cluster: str | None = None, share: Callable[[], int] | None = None
+    workers: int,
+    cluster: str | None = None,
+    share: Callable[[], int] | None = None,
+    spare: Spare | None = None,
 ) -> Iterator[Executor]:
     """`workers` local processes, started on first use, or the Dask scheduler at `cluster`.
 
     `share` says how many of the processes may be busy at the moment, if not all may.
     Leaving the block abandons whatever still runs, so that Ctrl-C never waits for a chunk.
     """
-    pool = _LocalPool(workers, share) if cluster is None else Cluster(cluster)
+    pool = _LocalPool(workers, share, spare) if cluster is None else Cluster(cluster)
     try:
         yield pool
     finally:
@@ -86,11 +112,12 @@ def in_order(
 class _Sandboxes:
     """The processes of a pool. They come and go as its share of the cores changes."""
 
-    def __init__(self, share: Callable[[], int]) -> None:
+    def __init__(self, share: Callable[[], int], spare: Spare | None) -> None:
         self._ask_share = share
+        self._spare = spare
         self._share = 1
         self._asked = -math.inf
-        self._idle: list[Sandbox] = []
+        self._idle: list[Sandbox] = [spare.take()] if spare else []
         self._busy: list[Sandbox] = []
         self._closed = False
         self._changed = threading.Condition()
@@ -106,6 +133,8 @@ class _Sandboxes:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
+            if self._spare and self._idle:
+                self._spare.keep(self._idle.pop())
             for sandbox in (*self._idle, *self._busy):
                 sandbox.close()
 
@@ -139,8 +168,8 @@ class _Sandboxes:
 class _LocalPool(Pool):
     """A thread for each process. Unlike ProcessPoolExecutor, it outlives the loss of one."""
 
-    def __init__(self, workers: int, share: Callable[[], int] | None) -> None:
-        self._sandboxes = _Sandboxes(share or (lambda: workers))
+    def __init__(self, workers: int, share: Callable[[], int] | None, spare: Spare | None) -> None:
+        self._sandboxes = _Sandboxes(share or (lambda: workers), spare)
         super().__init__(ThreadPoolExecutor(workers, "labgates", self._join), workers)
 
     def _join(self) -> None:
