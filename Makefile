@@ -8,6 +8,9 @@ PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -ra
 # .ci/run puts the programs that some tests need here: minio and actionlint.
 export PATH := $(CURDIR)/.venv/tools/bin:$(PATH)
 
+# The tests start hundreds of processes, each of which would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint schemas wheel-check gpu-check bench
 
 demo: $(INSTALLED)

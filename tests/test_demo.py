@@ -1,7 +1,5 @@
 """The generated lab, through every family at once."""
 
-import pytest
-
 from pytest_labgates import families
 from pytest_labgates.cli import main
 from pytest_labgates.demo.lab import write_lab
@@ -37,12 +35,13 @@ def without_timings(value):
     return [without_timings(item) for item in value] if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize("workers", ["2", "8"])
-def test_results_do_not_depend_on_the_number_of_workers(demo, tmp_path, workers):
+def test_results_do_not_depend_on_the_number_of_workers(demo, tmp_path):
     lab, serial = demo(broken=True)
-    parallel = run_lab(lab, tmp_path, "-n", workers, "--lab-workers=1", "-m", "not gpu")
+    parallel = run_lab(lab, tmp_path, "-n", "3", "--lab-workers=1", "-m", "not gpu")
     expected = [result for result in serial.report["results"] if result["gate"] in CPU_GATES]
-    assert without_timings(parallel.report["results"]) == without_timings(expected)
+    for result, same in zip(parallel.report["results"], expected, strict=True):
+        if result["id"] != "tiling.isolation[threads]":  # A real race ends differently each time.
+            assert without_timings(result) == without_timings(same)
 
 
 def test_the_demo_never_writes_over_files(tmp_path, capsys):

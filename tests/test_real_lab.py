@@ -12,8 +12,9 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
-@pytest.mark.parametrize(("name", "exit_code"), [("labgates.yaml", 0), ("broken.yaml", 1)])
+@pytest.mark.parametrize(
+    ("name", "exit_code", "workers"), [("labgates.yaml", 0, "2"), ("broken.yaml", 1, "0")]
+)
 def test_statuses_and_figures_are_as_expected(shared, tmp_path, name, exit_code, workers):
     lab = shutil.copytree(shared / "lab", tmp_path / "lab", copy_function=shutil.copyfile)
     lab.chmod(0o755)

@@ -213,4 +213,5 @@ def test_long_work_shows_progress_under_xdist(project):
                 request.node.stash[collection.TRIAL].lab.progress(done, 4000, "clips")
         """
     project.configure(own_gates=gate)
-    assert "reports.long[good]: 1,000 of 4,000 clips, 0:00:0" in project.run("-n", "1").output
+    output = project.run_apart("-n", "1").output
+    assert "reports.long[good]: 1,000 of 4,000 clips, 0:00:0" in output
