@@ -105,6 +105,8 @@ def is_worker(config: pytest.Config) -> bool:
 
 def gate_names(function: object) -> list[str]:
     """The gates that a test function is marked as. A `gate` of another plugin's names no family."""
+    if type(function) is staticmethod or type(function) is classmethod:
+        function = function.__func__
     if type(function) is not types.FunctionType:
         return []
     marks = function.__dict__.get("pytestmark", [])

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import glob
+import importlib.resources
 import importlib.util
 import inspect
 import itertools
@@ -44,11 +47,12 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
     for path in files:
         lab.expose_code()
         try:
-            defined = runpy.run_path(str(path), run_name=_RUN_NAME)
+            defined = _run(path)
         except SystemExit as error:
             raise ConfigError(f"gates: {path} {exits_on_import(error)}") from error
         except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
             raise ConfigError(f"gates: {path} cannot be imported: {error!r}") from error
+        _refuse_replaced_gates(path)
         gates = list(_marked(path, defined))
         if not gates:
             raise ConfigError(f"gates: {path} has no function marked {_EXAMPLE}.")
@@ -60,12 +64,35 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
     return found
 
 
+def _run(path: Path) -> dict[str, Any]:
+    """What a file defines. It can import its neighbours, as it can when pytest collects it."""
+    packages = _packages(path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", [str(path.parents[len(packages)]), *sys.path])
+        return runpy.run_path(str(path), run_name=".".join([*packages, _RUN_NAME]))
+
+
+def _refuse_replaced_gates(path: Path) -> None:
+    """Of two functions with one name, Python keeps only the second."""
+    gate_lines: dict[str, int] = {}
+    for node in ast.parse(path.read_bytes()).body:
+        if not isinstance(node, ast.FunctionDef):
+            continue
+        if line := gate_lines.get(node.name):
+            raise ConfigError(
+                f"gates: {path}:{node.lineno} defines {node.name} again, "
+                f"which replaces the gate of line {line}. Rename one."
+            )
+        if any("mark.gate(" in ast.unparse(decorator) for decorator in node.decorator_list):
+            gate_lines[node.name] = node.lineno
+
+
 def _marked(path: Path, namespace: Mapping[str, Any]) -> Iterator[str]:
     """The gates of a module or class. A marker that would make no result is refused."""
     if _gate_marks(namespace):
         raise ConfigError(f"gates: {path} marks a whole module or class. Mark each function.")
     for name, value in namespace.items():
-        if inspect.isclass(value) and value.__module__ == _RUN_NAME:
+        if inspect.isclass(value) and value.__module__.endswith(_RUN_NAME):
             if not name.startswith("Test") and any(_marked(path, vars(value))):
                 raise ConfigError(f"gates: {path} has gates in {name}. Rename it Test{name}.")
             yield from _marked(path, vars(value))
@@ -107,14 +134,26 @@ def add_to_arguments(config: pytest.Config, run: Run) -> None:
     # After `--pyargs`, pytest explains the assertions only of files that are named like tests.
     modules = [name for name in map(_module_name, files) if name not in sys.modules]
     pytest.register_assert_rewrite(*modules)
-    if not any("::" in argument for argument in config.args):
+    if not names_single_items(config):
         config.args = [*config.args, *map(str, files)]
+    # A repository that names its own tests in another way must not lose the built-in gates.
+    built_in = str(importlib.resources.files("pytest_labgates.gates"))
+    config.addinivalue_line("python_files", f"{glob.escape(built_in)}/test_*.py")
+
+
+def names_single_items(config: pytest.Config) -> bool:
+    return any("::" in argument for argument in config.args)
 
 
 def _module_name(path: Path) -> str:
     """The name under which pytest imports a file."""
-    packages = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
-    return ".".join([*reversed([folder.name for folder in packages]), path.stem])
+    return ".".join([*_packages(path), path.stem])
+
+
+def _packages(path: Path) -> list[str]:
+    """The packages that hold a file, the outermost first."""
+    folders = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
+    return [folder.name for folder in folders][::-1]
 
 
 def _extension_files(run: Run) -> list[Path]:

@@ -13,6 +13,7 @@ from pytest_labgates.config import Subject, Waiver
 from pytest_labgates.config.ruling import Ruling, rule
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import Evidence, Finding, InputError, Measurement
+from pytest_labgates.core.text import clipped
 
 
 @dataclass
@@ -40,6 +41,9 @@ class Trial:
 
     def record(self, measurement: Measurement[Evidence], /) -> Evidence:
         """Keep the measurement, and return the evidence on which the gate's invariant must hold."""
+        if not isinstance(measurement, Measurement):
+            message = f"records {clipped(repr(measurement))}. Record a Measurement."
+            raise InputError("bad_evidence", self.gate, message)
         if self.measurement is not None:
             raise InputError("bad_evidence", self.gate, "records twice. Record one measurement.")
         self.measurement = measurement

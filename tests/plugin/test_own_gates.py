@@ -84,7 +84,16 @@ EVERY_ENDING = '''
     def test_no_list():
         return Measurement("one", {}, Finding("bad", "here", "Mend."))
 
+    @pytest.mark.gate("reports.no_measurement")
+    def test_no_measurement(record):
+        record({"rows": 3})
+
     class TestInAClass:
+        @staticmethod
+        @pytest.mark.gate("reports.static")
+        def test_static():
+            pass
+
         @pytest.mark.gate("reports.method")
         def test_method(self, json_reports):
             return Measurement("path", {}, [Finding("bad", json_reports.files[0].path, OSError())])
@@ -116,10 +125,12 @@ def test_every_way_in_which_a_gate_can_end(project, workers):
         "helper": ("fail", "assertion"),
         "generator": ("fail", "bad"),
         "no_list": ("error", "crash"),
+        "no_measurement": ("error", "bad_evidence"),
+        "static": ("pass",),
         "method": ("fail", "bad"),
         "many": ("fail", "bad"),
     }
-    assert re.search("13 failed, 4 passed, .*2 errors", run.output)
+    assert re.search("14 failed, 5 passed, .*2 errors", run.output)
     assert run["reports.holds[a]"]["evidence"] == {"files": 1}
     assert run["reports.bare[a]"]["summary"] == "States its claim."
     assert "31 <= 30" in run["reports.asserts[a]"]["summary"]
@@ -170,12 +181,47 @@ def test_a_built_in_gate_whose_evidence_breaks_its_schema_is_an_error(project):
         (f'{SOUND}@pytest.mark.gate("reports.b")\nclass TestIt: pass', "Mark each function"),
         (f'{SOUND}pytestmark = pytest.mark.gate("reports.b")', "Mark each function"),
         (f'{SOUND}class It:\n @pytest.mark.gate("reports.b")\n def it(self): pass', "TestIt"),
+        (SOUND.replace("reports.a", "reports.b") + SOUND, "replaces the gate of line 5"),
     ],
 )
 def test_a_gate_file_that_would_prove_nothing_is_refused(project, source, message):
     project.configure(own_gates=source)
     run = project.run()
     assert (run.exit_code, message in run.output) == (4, True)
+
+
+IN_A_CLASS = 'class TestIt:\n @pytest.mark.gate("reports.a")\n def test_it(self): pass\n'
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (IN_A_CLASS, ["-o", "python_classes=*Suite"]),
+        (f"__test__ = False\n{SOUND}", []),
+        slow(f"{IN_A_CLASS} def __init__(self): pass", ["-n", "1"]),
+    ],
+)
+def test_a_gate_that_pytest_passes_over_leaves_the_run_red(project, source, options):
+    project.configure(own_gates=source)
+    run = project.run(*options)
+    assert (run.exit_code, run.report["status"]) == (1, "incomplete")
+    assert "did not collect reports.a[good]" in run.output
+
+
+def test_the_built_in_gates_are_collected_however_tests_are_named(project):
+    project.configure({"bad": BAD}, own_gates=SOUND)
+    run = project.run("--pyargs", "-o", "python_files=*_test.py", gates="pytest_labgates.gates")
+    assert run.statuses == {"reports.schema[bad]": "fail", "reports.a[bad]": "pass"}
+
+
+@pytest.mark.parametrize("line", ["import limits", "from . import limits"])
+def test_a_gate_file_can_import_its_neighbours(project, line):
+    make_folder = project.pytester.mkpydir if "." in line else project.pytester.mkdir
+    folder = make_folder("lab/checks")
+    (folder / "limits.py").touch()
+    (folder / "mine.py").write_text(f"import pytest\n{line}\n{SOUND}")
+    project.configure(gates=["checks/mine.py"])
+    assert project.run().statuses["reports.a[good]"] == "pass"
 
 
 def test_waivers_keep_a_result_visible_until_they_expire(project):

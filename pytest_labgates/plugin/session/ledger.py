@@ -13,10 +13,10 @@ import pytest
 from pytest_labgates import families
 from pytest_labgates.core.processes import receipt
 from pytest_labgates.core.results import Status
-from pytest_labgates.core.text import printable
+from pytest_labgates.core.text import listed, printable
 from pytest_labgates.output import github, terminal
 from pytest_labgates.output.report import Report, Result
-from pytest_labgates.plugin import collection
+from pytest_labgates.plugin import collection, own_gates
 from pytest_labgates.plugin.run import Run
 from pytest_labgates.plugin.session import supervised
 from pytest_labgates.plugin.session.environment import device, environment
@@ -42,6 +42,8 @@ class Ledger:
         self._environment = environment(config) | {"config_sha256": run.configuration.sha256}
         self._cards: set[str] = set()
         self._configured = run.configuration.result_ids(run.own_gates)
+        self._met: list[str] = []
+        """The results that pytest collected, selected or not."""
         self._selected: dict[str, str] = {}
         self._results: dict[str, Result] = {}
         self._begun = bool(config.getoption("lab_data"))
@@ -61,13 +63,13 @@ class Ledger:
         return printable(header)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._configured += collection.collected(self._config)
+        self._met += collection.collected(self._config)
         self._select([item.nodeid for item in session.items])
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         output = getattr(node, "workeroutput", {})
-        self._configured += json.loads(output.get(collection.WORKER_OUTPUT, "[]"))
+        self._met += json.loads(output.get(collection.WORKER_OUTPUT, "[]"))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
@@ -75,7 +77,8 @@ class Ledger:
 
     def _select(self, node_ids: Sequence[str]) -> None:
         # pytest escapes a parameter's id in the node id.
-        unescaped = {printable(r).encode("unicode_escape").decode(): r for r in self._configured}
+        known = [*self._configured, *self._met]
+        unescaped = {printable(r).encode("unicode_escape").decode(): r for r in known}
         for node_id in node_ids:
             if found := _RESULT_ID.search(node_id):
                 self._selected[node_id] = unescaped.get(found[1], found[1])
@@ -127,11 +130,30 @@ class Ledger:
             self._config.get_terminal_writer().line(f"ERROR: {error}", red=True)
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
             return
-        self._finish(finished=session.exitstatus in _ENDED_IN_ORDER and not self._problems)
+        ended_in_order = session.exitstatus in _ENDED_IN_ORDER
+        if ended_in_order and not self._problems:
+            self._note_uncollected_gates()
+        self._finish(finished=ended_in_order and not self._problems)
         if self._report is not None and self._report.status == "pass":
             supervised.tell(self._config, receipt.GREEN)
         elif session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _note_uncollected_gates(self) -> None:
+        """pytest passes over some functions in silence, even in a file that it is given."""
+        if own_gates.names_single_items(self._config) or self._config.getoption("lf", False):
+            return
+        met = {*self._met, *self._selected.values()}
+        missed = [
+            result_id
+            for result_id in self._configured
+            if result_id not in met and result_id.partition("[")[0] in self._run.own_gates
+        ]
+        if missed:
+            self._problems.append(
+                f"pytest did not collect {listed(missed)}. "
+                "Write each gate as a function at the top level of its file, with no `__test__`."
+            )
 
     def _finish(self, finished: bool) -> None:
         self._report = self._final_report(finished)
@@ -143,7 +165,7 @@ class Ledger:
 
     def _final_report(self, finished: bool) -> Report:
         selected = dict.fromkeys([*self._selected.values(), *self._results])
-        configured = list(dict.fromkeys([*self._configured, *selected]))
+        configured = list(dict.fromkeys([*self._configured, *self._met, *selected]))
         results = [
             self._results.get(result_id)
             or Result.unmeasured(result_id, Status.NOT_RUN, "not_run", "The run ended first.")
