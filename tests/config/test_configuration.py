@@ -21,6 +21,10 @@ def load(lab):
             "audio: {a: {manifest: m, sample: 5}}",
             "audio.a has the unknown key 'sample'. .*'samples'",
         ),
+        (
+            "audio: {a: {manifest: m, columns: {tar_pth: shard}}}",
+            "audio.a.columns has the unknown key 'tar_pth'. Did you mean 'tar_path'",
+        ),
         ("audio: {a: {manifest: m, seed: [1]}}", "audio.a.seed must be a whole number or 'random'"),
         ("audio: {a: {manifest: m, scan: all}}", "audio.a.scan must be 'headers' or "),
         (

@@ -20,9 +20,11 @@ def split(text):
         '2,20,\n3,30,"door\n',
         '2,20,\n3,30,"a, b"\n',
         '2,20,\n3,30,5 inch"\n',
+        '\n2,20,\n\n3,30,5 inch"\n',
+        '2,20,warm, then cold\n3,30,5 inch"\n',
         "2,20,\n" * 50_000,
     ],
-    ids=["last", "to the end", "another", "a quoted field", "paired by chance", "long"],
+    ids=["last", "to the end", "another", "a quoted field", "paired", "blanks", "prose", "long"],
 )
 def test_an_open_quote_in_a_csv_is_refused_at_its_line(rest):
     with pytest.raises(DelimitedError, match="opens a quote") as caught:
@@ -37,6 +39,13 @@ def test_quotes_that_swallow_nothing_are_read():
         (4, ["2", "spaced "]),
         (5, ["3", '5" disk']),
     ]
+
+
+def test_prose_over_several_lines_is_told_from_rows():
+    prose = "Dear all\nwell, yes, no"
+    assert split(f'a,b,c\n1,2,"{prose}"\n')[1:] == [(2, ["1", "2", prose])]
+    with pytest.raises(DelimitedError, match="opens a quote"):
+        split('path,text\n1.wav,"Well, she said\n2.wav,and left."\n')
 
 
 @pytest.mark.parametrize("after", [[], ["2"]])

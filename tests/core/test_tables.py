@@ -68,6 +68,9 @@ ORDINARY = {
     "plain.parquet": pa.Table.from_pylist(ROWS),
     "nested.parquet": pa.Table.from_pylist(NESTED),
     "plain.feather": pa.Table.from_pylist(ROWS),
+    "timedelta.parquet": pa.Table.from_pylist(ROWS).set_column(
+        2, "seconds", pa.array([1500, 2000], pa.duration("ms"))
+    ),
     "encoded.parquet": pa.table(
         {
             "Clip Path": pa.array(["é a.wav", "b.wav"], pa.large_string()).dictionary_encode(),
@@ -95,6 +98,11 @@ REFUSED = {
     "fraction.csv": (CSV.replace("12", "12.5"), "fraction.csv:2: offset is '12.5'"),
     "huge.csv": (CSV.replace("12", str(2**63)), "not a whole number of 64 bits"),
     "boolean.jsonl": (lines({**ROWS[0], "seconds": True}), "seconds is True"),
+    "ticks.parquet": (
+        pa.Table.from_pylist(ROWS).set_column(1, "offset", pa.array([1, 2], pa.duration("s"))),
+        "offset is datetime.timedelta",
+    ),
+    "text.parquet": (CSV, "It reads: Parquet.* It does not start as a Parquet file does"),
     "cut.parquet": (b"PAR1 and no more", "cannot be read as a table"),
     "unzipped.csv.gz": (CSV, "not a whole gzip file"),
     "table.xlsx": (b"PK", "does not read here. It reads: Parquet"),

@@ -15,7 +15,7 @@ from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.reading.columns import Column, converted
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.reading.tables import header, read_batches
+from pytest_labgates.core.reading.tables import header
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import listed
 
@@ -24,7 +24,6 @@ TIME_COLUMNS = ("t", "time")
 GRID_TOLERANCE = 0.02
 """In steps. It allows for times that were printed with few digits."""
 _WIDEST_TOLERANCE = 0.25
-_UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,7 @@ def read_spikes(file: LabFile, settings: Settings, names: Names) -> tuple[Spikes
         table, places = _one_trial(table, places, settings.trial)
     steps = filled(table, columns[0].name, places).to_numpy()
     if columns[0].name == "time" and settings.dt_s:
-        seconds = steps / _units_per_second(file, columns[0])
-        steps = _on_the_grid(seconds, settings.dt_s, places)
+        steps = _on_the_grid(steps, settings.dt_s, places)
     ids = filled(table, "neuron", places)
     textual = names.ids is not None and names.ids.type == "string"
     neurons = names.positions(ids if textual else as_ids(ids, file.name))
@@ -100,14 +98,6 @@ def _clock_column(file: LabFile, settings: Settings) -> Column:
         message = "has times, and no `step` column. Set `dt_s` to the length of a step, in seconds."
         raise InputError("missing_column", file.name, message)
     return steps
-
-
-def _units_per_second(file: LabFile, times: Column) -> int:
-    """A timedelta is stored as a count of its unit. Plain numbers are seconds."""
-    for batch in read_batches(file, [Column("time", "any", times.sources)]):
-        stored = batch.data["time"].type
-        return _UNITS_PER_SECOND[stored.unit] if pa.types.is_duration(stored) else 1
-    return 1
 
 
 def _one_trial(

@@ -72,7 +72,9 @@ def _explain(error: ValidationError, description: str = "") -> Iterator[str]:
     if error.validator == "additionalProperties":
         known = schema.get("properties", {})
         for key in sorted(instance.keys() - known.keys()):
-            yield f"{place} has the unknown key {key!r}. Did you mean {nearest(key, known)!r}?"
+            yield _unknown_key(place, key, known)
+    elif error.validator == "enum" and "propertyNames" in error.schema_path:
+        yield _unknown_key(place, instance, schema["enum"])
     elif error.validator == "required":
         yield f"{place} needs {listed(repr(k) for k in schema['required'] if k not in instance)}"
     elif inner := [e for e in alternatives if e.relative_path or not _wanted(e)]:
@@ -81,6 +83,10 @@ def _explain(error: ValidationError, description: str = "") -> Iterator[str]:
         yield f"{place} must be {wanted}, not {clipped(repr(instance))}"
     else:
         yield f"{place}: {clipped(error.message, 160)}. {description}".strip()
+
+
+def _unknown_key(place: str, key: str, known: Iterable[str]) -> str:
+    return f"{place} has the unknown key {key!r}. Did you mean {nearest(key, known)!r}?"
 
 
 def _alternatives(error: ValidationError) -> list[ValidationError]:

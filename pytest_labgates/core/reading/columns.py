@@ -20,6 +20,7 @@ TYPES = {
     "raw": pa.null(),
 }
 
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?$"
 _ENDS_IN_ZONE = r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$"
 
@@ -32,6 +33,7 @@ class Column:
     optional column that is absent is all null.
 
     The kind `any` keeps the file's own type, and `raw` also leaves text and bytes untrimmed.
+    `float` gives a timedelta in seconds.
     `time` gives nanoseconds since 1970, from timestamps, ISO 8601 text or whole numbers of
     nanoseconds. A time with no zone is taken as UTC.
 
@@ -69,6 +71,8 @@ def converted(values: pa.Array, kind: Kind) -> pa.Array:
         return values
     if pa.types.is_nested(values.type):
         return pa.nulls(len(values), TYPES[kind])
+    if pa.types.is_duration(values.type):
+        return _seconds(values) if kind == "float" else pa.nulls(len(values), TYPES[kind])
     if kind == "time":
         return _nanoseconds(values)
     if kind == "text":
@@ -80,6 +84,11 @@ def converted(values: pa.Array, kind: Kind) -> pa.Array:
         return values.cast(TYPES[kind], safe=False)
     text = values.cast(pa.string())
     return _floats(text) if kind == "float" else _integers(text)
+
+
+def _seconds(timedeltas: pa.Array) -> pa.Array:
+    ticks = timedeltas.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return pc.divide(ticks, _TICKS_PER_SECOND[timedeltas.type.unit])
 
 
 def _nanoseconds(values: pa.Array) -> pa.Array:

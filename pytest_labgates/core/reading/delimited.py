@@ -37,6 +37,7 @@ class _Splitter:
         self._source = enumerate(lines, 1)
         self._read_ahead: collections.deque[Line] = collections.deque()
         self._delimiter = default
+        self._header_is_spaced = False
         self._width = 0
         self._fed: list[str] = []
         self._reader: Iterator[list[str]] = iter(())
@@ -55,6 +56,7 @@ class _Splitter:
     def _choose_delimiter(self, header: str) -> None:
         """One reader serves all rows. It is fed a line at a time, so that it can take no other."""
         self._delimiter = max(self._delimiter + ",\t;", key=header.count)
+        self._header_is_spaced = f"{self._delimiter} " in header
         fed = iter(self._fed.pop, None)
         self._reader = csv.reader(fed, delimiter=self._delimiter, skipinitialspace=True)
 
@@ -72,6 +74,12 @@ class _Splitter:
     def _is_whole_row(self, line: str) -> bool:
         return line.count(self._delimiter) + 1 == self._width
 
+    def _is_row_not_prose(self, line: str) -> bool:
+        """A comma with a space after it is prose, unless the header is written in that way."""
+        if self._header_is_spaced:
+            return self._is_whole_row(line)
+        return self._is_whole_row(line.replace(f"{self._delimiter} ", " "))
+
     def _quoted(self, number: int, line: str) -> list[str]:
         if self._delimiter == "\t":
             return self._quoted_tsv(line)
@@ -85,9 +93,9 @@ class _Splitter:
 
     def _multiline_csv(self, number: int, line: str) -> list[str]:
         row, further = self._strictly(line, stop_at_rows=False)
-        texts = [line, *(text for _, text in further)]
-        # Two stray quotes pair up too. Prose rarely has a row's commas on each of its lines.
-        holds_rows = max(self._width, len(texts)) > 2 and all(map(self._is_whole_row, texts))
+        texts = [line, *(text for _, text in further if text.strip())]
+        # Two stray quotes pair up too, around lines that are each a row.
+        holds_rows = all(map(self._is_row_not_prose, texts)) and (self._width > 1 or len(texts) > 2)
         if row is None or holds_rows:
             raise DelimitedError(
                 number,

@@ -138,6 +138,9 @@ def _refuse_other_format(file: LabFile) -> None:
     seen = foreign(file)
     if seen and not (file.suffix in ARROW and seen == own):
         raise unread_format(file.name, READS, seen=f"{seen} named {file.suffix}") from None
+    if not seen and file.suffix in ARROW and file.size:
+        advice = f"It does not start as {own} does. If it is in another of those, rename it."
+        raise unread_format(file.name, READS, advice=advice) from None
 
 
 def _raw_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[RawBatch]:
