@@ -15,6 +15,7 @@ from typing import TypeVar
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.session import Session, Stamp
 from pytest_labgates.core.storage.objects import StorageError, Stored
+from pytest_labgates.core.storage.urls import is_foreign_url
 
 Result = TypeVar("Result")
 
@@ -59,6 +60,8 @@ class File:
         except OSError as error:
             info = self._retried(error, self._stat)
         self._session.took(time.perf_counter() - started, 0)
+        if info is None and is_foreign_url(self._name):
+            raise ClipError("unsupported_source", "only the URLs of buckets are fetched")
         if info is None:
             raise _missing(self._session)
         if not stat.S_ISREG(info.st_mode):

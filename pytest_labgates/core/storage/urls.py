@@ -14,6 +14,8 @@ from os import PathLike, fspath
 _URL = re.compile(r"(?:.*/)?(s3|gs|az):/+(?:[^/:@]+:[^@]*@)?([^/].*)", re.DOTALL)
 """A `key:secret@` before the bucket is dropped, so that no message can show it."""
 
+_FOREIGN_URL = re.compile(r"(^|/)(?!(s3|gs|az):)[a-z][a-z0-9]+:/")
+
 
 def url_of(path: str | PathLike[str]) -> str | None:
     """The URL that a path stands for, or None if it is on disk."""
@@ -24,6 +26,11 @@ def url_of(path: str | PathLike[str]) -> str | None:
 
 def is_url(path: str | PathLike[str]) -> bool:
     return url_of(path) is not None
+
+
+def is_foreign_url(path: str) -> bool:
+    """Whether a path stands for a URL that is never fetched, such as `https://host/a.wav`."""
+    return _FOREIGN_URL.search(path) is not None
 
 
 def split(url: str) -> tuple[str, str]:
