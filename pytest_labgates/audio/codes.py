@@ -12,7 +12,10 @@ _RECOPY = f"Copy the audio again: `labgates bad-rows --paths` lists it. Or {_CLE
 
 CLIP_FAULTS = {
     "bad_field": f"Correct the manifest. Or {_CLEAN}",
-    "duplicate": f"The first of each set is not a bad row. {_CLEAN}",
+    "duplicate": (
+        "The first of each set is not a bad row. If rows share a clip on purpose, as "
+        f"translations do, waive this code and do not clean. Otherwise {_CLEAN}"
+    ),
     "overlap": "Rebuild the offsets from the shard. audio.scan tells which row is wrong.",
     "missing_clip": f"Restore the file, or set `path_map` if the corpus has moved. Or {_CLEAN}",
     "missing_member": f"Pack the shard again. Or {_CLEAN}",

@@ -175,3 +175,26 @@ def test_a_cut_manifest_is_run_so_that_it_goes_red(lab):
     rows = "".join(json.dumps(recording("a.wav", id=str(n * 7919))) + "\n" for n in range(3000))
     made.write(lab / "recordings.jsonl.gz", gzip.compress(rows.encode())[:-99])
     assert found_in(lab)["recordings"].lacks == ""
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [(made.huggingface, "de/test-00000-of-00001.parquet"), (made.webdataset, "test/0.tar")],
+)
+def test_a_split_that_is_too_damaged_to_recognise_does_not_vanish(checker, lab, make, name):
+    made.write(lab / name, made.HTML * 3)
+    assert found_in(lab) == {}
+    make(lab)
+    assert checker.faults(lab, found_in(lab)["test"].settings) == {name: "corrupt_shard"}
+
+
+def test_embedded_audio_is_found_though_its_first_rows_are_damaged(checker, lab):
+    write_rows(lab, [{"audio": {"bytes": WAV}}], "train.parquet")
+    data = (lab / "train.parquet").read_bytes()
+    made.write(lab / "train.parquet", data[:4] + b"\xff" * 8 + data[12:])
+    assert set(checker.faults(lab, found_in(lab)["train"].settings).values()) == {"corrupt_shard"}
+
+
+def test_audio_is_found_behind_a_large_member_and_under_a_long_name(lab):
+    pack(lab / "web/0.tar", {f"{'a' * 120}.npy": bytes(2**20), f"{'a' * 120}.wav": WAV})
+    assert list(found_in(lab)) == ["web"]

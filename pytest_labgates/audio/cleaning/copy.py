@@ -43,7 +43,10 @@ def write_clean_copy(
         message = "has changed since the report was written, or its settings have. "
         raise InputError("stale_report", manifest.name, message + "Run the gates again.")
     if not _has_rows_left(manifest, executor, bad):
-        message = "has no sound row, so a clean copy would be empty. Is `path_map` right?"
+        message = (
+            "has no sound row, so a clean copy would be empty. A setting may be wrong, such as "
+            "`path_map`, `root` or `sample_rate`: `labgates bad-rows` lists the faults."
+        )
         raise InputError("no_clips", manifest.name, message)
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))

@@ -15,7 +15,7 @@ from typing import IO, cast
 from pytest_labgates.audio.layouts.shared import numbering
 from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.storage.urls import is_url
+from pytest_labgates.core.storage.urls import is_foreign_url, is_url
 
 
 class Output:
@@ -38,8 +38,13 @@ class Output:
         return self._lab.location(source)
 
     def locator(self, resolve: Callable[[str], str]) -> Callable[[str], str]:
-        """From a path that a manifest stores to its `location`."""
-        return lambda stored: self.location(resolve(stored.strip()))
+        """From a path that a manifest stores to its `location`. A foreign URL stays as it is."""
+
+        def locate(stored: str) -> str:
+            source = resolve(stored.strip())
+            return stored if is_foreign_url(source) else self.location(source)
+
+        return locate
 
     def names(self, sources: Sequence[str]) -> dict[str, str]:
         """A name for each source: its path below the deepest folder that holds them all."""

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.fields import locate, lookup
@@ -23,6 +24,8 @@ from pytest_labgates.core.reading.files import (
     line_blocks,
     parse_record,
 )
+
+Rows = NDArray[np.int64]
 
 _BATCH_BYTES = 2**26
 
@@ -50,7 +53,8 @@ class Repath:
         *parents, leaf = locate(record, name) or ()
         for key in parents:
             record = record[key]
-        stored, record[leaf] = record[leaf], self.value(record[leaf])
+        stored = record[leaf]
+        record[leaf] = self.value(stored)
         return bool(record[leaf] != stored)
 
 
@@ -128,16 +132,19 @@ def _copy_parquet(
     """Row groups stay as they were, unless they are too large to hold."""
     with file.open() as original:
         parquet = pq.ParquetFile(original, pre_buffer=False, buffer_size=2**20)
-
-        def batches() -> Iterator[pa.RecordBatch]:
+        keys, rows = repath.keys(tables.header(file)), _in_order(dropped)
+        first = 0
+        with pq.ParquetWriter(stream, parquet.schema_arrow) as writer:
             for index in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(index)
+                rows_here = _between(rows, first, group.num_rows)
+                first += group.num_rows
+                if len(rows_here) == group.num_rows:
+                    continue  # It may be damaged, so it is not read.
                 size = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, _BATCH_BYTES)
-                yield from parquet.iter_batches(max(size, 1), [index], use_threads=False)
-
-        with pq.ParquetWriter(stream, parquet.schema_arrow) as writer:
-            for batch in _kept(file, batches(), dropped, repath):
-                writer.write_batch(batch)
+                batches = parquet.iter_batches(max(size, 1), [index], use_threads=False)
+                for batch in _kept(batches, rows_here, keys, repath):
+                    writer.write_batch(batch)
 
 
 def _copy_feather(
@@ -146,20 +153,30 @@ def _copy_feather(
     with file.open() as original:
         feather = pa.ipc.open_file(original)
         batches = map(feather.get_batch, range(feather.num_record_batches))
+        keys = repath.keys(tables.header(file))
         with pa.ipc.new_file(stream, feather.schema) as writer:
-            for batch in _kept(file, batches, dropped, repath):
+            for batch in _kept(batches, _in_order(dropped), keys, repath):
                 writer.write_batch(batch)
 
 
+def _in_order(rows: Collection[int]) -> Rows:
+    return np.sort(np.fromiter(rows, np.int64, len(rows)))
+
+
+def _between(rows: Rows, first: int, count: int) -> Rows:
+    """The rows that are among the `count` from `first` on, numbered from there."""
+    start, stop = np.searchsorted(rows, [first, first + count])
+    return rows[start:stop] - first
+
+
 def _kept(
-    file: LabFile, batches: Iterator[pa.RecordBatch], dropped: Collection[int], repath: Repath
+    batches: Iterator[pa.RecordBatch], dropped: Rows, keys: Sequence[str], repath: Repath
 ) -> Iterator[pa.RecordBatch]:
-    keys = repath.keys(tables.header(file))
-    rows = np.sort(np.fromiter(dropped, np.int64, len(dropped)))
+    """`keys` lead to the paths, if there are any to replace."""
     first = 0
     for batch in batches:
         keep = np.ones(len(batch), bool)
-        keep[rows[slice(*np.searchsorted(rows, [first, first + len(batch)]))] - first] = False
+        keep[_between(dropped, first, len(batch))] = False
         first += len(batch)
         if keys:
             at = batch.schema.get_field_index(keys[0])

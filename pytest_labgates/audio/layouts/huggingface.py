@@ -56,16 +56,16 @@ class HuggingFace(Layout):
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         """Reads the footers and the small columns, and none of the audio."""
         first = 0
-        columns: list[str] = []
+        first_schema = None
         for file in self._manifests.files:
             with file.open() as stream:
                 try:
                     parquet = pq.ParquetFile(stream, pre_buffer=False)
-                    columns = columns or sorted(parquet.schema_arrow.names)
-                    _require_columns(file, parquet.schema_arrow, columns)
+                    first_schema = first_schema or parquet.schema_arrow
+                    _require_columns(file, parquet.schema_arrow, first_schema)
                     table = self._clips(file, parquet, wanted, first)
                 except (pa.ArrowException, OSError) as error:
-                    if isinstance(error, OSError) and error.errno:
+                    if not _is_damage(error):
                         raise
                     table = None
             if table is None:
@@ -98,8 +98,9 @@ class HuggingFace(Layout):
             columns["language"] = converted(tidied(languages), "text")
         faults = {}
         if (durations := self._optional(file, parquet, "duration_s", wanted)) is not None:
-            columns["duration"] = columns["length"] = converted(tidied(durations), "float")
-            faults = clips.field_faults("the duration", columns["duration"], required=True)
+            seconds = converted(tidied(durations), "float")
+            columns |= {"duration": seconds, "length": seconds}
+            faults = clips.field_faults("the duration", seconds, required=True)
         for name in self.own(wanted):
             columns[clips.OWN + name] = _required(file, parquet, name)
         return clips.marked(clips.from_columns(columns), faults)
@@ -125,17 +126,24 @@ class HuggingFace(Layout):
                 yield cell
                 done += 1
         except (pa.ArrowException, OSError) as error:
-            if isinstance(error, OSError) and error.errno:
+            if not _is_damage(error):
                 raise
-            detail = f"row group {group} cannot be read ({clipped(str(error))})"
+            cause = clipped(str(error).partition("\n")[0].strip())
+            detail = f"row group {group} cannot be read ({cause})"
             yield from (ClipError("corrupt_shard", detail) for _ in offsets[done:])
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+        damaged: list[Found] = []
+
         def subjects(candidate: Candidate) -> Iterator[Found]:
-            found = (_embedded_audio(lab.file(name)) for name in candidate.paths[:3])
-            columns = next(filter(None, found), [])
             name, manifest = recognising.name_of(candidate), recognising.setting_of(candidate)
+            found = (_embedded_audio(lab.file(path)) for path in candidate.paths[:3])
+            columns = next((each for each in found if each is not None), None)
+            if columns is None:
+                if "-of-" in candidate.paths[0]:
+                    damaged.append(Found(name, {"manifest": manifest}))
+                return
             if len(columns) == 1:
                 yield Found(name, {"manifest": manifest})
                 return
@@ -145,13 +153,19 @@ class HuggingFace(Layout):
 
         candidates = recognising.series(listing, re.compile(r"\.parquet$"))
         hint = re.compile(r"-of-|train|test|valid|audio")
-        return discovery.recognised(candidates, subjects, noun="Parquet datasets", hint=hint)
+        answers = list(
+            discovery.recognised(candidates, subjects, noun="Parquet datasets", hint=hint)
+        )
+        return recognising.with_damaged(answers, damaged)
 
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """A file with a bad row is written again, with the metadata that gives its features."""
         names, kept = output.names(self.shards), []
+        damaged = set(bad.lost_shards())
         for file in self._manifests.files:
             name, dropped = names[file.name], bad.lines(file.name)
+            if dropped and file.name in damaged:
+                dropped = dropped.union(_rows_of_damaged_groups(file))
             if file.name not in bad.shards:
                 kept.append(output.refer(name, file.name))
             elif dropped and len(dropped) < _row_count(file):
@@ -164,12 +178,10 @@ class HuggingFace(Layout):
 def _cells(
     stream: IO[bytes], settings: Settings, group: int, offsets: list[int]
 ) -> Iterator[bytes | ClipError]:
-    """A few megabytes at a time, however large the row group is."""
+    """Every column is read, since damage to any of them stops a loader."""
     parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
     column = _audio_column("", parquet.schema_arrow, settings)
-    about = parquet.metadata.row_group(group)
-    size = max(about.num_rows * _BATCH_BYTES // max(about.total_byte_size, _BATCH_BYTES), 1)
-    batches = parquet.iter_batches(size, [group], [column], use_threads=False)
+    batches = _batches(parquet, group)
     start = sum(parquet.metadata.row_group(index).num_rows for index in range(group))
     values = pa.nulls(0)
     for offset in offsets:
@@ -178,8 +190,39 @@ def _cells(
             batch = next(batches, None)
             if batch is None:
                 raise pa.ArrowInvalid("it has fewer rows than the footer says")
-            values = batch.column(0)
+            values = batch.column(column)
         yield _audio(values[offset - start].as_py())
+
+
+def _batches(parquet: pq.ParquetFile, group: int) -> Iterator[pa.RecordBatch]:
+    """A few megabytes at a time, however large the row group is."""
+    about = parquet.metadata.row_group(group)
+    size = max(about.num_rows * _BATCH_BYTES // max(about.total_byte_size, _BATCH_BYTES), 1)
+    for batch in parquet.iter_batches(size, [group], use_threads=False):
+        batch.validate(full=True)  # Reading does not notice text that is no longer UTF-8.
+        yield batch
+
+
+def _rows_of_damaged_groups(file: LabFile) -> Iterator[int]:
+    with file.open() as stream:
+        parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
+        first = 0
+        for group in range(parquet.num_row_groups):
+            stated = parquet.metadata.row_group(group).num_rows
+            try:
+                read = sum(map(len, _batches(parquet, group)))
+            except (pa.ArrowException, OSError) as error:
+                if not _is_damage(error):
+                    raise
+                read = 0
+            if read != stated:
+                yield from range(first, first + stated)
+            first += stated
+
+
+def _is_damage(error: Exception) -> bool:
+    """Arrow raises OSError for bad bytes too, and then without an errno."""
+    return not (isinstance(error, OSError) and error.errno)
 
 
 def _audio(cell: bytes | dict[str, Any] | None) -> bytes | ClipError:
@@ -252,11 +295,28 @@ def _required(file: LabFile, parquet: pq.ParquetFile, dotted: str) -> pa.Array:
     return values
 
 
-def _require_columns(file: LabFile, schema: pa.Schema, columns: list[str]) -> None:
-    if differing := sorted(set(columns).symmetric_difference(schema.names)):
+def _require_columns(file: LabFile, schema: pa.Schema, first: pa.Schema) -> None:
+    """The loader casts every file to the first one's schema."""
+    differing = sorted(set(first.names).symmetric_difference(schema.names)) or [
+        f"{field.name} ({field.type}, not {wanted})"
+        for field in schema
+        if not _may_cast(field.type, wanted := first.field(field.name).type)
+    ]
+    if differing:
         message = f"differs from the first file in the columns {listed(differing)}, and a loader "
         message += "needs the same in all. Give it a subject of its own, or write it again."
         raise InputError("missing_column", file.name, message)
+
+
+def _may_cast(kind: pa.DataType, wanted: pa.DataType) -> bool:
+    """`datasets` has rules of its own for making lists and structs, so those get the doubt."""
+    if kind == wanted or pa.types.is_nested(wanted):
+        return True
+    try:
+        pa.nulls(0, kind).cast(wanted)
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def _damage(file: LabFile) -> dict[str, str]:
@@ -273,25 +333,28 @@ def _row_count(file: LabFile) -> int:
         return int(pq.read_metadata(stream).num_rows)
 
 
-def _embedded_audio(file: LabFile) -> list[str]:
-    """The columns whose first cells are audio. Images are stored in the same way."""
+def _embedded_audio(file: LabFile) -> list[str] | None:
+    """The columns that hold audio, or None if the file has no footer or no rows to tell by."""
     with file.open() as stream:
         try:
             parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
-            declared = _declared_features(parquet.schema_arrow)
-            columns = _audio_columns(parquet.schema_arrow)
-            first = next(parquet.iter_batches(8, columns=columns), None) if columns else None
         except (pa.ArrowException, OSError):
-            return []
-    if first is None:
-        return []
-    found = []
-    for name in columns:
-        cells = [data for data in map(_audio, first[name].to_pylist()) if isinstance(data, bytes)]
-        is_named = name == "audio" or declared.get(name) == "Audio"
-        if any(is_named or _is_audio(data) for data in cells):
-            found.append(name)
-    return found
+            return None
+        columns = _audio_columns(parquet.schema_arrow)
+        if columns and not parquet.metadata.num_rows:
+            return None
+        return [name for name in columns if _starts_with_audio(parquet, name)]
+
+
+def _starts_with_audio(parquet: pq.ParquetFile, column: str) -> bool:
+    """Images are stored in the same way, and so are paths that have no bytes."""
+    is_named = column == "audio" or _declared_features(parquet.schema_arrow).get(column) == "Audio"
+    try:
+        first = next(parquet.iter_batches(8, columns=[column]))
+    except (pa.ArrowException, OSError, StopIteration):
+        return is_named
+    cells = [data for data in map(_audio, first[column].to_pylist()) if isinstance(data, bytes)]
+    return any(is_named or _is_audio(data) for data in cells)
 
 
 def _is_audio(data: bytes) -> bool:

@@ -27,6 +27,8 @@ from pytest_labgates.core.text import clipped
 
 _BY_UTTERANCE = ("utt2dur", "text", "utt2spk", "utt2lang")
 _TABLES = ("wav", "segments", "reco2dur", *_BY_UTTERANCE)
+_WITHOUT_KEYS = ("frame_shift", "stm", "glm", "feats_type", "audio_format")
+"""Files of a data folder that a clean copy takes as they are."""
 _NOT_A_FILE = re.compile(r".*\||-|.*:[0-9]+(\[.*\])?")
 """A command, standard input, or an offset into an archive."""
 _ROUNDING_S = 0.02
@@ -190,39 +192,49 @@ class _Folder:
                 raise ClipError("channels", f"it is in channel {text}, counted from 0, of {most}")
 
     def clean(self, bad: BadRows, output: Output, wav_name: str) -> None:
-        def kept_lines(file: LabFile, keys: set[str] | None) -> Iterator[tuple[str, str]]:
-            dropped = bad.lines(file.name)
-            for number, key, value in _lines(file):
-                if number not in dropped and (keys is None or key in keys):
-                    yield key, value
+        utterances, recordings, speakers = self._keys_left(bad)
+        locate = output.locator(self._resolve)
+        moved = (
+            (key, source if _NOT_A_FILE.fullmatch(source) else locate(source))
+            for key, source in _kept_lines(bad, self.wav, recordings)
+        )
+        output.write_lines(wav_name, map(_joined, moved))
+        keys_by_table = {
+            r"segments|text(\..*)?|utt2.*|(feats|vad)\.scp": utterances,
+            r"reco2.*": recordings,
+            r"spk2[a-z].*|cmvn\.scp": speakers,
+            r".*\.scp": utterances | recordings,
+        }
+        for match in self._lab.find(os.path.join(self._folder, "*")):
+            base, source = match.path.name, self._lab.name(match.path)
+            name = os.path.join(os.path.dirname(wav_name), base)
+            table = next((table for table in keys_by_table if re.fullmatch(table, base)), None)
+            if base in _WITHOUT_KEYS:
+                output.link(name, source)
+            elif table and name != wav_name and not self._lab.is_folder(source):
+                lines = _kept_lines(bad, self._lab.file(source), keys_by_table[table])
+                if base == "spk2utt":
+                    lines = ((key, _only(utterances, value)) for key, value in lines)
+                output.write_lines(name, map(_joined, lines))
 
+    def _keys_left(self, bad: BadRows) -> tuple[set[str], set[str], set[str] | None]:
+        """The utterances, recordings and speakers that stay. None if speakers are not known."""
         utterances, recordings = set(), set()
-        for key, value in kept_lines(self._files[self._rows], None):
+        for key, value in _kept_lines(bad, self._files[self._rows], None):
             utterances.add(key)
             recordings.add(value.split()[0] if self._rows == "segments" else key)
         speakers = None
         if "utt2spk" in self._files:
-            speakers = {value for _, value in kept_lines(self._files["utt2spk"], utterances)}
-        keys_of = {
-            r"segments|text(\..*)?|utt2.*|(feats|vad)\.scp": utterances,
-            r"reco2.*": recordings,
-            r"spk2.*|cmvn\.scp": speakers,
-        }
-        locate = output.locator(self._resolve)
-        sources = kept_lines(self.wav, recordings)
-        moved = ((key, v if _NOT_A_FILE.fullmatch(v) else locate(v)) for key, v in sources)
-        output.write_lines(wav_name, map(_joined, moved))
-        for match in self._lab.find(os.path.join(self._folder, "*")):
-            base, source = match.path.name, self._lab.name(match.path)
-            name = os.path.join(os.path.dirname(wav_name), base)
-            kind = next((kind for kind in keys_of if re.fullmatch(kind, base)), None)
-            if kind is not None:
-                lines = kept_lines(self._lab.file(source), keys_of[kind])
-                if base == "spk2utt":
-                    lines = ((key, _only(utterances, value)) for key, value in lines)
-                output.write_lines(name, map(_joined, lines))
-            elif base in ("frame_shift", "stm", "glm"):
-                output.link(name, source)
+            speakers = {value for _, value in _kept_lines(bad, self._files["utt2spk"], utterances)}
+        return utterances, recordings, speakers
+
+
+def _kept_lines(bad: BadRows, file: LabFile, keys: set[str] | None) -> Iterator[tuple[str, str]]:
+    """The key and value of each line that is not bad, and has one of `keys` if those are given."""
+    dropped = bad.lines(file.name)
+    for number, key, value in _lines(file):
+        if number not in dropped and (keys is None or key in keys):
+            yield key, value
 
 
 def _lines(file: LabFile) -> Iterator[tuple[int, str, str]]:

@@ -20,7 +20,7 @@ from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.storage.urls import is_url
+from pytest_labgates.core.storage.urls import is_foreign_url, is_url
 
 MAX_EXPANSION = 1_000_000
 _PATHS_SEEN, _PATHS_TRIED = 1000, 20
@@ -31,7 +31,7 @@ def expand(lab: Lab, patterns: str | Sequence[str]) -> list[str]:
     """The names that globs and brace ranges stand for. A range also names files that are absent."""
     names = []
     for pattern in _each(patterns):
-        if pattern.startswith("pipe:") or re.match(r"(?!s3|gs|az)\w+://", pattern):
+        if pattern.startswith("pipe:") or is_foreign_url(pattern):
             message = "is not a path, nor an s3://, gs:// or az:// URL. Name the files themselves."
             raise InputError("no_match", pattern, message)
         paths = _without_braces(pattern)

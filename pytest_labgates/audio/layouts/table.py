@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
@@ -38,7 +39,9 @@ _USUAL = {
     "duration_s": ("duration_s", "duration"),
     "language": ("language", "lang", "locale"),
 }
-_SEGMENT = Column("segment", "text", ("start", "offset", "start_time", "begin"), required=False)
+_START = Column("start", "text", ("start", "offset", "start_time", "begin"), required=False)
+_END = Column("end", "text", ("end", "stop", "end_time"), required=False)
+"""With `_START`, it only tells the segments of one file apart."""
 _IN_FOLDER = ("metadata.*", "*.tsv*", "*.csv*", "*.parquet", "*.jsonl*")
 
 
@@ -60,12 +63,13 @@ class Table(Layout):
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         columns = [self._column(name, name in wanted) for name in _KINDS]
-        columns += [_SEGMENT, *rows.own_columns(self.own(wanted))]
+        columns += [_START, _END, *rows.own_columns(self.own(wanted))]
         first = 0
         for file in self._manifests.files:
             self._require_paths(file)
             resolve = self._resolver(file)
             for batch in tables.read_batches(file, columns):
+                self._require_lengths(batch)
                 yield _clips(batch, paths.renamed(batch.data["path"], resolve), first)
                 first += len(batch.places)
         yield from self._manifests.fault_tables()
@@ -79,6 +83,18 @@ class Table(Layout):
                 "Name it, as in `columns: {path: NAME}`, or delete any title above the header."
             )
             raise InputError("missing_column", file.name, message)
+
+    def _require_lengths(self, batch: tables.Batch) -> None:
+        """A segment with no duration would count for its whole file."""
+        if "min_hours" not in self.settings.expect:
+            return
+        untimed = pc.and_(batch.data["start"].is_valid(), batch.data["duration_s"].is_null())
+        if pc.any(untimed).as_py():
+            message = (
+                "has segments with no duration, so `expect.min_hours` cannot be added up. Name a "
+                "column of seconds, as in `columns: {duration_s: NAME}`, or use `min_clips`."
+            )
+            raise InputError("missing_column", batch.file.name, message)
 
     def _column(self, name: str, wanted: bool = False) -> Column:
         renamed = self.settings.column(name)
@@ -133,7 +149,7 @@ class Table(Layout):
 
     def _is_below_start(self, resolve: paths.Resolver, stored: str) -> bool:
         leaves = stored.startswith("/") or ".." in stored.split("/")
-        return not leaves and "://" not in resolve(stored)
+        return not leaves and ":/" not in resolve(stored)
 
 
 def _usual_starts(lab: Lab, file: LabFile) -> list[Path]:
@@ -145,10 +161,12 @@ def _usual_starts(lab: Lab, file: LabFile) -> list[Path]:
 def _clips(batch: tables.Batch, files: pa.Array, first: int) -> pa.Table:
     data = batch.data
     columns = {"shard": files, "duration": data["duration_s"], "language": data["language"]}
-    if data["segment"].null_count == len(data):
+    if data["start"].null_count == len(data):
         columns["length"] = data["duration_s"]
     else:
-        columns["member"] = data["segment"]
+        ends = pc.coalesce(data["end"], data["duration_s"].cast(pa.string()))
+        spans = pc.binary_join_element_wise(data["start"], ends, "-")
+        columns["member"] = pc.coalesce(spans, data["start"])
     faults = clips.field_faults("the duration", data["duration_s"], required=False)
     faults |= rows.missing("the path", files)
     table = clips.from_columns(columns | rows.placed(batch, first))

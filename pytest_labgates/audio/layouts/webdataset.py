@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import os
 import re
+import tarfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
@@ -37,7 +39,7 @@ _KEYED = re.compile(r"(?P<key>(?:.*/)?[^.]+)\.(?P<suffix>[^/]*)")
 """As the loader splits a name: at the first dot of its base name."""
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
-_PEEK_BYTES = 2**20
+_PEEK_MEMBERS = 256
 _MOST_HELD = 2**18
 _TASKS = 64
 _MOST_PER_TASK = 16
@@ -116,13 +118,14 @@ class WebDataset(Layout):
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+        damaged: list[Found] = []
+
         def subjects(candidate: Candidate) -> Iterator[Found]:
-            if any(_holds_audio(lab, name) for name in candidate.paths[:3]):
-                folder = os.path.basename(os.path.dirname(candidate.pattern))
-                shards = numbering.as_setting(candidate.paths)
-                if not isinstance(shards, str) and not set(shards) - set(candidate.paths):
-                    shards = candidate.pattern
-                yield Found(discovery.subject_name(folder, "audio"), {"shards": shards})
+            members = [name for path in candidate.paths[:3] for name in _first_members(lab, path)]
+            if any(map(recognising.is_audio, members)):
+                yield _found(candidate)
+            elif not members and numbering.series_in(candidate.paths)[0]:
+                damaged.append(_found(candidate))
 
         candidates = [
             Candidate(os.path.join(folder, "*.tar"), [os.path.join(folder, name) for name in found])
@@ -130,7 +133,10 @@ class WebDataset(Layout):
             if (found := [name for name in names if name.endswith(".tar")])
         ]
         most = recognising.MAX_OPENED
-        return discovery.recognised(candidates, subjects, noun="folders of tars", most=most)
+        answers = list(
+            discovery.recognised(candidates, subjects, noun="folders of tars", most=most)
+        )
+        return recognising.with_damaged(answers, damaged)
 
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """A loader streams a whole tar, so each one with a fault is packed again."""
@@ -294,15 +300,28 @@ def _value(member: tar.Member, data: bytes) -> Any:
         return None
 
 
-def _holds_audio(lab: Lab, name: str) -> bool:
-    try:
-        with lab.file(name).open() as stream:
-            start = stream.read(_PEEK_BYTES)
-    except InputError:
-        return False
-    blocks = (start[at : at + tar.BLOCK] for at in range(0, len(start), tar.BLOCK))
-    names = (block[:100].rstrip(b"\0") for block in blocks if block[257:262] == b"ustar")
-    return any(recognising.is_audio(name.decode(errors="replace")) for name in names)
+def _first_members(lab: Lab, name: str) -> list[str]:
+    """The first names in a tar, as far as it can be read."""
+    names = []
+    with (
+        contextlib.suppress(InputError, tarfile.TarError),
+        lab.file(name).open() as stream,
+        tarfile.open(fileobj=stream, mode="r:") as archive,
+    ):
+        for member in itertools.islice(archive, _PEEK_MEMBERS):
+            names.append(member.name)
+            if recognising.is_audio(member.name):
+                break
+    return names
+
+
+def _found(candidate: Candidate) -> Found:
+    """Ranges for numbered tars, and the glob for several that have no numbers."""
+    folder = os.path.basename(os.path.dirname(candidate.pattern))
+    shards = numbering.as_setting(candidate.paths)
+    if isinstance(shards, list) and set(shards).issubset(candidate.paths):
+        shards = candidate.pattern
+    return Found(discovery.subject_name(folder, "audio"), {"shards": shards})
 
 
 LAYOUT = WebDataset

@@ -5,6 +5,7 @@ import os
 import tarfile
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -15,7 +16,7 @@ from tests.audio.cleaning.cleaned import Checker
 from tests.audio.corpora import pack, write_rows
 from tests.audio.layouts import loaders, made
 from tests.audio.layouts.made import HTML, WAV, lines, write
-from tests.audio.layouts.test_layouts import nemo
+from tests.audio.layouts.test_layouts import nemo, recording
 
 
 def snapshot(folder):
@@ -157,3 +158,43 @@ def test_a_copy_with_nothing_in_it_is_refused(checker, lab, copy):
     write(lab / "a.wav", HTML)
     with pytest.raises(InputError, match="no sound row"):
         checker.clean(lab, {"format": "files", "files": "a.wav"}, copy)
+
+
+@pytest.mark.parametrize("damage", ["audio", "text", "letter"])
+def test_a_damaged_row_group_is_red_in_any_column_and_is_left_out(checker, lab, copy, damage):
+    rows = [{"audio": WAV, "text": f"clip {number}"} for number in range(3)]
+    options = {"compression": "none", "write_statistics": False, "use_dictionary": False}
+    pq.write_table(pa.Table.from_pylist(rows), path := lab / "a.parquet", 1, **options)
+    data = bytearray(path.read_bytes())
+    if damage == "letter":
+        at = data.index(b"clip 1")
+    else:
+        at = pq.read_metadata(path).row_group(1).column(int(damage == "text")).data_page_offset
+    data[at : at + 4] = b"\xff" * 4
+    path.write_bytes(data)
+    settings = {"format": "huggingface", "manifest": "a.parquet"}
+    assert checker.faults(lab, settings) == {"a.parquet:1": "corrupt_shard"}
+    checker.clean(lab, settings, copy)
+    assert pq.read_table(copy / "a.parquet").to_pylist() == rows[::2]
+
+
+@pytest.mark.parametrize("layout", ["table", "nemo", "lhotse"])
+def test_a_row_on_the_web_is_not_checked_and_stays_as_it_is(checker, lab, copy, layout):
+    write(lab / "a.wav", WAV)
+    entry = recording if layout == "lhotse" else nemo
+    rows = [entry(path) for path in ("a.wav", "gone.wav", "https://example.invalid/a.wav")]
+    settings = write_rows(lab, rows, "m.jsonl") | {"format": layout}
+    assert checker.faults(lab, settings) == {"m.jsonl:2": "missing_clip"}
+    cleaned = checker.clean(lab, settings, copy)
+    assert [result.status for result in checker.measured(copy, cleaned)] == ["inconclusive"] * 2
+    assert json.loads((copy / "m.jsonl").read_text().splitlines()[-1]) == rows[-1]
+
+
+def test_a_kaldi_folder_keeps_its_further_tables_and_not_its_folders(checker, lab, copy):
+    settings, folder = made.kaldi(lab, broken=True), lab / "s5/data/train"
+    write(folder / "spk2.scp", lines(f"{name} /clean/{name}.wav" for name in made.IDS))
+    write(folder / "feats_type", "raw\n")
+    write(folder / "text.bak/text", "u0-1 old\n")
+    checker.clean(lab, settings, copy)
+    assert (copy / "spk2.scp").read_text().split()[::2] == ["u0", "u1", "u3"]
+    assert (copy / "feats_type").read_text() == "raw\n"

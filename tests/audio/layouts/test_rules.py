@@ -342,3 +342,26 @@ def test_a_name_that_is_not_utf8_is_not_passed_over(lab, check):
     write(lab / "a" / os.fsdecode(b"caf\xe9.wav"), WAV)
     found = check("manifest", format="files", files="a")
     assert findings(found) == {("unsupported_source", "a", "inconclusive")}
+
+
+def test_the_segments_of_a_table_differ_by_their_ends_and_need_durations_for_hours(checker, lab):
+    write(lab / "a.wav", WAV)
+    settings = {"format": "table", "manifest": "t.csv"}
+    for end in ("end", "duration"):
+        write(lab / "t.csv", lines([f"path,start,{end}", "a.wav,0,.2", *["a.wav,0,.4"] * 2]))
+        assert checker.faults(lab, settings) == {"t.csv:4": "duplicate"}
+    write(lab / "t.csv", lines(["path,start,end", "a.wav,0,0.1", "a.wav,0.1,0.2"]))
+    with pytest.raises(InputError, match="segments with no duration"):
+        checker.faults(lab, settings | {"expect": {"min_hours": 2 / 3600}})
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, "a"), ("a", [1])])
+def test_embedded_files_must_fit_the_first_ones_types(checker, lab, first, second):
+    for number, text in enumerate((first, second)):
+        write_rows(lab, [{"audio": {"bytes": WAV}, "text": text}], f"{number}.parquet")
+    settings = {"format": "huggingface", "manifest": "*.parquet"}
+    with pytest.raises(InputError, match=r"1\.parquet: differs .* the columns text \("):
+        checker.faults(lab, settings)
+    write_rows(lab, [{"audio": {"bytes": WAV}, "text": "a"}], "0.parquet")
+    write_rows(lab, [{"audio": {"bytes": WAV}, "text": None}], "1.parquet")
+    assert checker.faults(lab, settings) == {}

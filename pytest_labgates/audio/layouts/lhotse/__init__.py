@@ -110,7 +110,8 @@ def _relocate(file: LabFile, locate: Callable[[str], str], entry: Any) -> bool:
             )
             raise InputError("bad_format", file.name, message)
         key = "source" if each.get("type") in ("file", "url") else "storage_path"
-        if isinstance(stored := each.get(key), str) and stored:
+        stored = each.get(key)
+        if isinstance(stored, str) and stored:
             each[key] = locate(stored)
             changed |= each[key] != stored
     return changed

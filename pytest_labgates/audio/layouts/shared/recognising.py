@@ -50,6 +50,16 @@ def manifests(lab: Lab, listing: Listing, recognise: Recognise) -> Iterator[Foun
     )
 
 
+def with_damaged(answers: list[Found | Remark], damaged: list[Found]) -> Iterator[Found | Remark]:
+    """Shards too damaged to recognise are subjects too, if the lab has audio in their layout.
+
+    Otherwise a split whose download failed would vanish, and the run would pass.
+    """
+    yield from answers
+    if any(isinstance(answer, Found) for answer in answers):
+        yield from damaged
+
+
 def series(listing: Listing, suffix: re.Pattern[str]) -> list[Candidate]:
     """The files with this suffix. Those of a folder that differ only in a number are one."""
     return [
