@@ -88,10 +88,11 @@ def _lasting_folder() -> Path:
 
 
 def _own_pytest_settings(scratch: Path) -> list[str]:
-    """Keep the caller's ini file and cache out of this run."""
+    """Keep the caller's ini file, cache and `tests/conftest.py` out of this run."""
     ini = scratch / "pytest.ini"
     ini.touch()
-    return ["-c", str(ini), "-o", f"cache_dir={scratch / 'cache'}", "-q"]
+    # Given no folder, pytest would load each conftest.py in the current one and its `test*`.
+    return [str(scratch), "-c", str(ini), "-o", f"cache_dir={scratch / 'cache'}", "-q"]
 
 
 def _config_file(config: PathLike | Mapping[str, Any], scratch: Path) -> Path:

@@ -22,6 +22,8 @@ def test_a_mapping_gives_a_report_that_is_false_indexed_and_shown(lab, tmp_path,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTEST_ADDOPTS", "--no-such-option")
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --nor-this-one\n")
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests" / "conftest.py").write_text("raise ImportError")
     report = pytest_labgates.run("lab", {"reports": {"1e5": GOOD, "bad": BAD}})
     assert isinstance(report, Report)
     assert not report
@@ -31,7 +33,7 @@ def test_a_mapping_gives_a_report_that_is_false_indexed_and_shown(lab, tmp_path,
     assert "reports.schema[bad]: fail" in repr(report)
     assert "&lt;b&gt;loss" in report._repr_html_()
     assert (report.folder / "report.html").exists()
-    assert {path.name for path in tmp_path.iterdir()} == {"lab", "pytest.ini"}
+    assert {path.name for path in tmp_path.iterdir()} == {"lab", "pytest.ini", "tests"}
     with pytest.raises(KeyError, match=r"which has: reports\.schema\[1e5\]"):
         report["reports.schema[typo]"]
 

@@ -19,10 +19,16 @@ from pytest_labgates.core.text import printable
 
 RED, USAGE_ERROR = 1, 4
 """Exit codes, as pytest has them."""
+_OWN_OPTIONS = ("-h", "--help", "--version")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if "run" in words and words[0].startswith("-") and words[0] not in _OWN_OPTIONS:
+        # `run` refuses an option before the lab, and leaves no earlier report that is green.
+        words.remove("run")
+        words.insert(0, "run")
+    options = _parser().parse_args(words)
     try:
         return int(options.execute(options))
     except (InputError, OSError) as error:

@@ -99,6 +99,17 @@ def test_work_runs_in_another_process(pool):
     assert list(pool.map(pow, [2, 3], [3, 2])) == [8, 9]
 
 
+def forks_and_waits(answer):
+    if os.fork() == 0:
+        return "of the fork"
+    os.wait()
+    return answer
+
+
+def test_a_fork_does_not_answer_for_its_parent(pool):
+    assert [pool.submit(forks_and_waits, n).result() for n in (1, 2)] == [1, 2]
+
+
 def test_errors_come_back(pool):
     with pytest.raises(ZeroDivisionError):
         pool.submit(divmod, 1, 0).result()

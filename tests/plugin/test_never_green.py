@@ -54,6 +54,13 @@ def test_a_run_that_cannot_start(project, subjects, arguments, message):
     assert "Traceback" not in run.output
 
 
+def test_a_misnamed_configuration_is_not_replaced_by_discovery(project):
+    (project.lab / "bench.json").write_text('{"results": [{"command": "a", "times": [1, 1.01]}]}')
+    (project.lab / "labgates.yaml").rename(project.lab / "labgates.yml")
+    run = project.run("--pyargs", gates="pytest_labgates.gates")
+    assert (run.exit_code, "Rename it labgates.yaml" in run.output) == (4, True)
+
+
 def test_nothing_selected(project):
     run = project.run("-m", "gpu")
     assert (run.exit_code, project.is_green()) == (5, False)

@@ -57,6 +57,10 @@ def test_the_command_covers_the_errors_that_come_before_plugins(project, words):
     assert (main(["run", *words]), project.is_green()) == (4, False)
 
 
+def test_an_option_before_the_command_leaves_no_green_report(project):
+    assert (main(["-n", "2", "run", "lab"]), project.is_green()) == (4, False)
+
+
 @pytest.mark.parametrize(
     ("file", "source"),
     [

@@ -250,9 +250,13 @@ def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file could land in the lab.
     faulthandler.enable(shared, all_threads=False)
     faulthandler.register(_SHOW_STACK, shared, all_threads=False)
+    server = os.getpid()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            _send(_answer(_parent.recv_bytes()))
+            answer = _answer(_parent.recv_bytes())
+            if os.getpid() != server:
+                os._exit(0)  # The function forked, and a second answer would go to the next call.
+            _send(answer)
 
 
 def _send(message: bytes) -> None:

@@ -114,6 +114,8 @@ def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:
 
 
 def _discovered(lab: Lab, profile: str | None) -> tuple[Configuration, list[str]]:
+    if lab.exists("labgates.yml"):
+        raise ConfigError(f"{lab.root} has a labgates.yml. Rename it labgates.yaml.")
     discovery = discover(lab)
     if not discovery.runnable:
         reason = f"{lab.root} has no labgates.yaml, and nothing in it can be checked without one."
