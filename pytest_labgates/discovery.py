@@ -20,6 +20,7 @@ from pytest_labgates.core.text import printable
 MAX_ENTRIES = 5_000_000
 MAX_DEPTH = 12
 SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "labgates-report"}
+_LIMITS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,10 @@ class Discovery:
         ]
         lines += [f"# {printable(remark)}" for remark in self.remarks]
         for family, found in self.found.items():
-            lines += ["", f"{family}:"] if found else []
-            lines += [line for subject in found for line in _subject_lines(subject)]
+            if found:
+                lines += ["", f"{family}:"]
+            for subject in found:
+                lines += _subject_lines(subject)
         return "\n".join(lines) + "\n"
 
 
@@ -92,14 +95,17 @@ def looked_for() -> list[str]:
 def _list_files(lab: Lab) -> tuple[Listing, list[str]]:
     """Breadth first, so that a limit cuts off the deepest folders. Links are followed."""
     listing: dict[str, list[str]] = {}
-    limits_hit, entries = [], 0
+    limits_hit = []
+    entries = 0
     unhidden = {f for name in families.names() for f in families.family(name).hidden_folders}
     visited = {os.path.realpath(folder) for folder in lab.ignored}
-    queue, links = collections.deque([""]), collections.deque[str]()
+    queue = collections.deque([""])
+    links: collections.deque[str] = collections.deque()
     while queue or links:
         # Links wait until last, so that a folder is listed under its own name if it has one.
         folder = (queue or links).popleft()
-        if (real := os.path.realpath(lab.root / folder)) in visited:
+        real = os.path.realpath(lab.root / folder)
+        if real in visited:
             continue
         visited.add(real)
         if folder.count("/") >= MAX_DEPTH or entries >= MAX_ENTRIES:
@@ -114,9 +120,12 @@ def _list_files(lab: Lab) -> tuple[Listing, list[str]]:
             continue
         entries += len(listing[folder])
         for entry in subfolders:
-            (links if entry.is_symlink() else queue).append(os.path.join(folder, entry.name))
-    more = [f"and {len(limits_hit) - 10:,} more folders"] if len(limits_hit) > 10 else []
-    return listing, limits_hit[:10] + more
+            waiting = links if entry.is_symlink() else queue
+            waiting.append(os.path.join(folder, entry.name))
+    remarks = limits_hit[:_LIMITS_SHOWN]
+    if unshown := limits_hit[_LIMITS_SHOWN:]:
+        remarks.append(f"and {len(unshown):,} more folders")
+    return listing, remarks
 
 
 def _scan(folder: str, unhidden: set[str]) -> tuple[list[str], list[os.DirEntry[str]]]:

@@ -83,11 +83,9 @@ def configure(lab: Lab, document: Any, source: str, profile: str | None = None) 
     document = json.loads(json.dumps(document))
     validate(document, source)
     digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
-    chosen = document
-    for name in dict.fromkeys([*document.get("profiles", {}), *filter(None, [profile])]):
-        merged = with_profile(document, name, source)
-        validate(merged, f"{source}, profile {name}")
-        chosen = merged if name == profile else chosen
+    for name in document.get("profiles", {}):
+        _under_profile(document, name, source)
+    chosen = _under_profile(document, profile, source) if profile else document
     sections = [key for key in chosen if key in families.names()]
     subjects = [s for family in sections for s in _subjects(lab, family, chosen, source)]
     if not subjects:
@@ -95,9 +93,21 @@ def configure(lab: Lab, document: Any, source: str, profile: str | None = None) 
             f"{source} has no subject, so there is nothing to prove. "
             f"Add one under any of: {', '.join(families.names())}."
         )
-    waivers = [Waiver(**waiver) for waiver in document.get("waivers", [])]
-    path_map, gate_files = document.get("path_map", {}), document.get("gates", [])
-    return Configuration(subjects, path_map, waivers, gate_files, profile, digest)
+    return Configuration(
+        subjects=subjects,
+        path_map=document.get("path_map", {}),
+        waivers=[Waiver(**waiver) for waiver in document.get("waivers", [])],
+        gate_files=document.get("gates", []),
+        profile=profile,
+        sha256=digest,
+    )
+
+
+def _under_profile(document: dict[str, Any], profile: str, source: str) -> dict[str, Any]:
+    """The document as a profile has it, validated."""
+    merged = with_profile(document, profile, source)
+    validate(merged, f"{source}, profile {profile}")
+    return merged
 
 
 def _subjects(lab: Lab, family: str, document: dict[str, Any], source: str) -> Iterator[Subject]:

@@ -50,13 +50,23 @@ def _folders(lab: Lab, text: str, fields: Sequence[str], matches: Sequence[Match
             continue
         fitting, _ = lab.search("/".join(parts[:depth]), with_files=False)
         if "**" in parts[:depth]:
-            # `**/{t}` fits every folder. Only one beside a real match is meant.
-            above = {folder for match in matches for folder in match.path.parents}
-            levels = len(parts) - depth
-            homes = {up for match in matches for up in match.path.parents[levels : levels + 1]}
-            fitting = [m for m in fitting if m.path.parent in homes and m.path not in above]
+            fitting = _beside_matches(fitting, matches, levels=len(parts) - depth)
         folders += fitting
     return folders
+
+
+def _beside_matches(folders: Sequence[Match], matches: Sequence[Match], levels: int) -> list[Match]:
+    """`**/{t}` fits every folder. Keep those with no match that lie beside one that has a match.
+
+    A match lies `levels` below the folder that fits the field.
+    """
+    with_match = {parent for match in matches for parent in match.path.parents}
+    outer = {match.path.parents[levels] for match in matches if levels < len(match.path.parents)}
+    return [
+        folder
+        for folder in folders
+        if folder.path.parent in outer and folder.path not in with_match
+    ]
 
 
 def _deepest(bindings: set[Binding]) -> set[Binding]:

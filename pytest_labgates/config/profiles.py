@@ -18,23 +18,26 @@ def with_profile(document: dict[str, Any], profile: str, source: str) -> dict[st
         )
     merged = copy.deepcopy(document)
     for family, overrides in (profiles[profile] or {}).items():
-        section = merged[family] = {} if overrides is None else dict(merged.get(family) or {})
-        for name, settings in (overrides or {}).items():
-            if settings is None and name not in section:
+        if overrides is None:
+            merged[family] = {}
+            continue
+        section = dict(merged.get(family) or {})
+        for name, settings in overrides.items():
+            if settings is not None:
+                section[name] = _overridden(family, section.get(name), settings)
+            elif name in section:
+                section[name] = None
+            else:
                 raise ConfigError(
                     f"{source}: profiles.{profile}.{family} leaves out {name!r}, which is not a "
                     f"subject. The subjects are: {listed(section) or 'none'}"
                 )
-            section[name] = (
-                None if settings is None else _overridden(family, section, name, settings)
-            )
+        merged[family] = section
     return merged
 
 
-def _overridden(
-    family: str, section: dict[str, Any], name: str, settings: dict[str, Any]
-) -> dict[str, Any]:
-    merged = _merge(section.get(name), settings)
+def _overridden(family: str, subject: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    merged = _merge(subject, settings)
     return {k: v for k, v in merged.items() if v is not None or accepts_null(family, k)}
 
 

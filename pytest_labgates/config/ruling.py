@@ -86,13 +86,14 @@ def rule(measurement: Measurement[Any], waivers: Sequence[Waiver], today: date) 
     accounts = [_Account(waiver, today) for waiver in waivers]
     red = [finding for finding in measurement.findings if finding.status.red]
     conclusions = [finding for finding in red if finding.conclusion]
-    waived, standing = Waived(), []
-    for finding in red:
-        if not finding.conclusion:
-            covered = _cover(finding, accounts)
-            waived.add(finding, covered)
-            if covered < max(finding.faults, 1):
-                standing.append(finding)
+    faults = [finding for finding in red if not finding.conclusion]
+    waived = Waived()
+    standing = []
+    for finding in faults:
+        covered = _cover(finding, accounts)
+        waived.add(finding, covered)
+        if covered < max(finding.faults, 1):
+            standing.append(finding)
 
     rest = _remainder(measurement, waived, accounts)
     if rest is not None:
@@ -121,7 +122,10 @@ def _cover(finding: Finding, accounts: Sequence[_Account]) -> int:
     covered = 0
     if by_place and finding.places is not None:
         for place in finding.places:
-            covered += any(account.waiver.fits(place) and account.take(1) for account in by_place)
+            for account in by_place:
+                if account.waiver.fits(place) and account.take(1):
+                    covered += 1
+                    break
     for account in whole:
         covered += account.take(max(finding.faults, 1) - covered)
     return covered

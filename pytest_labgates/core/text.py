@@ -26,7 +26,8 @@ def clipped(text: str, most: int = 80) -> str:
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice that `word` most resembles, or nothing if there are no choices."""
-    return "".join(difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0))
+    closest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)
+    return closest[0] if closest else ""
 
 
 def natural_key(text: str) -> list[tuple[str, int]]:

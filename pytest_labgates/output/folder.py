@@ -40,9 +40,8 @@ class ReportFolder:
             try:
                 free = locks.try_lock(descriptor)
             except OSError:
-                free = (
-                    True  # Some cluster file systems have no locks, and must still take a report.
-                )
+                # Some cluster file systems have no locks, and must still take a report.
+                free = True
             if not free:
                 message = "is in use by another run. Wait for it, or name another report folder."
                 raise InputError("report_in_use", str(self.path), message)

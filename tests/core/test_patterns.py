@@ -6,10 +6,15 @@ from hypothesis import strategies as st
 
 from pytest_labgates.config.expansion import expand
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.patterns import fields_in, fill, find
+from pytest_labgates.core.reading.folders import Disk
+from pytest_labgates.core.reading.patterns import fields_in, fill, search
 from pytest_labgates.core.results import InputError
 
 FILES = ["é b/r2.json", "é b/r10.json", "a[1]/a[1].json", "a[1]/x/y/r3.json", ".hid/r4.json"]
+
+
+def find(root, pattern):
+    return Lab(root).find(pattern)
 
 
 @pytest.fixture(scope="module")
@@ -116,12 +121,13 @@ def test_a_folder_that_cannot_be_listed_is_an_io_error(lab, monkeypatch, pattern
     user = os.geteuid()
     os.seteuid(user or 65534)  # Permissions do not stop root.
     try:
-        with pytest.raises(InputError, match=r"^t/2.*Permission denied") as caught:
-            find(type(lab)("."), pattern)
+        _, (obstacle,) = search(Disk(type(lab)(".")), pattern)
     finally:
         os.seteuid(user)
         (lab / "t/2").chmod(0o755)
-    assert caught.value.finding.code == "io"
+    assert obstacle.error.finding.code == "io"
+    assert str(obstacle.error).startswith("t/2")
+    assert "Permission denied" in str(obstacle.error)
 
 
 def test_each_real_folder_is_visited_once_under_its_own_name(lab):

@@ -69,6 +69,8 @@ def _explain(error: ValidationError, description: str = "") -> Iterator[str]:
     instance: Any = error.instance
     description = schema.get("description", description)
     alternatives = _alternatives(error)
+    # A value that has one of the allowed forms is at fault only inside it, or in its range.
+    of_right_kind = [form for form in alternatives if form.relative_path or not _wanted(form)]
     if error.validator == "additionalProperties":
         known = schema.get("properties", {})
         for key in sorted(instance.keys() - known.keys()):
@@ -77,8 +79,8 @@ def _explain(error: ValidationError, description: str = "") -> Iterator[str]:
         yield _unknown_key(place, instance, schema["enum"])
     elif error.validator == "required":
         yield f"{place} needs {listed(repr(k) for k in schema['required'] if k not in instance)}"
-    elif inner := [e for e in alternatives if e.relative_path or not _wanted(e)]:
-        yield from _explain(inner[0], description)
+    elif of_right_kind:
+        yield from _explain(of_right_kind[0], description)
     elif wanted := " or ".join(dict.fromkeys(map(_wanted, alternatives or [error]))):
         yield f"{place} must be {wanted}, not {clipped(repr(instance))}"
     else:

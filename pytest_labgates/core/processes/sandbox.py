@@ -62,7 +62,8 @@ def tell(*message: object) -> None:
 
 def longest_call() -> stacks.Stack:
     """Where the child is that this process has waited for longest. Empty if it waits for none."""
-    return [frame for child in _busy[:1] for frame in child.stack()]
+    child = next(iter(_busy), None)
+    return child.stack() if child else []
 
 
 def exit_with_parent(parent: int) -> None:
@@ -121,7 +122,9 @@ class Sandbox:
         with self._lock:
             if self._closed:
                 raise CancelledError
-            child = self._child = self._child or _Child()
+            if self._child is None:
+                self._child = _Child()
+            child = self._child
         _busy.append(child)
         try:
             kind, value = child.ask(request, self.listener)

@@ -8,7 +8,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.core.reading.fields import NUMBER
+from pytest_labgates.core.reading.fields import NUMBER, locate
 
 Kind = Literal["int", "float", "text", "time", "any", "raw"]
 TYPES = {
@@ -50,6 +50,13 @@ class Column:
     @property
     def candidates(self) -> tuple[str, ...]:
         return self.sources or (self.name,)
+
+    def locate_in(self, record: object) -> tuple[str, ...] | None:
+        """The keys that lead to the first of its candidates that `record` has."""
+        for name in self.candidates:
+            if keys := locate(record, name):
+                return keys
+        return None
 
 
 def tidied(values: pa.Array, repetitive: bool = False) -> pa.Array:

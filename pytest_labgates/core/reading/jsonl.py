@@ -17,7 +17,7 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.columns import TYPES, Column
-from pytest_labgates.core.reading.fields import locate, lookup
+from pytest_labgates.core.reading.fields import lookup
 from pytest_labgates.core.reading.files import EXACT_FLOATS, LabFile, line_blocks, parse_record
 
 _STORED_AS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
@@ -65,32 +65,17 @@ def _with_arrow(block: bytes, columns: Sequence[Column]) -> dict[str, pa.Array] 
     sample = parse_record(block[: block.find(b"\n") + 1 or None])
     if sample is None:
         return None
-    tree: dict[str, Any] = {}
-    paths = {}
-    for column in columns:
-        found = [name for name in column.candidates if locate(sample, name)]
-        if not found and not _mentioned(block, column):
-            continue
-        stored_as = _STORED_AS.get(type(lookup(sample, found[0]))) if found else None
-        if stored_as is None:
-            return None
-        paths[column.name] = locate(sample, found[0]) or ()
-        *parents, leaf = paths[column.name]
-        branch = tree
-        for key in parents:
-            branch = branch.setdefault(key, {})
-        branch[leaf] = (
-            pa.float64() if (column.kind, stored_as) == ("float", pa.int64()) else stored_as
-        )
+    layout = _layout(sample, block, columns)
+    if layout is None:
+        return None
+    paths, schema = layout
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(block),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-            pyarrow.json.ParseOptions(pa.schema(_struct(tree)), unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
         )
     except pa.ArrowException:
-        return None
-    if not paths:
         return None
     batch = table.combine_chunks().to_batches()[0]
     stored = {name: nested(batch, keys) for name, keys in paths.items()}
@@ -99,6 +84,32 @@ def _with_arrow(block: bytes, columns: Sequence[Column]) -> dict[str, pa.Array] 
     if any(_rounded(stored[c.name]) for c in columns if c.name in stored and c.kind != "float"):
         return None
     return {c.name: stored.get(c.name, pa.nulls(batch.num_rows, TYPES[c.kind])) for c in columns}
+
+
+def _layout(
+    sample: dict[str, Any], block: bytes, columns: Sequence[Column]
+) -> tuple[dict[str, tuple[str, ...]], pa.Schema] | None:
+    """The keys that lead to each column, and their types, if the first line tells them all."""
+    paths = {}
+    tree: dict[str, Any] = {}
+    for column in columns:
+        keys = column.locate_in(sample)
+        if keys is None:
+            if _mentioned(block, column):
+                return None
+            continue
+        *parents, leaf = keys
+        record, branch = sample, tree
+        for key in parents:
+            record, branch = record[key], branch.setdefault(key, {})
+        stored_as = _STORED_AS.get(type(record[leaf]))
+        if stored_as is None:
+            return None
+        if column.kind == "float" and stored_as == pa.int64():
+            stored_as = pa.float64()
+        branch[leaf] = stored_as
+        paths[column.name] = keys
+    return (paths, pa.schema(_struct(tree))) if paths else None
 
 
 def _rounded(values: pa.Array) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_labgates.core.reading.folders import Disk, Folders
+from pytest_labgates.core.reading.folders import Folders
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import natural_key
 
@@ -45,14 +45,6 @@ def is_pattern(text: str) -> bool:
 def fill(pattern: str, fields: Mapping[str, object]) -> str:
     """`pattern` with the given fields filled in, and any others left as they are."""
     return _FIELD.sub(lambda field: str(fields.get(field[1], field[0])), pattern)
-
-
-def find(root: Path, pattern: str) -> list[Match]:
-    """Every file or folder on disk that fits. Raises at the first place that may hide one."""
-    matches, obstacles = search(Disk(root), pattern)
-    if obstacles:
-        raise obstacles[0].error
-    return matches
 
 
 def search(

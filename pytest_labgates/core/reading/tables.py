@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from pytest_labgates.core.reading import jsonl
 from pytest_labgates.core.reading.columns import TYPES, Column, converted, tidied
-from pytest_labgates.core.reading.fields import COMMA_NUMBER, canonical, comma_error, locate
+from pytest_labgates.core.reading.fields import COMMA_NUMBER, canonical, comma_error
 from pytest_labgates.core.reading.files import LabFile, csv_rows, json_lines, naming_foreign
 from pytest_labgates.core.reading.formats import foreign, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
-BATCH_ROWS, PARQUET_ROWS = 2**16, 2**18
+BATCH_ROWS = 2**16
+PARQUET_ROWS = 2**18
 PARQUET = (".parquet", ".pq")
 ARROW = (*PARQUET, ".feather", ".arrow")
 CSV = (".csv", ".tsv")
@@ -81,7 +82,8 @@ def read_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[Batch]:
                 values = stored[column.name]
                 if column.kind != "raw":
                     values = tidied(values, column.repetitive)
-                arrays[column.name] = typed = converted(values, column.kind)
+                typed = converted(values, column.kind)
+                arrays[column.name] = typed
                 if typed.null_count > values.null_count:
                     faults += _cell_faults(file, places, column, values, typed)
             yield Batch(file, pa.record_batch(arrays), places, sorted(faults, key=lambda f: f.row))
@@ -133,7 +135,7 @@ def _arrow_errors(file: LabFile) -> Iterator[None]:
 
 
 def _refuse_other_format(file: LabFile) -> None:
-    """Raise if a table's first bytes are those of another format than its extension names."""
+    """Raise if a table's first bytes are not those of the format that its extension names."""
     own = "a Parquet file" if file.suffix in PARQUET else "a Feather file"
     seen = foreign(file)
     if seen and not (file.suffix in ARROW and seen == own):
@@ -158,7 +160,7 @@ def _paths(
 ) -> dict[str, tuple[str, ...]]:
     paths = {}
     for column in columns:
-        if keys := next(filter(None, (locate(shape, name) for name in column.candidates)), None):
+        if keys := column.locate_in(shape):
             paths[column.name] = keys
         elif column.required:
             _refuse_other_format(file)

@@ -33,13 +33,13 @@ class _Loader(yaml.SafeLoader):
         None: [(_TAG + name, re.compile(rf"(?:{form})\Z")) for name, form in _SCALARS.items()]
     }
     yaml_constructors: ClassVar[dict[Any, Any]] = {
-        **{
-            tag: yaml.SafeLoader.yaml_constructors[tag]
-            for tag in (
-                None,
-                *(_TAG + name for name in ("null", "bool", "float", "str", "seq", "map")),
-            )
-        },
+        None: yaml.SafeLoader.construct_undefined,
+        _TAG + "null": yaml.SafeLoader.construct_yaml_null,
+        _TAG + "bool": yaml.SafeLoader.construct_yaml_bool,
+        _TAG + "float": yaml.SafeLoader.construct_yaml_float,
+        _TAG + "str": yaml.SafeLoader.construct_yaml_str,
+        _TAG + "seq": yaml.SafeLoader.construct_yaml_seq,
+        _TAG + "map": yaml.SafeLoader.construct_yaml_map,
         _TAG + "int": lambda loader, node: int(loader.construct_scalar(node)),
     }
 

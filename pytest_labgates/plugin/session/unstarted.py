@@ -20,9 +20,20 @@ from pytest_labgates.plugin.session import baselines
 
 _NOTE = "The run did not start. The terminal says why."
 _LISTING_OPTIONS = {
-    *("-h", "--help", "-V", "--version", "--markers", "--cache-show"),
-    *("--co", "--collect-only", "--collectonly", "--setup-only", "--setup-plan"),
-    *("--fixtures", "--funcargs", "--fixtures-per-test"),
+    "-h",
+    "--help",
+    "-V",
+    "--version",
+    "--markers",
+    "--cache-show",
+    "--co",
+    "--collect-only",
+    "--collectonly",
+    "--setup-only",
+    "--setup-plan",
+    "--fixtures",
+    "--funcargs",
+    "--fixtures-per-test",
 }
 
 

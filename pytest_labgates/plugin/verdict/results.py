@@ -61,7 +61,9 @@ def _summary(measurement: Measurement[Any], faults: list[Finding]) -> str:
     """The measurement's own line, unless something kept it from being made or from counting."""
     if faults and faults[0].status is Status.ERROR:
         return f"not judged: {faults[0].code} at {faults[0].where}"
-    return str(measurement.summary) or "".join(fault.message for fault in faults[:1])
+    if faults and not measurement.summary:
+        return faults[0].message
+    return str(measurement.summary)
 
 
 def _evidence(trial: Trial) -> tuple[dict[str, Any], list[Finding]]:
