@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import collections
 import hashlib
 import itertools
 import json
@@ -21,11 +22,15 @@ MAX_CHANCE = 0.01
 """Equal rows are copies if a timer would give them by chance in fewer than this share of files."""
 ASSUMED_SPREAD = 0.01
 """Relative, of a cell in which all rows are equal."""
+FEWEST_DOUBLED = 3
+"""With fewer distinct rows, a cell does not show the step of its timer."""
 TRUSTED_DIGITS = 8
 """Later digits may come from arithmetic on a timer's ticks."""
 _TICKS_IN_SECONDS = (1e-9, 32e-9, 1024e-9, 2.0**-22)
 """Of `perf_counter`, of CUDA events on new and old cards, and of `time.time`."""
 _COMMON_TICKS = [tick * unit for tick in _TICKS_IN_SECONDS for unit in (1, 1e3, 1e6)]
+_WINDOWS_TICKS = (0.015625, 15.625)
+"""Of `process_time` on Windows, in seconds and milliseconds. Its multiples are exact."""
 
 
 def content_digest(file: LabFile) -> bytes:
@@ -62,8 +67,8 @@ def without_copied_rows(
     distinct = list(firsts.values())
     if len(distinct) == len(records):
         return readings
-    pairs = cells * math.comb(len(records), 2)
-    chance = pairs * _chance_of_tie([readings[at] for at in distinct])
+    tie = _chance_of_tie([readings[at] for at in distinct])
+    chance = cells * _chance_of_pattern(originals, tie)
     if chance > MAX_CHANCE and not _tell_runs_apart([records[at] for at in distinct]):
         return readings
     return [
@@ -91,6 +96,17 @@ def _tell_runs_apart(records: Sequence[Record]) -> bool:
     return False
 
 
+def _chance_of_pattern(originals: Sequence[int], tie: float) -> float:
+    """Of any tie among a cell's rows, or of the far rarer case that all recur equally often."""
+    any_tie = math.comb(len(originals), 2) * tie
+    counts = collections.Counter(originals)
+    if len(counts) < FEWEST_DOUBLED or len(set(counts.values())) > 1:
+        return any_tie
+    # Twice n rows can be paired off in 1 * 3 * 5 ... (2n - 1) ways.
+    all_paired = math.prod(ways * tie for ways in range(1, 2 * len(counts), 2))
+    return min(any_tie, all_paired)
+
+
 def _chance_of_tie(readings: Sequence[Reading]) -> float:
     """About how often two true repeats would agree, by the metric that is least likely to."""
     return min(_chances(readings), default=1.0)
@@ -116,6 +132,7 @@ def _timer_step(values: Sequence[float]) -> float:
         steps += [
             t for t in _COMMON_TICKS if t < values[0] / 10 and _are_multiples(values, t, 0.02)
         ]
+    steps += [tick for tick in _WINDOWS_TICKS if not any(value % tick for value in values)]
     gaps = [high - low for low, high in itertools.pairwise(values)]
     if len(gaps) > 1 and max(gaps) < 20 * min(gaps) and _are_multiples(gaps, min(gaps), 0.002):
         steps.append(min(gaps))

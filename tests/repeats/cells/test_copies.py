@@ -58,6 +58,9 @@ def test_a_line_written_twice_is_one_repeat(rows, records):
     [
         [10, 10, 10],
         [10.4, 10.4, 10.5],
+        [1.015625, 1.015625, 1.03125],
+        [15.6, 31.2] * 2,
+        [10.4, 10.5, 10.6] * 2,
         [1073741824] * 3,
         [float(np.float32(ticks * 0.001024)) for ticks in (1000, 1001, 1001, 1003)],
         [{"ms": 10.4137, "pid": pid} for pid in (1, 2)],
@@ -96,6 +99,14 @@ def test_a_copy_of_a_precise_value_is_found_in_a_large_table(rows):
     records = [{"op": op, "ms": ms} for op, own in enumerate(times) for ms in own]
     measured = check_complete(rows(*records, records[7], cell_by=["op"]))
     assert places(measured) == [("duplicate_row", "a.jsonl:501")]
+
+
+@pytest.mark.parametrize("order", [np.tile, np.repeat], ids=["appended again", "each line twice"])
+def test_a_table_of_short_values_that_is_written_twice_is_a_copy(rows, order):
+    times = [order([op + 10.12, op + 10.31, op + 9.87], 2).tolist() for op in range(20)]
+    records = [{"op": op, "ms": ms} for op, own in enumerate(times) for ms in own]
+    measured = check_complete(rows(*records, cell_by=["op"]))
+    assert codes(measured) == ["duplicate_row"] * 60
 
 
 def test_a_numbered_row_in_two_files_is_one_repeat(grid, write):
