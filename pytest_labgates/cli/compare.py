@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_labgates.repeats import Settings
 
 GATE = "repeats.regression"
+WAYS = ("lower", "higher")
 MAX_COMMENT_BYTES = 65_536
 """GitHub refuses a longer comment on a pull request."""
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("new", metavar="NEW", help="the same, for the newer results")
     parser.add_argument("--markdown", action="store_true", help="print it for a pull request")
     parser.add_argument("--format", help="the tool that wrote the files, if it is not recognised")
-    for way in ("lower", "higher"):
+    for way in WAYS:
         parser.add_argument(
             f"--{way}",
             action="append",
@@ -74,9 +74,9 @@ def execute(options: argparse.Namespace) -> int:
 def _chosen(options: argparse.Namespace) -> dict[str, Any]:
     names = ("format", "cell_by", "same", "max_regression_pct", "max_unseen_pct")
     chosen = {name: value for name in names if (value := getattr(options, name)) is not None}
-    ways = {name: {"better": way} for way in ("lower", "higher") for name in getattr(options, way)}
-    if ways:
-        chosen["metrics"] = ways
+    metrics = {name: {"better": way} for way in WAYS for name in getattr(options, way)}
+    if metrics:
+        chosen["metrics"] = metrics
     return chosen | {"regression": "detect"}
 
 
@@ -90,10 +90,13 @@ def _measure(lab: Lab, name: str, settings: Settings) -> Measurement[Any]:
 
 
 def _on_directions(subjects: Iterable[Settings]) -> Iterator[str]:
-    """A time taken for a rate would turn a regression into a gain."""
+    """What was guessed from names. The wrong way round, a regression looks like a gain."""
     metrics = [metric for settings in subjects for metric in settings.named_metrics]
-    if rates := dict.fromkeys(metric.name for metric in metrics if metric.better == "higher"):
-        yield f"higher is taken as better for {listed(rates, 5)}; --lower says otherwise"
+    for way in WAYS:
+        if names := dict.fromkeys(metric.name for metric in metrics if metric.better == way):
+            yield f"{way} is taken as better for {listed(names, 5)}"
+    if metrics:
+        yield "no other field was compared; --lower and --higher choose the metrics"
 
 
 def _on_unread(lab: Lab, sides: Sequence[str]) -> Iterator[str]:
@@ -103,13 +106,8 @@ def _on_unread(lab: Lab, sides: Sequence[str]) -> Iterator[str]:
             yield f"not read: {listed(unread, 5)}"
 
 
-def _plain(value: object) -> Any:
-    from pytest_labgates.core.declaration.schemas import to_json
-
-    return json.loads(to_json(value))
-
-
 def _result(name: str, measurement: Measurement[Any]) -> Result:
+    from pytest_labgates.core.declaration.schemas import to_plain
     from pytest_labgates.output.report import Entry, Result
 
     findings = sorted(measurement.findings, key=lambda finding: -finding.status.weight)
@@ -120,12 +118,16 @@ def _result(name: str, measurement: Measurement[Any]) -> Result:
         status=measurement.status,
         summary=measurement.summary,
         findings=[Entry.of(finding) for finding in findings],
-        evidence=_plain(measurement.evidence),
+        evidence=to_plain(measurement.evidence),
     )
 
 
 def _all_cells(measurement: Measurement[Any]) -> Any:
-    return _plain(measurement.artifacts.get("cells", getattr(measurement.evidence, "cells", [])))
+    """The evidence holds at most 100 cells, and an artifact then has them all."""
+    from pytest_labgates.core.declaration.schemas import to_plain
+
+    in_evidence = getattr(measurement.evidence, "cells", [])
+    return to_plain(measurement.artifacts.get("cells", in_evidence))
 
 
 def _as_text(report: Report, cells: Sequence[Any]) -> Iterator[str]:
@@ -146,5 +148,6 @@ def _aligned(table: Table) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield printable(table.title)
     for row in rows:
-        texts = enumerate(zip(row, widths, strict=True))
-        yield "  ".join(t.ljust(width) if at < 2 else t.rjust(width) for at, (t, width) in texts)
+        names = map(str.ljust, row[:2], widths[:2])
+        figures = map(str.rjust, row[2:], widths[2:])
+        yield "  ".join([*names, *figures])

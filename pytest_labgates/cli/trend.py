@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="the page")
     parser.add_argument(
         "--min-step-pct",
-        type=_percentage,
+        type=percentage,
         default=3.0,
         metavar="PCT",
         help="the smallest change that is called a step (default: 3)",
@@ -59,7 +59,7 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _percentage(text: str) -> float:
+def percentage(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError("must be a number from 0")
     return float(text)

@@ -13,7 +13,7 @@ from pytest_labgates.core.declaration.rules import NOT_EMPTY, NonNegative, Posit
 from pytest_labgates.core.declaration.settings import SubjectSettings
 from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats import FORMATS, tool_names
 from pytest_labgates.repeats.formats.interface import Better, Format
 from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT
 
@@ -104,10 +104,9 @@ class Settings(SubjectSettings):
                 setting = "split" if self.split else "cell_by"
                 raise ValueError(f"{self.format} names its own cells. Remove `{setting}`.")
         elif not self.metrics:
-            tools = [name for name, format in FORMATS.items() if format.names_cells]
             raise ValueError(
                 "needs `metrics`, the dotted paths of the values to judge, "
-                f"or the `format` of a tool: {listed(tools, 30)}"
+                f"or the `format` of a tool: {tool_names()}"
             )
 
     def _check_cells(self) -> None:

@@ -35,7 +35,7 @@ def on_absent_baseline(name: str, subject: str, settings: Settings) -> Finding:
 
 
 def on_nothing_compared(name: str, grid: RepeatGrid, baseline: Baseline) -> Finding:
-    remedy = "Renew the baseline."
+    remedy = "Mend what the other findings name, on whichever side it is."
     if baseline.cells and set(baseline.cells).isdisjoint(cell.name for cell in grid.cells):
         remedy = (
             f"Cells are matched by name: it has {baseline.cells[0]!r}, and this run "

@@ -12,9 +12,8 @@ from pytest_labgates.core.discovery import Found, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import fields_in, is_pattern
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.discover import HIDDEN_FOLDER, discover, kind_of
-from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats import EXPORT_JSON, tool_names
 from pytest_labgates.repeats.formats.interface import Asked
 from pytest_labgates.repeats.settings import Settings
 
@@ -40,7 +39,7 @@ def pair_sides(lab: Lab, old: str, new: str, chosen: Mapping[str, Any]) -> Sides
     subjects = {}
     for name, old_name in counterparts.items():
         then, now = before[old_name], after[name]
-        files, baseline_files = _alike(then["files"], now["files"], old, new)
+        files, baseline_files = _with_same_fields(then["files"], now["files"], old, new)
         given = {**now, **_all_metrics(then, now), **chosen}
         given |= {"files": files, "baseline_files": baseline_files}
         if "cell_by" in given and "cell_by" not in chosen:
@@ -82,14 +81,14 @@ def _files_inside(lab: Lab, folder: str, pattern: str) -> set[str]:
 
 
 def _all_metrics(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    """A metric that the newer results have lost must be missed, and not left out."""
+    """The metrics of both sides, so that one which the newer results lack is reported."""
     if "metrics" in then and "metrics" in now:
         return {"metrics": {**then["metrics"], **now["metrics"]}}
     return {}
 
 
-def _alike(old_files: str, new_files: str, old: str, new: str) -> tuple[str, str]:
-    """Where a number varies in only one folder's names, that folder's pattern serves both."""
+def _with_same_fields(old_files: str, new_files: str, old: str, new: str) -> tuple[str, str]:
+    """The newer and the older pattern. If one folder's has more fields, it serves both."""
     if is_pattern(old) or is_pattern(new) or old_files == old or new_files == new:
         return new_files, old_files
     if fields_in(old_files) == fields_in(new_files):
@@ -159,10 +158,9 @@ def _is_readable(found: Found, chosen: Mapping[str, Any]) -> bool:
 
 
 def _unrecognised(name: str) -> InputError:
-    tools = [tool for tool, format in FORMATS.items() if format.names_cells]
     message = (
-        f"holds no results that labgates recognises. It knows {listed(tools, 30)}, vLLM, SGLang, "
-        "and JSON or tables with fields named as times or rates. Name the values to compare with "
-        "--lower or --higher."
+        f"holds no results that labgates recognises. It knows the JSON of {tool_names()}, vLLM "
+        f"and SGLang, and JSON or tables with fields named as times or rates. {EXPORT_JSON} In a "
+        "file of your own, name the values to compare with --lower or --higher."
     )
     return InputError("bad_format", name, message)

@@ -1,6 +1,16 @@
 """The formats of result files: one module each, registered through an entry point."""
 
 from pytest_labgates.core.declaration.registry import Registry
+from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.formats.interface import Format
 
 FORMATS: Registry[Format] = Registry("labgates.benchmark_formats", "benchmark format")
+
+EXPORT_JSON = (
+    "A tool's CSV or text is not read: have it write JSON, as hyperfine does with --export-json."
+)
+
+
+def tool_names() -> str:
+    """The formats that are one tool's, listed for a message."""
+    return listed((name for name, format in FORMATS.items() if format.names_cells), 30)

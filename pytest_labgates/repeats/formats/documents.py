@@ -11,7 +11,7 @@ from pytest_labgates.core.reading.files import LabFile, line_blocks, parse_recor
 from pytest_labgates.core.reading.formats import named_by, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats import EXPORT_JSON, FORMATS, tool_names
 from pytest_labgates.repeats.formats.interface import Record
 
 _HAS_JSON = re.compile(rb'^\s*(\[\s*)?(\{\s*(["}]|\Z)|\])|\A[\s\[]*\Z', re.MULTILINE)
@@ -74,9 +74,11 @@ def _explained(file: LabFile, error: InputError) -> InputError:
         start = stream.read(2**12).removeprefix(codecs.BOM_UTF8)
     if not named_by(start) and (start.startswith(_UTF16_MARKS) or _HAS_JSON.search(start)):
         return error
-    tools = [name for name, format in FORMATS.items() if format.names_cells]
-    reads = ["JSON", "JSON Lines", ".csv", ".tsv", ".parquet", ".feather", *tools]
-    return unread_format(file.name, reads, seen=named_by(start))
+    reads = [
+        "JSON, JSON Lines, .csv, .tsv, .parquet and .feather with `format: fields`",
+        f"and the JSON of {tool_names()}",
+    ]
+    return unread_format(file.name, reads, seen=named_by(start), advice=EXPORT_JSON)
 
 
 def _records(file: LabFile, is_log: Callable[[bytes], bool]) -> list[Record]:

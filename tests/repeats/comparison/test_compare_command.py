@@ -132,6 +132,22 @@ def test_a_rate_that_fell_is_a_regression(compare, write):
     assert (code, "higher is taken as better for tok_s" in output) == (1, True)
 
 
+def test_the_notes_say_what_was_taken_for_a_time_and_that_the_rest_was_left(compare, write):
+    write("old.csv", table(rows(clips_s=100.0)))
+    write("new.csv", table(rows(clips_s=50.0)))
+    output = compare("old.csv", "new.csv")[1]
+    assert "lower is taken as better for clips_s\nnote: no other field was compared" in output
+    assert "note:" not in compare("old.csv", "new.csv", "--higher=clips_s")[1]
+
+
+@pytest.mark.parametrize("options", [[], ["--format=hyperfine"]])
+def test_hyperfines_csv_is_refused_with_the_option_to_use(compare, write, options):
+    for side in ("old", "new"):
+        write(f"{side}.csv", "command,mean,stddev,median,user,system,min,max\nls,2,1,2,1,1,1,3\n")
+    code, output = compare("old.csv", "new.csv", *options)
+    assert (code != 0, "--export-json" in output) == (True, True)
+
+
 def test_results_sorted_by_a_metric_are_still_compared_on_it(compare, write):
     for side, slower in (("old", 1), ("new", 2)):
         runs = [{"op": n // 3, "ms": slower * (900 + n), "load_s": 90 + n % 3} for n in range(60)]

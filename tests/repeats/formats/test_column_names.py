@@ -4,7 +4,8 @@ from pytest_labgates.repeats.formats.fields.column_names import direction_of, is
 
 NAMES = {
     "higher": "tok_s decode_tokens_sec img_s GB/s it/s tok_per_s_per_gpu tokensPerSecond "
-    "ops_per_ms items/us rps time_speedup throughput_at_100ms peak_throughput",
+    "ops_per_ms items/us rps time_speedup throughput_at_100ms peak_throughput "
+    "queries_sec bytes_s steps_s tokens_per_gpu_s",
     "lower": "ms s/it ms_per_token seconds_per_token first_token_s first_tok_s per_tok_s speed_ms "
     "ms_per_second latencyMs time_for_100_tokens_s end_to_end_ms cold_start_ms",
     None: "op start_time end_ms latency_std timeout_s warmup_s",

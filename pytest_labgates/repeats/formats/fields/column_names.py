@@ -18,6 +18,8 @@ _RATES = {"throughput", "qps", "rps", "fps", "tps", "gflops", "tflops", "gbps", 
 _RATES |= {"speed", "speedup"}
 _COUNTED = {"tok", "toks", "tokens", "img", "imgs", "images", "samples", "frames", "items", "rows"}
 _COUNTED |= {"it", "iters", "req", "reqs", "requests", "ops", "mb", "mib", "gb", "gib"}
+_COUNTED |= {"kb", "bytes", "flops", "steps", "batches", "examples", "seqs", "sequences", "words"}
+_COUNTED |= {"queries", "evals", "messages", "msgs"}
 """Followed by a second, as in `tok_s`, these make a rate."""
 
 _ABOUT_THE_RUN = {"std", "stdev", "stddev", "err", "timestamp", "date", "start", "end", "seed"}
@@ -70,7 +72,7 @@ def _is_about_the_run(words: Sequence[str]) -> bool:
 
 
 def _is_per_time(words: Sequence[str]) -> bool:
-    """Such as `ops_per_ms` or `tok_s`, but not `ms_per_second` or `time_for_100_tokens_s`."""
+    """Such as `ops_per_ms`, `tok_s` or `tokens_per_gpu_s`, but not `time_for_100_tokens_s`."""
     for word, following in itertools.pairwise(words):
         if word in _TIMES:
             return False
@@ -78,6 +80,7 @@ def _is_per_time(words: Sequence[str]) -> bool:
             return True
         if word == "per" and following in _COUNTED:
             return False
-        if word in _COUNTED and following in _SECONDS and "first" not in words:
+        ends_in_second = following in _SECONDS or (following == "per" and words[-1] in _SECONDS)
+        if word in _COUNTED and ends_in_second and "first" not in words:
             return True
     return False

@@ -37,10 +37,12 @@ def _table_rows(file: LabFile, wanted: Sequence[str]) -> Iterator[Record]:
     names = list(tables.header(file))
     if file.suffix in _TEXT_TABLES:
         names = _usable_names(file, wanted)
+    if not names:
+        return
     columns = [Column(name.strip(), "raw", (name,)) for name in names]
-    for batch in tables.read_batches(file, columns) if columns else ():
+    for batch in tables.read_batches(file, columns):
         for fault in batch.faults:
-            message = f"{fault.detail}. Correct it, and look for a decimal comma."
+            message = f"{fault.detail}. Look for a decimal comma, or a title above the header."
             raise InputError("bad_format", batch.where(fault.row), message)
         for index, row in enumerate(batch.data.to_pylist()):
             yield Record(batch.where(index), {name: _tidied(value) for name, value in row.items()})
