@@ -27,25 +27,27 @@ def change_table(cells: Sequence[Entry], evidence: Entry, most: int | None = Non
     """Before, after, change and bounds, worst first, and then the suite's geometric means."""
     shown = _worst_first(cells, most or len(cells))
     means = [mean for mean in evidence.get("suite", ()) if mean["cells"] > 1]
-    rows = [
-        [
-            c["cell"],
-            c["metric"],
-            f"{c['baseline_geometric_mean']:.5g}",
-            f"{c['geometric_mean']:.5g}",
-        ]
-        for c in shown
-    ]
-    rows += [["geometric mean", mean["metric"], "", ""] for mean in means]
     entries = [*shown, *means]
-    for row, entry in zip(rows, entries, strict=True):
-        bounds = f"{_signed(entry['lower_pct'])} to {_signed(entry['upper_pct'])}"
-        row += [_signed(entry["regression_pct"]), bounds, entry["status"]]
+    rows = [*map(_row_of_cell, shown), *map(_row_of_mean, means)]
     title = f"Against {evidence['baseline']}, worst first"
     if len(shown) < evidence["cells_compared"]:
         title += f" ({len(shown):,} of {evidence['cells_compared']:,})"
     header = ["cell", "metric", "before", "after", "worse by", "bounds", "status"]
     return Table(title, header, rows, [at for at, entry in enumerate(entries) if _is_red(entry)])
+
+
+def _row_of_cell(cell: Entry) -> list[str]:
+    before, after = cell["baseline_geometric_mean"], cell["geometric_mean"]
+    return [cell["cell"], cell["metric"], f"{before:.5g}", f"{after:.5g}", *_change(cell)]
+
+
+def _row_of_mean(mean: Entry) -> list[str]:
+    return ["geometric mean", mean["metric"], "", "", *_change(mean)]
+
+
+def _change(entry: Entry) -> list[str]:
+    bounds = f"{_signed(entry['lower_pct'])} to {_signed(entry['upper_pct'])}"
+    return [_signed(entry["regression_pct"]), bounds, entry["status"]]
 
 
 def _signed(percent: float) -> str:

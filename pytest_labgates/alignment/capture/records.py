@@ -89,8 +89,9 @@ def read_records(
                 parts.setdefault(name, []).append(values.astype(_TYPES.get(name, np.float64)))
             world_size = max(world_size, rows.world_size)
     whole = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    complete = {name: values for name, values in whole.items() if len(values) == len(whole["line"])}
-    records = Records(sources, list(workers), world_size, **complete)
+    count = len(whole["line"])
+    in_every_file = {name: values for name, values in whole.items() if len(values) == count}
+    records = Records(sources, list(workers), world_size, **in_every_file)
     _number_by_time(records)
     return records
 
@@ -135,14 +136,13 @@ def _columns(rows: Rows, valid: Flags, file: int, workers: dict[str, int]) -> di
         return data[field].to_numpy() / (10**9 // rows.nanoseconds[field])
 
     ids = data["worker"] if "worker" in present else pa.nulls(len(data), pa.string())
+    counter = data["step"].to_numpy() if "step" in present else np.full(len(data), _UNNUMBERED)
     return {
         "file": np.full(len(data), file),
         "line": rows.lines[valid],
         "worker": _worker_numbers(ids, workers),
         "rank": data["rank"].to_numpy(),
-        "counter": data["step"].to_numpy()
-        if "step" in present
-        else np.full(len(data), _UNNUMBERED),
+        "counter": counter,
         "received_ns": data["time"].to_numpy() * rows.nanoseconds["time"],
         "wall_time": seconds("duration"),
         **{field: seconds(field) for field in _OPTIONAL if field in present},

@@ -76,6 +76,7 @@ class _Reader:
         # In a log of the lab's own, a column called `version` is not Dynamo's.
         self._is_dynamo = bool(self._shape.prefix) or not self._given
         self._names = self._default_names(settings) | self._given
+        # A time column that `columns` names is converted to nanoseconds as it is read.
         self._time_unit = 1 if "time" in self._given else self._default_time_unit()
         self._unit_setting = settings.duration_unit
 

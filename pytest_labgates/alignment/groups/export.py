@@ -56,7 +56,7 @@ def selected(times: Ints, select: Sequence[int] | None) -> Flags:
 
 
 def _renumbered(groups: Sequence[Ints]) -> list[Ints]:
-    """Without the groups that abstentions emptied."""
+    """Number the groups from 0 again, leaving out those that no record is in. -1 stays -1."""
     used = np.zeros(max(int(own.max()) for own in groups) + 2, bool)
     for own in groups:
         used[own] = True
@@ -68,16 +68,19 @@ def _iterations(
     records: Records, session: Session, groups: Sequence[Ints], offset: int
 ) -> pa.Table:
     size = max(int(own.max()) for own in groups) + 1
-    members, slowest_rank = np.zeros((2, size), np.int32)
-    slowest, first = np.zeros(size), np.full(size, np.iinfo(np.int64).max)
+    members = np.zeros(size, np.int32)
+    first = np.full(size, np.iinfo(np.int64).max)
+    slowest = np.zeros(size)
+    slowest_rank = np.zeros(size, np.int32)
     for stream, own in zip(session.streams, groups, strict=True):
         placed = own >= 0
         at, duration = own[placed], stream.duration[placed]
         members[at] += 1
         first[at] = np.minimum(first[at], records.received_ns[stream.rows[placed]])
-        slowest_rank[at[duration == slowest[at]]] = -1
-        slower = duration > slowest[at]
-        slowest[at[slower]], slowest_rank[at[slower]] = duration[slower], stream.rank
+        tied, slower = duration == slowest[at], duration > slowest[at]
+        slowest_rank[at[tied]] = -1
+        slowest_rank[at[slower]] = stream.rank
+        slowest[at[slower]] = duration[slower]
     return pa.table(
         {
             "group": np.arange(offset, offset + size),

@@ -23,7 +23,7 @@ def with_remainder(measure: Measure[Evidence], capture: RankCapture) -> Measurem
 def _rest(
     measure: Measure[Evidence], capture: RankCapture, whole: Measurement[Evidence], waived: Waived
 ) -> Remainder[Evidence]:
-    """A fault in some of a rank's records leaves the rank in. One of the whole rank does not."""
+    """A rank is taken out if a waived fault is of the whole rank, not of some of its records."""
     faults = [finding for finding in whole.findings if not finding.conclusion]
     gone = {fault.where for fault in faults if waived.covers(fault) and fault.places is None}
     sessions = []

@@ -24,7 +24,8 @@ def insertion_points(times: Floats, wanted: Floats) -> Ints:
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if times[middle] < wanted[i] else (low, middle)
-        points[i] = at = low
+        at = low
+        points[i] = at
     return points
 
 

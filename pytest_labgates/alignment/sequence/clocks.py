@@ -98,7 +98,7 @@ def _line(times: Floats, votes: Floats, tolerance: float) -> Clock:
 
 
 def _beats(track: Track, records: Ints, timeline: Timeline, rivals: Floats) -> bool:
-    """Whether no offset is better than each rival offset, on the records that both can place."""
+    """Whether the track fits better as it is than at each rival offset, where both place it."""
     offsets = np.append(0.0, rivals)
     offsets += np.median(_misfit(track, records, timeline, offsets)[1], axis=1)
     misfit, _, near = _misfit(track, records, timeline, offsets)

@@ -205,7 +205,8 @@ def _bad_stretches(
     floor = max(shifts.noise_floor(own, other), track.step / 10_000)
     gains = dict(shifts.gains(own, other, floor, cap=2))
     pooled = slopes.pool(own, other, floor, gains)
-    shifted, unfit = np.zeros((2, len(track)), bool)
+    shifted = np.zeros(len(track), bool)
+    unfit = np.zeros(len(track), bool)
     for gain in gains.values():
         for start, stop in shifts.stretches(gain - shifts.TOLL):
             shifted[records[start:stop]] = True

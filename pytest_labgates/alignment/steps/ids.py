@@ -73,7 +73,7 @@ def check_ids(capture: RankCapture, session: Session) -> Iterator[Finding]:
 
 
 def missing_steps(capture: RankCapture, session: Session) -> Iterator[Finding]:
-    """The steps that other ranks have."""
+    """A finding for each rank that lacks a step which another rank has."""
     own_steps = [capture.records.counter[stream.rows] for stream in session.streams]
     steps = np.unique(np.concatenate(own_steps))
     for stream, own in zip(session.streams, own_steps, strict=True):
@@ -130,9 +130,8 @@ def _check(pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
         )
         return [Finding.inconclusive("too_few_records", pair.where, message)], False
     gains, pooled = _weigh_lengths(pair)
-    misplaced, sharp = _weigh_times(pair)
-    if not shared_clock:
-        misplaced[:] = sharp[:] = False
+    no_steps = np.zeros(len(pair.steps), bool)
+    misplaced, sharp = _weigh_times(pair) if shared_clock else (no_steps, no_steps)
     slips = _slips(gains, sharp) or pooled.slips
     findings = [_on_slip(pair, slip) for slip in slips]
     for start, stop in _stretches_of(pair, misplaced):
@@ -183,7 +182,7 @@ def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:
 
 
 def _slips(gains: dict[int, Floats], sharp: Flags) -> list[shifts.Slip]:
-    """Time stamps that fit can outweigh a stretch of lengths, but not all of them."""
+    """A shift of the whole rank, or else shifted stretches that no sharp time stamps refute."""
     best = max(gains, key=lambda shift: float(gains[shift].mean()))
     if gains[best].mean() > shifts.TOLL and shifts.clearly_positive(gains[best]):
         return [shifts.Slip(0, len(sharp), best)]
@@ -191,7 +190,10 @@ def _slips(gains: dict[int, Floats], sharp: Flags) -> list[shifts.Slip]:
 
 
 def _stretches_of(pair: _Pair, misplaced: Flags) -> list[tuple[int, int]]:
-    """Most of all stamps, or ten in a row. A logger that stalls and catches up is no fault."""
+    """The whole rank if most stamps are misplaced, or else each run of ten or more.
+
+    Stamps that a stalled logger wrote in a clump do not count towards a run.
+    """
     if misplaced.mean() > 0.5:
         return [(0, len(misplaced))]
     for times, durations in zip(pair.times, pair.durations, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -110,25 +111,19 @@ def _repeat_rule(
     settings: Settings, metrics: Sequence[str], by_file: bool, groups: Sequence[Group]
 ) -> RepeatRule:
     reader = settings.reader
-    unit: RepeatUnit
+    rule = functools.partial(RepeatRule, metrics=metrics, min_repeats=settings.min_repeats)
     if by_file:
-        unit, in_list, remedy = "process", False, "Each file is one repeat: run it again."
-    elif reader.names_cells:
-        unit, in_list = reader.repeat_unit, reader.lists_repeats
+        remedy = "Each file is one repeat: run it again."
+        return rule(repeat_unit="process", lists_repeats=False, remedy=remedy)
+    if reader.names_cells:
         remedy = f"Run it again; {reader.more_repeats} sets how many there are."
-    elif settings.cell_by is None or (
-        _rows_list_repeats(groups) and not settings.rows_are_numbered
-    ):
-        unit, in_list, remedy = "sample", True, _NUMBER_THE_FILES
-    else:
-        unit, in_list, remedy = "row", False, "Each row is one repeat: run it again."
-    return RepeatRule(
-        metrics=metrics,
-        repeat_unit=unit,
-        lists_repeats=in_list,
-        min_repeats=settings.min_repeats,
-        remedy=remedy,
-    )
+        return rule(
+            repeat_unit=reader.repeat_unit, lists_repeats=reader.lists_repeats, remedy=remedy
+        )
+    if settings.cell_by is None or (_rows_list_repeats(groups) and not settings.rows_are_numbered):
+        return rule(repeat_unit="sample", lists_repeats=True, remedy=_NUMBER_THE_FILES)
+    remedy = "Each row is one repeat: run it again."
+    return rule(repeat_unit="row", lists_repeats=False, remedy=remedy)
 
 
 def _rows_list_repeats(groups: Sequence[Group]) -> bool:

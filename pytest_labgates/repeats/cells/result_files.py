@@ -99,10 +99,12 @@ def read_parts(
         except InputError as error:
             errors.append(error)
             continue
-        for benchmark in benchmarks if unseen else ():
-            for record in (record for record in benchmark.records if not record.fault):
-                example = example or record
-                unseen = [path for path in unseen if _lacks(record, path)]
+        sound = (record for one in benchmarks for record in one.records if not record.fault)
+        for record in sound:
+            if not unseen:
+                break
+            example = example or record
+            unseen = [path for path in unseen if _lacks(record, path)]
     if not parts:
         raise errors[0]
     if example and unseen:

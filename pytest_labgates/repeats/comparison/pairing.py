@@ -48,10 +48,11 @@ def vanished(grid: RepeatGrid, baseline: Baseline) -> list[str]:
 
 
 def _pair(grid: RepeatGrid, cell: Cell, metric: Metric, baseline: Baseline) -> Pair | None:
-    """Valid repeats are compared despite a cell's other faults, or waiving one would hide this."""
+    """Valid repeats are compared despite a cell's faults, so no waiver hides a regression."""
     series = cell.series[metric.name]
     before = baseline.moments.get(metric.name, {}).get(cell.name)
-    if before is None or not series.valid == len(series.values) >= grid.settings.min_repeats:
+    all_valid = series.valid == len(series.values)
+    if before is None or not all_valid or series.valid < grid.settings.min_repeats:
         return None
     middle_before = baseline.trimmed.get(metric.name, {}).get(cell.name)
     middle_after = trimmed_log_moments(series.values, series.unit_scale)

@@ -1,4 +1,4 @@
-"""The two rules that decide whether a cell has regressed. They work on logs, and word nothing."""
+"""The two rules that decide whether a cell has regressed. They work on logarithms."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def unseen_limit(settings: Settings) -> float:
 
 
 def _towards_worse(rise: Difference, pair: Pair) -> Difference:
-    return rise._replace(estimate=pair.sign * rise.estimate + 0.0)
+    return rise._replace(estimate=pair.sign * rise.estimate + 0.0)  # Adding 0 turns -0.0 into 0.0.
 
 
 def _prove(pair: Pair, settings: Settings) -> Verdict:
@@ -99,7 +99,7 @@ def _detect(pairs: Sequence[Pair], settings: Settings) -> list[Verdict]:
             verdicts.append(Verdict(pair, whole[at], Status.PASS, is_unseen))
     if sum(verdict.is_unseen for verdict in verdicts) > MAX_UNSEEN_SHARE * len(verdicts):
         return [
-            Verdict(v.pair, v.worse, Status.INCONCLUSIVE, True) if v.is_unseen else v
+            Verdict(v.pair, v.worse, Status.INCONCLUSIVE, is_unseen=True) if v.is_unseen else v
             for v in verdicts
         ]
     return verdicts

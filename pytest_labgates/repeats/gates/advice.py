@@ -42,14 +42,17 @@ def advise(
     values, limit = series.values, metric.max_cv_pct
     count, cv = len(values), spread.population_cv(values)
     assert cv is not None
-    rescue = to_decide = needed = None
+    rescue = None
+    to_decide = None
+    needed = None
     if not settings.confidence:
         rescue = spread.rescue_range(values, cv, limit)
         remedy = _on_rescue(rescue, spread.fewest_to_rescue(count, cv, limit))
         needed = count + 1 if rescue else None
     elif status is Status.INCONCLUSIVE:
         sample = spread.sample_cv(cv, count)
-        needed = to_decide = spread.repeats_to_decide(sample, count, limit, settings.confidence)
+        to_decide = spread.repeats_to_decide(sample, count, limit, settings.confidence)
+        needed = to_decide
         remedy = _on_repeats_needed(to_decide, would_pass=sample < limit)
     else:
         remedy = f"More repeats are unlikely to help: {_AFRESH}."
@@ -62,7 +65,13 @@ def advise(
         sentences.append(_on_first_repeat(series, metric))
     sentences.append(_on_components(components))
     sentences.append(settings.reader.noisy_metrics.get(metric.name, remedy))
-    return Advice(" ".join(filter(None, sentences)), source, rescue, to_decide, needed)
+    return Advice(
+        text=" ".join(filter(None, sentences)),
+        odd_repeat=source,
+        rescue_range=rescue,
+        repeats_to_decide=to_decide,
+        repeats_needed=needed,
+    )
 
 
 def _odd_repeat(values: Sequence[float], limit: float) -> int | None:

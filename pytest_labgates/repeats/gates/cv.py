@@ -142,7 +142,7 @@ def _describe(cell: Cell, metric: Metric, components: Components, level: float) 
     """The figures, with the status that the cell's faults alone give it."""
     series = cell.series[metric.name]
     count, cv = len(series.values), population_cv(series.values)
-    sample = lower = upper = None
+    sample, lower, upper = None, None, None
     if cv is not None:
         sample = sample_cv(cv, count)
         lower, upper = cv_bounds(sample, count, level)
@@ -174,7 +174,7 @@ def _verdict(spread: CellSpread, settings: Settings) -> Status:
 
 
 def _judge(grid: RepeatGrid, cell: Cell, metric: Metric) -> _Judged:
-    """A cell with enough repeats is judged despite its faults, or waiving one would hide this."""
+    """A cell with enough repeats is judged despite its faults, so no waiver hides a high CV."""
     settings, series = grid.settings, cell.series[metric.name]
     components = cell.components if metric is grid.metrics[0] else {}
     spread = _describe(cell, metric, components, settings.bound_level)

@@ -233,8 +233,8 @@ def _of_suite(
 ) -> Iterator[Finding]:
     for mean in suite:
         own = [change for change in changes if change.metric == mean.metric]
-        is_said = all(change.status is Status.FAIL for change in own)
-        if mean.status.red and not is_said:
+        every_cell_failed = all(change.status is Status.FAIL for change in own)
+        if mean.status.red and not every_cell_failed:
             message = (
                 f"The geometric mean of {counted(mean.cells, 'cell')} is "
                 f"{_how_much(mean, settings)} {_FIND_OR_ACCEPT}"
