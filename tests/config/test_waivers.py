@@ -109,6 +109,19 @@ def test_what_is_left_must_pass_by_itself(rest, waivers, status, evidence):
     assert (ruling.status, ruling.evidence) == (status, evidence)
 
 
+@pytest.mark.parametrize(
+    ("keys", "status"), [({"fatal": True}, "fail"), ({"status": "error"}, "error")]
+)
+def test_a_fatal_fault_or_an_error_is_not_tolerated_in_what_is_left(keys, status):
+    findings = [*clips("a.tar", [0]), Finding("corrupt", "b.tar", "Bad.", **keys)]
+    rest = Remainder("rest", 5, tolerated=["corrupt"])
+    assert ruled(findings, waiver(where="a.tar"), remainder=lambda waived: rest).status == status
+
+
+def test_an_expired_waiver_covers_no_conclusion():
+    assert ruled([TOO_FEW], waiver("2030-05-31", code="too_few")).status == "inconclusive"
+
+
 def test_what_keeps_a_result_red_comes_first():
     first, second = clips("a.tar", range(2))
     assert ruled([first, second], waiver(where=first.where)).findings == [second, first]

@@ -46,6 +46,8 @@ def test_prose_over_several_lines_is_told_from_rows():
     assert split(f'a,b,c\n1,2,"{prose}"\n')[1:] == [(2, ["1", "2", prose])]
     with pytest.raises(DelimitedError, match="opens a quote"):
         split('path,text\n1.wav,"Well, she said\n2.wav,and left."\n')
+    with pytest.raises(DelimitedError, match="opens a quote"):
+        split('path, text\n1.wav, "Well\n2.wav, and left."\n')
 
 
 @pytest.mark.parametrize("after", [[], ["2"]])

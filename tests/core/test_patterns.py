@@ -121,13 +121,13 @@ def test_a_folder_that_cannot_be_listed_is_an_io_error(lab, monkeypatch, pattern
     user = os.geteuid()
     os.seteuid(user or 65534)  # Permissions do not stop root.
     try:
-        _, (obstacle,) = search(Disk(type(lab)(".")), pattern)
+        _, obstacles = search(Disk(type(lab)(".")), pattern)
     finally:
         os.seteuid(user)
         (lab / "t/2").chmod(0o755)
-    assert obstacle.error.finding.code == "io"
-    assert str(obstacle.error).startswith("t/2")
-    assert "Permission denied" in str(obstacle.error)
+    first = obstacles[0].error.finding
+    assert (first.code, first.where[:3]) == ("io", "t/2")
+    assert "Permission denied" in first.message
 
 
 def test_each_real_folder_is_visited_once_under_its_own_name(lab):

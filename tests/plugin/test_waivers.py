@@ -13,11 +13,12 @@ def run_own(lab, run_gates):
     (lab / "a.json").write_text('{"loss": 1}')
     (lab / "schema.json").write_text('{"required": ["loss"]}')
 
-    def run(body, waived=True):
+    def run(body, waived=True, **narrowing):
         head = "import pytest\nfrom pytest_labgates import Finding, Measurement\n"
         gate = '@pytest.mark.gate("reports.mine")\ndef test_mine(record):\n'
         (lab / "own.py").write_text(head + gate + textwrap.indent(body, "    "))
-        waiver = {"result": ID, "code": "known", "reason": "known", "expires": "2999-01-01"}
+        waiver = {"result": ID, "reason": "known", "expires": "2999-01-01"}
+        waiver |= narrowing or {"code": "known"}
         subjects = {"a": {"files": "a.json", "schema": "schema.json"}}
         waivers = [waiver] if waived else []
         return run_gates({"reports": subjects, "gates": ["own.py"], "waivers": waivers})
@@ -30,6 +31,14 @@ def test_an_assertion_after_a_waived_finding_is_reported_with_its_text(run_own):
     assert result["status"] == "waived"
     (reported,) = [finding for finding in result["findings"] if finding["code"] == "assertion"]
     assert "1 == 2" in reported["message"]
+
+
+@pytest.mark.parametrize(
+    ("narrowing", "status"),
+    [({"where": "a*"}, "fail"), ({"at_most": 1}, "fail"), ({"code": "assertion"}, "waived")],
+)
+def test_only_a_waiver_that_means_an_assertion_covers_it(run_own, narrowing, status):
+    assert run_own(f"assert 1 == 2\nreturn {KNOWN}", **narrowing)[ID]["status"] == status
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def _failed_assertion(trial: Trial, failure: Finding) -> list[Finding]:
         return [Finding.warning(failure.code, failure.where, message)]
     if ruling.rest_must_hold:
         message = f"Without the waived faults: {failure.message}"
-        return [dataclasses.replace(failure, message=message, status=Status.FAIL, conclusion=True)]
+        return [dataclasses.replace(failure, message=message)]
     return []
 
 
