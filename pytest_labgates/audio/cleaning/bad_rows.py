@@ -20,9 +20,18 @@ from pytest_labgates.core.results import InputError
 ARTIFACTS = ("bad_rows", "bad_shards")
 
 DAMAGE = (
-    *("missing_clip", "missing_member", "missing_shard", "short_shard", "corrupt_shard"),
-    *("truncated", "corrupt", "md5_mismatch", "empty", "bad_sidecar"),
-    *("decoder_crash", "decoder_hang"),
+    "missing_clip",
+    "missing_member",
+    "missing_shard",
+    "short_shard",
+    "corrupt_shard",
+    "truncated",
+    "corrupt",
+    "md5_mismatch",
+    "empty",
+    "bad_sidecar",
+    "decoder_crash",
+    "decoder_hang",
 )
 """The faults that a new copy of the file may cure."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
@@ -110,7 +109,7 @@ class Layout:
 
     def own(self, wanted: Sequence[str]) -> list[str]:
         """The wanted columns that the layout does not make, and so must find in the corpus."""
-        return list(itertools.filterfalse(self.offers.__contains__, wanted))
+        return [name for name in wanted if name not in self.offers]
 
     @staticmethod
     def extract(

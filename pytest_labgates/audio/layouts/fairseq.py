@@ -62,7 +62,7 @@ class Fairseq(Layout):
 
     def _root(self, file: LabFile) -> tuple[str, paths.Resolver]:
         """What to put before each path, and what then finds it. `root` replaces the first line."""
-        first = next(rows.lines(file), (1, b""))[1].decode().strip()
+        first = rows.first_line(file).decode().strip()
         if "\t" in first:
             message = "is not the root folder. Add that line, or set `format: table`."
             raise InputError("bad_format", file.line(1), message)
@@ -77,9 +77,8 @@ class Fairseq(Layout):
     def _unpaired_labels(self) -> Iterator[dict[str, str]]:
         for file in self._manifests.files:
             for labels in self._labels[file.name]:
-                lines, wanted = (
-                    sum(1 for _ in each) for each in (rows.lines(labels), _labelled(file))
-                )
+                lines = sum(1 for _ in rows.lines(labels))
+                wanted = sum(1 for _ in _labelled(file))
                 if lines != wanted:
                     detail = f"it has {lines:,} lines, and {file.name} has {wanted:,} rows"
                     yield {"shard": labels.name, "code": "unpaired", "detail": detail}
@@ -101,11 +100,10 @@ class Fairseq(Layout):
                 paired = zip(_labelled(file), rows.lines(labels), strict=True)
                 kept = (label for number, (_, label) in paired if number not in dropped)
                 output.write_lines(os.path.splitext(name)[0] + labels.suffix, kept)
-        for source, name in {
-            os.path.dirname(s): os.path.dirname(n) for s, n in names.items()
-        }.items():
-            for match in self.lab.find(os.path.join(source, "dict.*txt")):
-                output.link(os.path.join(name, match.path.name), self.lab.name(match.path))
+        folders = {os.path.dirname(source): os.path.dirname(name) for source, name in names.items()}
+        for old, new in folders.items():
+            for match in self.lab.find(os.path.join(old, "dict.*txt")):
+                output.link(os.path.join(new, match.path.name), self.lab.name(match.path))
         listed = list(names.values())
         return {"manifest": listed if numbering.missing(listed) else numbering.as_setting(listed)}
 

@@ -37,16 +37,15 @@ class Files(Layout):
             raise InputError("missing_file", self._matches[0], message)
 
     def entries(self) -> Iterator[dict[str, str]]:
-        for name in (name for name, is_clip in self._files() if is_clip):
+        for name, is_clip in self._files():
+            if not is_clip:
+                continue
             text = os.fsencode(name).decode(errors="backslashreplace")
             if text == name:
                 yield {"shard": name}
             else:
-                yield {
-                    "shard": text,
-                    "code": "unsupported_source",
-                    "detail": "its name is not UTF-8",
-                }
+                detail = "its name is not UTF-8"
+                yield {"shard": text, "code": "unsupported_source", "detail": detail}
 
     def _files(self) -> Iterator[tuple[str, bool]]:
         """Every file, and whether it is a clip. A name that leads nowhere is a missing clip."""
@@ -68,14 +67,19 @@ class Files(Layout):
         tops = {
             _top(folder, listing) for folder, names in listing.items() if any(map(is_audio, names))
         }
+        if "" in tops:
+            yield _found("", ".")
+            return
         siblings = collections.defaultdict(list)
-        for top in [""] if "" in tops else sorted(tops):
+        for top in sorted(tops):
             siblings[os.path.dirname(top)].append(top)
         for parent, folders in siblings.items():
             if len(folders) <= _MOST_SIBLINGS:
-                yield from (_found(folder, folder or ".") for folder in folders)
+                yield from (_found(folder, folder) for folder in folders)
+            elif parent in listing:
+                yield _found(parent, parent or ".")
             else:
-                yield _found(parent, (parent or ".") if parent in listing else folders)
+                yield _found(parent, folders)
 
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """A tree of links to the sound clips, and to the transcripts and other files among them."""

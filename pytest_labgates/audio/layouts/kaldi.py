@@ -25,8 +25,8 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import clipped
 
-_BY_UTTERANCE = ("utt2dur", "text", "utt2spk", "utt2lang")
-_TABLES = ("wav", "segments", "reco2dur", *_BY_UTTERANCE)
+_BESIDE_WAV = ("segments", "reco2dur", "utt2dur", "text", "utt2spk", "utt2lang")
+_TABLES = ("wav", *_BESIDE_WAV)
 _WITHOUT_KEYS = ("frame_shift", "stm", "glm", "feats_type", "audio_format")
 """Files of a data folder that a clean copy takes as they are."""
 _NOT_A_FILE = re.compile(r".*\||-|.*:[0-9]+(\[.*\])?")
@@ -82,16 +82,18 @@ class Kaldi(Layout):
         for folder in self._folders:
             folder.clean(bad, output, names[folder.wav.name])
         written = list(names.values())
-        return {"manifest": written if written[1:] else written[0]}
+        return {"manifest": written if len(written) > 1 else written[0]}
 
 
 class _Folder:
     """One data folder. Its tables are joined in a temporary database, so memory stays flat."""
 
     def __init__(self, lab: Lab, settings: Settings, wav: LabFile) -> None:
-        self._lab, self._settings, self.wav = lab, settings, wav
+        self._lab = lab
+        self._settings = settings
+        self.wav = wav
         self._folder = os.path.dirname(wav.name)
-        beside = {table: os.path.join(self._folder, table) for table in _TABLES[1:]}
+        beside = {table: os.path.join(self._folder, table) for table in _BESIDE_WAV}
         self._files = {table: lab.file(name) for table, name in beside.items() if lab.exists(name)}
         self._files["wav"] = wav
         self._rows = "segments" if "segments" in self._files else "wav"
@@ -111,8 +113,10 @@ class _Folder:
         """Store one table, and yield the lines at which a loader would refuse it."""
         columns = "line INTEGER PRIMARY KEY, key TEXT UNIQUE, value TEXT, recording TEXT"
         database.execute(f"CREATE TABLE {table} ({columns})")
+        if table not in self._files:
+            return
         insert = f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?)"
-        for number, key, value in _lines(self._files[table]) if table in self._files else ():
+        for number, key, value in _lines(self._files[table]):
             recording = value.split()[0] if table == "segments" and value else key
             if not key:
                 yield self._fault(table, number, key, "bad_line", "it is blank")
@@ -160,7 +164,8 @@ class _Folder:
         return entry | {"shard": self._resolve(row["wav"])}
 
     def _times(self, row: sqlite3.Row) -> Entry:
-        length, stated = _seconds(row["reco2dur"], "reco2dur"), _seconds(row["utt2dur"], "utt2dur")
+        length = _seconds(row["reco2dur"], "reco2dur")
+        stated = _seconds(row["utt2dur"], "utt2dur")
         if self._rows == "wav":
             duration = length if stated is None else stated
             return {"duration": duration, "length": duration}
@@ -240,8 +245,10 @@ def _kept_lines(bad: BadRows, file: LabFile, keys: set[str] | None) -> Iterator[
 def _lines(file: LabFile) -> Iterator[tuple[int, str, str]]:
     """Each line's number, key and value, either of which may be empty."""
     for number, line in rows.lines(file):
-        key, value, *_ = *line.strip().split(None, 1), b"", b""
-        yield number, key.decode(errors="replace"), value.decode(errors="replace")
+        fields = [field.decode(errors="replace") for field in line.strip().split(None, 1)]
+        key = fields[0] if fields else ""
+        value = fields[1] if len(fields) == 2 else ""
+        yield number, key, value
 
 
 def _seconds(text: str | None, name: str) -> float | None:

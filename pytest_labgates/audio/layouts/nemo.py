@@ -41,6 +41,7 @@ _COLUMNS = (
     Column("shard_id", "int", required=False),
     Column("_skipme", "text", required=False),
 )
+_LANGUAGES = ("lang", "language", "source_lang")
 _SIDECARS = (".json", ".txt")
 _LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*$)")
 
@@ -84,9 +85,7 @@ class Nemo(Layout):
         self.storage = "members" if self.shards else "files"
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        language = Column(
-            "language", "text", ("lang", "language", "source_lang"), "language" in wanted
-        )
+        language = Column("language", "text", _LANGUAGES, required="language" in wanted)
         columns = [*_COLUMNS, language, *rows.own_columns(self.own(wanted))]
         first, unused = 0, set(self.shards)
         for file in self._manifests.files:
@@ -127,15 +126,13 @@ class Nemo(Layout):
         faults, lists = _faults(batch, records)
         if self.shards:
             shards, unplaced = self._in_shards(batch)
-            faults = (
-                unplaced | dict.fromkeys(lists, ("bad_field", "a tarred row has one path")) | faults
-            )
+            several_paths = dict.fromkeys(lists, ("bad_field", "a tarred row has one path"))
+            faults = unplaced | several_paths | faults
             columns |= {"shard": shards, "member": data["audio_filepath"]}
             return clips.marked(clips.from_columns(columns), faults)
         self._refuse_tarred(batch, resolve)
-        table = clips.marked(
-            clips.from_columns(columns | {"shard": data["audio_filepath"]}), faults
-        )
+        columns["shard"] = data["audio_filepath"]
+        table = clips.marked(clips.from_columns(columns), faults)
         if lists:
             table = _one_clip_each(table, lists)
         files = paths.renamed(table["shard"].combine_chunks(), _with_home(resolve))
@@ -144,7 +141,9 @@ class Nemo(Layout):
     def _refuse_tarred(self, batch: tables.Batch, resolve: paths.Resolver) -> None:
         """Without this, every clip of a tarred corpus would be called missing."""
         tarred = batch.data.filter(batch.data["shard_id"].is_valid())["audio_filepath"].drop_null()
-        name = tarred[0].as_py() if len(tarred) else "/"
+        if not len(tarred):
+            return
+        name = tarred[0].as_py()
         if "/" not in name and not self.lab.exists(resolve(name)):
             message = "is a tarred manifest. Set `shards`, such as audio_{0..127}.tar."
             raise InputError("no_shards", batch.file.name, message)
@@ -156,9 +155,8 @@ class Nemo(Layout):
         unlisted = pc.invert(pc.is_in(ids, pa.array([*self._by_id, None], pa.string())))
         absent = ("missing_shard", "`shards` names no tar with this number")
         shards = paths.renamed(ids, lambda number: self._by_id.get(number, f"shard_id {number}"))
-        return shards, rows.missing("shard_id", ids) | dict.fromkeys(
-            clips.positions(unlisted), absent
-        )
+        faults = rows.missing("shard_id", ids) | dict.fromkeys(clips.positions(unlisted), absent)
+        return shards, faults
 
     def _default_id(self, file: LabFile) -> str | None:
         """`manifest_7.json` among its like describes shard 7, and a lone shard holds every row."""
@@ -213,7 +211,9 @@ class Nemo(Layout):
                 output.link(name, shard)
             shards.append(name)
         manifests = []
-        for file in (file for file in self._manifests.files if file.name in files):
+        for file in self._manifests.files:
+            if file.name not in files:
+                continue
             name = _renumbered(names[file.name], new_ids) if self._is_sharded else names[file.name]
             change = functools.partial(_set_shard_id, new_ids)
             output.write_lines(name, json_lines(file, bad.lines(file.name), change))
@@ -277,7 +277,8 @@ def _faults(batch: tables.Batch, records: _Records) -> tuple[rows.Faults, dict[i
             if faults.get(row, ("", ""))[1].startswith("audio_filepath"):
                 del faults[row]
     kept = pc.is_in(data["_skipme"], pa.array([None, "false", "0", "0.0"]))
-    return faults | dict.fromkeys(clips.positions(pc.invert(kept)), (SKIPPED, "_skipme")), lists
+    faults |= dict.fromkeys(clips.positions(pc.invert(kept)), (SKIPPED, "_skipme"))
+    return faults, lists
 
 
 def _paths_in(record: dict[str, Any] | None) -> list[str]:
@@ -317,7 +318,8 @@ def _closed_up_ids(shards: Sequence[str], left: Sequence[str]) -> dict[str, int]
 
 def _renumbered(name: str, new_ids: dict[str, int]) -> str:
     def digits(old: re.Match[str]) -> str:
-        return str(new_ids[_number(name)]).zfill(len(old[0]) if old[0][0] == "0" else 0)
+        width = len(old[0]) if old[0].startswith("0") else 0
+        return str(new_ids[_number(name)]).zfill(width)
 
     return _LAST_NUMBER.sub(digits, name) if _number(name) in new_ids else name
 
@@ -335,8 +337,10 @@ def _recognised(listing: Listing, file: LabFile) -> dict[str, Any] | None:
     shape = tables.header(file)
     if not shape.keys() & {"audio_filepath", "audio_filename"} or "duration" not in shape:
         return None
+    if "shard_id" not in shape:
+        return {}
     folder = os.path.dirname(file.name)
-    for near in (folder, os.path.dirname(folder)) if "shard_id" in shape else ():
+    for near in (folder, os.path.dirname(folder)):
         found = [name for name in listing.get(near, ()) if re.fullmatch(r"audio_[0-9]+\.tar", name)]
         if found:
             return {"shards": numbering.as_setting([os.path.join(near, name) for name in found])}

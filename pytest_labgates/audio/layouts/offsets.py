@@ -37,6 +37,7 @@ KINDS: dict[str, Kind] = {
 }
 OPTIONAL = {"duration_s": ("duration_s", "duration"), "language": ("language", "lang")}
 _IN_FOLDER = ("**/*.parquet", "**/*.jsonl*", "**/*.csv*", "**/*.tsv*")
+_TAR_PATH = re.compile(rb"(?i)tar.path")
 
 
 class Offsets(Layout):
@@ -86,9 +87,8 @@ class Offsets(Layout):
         """A loader seeks to each row's bytes, so no shard is rewritten."""
         names = output.names([file.name for file in self._manifests.files])
         for file in self._manifests.files:
-            repath = Repath(
-                self._column("tar_path").candidates, output.locator(self._resolver(file))
-            )
+            locator = output.locator(self._resolver(file))
+            repath = Repath(self._column("tar_path").candidates, locator)
             with output.create(names[file.name]) as stream:
                 copy_table(file, stream, bad.lines(file.name), repath)
         manifest = output.setting(list(names.values()))
@@ -108,9 +108,7 @@ def _clips(batch: tables.Batch, shards: pa.Array, first: int, timed: bool) -> pa
 
 
 def _recognised(lab: Lab, file: LabFile) -> dict[str, Any] | None:
-    if file.suffix in tables.JSONL and not re.search(
-        rb"(?i)tar.path", recognising.first_bytes(file)
-    ):
+    if file.suffix in tables.JSONL and not _TAR_PATH.search(recognising.first_bytes(file)):
         return None
     shape = tables.header(file)
     if not all(locate(shape, name) for name in KINDS if name not in OPTIONAL):

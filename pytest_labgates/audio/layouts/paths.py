@@ -184,7 +184,7 @@ class Resolver:
             found[folder] = sum(self._lab.exists(self._lab.stored_path(p, folder)) for p in tried)
             if found[folder] == len(tried):
                 break
-        return max(found, key=found.__getitem__)
+        return max(found, key=lambda folder: found[folder])
 
     def _name(self, stored: str) -> str:
         start = self.start if _is_relative(stored) else self._lab.root

@@ -33,8 +33,20 @@ from pytest_labgates.core.text import clipped, listed
 _KINDS: dict[str, Kind] = {"path": "text", "duration_s": "float", "language": "text"}
 _USUAL = {
     "path": (
-        *("path", "file_name", "audio_filepath", "audio_path", "audio_file", "audio.path"),
-        *("wav_filename", "wav_path", "wav", "file_path", "filepath", "filename", "file", "audio"),
+        "path",
+        "file_name",
+        "audio_filepath",
+        "audio_path",
+        "audio_file",
+        "audio.path",
+        "wav_filename",
+        "wav_path",
+        "wav",
+        "file_path",
+        "filepath",
+        "filename",
+        "file",
+        "audio",
     ),
     "duration_s": ("duration_s", "duration"),
     "language": ("language", "lang", "locale"),

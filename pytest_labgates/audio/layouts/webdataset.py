@@ -91,9 +91,8 @@ class WebDataset(Layout):
                 table = rows.with_own(table, values, self.name, required=required)
             yield table
             first += int(is_row.sum())
-            self.lab.progress(
-                min(done * per_task, len(self.shards)), len(self.shards), "shards listed"
-            )
+            shards_done = min(done * per_task, len(self.shards))
+            self.lab.progress(shards_done, len(self.shards), "shards listed")
         if gaps := paths.gaps(self.patterns, self.shards):
             yield clips.from_rows(gaps)
 
@@ -107,8 +106,8 @@ class WebDataset(Layout):
             for row, position in enumerate(table["position"].to_pylist()):
                 if position is None:
                     continue
-                record = {}
-                for member, suffix in zip(*samples[position][1:], strict=True):
+                sample, record = samples[position], {}
+                for member, suffix in zip(sample.members, sample.suffixes, strict=True):
                     if any(f"{name}.".startswith(f"{suffix}.") for name in names):
                         stream.seek(member.offset)
                         record[suffix] = _value(member, stream.read(member.size))
@@ -171,10 +170,8 @@ def _skipped_if_no_audio(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     for table in tables:
         held.append(table)
         count += len(table)
-        if (
-            count > _MOST_HELD
-            or not pc.all(clips.has_code(table, ["no_audio"]), min_count=0).as_py()
-        ):
+        has_no_audio = pc.all(clips.has_code(table, ["no_audio"]), min_count=0).as_py()
+        if count > _MOST_HELD or not has_no_audio:
             yield from held
             yield from tables
             return
@@ -204,7 +201,9 @@ def _entries(settings: Settings, name: str, shard: Shard) -> Iterator[Entry]:
         error = faults.get(position) or _sample_fault(settings, shard, sample)
         for member in audio or sample.members[:1]:
             entry = tars.entry(name, member) | {"position": position}
-            yield entry | tars.fault(name, error) if error else entry
+            if error:
+                entry |= tars.fault(name, error)
+            yield entry
     yield from _missing_sidecars(name, [s for at, s in enumerate(samples) if at not in faults])
     if damage:
         yield tars.fault(name, damage)
@@ -264,7 +263,7 @@ def _may_be_cut(samples: list[Sample]) -> bool:
 
 def _sample_fault(settings: Settings, shard: Shard, sample: Sample) -> ClipError | None:
     if len(set(sample.suffixes)) < len(sample.suffixes):
-        ((suffix, _),) = collections.Counter(sample.suffixes).most_common(1)
+        suffix = collections.Counter(sample.suffixes).most_common(1)[0][0]
         return ClipError("repeated_member", f"the tar has {sample.key}.{suffix} twice")
     try:
         for member in filter(tars.is_parsed, sample.members):

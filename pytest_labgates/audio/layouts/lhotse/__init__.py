@@ -52,11 +52,10 @@ class Lhotse(Layout):
         yield from self._manifests.fault_tables()
 
     def _numbered(self, executor: Executor | None) -> Iterator[tuple[Any, Entry]]:
-        found = (
-            shar.read(self.lab, self.settings, self._shar, executor)
-            if self._shar
-            else self._in_files()
-        )
+        if self._shar:
+            found = shar.read(self.lab, self.settings, self._shar, executor)
+        else:
+            found = self._in_files()
         counter = itertools.count()
         for file, line, entry, clips in found:
             place = {} if line is None else {"row": next(counter), "file": file.name, "line": line}
@@ -121,8 +120,12 @@ def _recognised(file: LabFile) -> dict[str, Any] | None:
     if file.suffix not in (".jsonl", ".json"):
         return None
     start = recognising.first_bytes(file)
-    is_shar = shar.is_cuts(file.path.name) and file.path.name.split(".")[1].isdigit()
+    is_shar = _is_numbered_cuts(file.path.name)
     return {} if is_shar or (b'"sources"' in start and b'"sampling_rate"' in start) else None
+
+
+def _is_numbered_cuts(name: str) -> bool:
+    return shar.is_cuts(name) and name.split(".")[1].isdigit()
 
 
 def _with_every_shard(found: Found, listing: Listing) -> Found:
@@ -131,17 +134,15 @@ def _with_every_shard(found: Found, listing: Listing) -> Found:
     folder, pattern = os.path.split(manifest if isinstance(manifest, str) else "")
     names = listing.get(folder, ())
     cuts = list(filter(shar.is_cuts, names))
-    if not pattern.startswith("cuts.") or not cuts or not cuts[0].split(".")[1].isdigit():
+    if not pattern.startswith("cuts.") or not cuts or not _is_numbered_cuts(cuts[0]):
         return found
     end = cuts[0][cuts[0].rindex(".jsonl") :]
     recordings = (shar.FIELD_FILE.fullmatch(n) for n in names if n.startswith("recording."))
     expected = {f"cuts{parts['number']}{end}" for parts in recordings if parts and parts["number"]}
     if expected.issubset(cuts):
         return found
-    whole = numbering.as_setting(
-        [os.path.join(folder, name) for name in sorted({*cuts, *expected})]
-    )
-    return dataclasses.replace(found, settings={"manifest": whole})
+    every = [os.path.join(folder, name) for name in sorted(expected.union(cuts))]
+    return dataclasses.replace(found, settings={"manifest": numbering.as_setting(every)})
 
 
 LAYOUT = Lhotse

@@ -20,8 +20,14 @@ _READS = ("JSON Lines (.jsonl)", "a JSON list (.json)")
 _CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
 _CHANGE_SPEED = ("Speed", "Tempo")
 _KEEP_TIME = (
-    *("Resample", "Volume", "Narrowband", "Compress", "Clipping", "LoudnessNormalization"),
-    *("ReverbWithImpulseResponse", "DereverbWPE"),
+    "Resample",
+    "Volume",
+    "Narrowband",
+    "Compress",
+    "Clipping",
+    "LoudnessNormalization",
+    "ReverbWithImpulseResponse",
+    "DereverbWPE",
 )
 
 
@@ -149,10 +155,10 @@ def _in_file_terms(settings: Settings, cut: Entry, recording: Entry) -> Entry:
     transforms = recording.get("transforms") or []
     rate = _declared_rate(settings, recording)
     options = [transform.get("kwargs") or {} for transform in transforms]
-    rates = [
-        _number(each, "source_sampling_rate") for each in options if "source_sampling_rate" in each
-    ]
-    clip: Entry = {"rate": round(rates[0]), "resampled_to": rate} if rates else {"rate": rate}
+    resampling = next((each for each in options if "source_sampling_rate" in each), None)
+    clip: Entry = {"rate": rate}
+    if resampling:
+        clip = {"rate": round(_number(resampling, "source_sampling_rate")), "resampled_to": rate}
     if any(transform["name"] not in (*_CHANGE_SPEED, *_KEEP_TIME) for transform in transforms):
         return clip
     speed = math.prod(

@@ -102,7 +102,7 @@ def _fields_in(lab: Lab, folder: str, numbered: bool) -> dict[str, str]:
 
 
 def _has_cut_ids(file: LabFile) -> bool:
-    return "cut_id" in (parse_record(next(rows.lines(file), (0, b""))[1]) or {})
+    return "cut_id" in (parse_record(rows.first_line(file)) or {})
 
 
 class _Field:
@@ -183,7 +183,8 @@ def _gathered(listings: Iterator[pa.Table], names: set[str]) -> dict[str | None,
 
 
 def _clip(settings: Settings, fields: list[_Field], cut: Entry) -> list[Entry]:
-    audio, *others = (field.take(entries.text(cut["id"])) for field in fields)
+    cut_id = entries.text(cut["id"])
+    audio, *others = [field.take(cut_id) for field in fields]
     clip = entries.in_shar(settings, cut, fields[0].name)
     if "code" in clip:
         return [clip]
@@ -224,9 +225,10 @@ def _pairs(members: list[tar.Member]) -> list[list[tar.Member]]:
     """Data and its metadata follow each other. A member whose partner is lost stands alone."""
     pairs: list[list[tar.Member]] = []
     for member in members:
-        is_awaited = pairs and len(pairs[-1]) == 1 and not pairs[-1][0].name.endswith(_METADATA)
-        if is_awaited and member.name.endswith(_METADATA):
-            pairs[-1].append(member)
+        last = pairs[-1] if pairs else []
+        lacks_metadata = len(last) == 1 and not last[0].name.endswith(_METADATA)
+        if lacks_metadata and member.name.endswith(_METADATA):
+            last.append(member)
         else:
             pairs.append([member])
     return pairs
@@ -267,9 +269,15 @@ def _json_items(lab: Lab, name: str) -> list[Entry]:
         error = ClipError("missing_shard", "the shard does not exist")
         return [tars.fault(name, error) | {"member": None}]
     return [
-        {"shard": name, "member": f"{(parse_record(line) or {}).get('cut_id')}.json", "offset": at}
+        {"shard": name, "member": _as_member(line), "offset": at}
         for at, line in rows.lines(lab.file(name))
     ]
+
+
+def _as_member(line: bytes) -> str:
+    """What a line of a field of plain values would be called in a tar."""
+    record = parse_record(line) or {}
+    return f"{record.get('cut_id')}.json"
 
 
 def _error(item: Entry) -> ClipError:
@@ -295,7 +303,8 @@ def clean(
     written = 0
     for shard in shards:
         sources = {"cuts": shard.cuts.name, **shard.fields}
-        number = f".{written:06}" if shards[1:] or _number(shard.cuts.path.name) else ""
+        is_numbered = len(shards) > 1 or _number(shard.cuts.path.name)
+        number = f".{written:06}" if is_numbered else ""
         names = {field: f"{folder}/{field}{number}{_end(name)}" for field, name in sources.items()}
         dropped = bad.lines(shard.cuts.name)
         if not dropped and bad.shards.isdisjoint(shard.fields.values()):
@@ -327,5 +336,5 @@ def _write_field(
         output.write_tar(name, source, (each for key in ids for each in waiting[key].popleft()))
     else:
         for _, line in rows.lines(lab.file(source)):
-            waiting[_cut_id(f"{(parse_record(line) or {}).get('cut_id')}.json")].append(line)
+            waiting[_cut_id(_as_member(line))].append(line)
         output.write_lines(name, (waiting[key].popleft() for key in ids))

@@ -14,8 +14,25 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile
 
 AUDIO_EXTENSIONS = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf"),
-    *(".w64", ".rf64", ".m4a", ".aac", ".wma", ".amr", ".webm", ".mka"),
+    ".wav",
+    ".flac",
+    ".mp3",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".sph",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".caf",
+    ".w64",
+    ".rf64",
+    ".m4a",
+    ".aac",
+    ".wma",
+    ".amr",
+    ".webm",
+    ".mka",
 )
 MAX_OPENED = 200
 PEEK_BYTES = 2**16

@@ -35,6 +35,10 @@ def lines(file: LabFile) -> Iterator[tuple[int, bytes]]:
         yield from enumerate(block.removesuffix(b"\n").split(b"\n"), first)
 
 
+def first_line(file: LabFile) -> bytes:
+    return next((line for _, line in lines(file)), b"")
+
+
 def table_of(entries: Sequence[Mapping[str, Any]]) -> pa.Table:
     """As `clips.from_rows`, but quicker, because only the keys that occur are looked up."""
     keys = {"shard"}.union(*entries).intersection(clips.SCHEMA.names)
