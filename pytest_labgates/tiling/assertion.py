@@ -18,14 +18,7 @@ from pytest_labgates.tiling.runtime.pictures import as_picture, is_array
 from pytest_labgates.tiling.settings import Settings
 from pytest_labgates.tiling.subject import Live
 
-_NOT_FOR_LIVE_OBJECTS = {
-    "diffusers",
-    "latent_shape",
-    "devices",
-    "threads",
-    "alongside",
-    "timeout_s",
-}
+_NOT_FOR_LIVE_OBJECTS = {"diffusers", "latent_shape", "threads", "alongside", "timeout_s"}
 
 
 def assert_tiled(decoder: Any, latent: Any, **settings: Any) -> None:
@@ -68,6 +61,8 @@ def _subject(model: Any, latent: Any, given: dict[str, Any]) -> Live:
     settings = Settings(decoder=_name(model), latent="latent", **keys)
 
     device = str(latent.device) if is_tensor else "cpu"
+    if "devices" in given and device.partition(":")[0] not in settings.devices:
+        raise ValueError(f"The latent is on {device}, which `devices` lacks. Move it there.")
     backend = Backend(settings.uses_torch, settings.dtype, device, _threads(settings))
     decoder = loading.decoder_around(model, _name(model), settings, backend)
     by_name = {names[key]: function for key, function in functions.items()}

@@ -9,7 +9,7 @@ LATENT = noise(4, 2, 16, 12)
 
 
 @pytest.mark.parametrize(
-    "way", [{"tiler": models.bands}, {"loop": loops.Bands}, {"tile_rows": [4]}]
+    "way", [{"tiler": models.bands}, {"loop": loops.Bands}, {"tile_rows": [4], "devices": ["cpu"]}]
 )
 def test_sound_tiling_passes_and_a_short_halo_raises(way):
     assert assert_tiled(models.enlarge, LATENT, **way) is None
@@ -37,6 +37,7 @@ def test_whatever_is_red_in_a_run_raises(decoder, latent, tiler, code):
         ({"tiler": "models:bands"}, TypeError),
         ({"tile_rows": [4], "threads": 2}, TypeError),
         ({"tile_rows": [0]}, ValueError),
+        ({"tile_rows": [4], "framework": "torch", "devices": ["cuda"]}, ValueError),
         ({}, ValueError),
     ],
 )

@@ -253,3 +253,13 @@ def consistency():
         decoder_layers_per_block=1,
         decoder_norm_num_groups=2,
     )
+
+
+def sliced_wan():
+    vae = wan()
+    vae.enable_slicing()
+    return vae
+
+
+def temporal_decoder():
+    return diffusers.AutoencoderKLTemporalDecoder(block_out_channels=(32,))

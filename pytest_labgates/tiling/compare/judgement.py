@@ -180,9 +180,15 @@ class Judge:
         jump, limit = evidence.jump, self.settings.max_seam_pct
         if self.settings.mode != "blended" or jump is None or jump.pct <= limit:
             return []
-        cure = "Fade each tile into the next with a ramp, or widen the overlap."
-        if jump.is_far_from(seams):
+        kinds = {symptom.kind for symptom in evidence.symptoms}
+        if "lag" in kinds:
+            cure = "Check how many frames are cropped off each chunk."
+        elif "blink" in kinds and seams.frames:
+            cure = "Give each chunk more frames of context, or fade it into the next."
+        elif jump.is_far_from(seams):
             cure = f"No tiles meet at that {jump.axis}, so a ramp will not help: use larger tiles."
+        else:
+            cure = "Fade each tile into the next with a ramp, or widen the overlap."
         message = (
             f"The error jumps by {beside_limit(jump.pct, limit, 3)}% of the picture's range "
             f"(limit {limit:g}%) from one {jump.axis} to the next, at {jump.place}. "

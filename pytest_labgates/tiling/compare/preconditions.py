@@ -12,6 +12,7 @@ from pytest_labgates.core.text import counted
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import FRAMES, ROWS
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
+from pytest_labgates.tiling.runtime.layout import looks_channels_last
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
 
 
@@ -26,6 +27,8 @@ def unlike(tiled: Picture, oneshot: Picture, where: str) -> tuple[str, Finding] 
     if tiled.shape != oneshot.shape:
         code, cure = "wrong_shape", "Check the stride, the crop and the last, ragged tile."
         fact = f"tiled is {dimensions(tiled.shape)}, one-shot is {dimensions(oneshot.shape)}"
+        if looks_channels_last(oneshot.shape):
+            cure += " If the last axis holds the channels, set `channels_last: true`."
     elif tiled.dtype != oneshot.dtype:
         code, cure = "wrong_dtype", "Join the tiles in the dtype that the decoder returns."
         fact = f"tiled is {tiled.dtype}, one-shot is {oneshot.dtype}"

@@ -9,15 +9,17 @@ import numpy as np
 
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.tiling.compare.difference import Difference, by_axis
-from pytest_labgates.tiling.compare.places import Seams
+from pytest_labgates.tiling.compare.places import Seams, Span
 from pytest_labgates.tiling.compare.profile import Profile
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, channel_axis
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, ROWS, channel_axis
 from pytest_labgates.tiling.runtime.pictures import Array
 
 MAX_LAG = 16
 """In frames."""
 LAG_SAMPLES = 32
 """The rows and columns of each frame that the search for a lag looks at."""
+LEAST_CLAMPED = 8
+"""How many different values must stop at a limit that is no whole number, to rule out chance."""
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,25 @@ def symptoms_of(pair: Pair, max_seam_pct: float) -> list[Symptom]:
 def _seam(pair: Pair, max_seam_pct: float, explained_in_time: bool) -> Symptom | None:
     """The error jumps, or is at least twice as large on the seams as where it is low."""
     jump = pair.profile.jump
-    is_sharp = jump is not None and jump.pct > max_seam_pct and not explained_in_time
-    if jump and is_sharp and not jump.is_far_from(pair.seams):
-        return Symptom("seam", f"a seam at {jump.axis} {jump.position}")
+    if jump and (jump.pct <= max_seam_pct or explained_in_time or jump.is_far_from(pair.seams)):
+        jump = None
     places = []
-    for axis in (ROWS, COLUMNS):
-        means, spans = pair.profile.means[axis], pair.seams.along(axis)
-        low = np.quantile(means, 0.25)
-        marked = [first for first, last in spans if means[first - 1 : last + 1].max() > 2 * low]
-        if marked:
-            noun = AXIS_NAMES[axis] + ("s" if len(marked) > 1 else "")
-            places.append(f"{noun} {listed(marked, 4)}")
+    for axis, name in AXIS_NAMES.items():
+        spans = [] if axis == FRAMES else _seams_with_error(pair, axis)
+        if jump and jump.axis == name:  # The jump says exactly where its own seam is.
+            spans = [(first, last) for first, last in spans if not first <= jump.position <= last]
+            spans.append((jump.position, jump.position))
+        if spans:
+            noun = name if len(spans) == 1 else f"{name}s"
+            places.append(f"{noun} {listed(sorted(first for first, _ in spans), 4)}")
     return Symptom("seam", f"a seam at {' and at '.join(places)}") if places else None
+
+
+def _seams_with_error(pair: Pair, axis: int) -> list[Span]:
+    means = pair.profile.means[axis]
+    low = np.quantile(means, 0.25)
+    spans = pair.seams.along(axis)
+    return [(first, last) for first, last in spans if means[first - 1 : last + 1].max() > 2 * low]
 
 
 def _colour_shift(pair: Pair) -> Symptom | None:
@@ -147,11 +156,16 @@ def _stops_at(clamped: Array, free: Array, bound: float, beyond: np.ufunc) -> bo
     """Whether values pile up on the extreme of `clamped`, where `free` goes beyond that."""
     planes = list(np.ndindex(free.shape[:ROWS]))
     outside = stopped = 0
+    different: set[float] = set()
     for plane in planes:
-        mask = beyond(free[plane], bound)
-        outside += int(np.count_nonzero(mask))
-        stopped += int(np.count_nonzero(clamped[plane][mask] == bound))
+        is_outside = beyond(free[plane], bound)
+        cut_off = free[plane][is_outside & (clamped[plane] == bound)]
+        outside += int(np.count_nonzero(is_outside))
+        stopped += len(cut_off)
+        different.update(np.unique(cut_off)[:LEAST_CLAMPED].tolist())
     if stopped <= outside / 4:
+        return False
+    if not bound.is_integer() and len(different) < LEAST_CLAMPED:
         return False
 
     def count(value: float) -> int:

@@ -20,8 +20,7 @@ def remedy(diagnosis: Diagnosis, settings: Settings) -> str:
         return _halo_remedy(diagnosis.min_halo, diagnosis.axis, settings)
     if reach.unbounded:
         modules = reach.nonlocal_modules
-        noun = "module" if len(modules) == 1 else "modules"
-        source = f"That comes from the {noun} {listed(modules, 3)}. " if modules else ""
+        source = f"That comes from {listed(modules, 3)}. " if modules else ""
         return (
             f"The {network} is not local: a pixel depends on {unit}s at any distance, so no halo "
             f"makes tiles match. {source}{_blending(settings)}"

@@ -7,6 +7,7 @@ The stand-in for an encoder keeps one pixel of each cell.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ from pytest_labgates.tiling.runtime.axes import (
     tileable_axes,
 )
 from pytest_labgates.tiling.runtime.backend import Backend
-from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
+from pytest_labgates.tiling.runtime.decoder import Call, Decoded, Decoder
 from pytest_labgates.tiling.runtime.pictures import Array, as_picture
 
 BYTE_LEVELS = 256
@@ -92,9 +93,9 @@ class StandIn:
             return None
         given, output = oneshot.calls[0].shape, oneshot.calls[0].output_shape
         if oneshot.video and len(given) == len(output):
-            given = resized(given, FRAMES, sum(call.shape[FRAMES] for call in oneshot.calls))
-            made = sum(call.output_shape[FRAMES] for call in oneshot.calls)
-            output = resized(output, FRAMES, made)
+            chunks = _calls_for_first_video(oneshot)
+            given = resized(given, FRAMES, sum(call.shape[FRAMES] for call in chunks))
+            output = resized(output, FRAMES, sum(call.output_shape[FRAMES] for call in chunks))
         scale = scale_between(given, output, oneshot.video, real.layout.encodes)
         if scale is None:
             return None
@@ -142,6 +143,12 @@ class StandIn:
             layout=dataclasses.replace(self.real.layout, video=self.scale.video),
         )
         return dataclasses.replace(decoder, stand_in=_Network(self, decoder, probe, tints))
+
+
+def _calls_for_first_video(oneshot: Decoded) -> Sequence[Call]:
+    """With `enable_slicing`, a VAE decodes the videos of a batch one after the other."""
+    slices = max(oneshot.latent_shape[0] // oneshot.calls[0].shape[0], 1)
+    return oneshot.calls[: math.ceil(len(oneshot.calls) / slices)]
 
 
 def _output_of(real: Decoder, oneshot: Decoded) -> Backend:

@@ -23,6 +23,8 @@ from pytest_labgates.tiling.runtime.pictures import dimensions, rounding_of
 
 MAX_OFFSET = 0.01
 """In latent cells. A misplaced pixel is off by 1 or more, and blending rounds by far less."""
+EPSILON_LOSS = 2**-11
+"""The share of a value that a sound tiler may lose by dividing by `weights + epsilon`."""
 SLIM = 2
 """The cells of the other axes while one is swept."""
 TILES_IN_LONG = 3
@@ -224,7 +226,8 @@ class Survey:
         if not difference.finite:
             return Size(probe.shape, "wrong_pixels", f"leaves NaN or infinity at {place}")
         offset = difference.max_abs_error / probe.unit
-        if offset <= max(MAX_OFFSET, min(rounding_of(given.dtype) / probe.unit, 0.5)):
+        rounding = max(rounding_of(given.dtype), EPSILON_LOSS) / probe.unit
+        if offset <= max(MAX_OFFSET, min(rounding, 0.5)):
             return Size(probe.shape, offset=offset)
         unit = "px" if self._stand_in.scale.shrinks else "latent cells"
         return Size(

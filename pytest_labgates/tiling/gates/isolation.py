@@ -18,7 +18,7 @@ from pytest_labgates.tiling.runtime.axes import ROWS, Shape, axis_scale, resized
 from pytest_labgates.tiling.runtime.backend import Platform
 from pytest_labgates.tiling.runtime.decoder import Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, random_latent
-from pytest_labgates.tiling.runtime.requests import Job, Server, Snapshot, change, snapshot
+from pytest_labgates.tiling.runtime.requests import Job, Server, change, snapshot
 from pytest_labgates.tiling.runtime.schedules import SEEDS, Schedule, at_random, round_robin
 from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
 
@@ -26,6 +26,10 @@ THREAD_ROUNDS = 5
 
 _UNREPEATED = {"not_repeatable", "nondeterministic"}
 _KEEP_STATE_APART = "Keep what belongs to a request in its state, not on an object that they share."
+_OVERWRITTEN = (
+    "A later request wrote into a picture that had already been returned. "
+    "Give each request an output of its own."
+)
 _LOCK = "Give each thread a decoder of its own, or hold a lock for the whole of a request."
 
 
@@ -98,6 +102,15 @@ def _latents(live: Live) -> dict[str, Array]:
     }
 
 
+@dataclass(frozen=True)
+class _Turn:
+    """One request of a series: its outputs, uncopied, and what was wrong with them at first."""
+
+    job: Job
+    outputs: object
+    change: str | None
+
+
 class _Trial:
     """One way of tiling, through every schedule that applies to it."""
 
@@ -119,32 +132,36 @@ class _Trial:
             if live.loops:
                 self._interleave(own, jobs)
             else:
-                for other in own[1:]:
-                    self._alternate(own[0], other)
+                self._alternate(own[0], own[1:])
             if live.settings.threads > 1:
                 self._in_threads(own, live.settings.threads)
         return [*untiled, *self._controls.findings, *grouped(self._faults)]
 
-    def _alternate(self, first: Job, other: Job) -> None:
+    def _alternate(self, first: Job, others: Sequence[Job]) -> None:
         """A tiler's turn cannot be cut short, so it serves one request, another, and the first."""
-        schedule = f"{first.request}, {other.request}, {first.request}"
-        returned = self._server.alone(first)
-        as_returned = snapshot(returned, self.name)
-        changes = [self._change(first, as_returned), *self._changes([other], self._serial)]
-        overwritten = change(as_returned, snapshot(returned, self.name)) is not None
-        if overwritten:
-            message = (
-                "The next request wrote into the picture that it had already returned. "
-                "Give each request an output of its own."
-            )
-            where = f"{self.name} in {schedule}"
-            self._faults.append(Finding("overwritten", where, message, group=self.name))
-        changes += self._changes([first], self._serial)
-        also_spoilt = int(overwritten and changes[0] is None)
-        self._record(schedule, [first, other, first], changes, _KEEP_STATE_APART, also_spoilt)
+        rounds = [[self._turn(job) for job in (first, other, first)] for other in others]
+        for turns in rounds:
+            jobs = [turn.job for turn in turns]
+            schedule = ", ".join(job.request for job in jobs)
+            overwritten = sum(self._is_overwritten(turn) for turn in turns)
+            if overwritten:
+                where = f"{self.name} in {schedule}"
+                self._faults.append(Finding("overwritten", where, _OVERWRITTEN, group=self.name))
+            changes = [turn.change for turn in turns]
+            self._record(schedule, jobs, changes, _KEEP_STATE_APART, overwritten)
 
-    def _serial(self, jobs: Sequence[Job]) -> list[Any]:
-        return [self._server.alone(job) for job in jobs]
+    def _turn(self, job: Job) -> _Turn:
+        try:
+            outputs = self._server.alone(job)
+        except InputError:
+            raise
+        except Exception as error:
+            return _Turn(job, None, _raised(error))
+        return _Turn(job, outputs, self._change(job, outputs))
+
+    def _is_overwritten(self, turn: _Turn) -> bool:
+        """Whether outputs that were right when they were returned are wrong now."""
+        return turn.change is None and self._change(turn.job, turn.outputs) is not None
 
     def _interleave(self, own: Sequence[Job], everyone: Sequence[Job]) -> None:
         """Each loop serves all the requests, first among its own kind and then with the others."""
@@ -173,14 +190,12 @@ class _Trial:
             served = serve(jobs)
         except InputError:
             raise
-        except Exception as error:  # Each of these requests ran well alone.
-            return [clipped(f"a request raised {type(error).__name__}: {error}", 200)] * len(jobs)
-        return [
-            self._change(job, snapshot(outputs, self._controls.where(job)))
-            for job, outputs in zip(jobs, served, strict=True)
-        ]
+        except Exception as error:
+            return [_raised(error)] * len(jobs)
+        return [self._change(job, outputs) for job, outputs in zip(jobs, served, strict=True)]
 
-    def _change(self, job: Job, result: Snapshot) -> str | None:
+    def _change(self, job: Job, outputs: object) -> str | None:
+        result = snapshot(outputs, self._controls.where(job))
         changed = change(self._controls.references[job], result)
         return changed and f"request {job.request}'s {changed}"
 
@@ -190,9 +205,9 @@ class _Trial:
         jobs: Sequence[Job],
         changes: Sequence[str | None],
         cure: str,
-        also_spoilt: int = 0,
+        overwritten: int = 0,
     ) -> None:
-        changed = also_spoilt + sum(text is not None for text in changes)
+        changed = overwritten + sum(text is not None for text in changes)
         self.results.append(ScheduleResult(self.name, schedule, len(jobs), changed))
         first_changes: dict[str, str] = {}
         for job, text in zip(jobs, changes, strict=True):
@@ -202,6 +217,11 @@ class _Trial:
             message = f"Requests affect each other. Against a fresh decoder, {text}. {cure}"
             where = f"{victim} in {schedule}"
             self._faults.append(Finding("interference", where, message, group=victim))
+
+
+def _raised(error: Exception) -> str:
+    """Every request ran well alone, so an exception among others counts as a change."""
+    return clipped(f"a request raised {type(error).__name__}: {error}", 200)
 
 
 def _totalled(evidence: IsolationEvidence) -> IsolationEvidence:

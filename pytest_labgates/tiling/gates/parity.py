@@ -24,7 +24,7 @@ from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, chann
 from pytest_labgates.tiling.runtime.backend import Platform
 from pytest_labgates.tiling.runtime.cost import Cost, with_cost
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
-from pytest_labgates.tiling.runtime.layout import saved_order
+from pytest_labgates.tiling.runtime.layout import looks_channels_last, saved_order
 from pytest_labgates.tiling.runtime.pictures import Picture
 from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
 
@@ -106,20 +106,18 @@ def parity_of(source: Live | Saved) -> Measurement[ParityEvidence]:
 
 
 def _judge_saved(saved: Saved) -> tuple[Judge, list[Outcome]]:
-    def channels_first(picture: Picture) -> Picture:
-        return Picture(saved_order(picture.values.ndim).ours(picture.values), picture.dtype)
-
     tiled, oneshot, video = saved.tiled, saved.oneshot, has_frames(saved.oneshot.shape)
-    if saved.settings.channels_last:
-        tiled, oneshot, video = (
-            channels_first(tiled),
-            channels_first(oneshot),
-            len(oneshot.shape) > 4,
-        )
+    if saved.settings.channels_last or looks_channels_last(oneshot.shape):
+        tiled, oneshot = _channels_first(tiled), _channels_first(oneshot)
+        video = len(oneshot.shape) > 4
     judge = Judge(
         saved.settings, oneshot, saved.oneshot_name, video, lambda axis: advice.FOR_SAVED_ARRAYS
     )
     return judge, [judge.outcome(saved.tiled_name, tiled)]
+
+
+def _channels_first(picture: Picture) -> Picture:
+    return Picture(saved_order(picture.values.ndim).ours(picture.values), picture.dtype)
 
 
 def _oneshot_cost(live: Live) -> Cost:

@@ -31,8 +31,8 @@ class Bands:
         if scale is None:
             message = (
                 f"turns {dimensions(given)} into {dimensions(output)}, so it has no "
-                f"{AXIS_NAMES[axis]}s that scale by a whole number. Check `direction` and "
-                "`channels_last`, or give a `tiler`."
+                f"{AXIS_NAMES[axis]}s that scale by a whole number. Check the latent's "
+                "length, `direction` and `channels_last`, or give a `tiler`."
             )
             raise InputError("bad_tile", decoder.name, message)
         return cls(decoder, axis, scale)

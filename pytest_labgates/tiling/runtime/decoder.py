@@ -23,7 +23,7 @@ from pytest_labgates.tiling.runtime.pictures import Array, Picture, as_picture, 
 
 Decode = Callable[..., Any]
 
-_DEVICE_CLASH = re.compile(r"same device|expected device|cuda\.\w+Tensor")
+_DEVICE_CLASH = re.compile(r"same device|expected device|cuda\.\w+Tensor|CUDA\w+Type")
 """How torch words weights and an input that are on different devices."""
 
 

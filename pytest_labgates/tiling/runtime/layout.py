@@ -54,6 +54,11 @@ class Layout:
         return has_frames(given, output) if self.encodes else has_frames(output, given)
 
 
+def looks_channels_last(shape: Shape) -> bool:
+    """Read channels first, it would be a strip of 3 or 4 columns with many channels or frames."""
+    return len(shape) >= 3 and shape[-1] in (3, 4) and min(shape[-3:-1]) >= 16
+
+
 def saved_order(axes: int) -> Order:
     """For a channels-last picture with no latent: (H, W, C), (B, H, W, C) or (B, T, H, W, C)."""
     if axes < 3:

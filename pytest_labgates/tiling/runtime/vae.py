@@ -67,14 +67,17 @@ def _locate(lab: Lab, source: str, subfolder: str) -> str:
 
 
 def decode(vae: Any, latent: Any, *arguments: Any, **options: Any) -> Any:
-    """The picture, with what a pipeline would pass: a timestep of zero, and seeded noise."""
+    """The picture, with what a pipeline would pass: a zero timestep, seeded noise, the length."""
     import torch
 
     if not arguments and not options:
         if getattr(vae.config, "timestep_conditioning", False):
             arguments = (latent.new_zeros(len(latent)),)
-        if "generator" in inspect.signature(vae.decode).parameters:
-            options = {"generator": torch.Generator().manual_seed(0)}
+        parameters = inspect.signature(vae.decode).parameters
+        if "generator" in parameters:
+            options["generator"] = torch.Generator().manual_seed(0)
+        if "num_frames" in parameters and latent.ndim == 4:  # Its frames are the batch.
+            options["num_frames"] = len(latent)
     return _tensor_in(vae.decode(latent, *arguments, **options))
 
 

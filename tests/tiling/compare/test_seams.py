@@ -129,3 +129,15 @@ def test_a_jump_far_from_every_seam_is_not_blamed_on_the_blend():
     parity = parity_of(held(dark_first_row, gradient(-2), tiler=blending(lambda t: t), **BLENDED))
     assert verdict(parity) == ("fail", "seam")
     assert "a ramp will not help" in parity.findings[0].message
+
+
+@pytest.mark.parametrize("shape", [(32, 40, 3), (2, 32, 40, 4)])
+def test_saved_pictures_with_their_channels_last_need_no_setting(lab, opened, shape):
+    colour = np.broadcast_to(np.arange(shape[-1], dtype=np.float32), shape)
+    stepped = colour.copy()
+    stepped[..., 16:, :, :] += 0.25
+    np.save(lab / "a.npy", stepped)
+    np.save(lab / "b.npy", colour)
+    parity = parity_of(opened(tiled="a.npy", oneshot="b.npy", **BLENDED).source)
+    assert verdict(parity) == ("fail", "flat_picture", "seam")
+    assert parity.evidence.tilings[0].jump.place.row == 16

@@ -76,3 +76,23 @@ def test_plain_noise_gets_no_name():
 def test_a_picture_that_is_the_same_in_every_tile_proves_nothing(keys, picture):
     live = held(lambda z: (0 * z + picture).astype("f4"), noise(3, 8, 8), tile_rows=[4], **keys)
     assert verdict(parity_of(live)) == ("inconclusive", "flat_picture")
+
+
+def test_every_seam_with_an_error_is_named():
+    def reads_a_row_up(latent):
+        return enlarge(latent + np.roll(latent, 1, -2) * (np.arange(latent.shape[-2]) > 0)[:, None])
+
+    live = held(reads_a_row_up, noise(3, 24, 8), tile_rows=[8], mode="close")
+    (symptom,) = parity_of(live).evidence.tilings[0].symptoms
+    assert symptom.text == "a seam at rows 32, 64"
+
+
+def test_a_tie_at_the_extreme_is_no_clamp():
+    latent = noise(3, 8, 8)
+    latent[0, :2, 0] = 5.5
+    assert "clamp" not in named(enlarge, latent, lambda picture: picture * np.float32(1.01))
+
+
+def test_a_blink_over_the_seam_limit_is_told_to_add_context():
+    live = held(causal, noise(1, 3, 13, 4, 4), tile_frames=[4], mode="blended", min_psnr_db=5)
+    assert "more frames of context" in parity_of(live).findings[0].message

@@ -208,3 +208,12 @@ def test_a_decoder_may_take_one_kind_of_array_and_give_the_other(takes_tensors):
 
     live = held(lambda z: made(enlarge(np.asarray(z))), given(noise(3, 8, 4)), tiler=tiler)
     assert verdict(geometry_of(live)) == ("pass",)
+
+
+@pytest.mark.parametrize(("epsilon", "status"), [(4e-4, "pass"), (2e-3, "fail")])
+def test_a_tiler_may_divide_by_its_weights_plus_an_epsilon(epsilon, status):
+    def tiler(decode, latent):
+        halves = np.array_split(latent, min(2, latent.shape[-2]), -2)
+        return np.concatenate([decode(half) for half in halves], -2) / (1 + epsilon)
+
+    assert geometry_of(held(enlarge, noise(3, 40, 2), tiler=tiler)).status == status

@@ -1,7 +1,10 @@
 import pytest
 
 from pytest_labgates.tiling import measure_isolation, measure_parity
-from tests.tiling.support import TORCH, refusal, verdict, warnings
+from pytest_labgates.tiling.gates.isolation import isolation_of
+from tests.tiling import models
+from tests.tiling.support import SHAPE, TORCH, held, refusal, verdict, warnings
+from tests.tiling.tilers import noise
 
 
 def changed(isolation):
@@ -154,3 +157,17 @@ def test_shared_state_is_sound_in_one_thread_or_under_a_lock(opened, keys):
     isolation = measure_isolation(opened(**keys))
     assert verdict(isolation) == ("pass",)
     assert isolation.evidence.schedules[-1].schedule.endswith("threads") == ("threads" in keys)
+
+
+def test_two_canvases_that_take_turns_are_overwritten_too():
+    canvases = {}
+
+    def double_buffered(decode, latent):
+        picture = models.bands(decode, latent)
+        pair = canvases.setdefault(picture.shape, [picture.copy(), picture.copy()])
+        pair.reverse()
+        pair[0][...] = picture
+        return pair[0]
+
+    live = held(models.enlarge, noise(*SHAPE), tiler=double_buffered)
+    assert verdict(isolation_of(live)) == ("fail", "overwritten")

@@ -139,3 +139,15 @@ def test_the_refiner_shrinks_its_picture_at_its_default_tiling(opened):
     keys = {"latent_shape": [1, 4, 1, 20, 22], "tile_settings": [{}]}
     parity = measure_parity(opened(decoder="tests.tiling.vaes:hunyuan_refiner", **keys))
     assert parity.summary == "tiled is 1×3×1×24×24, one-shot is 1×3×1×320×352"
+
+
+def test_a_vae_that_takes_its_batch_in_slices_has_a_geometry(opened):
+    keys = {"latent_shape": [2, 4, 2, 10, 2], "tile_settings": [SMALL]}
+    geometry = measure_geometry(opened(decoder="tests.tiling.vaes:sliced_wan", **keys))
+    assert verdict(geometry) == ("pass",)
+
+
+def test_the_temporal_decoder_is_told_its_number_of_frames(opened):
+    keys = {"latent_shape": [3, 4, 4, 2], "tile_rows": [2], "framework": "torch"}
+    decoder = opened(decoder="tests.tiling.vaes:temporal_decoder", **keys)
+    assert decoder.tiled()["tile_rows=2"].shape == (3, 3, 4, 2)
