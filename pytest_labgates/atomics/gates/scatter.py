@@ -71,6 +71,7 @@ def check_scatter(
         check_separate(outputs)
     layout = shapes.lay_out(targets, terms.shape, recorded.values.shape, dim, is_stack)
     axes = layout.index.ndim
+    edge_axis = axes - 1 if targets.ndim == 1 else 0
     runs = _runs(recorded, layout.out, trailing=terms.shape[axes:])
     flat_index, flat_terms = shapes.flat(layout.index, axes), shapes.flat(terms, axes)
     _refuse(*scatter_edges((flat_index, "index"), (flat_terms, "values"), runs.shape[1]).faults)
@@ -80,7 +81,7 @@ def check_scatter(
         rows=runs.shape[1],
         dtype=out_dtype,
         initial=None if initial is None else _initial(initial, layout.out, runs.shape[1:]),
-        weights=None if weights is None else _weights(weights, terms.shape, axes),
+        weights=None if weights is None else _weights(weights, terms.shape, axes, edge_axis),
         accumulate=sum_dtype,
         reduce=reduce,
     )
@@ -135,8 +136,12 @@ def _initial(initial: Any, out: shapes.Shape, flat_shape: shapes.Shape) -> Float
     return np.broadcast_to(start, out).reshape(flat_shape)
 
 
-def _weights(weights: Any, values: shapes.Shape, axes: int) -> Floats:
-    flat = shapes.flat_weights(as_array(weights, "weights").values, values, axes, "weights")
+def _weights(weights: Any, values: shapes.Shape, axes: int, edge_axis: int) -> Floats:
+    """A weight for each entry of a flat index lies along the same axis as that index."""
+    given = as_array(weights, "weights").values
+    if given.shape == values[edge_axis : edge_axis + 1]:
+        given = given.reshape((1,) * edge_axis + given.shape)
+    flat = shapes.flat_weights(given, values, axes, "weights")
     _refuse(*non_finite(flat, Positions.of_array("weights", "edge")))
     return flat.astype(np.float64)
 

@@ -130,14 +130,14 @@ def open_graph(lab: Lab, settings: Settings) -> CsrGraph:
         signs, found = read_signs(lab.file(settings.neurons), settings.columns, policy, count)
         faults += found
     files = [lab.file(path) for path in (settings.events, settings.other_events) if path]
-    if settings.trial is not None and not any(has_trials(file, settings) for file in files):
-        message = "has no column `trial`. Remove the setting, or name it as `columns.trial`."
-        raise InputError("missing_column", files[0].name, message)
     runs = []
     for file in files:
         run, found = read_spikes(file, settings, edges.sources)
         runs.append(run)
         faults += found
+    if settings.trial is not None and not any(has_trials(file, settings) for file in files):
+        message = "has no column `trial`. Remove the setting, or name it as `columns.trial`."
+        raise InputError("missing_column", files[0].name, message)
     return CsrGraph(
         lab=lab,
         settings=settings,

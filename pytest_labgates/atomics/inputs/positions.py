@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.numerics.floats import Integers
-from pytest_labgates.core.faults import SHOWN_ALONE, Places
+from pytest_labgates.core.faults import SHOWN_ALONE, Places, grouped
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.files import LabFile
@@ -41,14 +42,13 @@ class Positions:
         self, code: str, positions: NDArray[Any], explain: Callable[[int], str]
     ) -> list[Finding]:
         """A finding for each of a few positions, or one that stands for them all."""
-        first = positions[:SHOWN_ALONE].tolist()
-        if len(positions) <= SHOWN_ALONE:
-            return [Finding(code, self.at(at), explain(at), group=self.name) for at in first]
-        message = (
-            f"{self.at(first[0])}: {explain(first[0])} The same fault is at "
-            f"{', '.join(map(self.at, first[1:]))} and {len(positions) - len(first):,} more."
-        )
-        return [Finding(code, self.name, message, places=self.places(positions))]
+        shown = positions[: SHOWN_ALONE + 1].tolist()
+        findings = grouped(Finding(code, self.at(at), explain(at), group=self.name) for at in shown)
+        if len(positions) == len(shown):
+            return findings
+        (finding,) = findings
+        message = f"{finding.message.removesuffix('.')} and {len(positions) - len(shown):,} more."
+        return [dataclasses.replace(finding, message=message, places=self.places(positions))]
 
 
 def read_rows(file: LabFile, columns: Sequence[Column]) -> tuple[pa.Table, Positions]:

@@ -38,6 +38,7 @@ def lay_out(
     one = outputs[1:] if is_stack else outputs
     if index.ndim == 0:
         index = np.broadcast_to(index, values[:1])
+    index = _without_feature_axes(index, values)
     if dim is not None:
         return _along(index, values, one[-len(values) :], dim)
     if len(one) >= len(values) and one[len(one) - len(values) + 1 :] == values[1:]:
@@ -96,6 +97,13 @@ def name_in(shape: Shape, target: int) -> str:
     """`53`, or `53[2]` for feature 2 of row 53."""
     row, *rest = np.unravel_index(target, shape or (1,))
     return f"{row}[{','.join(map(str, rest))}]" if rest else str(row)
+
+
+def _without_feature_axes(index: NDArray[Any], values: Shape) -> NDArray[Any]:
+    """An index of B × N × 1 for values of B × N × F is one of B × N."""
+    while 1 < index.ndim <= len(values) and index.shape[-1] == 1 and values[index.ndim - 1] > 1:
+        index = index[..., 0]
+    return index
 
 
 def _scatter_axis(index_axes: int, values: Shape, out: Shape) -> int | None:

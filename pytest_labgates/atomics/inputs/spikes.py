@@ -114,8 +114,8 @@ def _one_trial(
     if name not in known:
         name = str(as_ids(pa.array([name]), "trial")[0])  # `01` and `1.0` are read as 1.
     if name not in known:
-        message = f"has no spike in trial {wanted}. Set `trial` to one of {listed(known)}."
-        raise InputError("bad_trial", places.name, message)
+        remedy = f"Set `trial` to one of {listed(known)}." if known else "It has no rows at all."
+        raise InputError("bad_trial", places.name, f"has no spike in trial {wanted}. {remedy}")
     rows = pc.indices_nonzero(pc.equal(trials, name))
     return table.take(rows), places.among(rows.to_numpy())
 

@@ -138,6 +138,8 @@ def _blame(case: Case) -> str:
     blame = "No order of summation explains that: look for a race, or a lost or doubled update."
     if is_recording:
         blame += f" Check too that the run had these very terms, in {case.scatter.sum_dtype}."
+    if is_recording and case.scatter.initial is None and case.outside[case.writes == 0].any():
+        blame += " Targets that nothing writes are not zero either: did `out` start at zero?"
     return blame
 
 

@@ -155,12 +155,24 @@ def _outside_bound(
         "No order of summation explains that: look for a race, or a lost or doubled update. "
         "Check too that the file holds the synaptic input alone."
     )
-    for delay in (runs.delay - 1, runs.delay + 1):
-        if delay >= 0 and next(inputs.wrong_inputs(audit.steps, delay), None) is None:
-            remedy = f"Every input fits `delay: {delay}`. Set that, or shift the rows by one."
+    if (delay := _fitting_delay(runs, inputs, audit)) is not None:
+        shift = counted(abs(delay - runs.delay), "step")
+        remedy = f"Every input fits `delay: {delay}`. Set that, or shift the rows by {shift}."
     message = (
         f"has {counted(audit.outside, 'input')} outside the rounding bound. The first is at step "
         f"{first.step}: neuron {name(first.neuron)} got {first.observed:.9g}, where the exact sum "
         f"of {counted(first.terms, 'term')} is {first.exact_sum:.9g} ± {first.bound:.2g}. {remedy}"
     )
     return Finding("outside_bound", where, message, places=Places(audit.outside, spell))
+
+
+def _fitting_delay(runs: Comparison, inputs: RecordedInputs, audit: Audit) -> int | None:
+    """The usual slips: a delay that is off by one, or rows saved at the step of their spikes."""
+    for delay in sorted({0, max(runs.delay - 1, 0), runs.delay + 1} - {runs.delay}):
+        steps = audit.steps
+        if runs.parting is not None:  # Later rows hold spikes that the runs do not share.
+            steps = min(steps, runs.parting.step + delay)
+        covers_the_fault = audit.first_outside is not None and audit.first_outside.step < steps
+        if covers_the_fault and next(inputs.wrong_inputs(steps, delay), None) is None:
+            return delay
+    return None

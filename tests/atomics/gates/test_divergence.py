@@ -242,3 +242,8 @@ def test_rounding_does_not_explain_a_run_that_ends(circuit, cut, extra_spikes):
 def test_inputs_that_end_before_the_same_spikes_do_warn(circuit, steps, warned):
     judged = check_divergence(circuit(other_inputs=circuit_inputs(steps)))
     assert (judged.status, codes(judged)) == ("pass", ["partial_recording"] * warned)
+
+
+def test_inputs_that_were_saved_at_the_step_of_their_spikes_are_named(circuit):
+    judged = check_divergence(circuit((15, 0), other_inputs=circuit_inputs()[2:]))
+    assert "fits `delay: 0`. Set that, or shift the rows by 2 steps" in judged.findings[0].message

@@ -131,7 +131,7 @@ def test_faults_in_a_scatter(opened):
 def test_many_faults_are_named_in_part_and_counted_in_full(opened, csr):
     judged = check_graph(opened(graph=csr([0, 1000], [7] * 1000, [1] * 1000)))
     (finding,) = judged.findings
-    assert "997 more" in finding.message
+    assert finding.message.endswith("Also: edge 1, edge 2, edge 3 and 996 more.")
     assert list(finding.places) == [f"csr/csr-indices.npy edge {edge}" for edge in range(1000)]
 
 

@@ -222,3 +222,20 @@ def test_arrays_are_judged_without_torch():
 def test_a_common_slip_gets_its_own_remedy(index, values, out, remedy):
     with pytest.raises(InputError, match=remedy):
         check_scatter(index, values, out)
+
+
+def test_a_batched_index_may_keep_an_axis_for_the_features():
+    values, out = np.stack([VALUES, -VALUES]), runs_of(VALUES)[0]
+    index = np.stack([INDEX, INDEX])[..., None]
+    assert check_scatter(index, values, np.stack([out, -out])).status == "pass"
+
+
+def test_weights_lie_along_the_axis_of_a_flat_index():
+    values, weights = np.float32([[1, 2], [3, 4]]), np.float32([1, 10])
+    assert check_scatter([0, 0], values, [[21.0], [43.0]], weights=weights, dim=1).status == "pass"
+
+
+def test_an_output_that_did_not_start_at_zero_is_asked_about():
+    out = runs_of(VALUES)[0]
+    assert "start at zero" in check_scatter(INDEX, VALUES, out + 1).findings[0].message
+    assert "start at zero" not in check_scatter(INDEX, VALUES, -out).findings[0].message

@@ -78,3 +78,8 @@ def test_a_timedelta_is_read_in_its_own_unit(opened, csr, lab, unit, ticks):
 def test_times_in_milliseconds_get_a_warning(opened, csr, dt_s, found):
     graph = opened(graph=csr(), events="t,neuron\n0.3,0\n2.9,0\n5.8,1", dt_s=dt_s)
     assert places(check_graph(graph)) == found
+
+
+def test_a_title_above_the_header_is_not_taken_for_a_missing_trial(opened, csr):
+    with refused("missing_column", "line 2"):
+        opened(graph=csr(), events="My run\nstep,neuron_idx,trial\n1,0,0\n", trial=0)
