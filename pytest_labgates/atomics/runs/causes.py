@@ -54,7 +54,7 @@ def innocent_cause(case: Case) -> Cause | None:
 
 
 def _explains(case: Case, scatter: Scatter) -> bool:
-    """A bound so wide that zeros would pass explains anything, and so nothing."""
+    """Whether every output fits this reading. One under which zeros would fit does not count."""
     sums = exact_sums(scatter)
     has_power = np.isfinite(sums.bound).all() and (sums.error(0.0) > sums.bound).any()
     return bool(has_power) and not outside(sums, case.seen.given).any()
@@ -144,15 +144,17 @@ def _narrower_types(case: Case) -> Iterator[Reading]:
         if not (fits(given.lowest.values, narrow) and fits(given.highest.values, narrow)):
             continue
         if fits(scatter.terms, narrow):
-            advice = (
-                f"The values and the outputs are all {narrow} numbers, and every output is within "
-                f"the bound of {narrow}. If the sums ran in that, set `dtype: {narrow}`."
-            )
-            yield Cause("narrower_dtype", advice), {"dtype": narrow, "accumulate": None}
+            fitting = "The values and the outputs are"
         else:
+            fitting = "The outputs are"
             advice = (
                 f"Every output fits a sum that was rounded once to {narrow}. If it was, set "
                 f"`dtype: {narrow}` and `accumulate: {scatter.sum_dtype}`."
             )
             changes = {"dtype": narrow, "accumulate": scatter.sum_dtype}
             yield Cause("narrower_dtype", advice), changes
+        advice = (
+            f"{fitting} all {narrow} numbers, and every output is within the bound of {narrow}. "
+            f"If the sums ran in that, set `dtype: {narrow}`."
+        )
+        yield Cause("narrower_dtype", advice), {"dtype": narrow, "accumulate": None}

@@ -239,3 +239,10 @@ def test_an_output_that_did_not_start_at_zero_is_asked_about():
     out = runs_of(VALUES)[0]
     assert "start at zero" in check_scatter(INDEX, VALUES, out + 1).findings[0].message
     assert "start at zero" not in check_scatter(INDEX, VALUES, -out).findings[0].message
+
+
+def test_values_that_were_cast_and_then_summed_in_a_narrower_type_are_no_race():
+    out = runs_of(VALUES.astype("f2"))[0]
+    judged = check_scatter(INDEX, VALUES, out.astype("f4"))
+    assert judged.evidence.likely_cause == "narrower_dtype"
+    assert judged.findings[0].message.endswith("set `dtype: float16`.")
