@@ -53,7 +53,8 @@ def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
 
     candidates = [Candidate(folder, [folder]) for folder in folders]
     yield from recognised(candidates, subjects, noun="CSR folders", most=MAX_GRAPHS)
-    yield from (*events.remarks, *neurons.remarks, *models.remarks)
+    for companions in (events, neurons, models):
+        yield from companions.remarks
 
 
 def _without_spikes(

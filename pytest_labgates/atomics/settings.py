@@ -120,8 +120,9 @@ class Settings(SubjectSettings):
 
     def check(self) -> None:
         given = {key for key, value in self.given().items() if value not in ([], {})}
-        for mistake in (*self._mistakes_in_inputs(given), *self._mistakes_in_runs(given)):
-            raise ValueError(mistake)
+        mistakes = [*self._mistakes_in_inputs(given), *self._mistakes_in_runs(given)]
+        if mistakes:
+            raise ValueError(mistakes[0])
 
     def _mistakes_in_inputs(self, given: set[str]) -> Iterator[str]:
         if given & {"graph", "index", "values"} not in ({"graph"}, {"index", "values"}):

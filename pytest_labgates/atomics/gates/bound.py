@@ -82,8 +82,10 @@ class _Choice:
 def check_bound(graph: CsrGraph, device: str = "cpu") -> Measurement[BoundEvidence]:
     """Judge the kernel on `device`, or the recorded runs, at one step."""
     graph.require_valid()
-    settings, choice = graph.settings, _choose(graph)
-    firing, scan = graph.spikes.at(choice.spike_step), choice.scan
+    settings = graph.settings
+    choice = _choose(graph)
+    scan = choice.scan
+    firing = graph.spikes.at(choice.spike_step)
     arrivals = graph.arrivals(firing)
     if settings.recorded:
         case, origin = _read_runs(graph, arrivals, choice)
@@ -98,7 +100,8 @@ def check_bound(graph: CsrGraph, device: str = "cpu") -> Measurement[BoundEviden
     curable = counts_sum_exactly(graph, steps)
     if curable and case.sums.bound.any():
         origin["notes"].append(CURE)
-    spike_step, spikes = case.naming.step, len(firing) if settings.graph else None
+    spike_step = case.naming.step
+    spikes = len(firing) if settings.graph else None
 
     def extend(evidence: ScatterEvidence) -> BoundEvidence:
         return BoundEvidence(
@@ -182,7 +185,7 @@ def _read_runs(graph: CsrGraph, arrivals: Arrivals, choice: _Choice) -> tuple[Ca
 def _run_kernel(
     graph: CsrGraph, arrivals: Arrivals, choice: _Choice, device: str
 ) -> tuple[Case, dict[str, Any]]:
-    """The same for a kernel, which is handed tensors of `dtype`."""
+    """Run the kernel on tensors of `dtype`. Gives the case, and evidence of where it ran."""
     lab, settings, dtype = graph.lab, graph.settings, graph.settings.dtype
     scatter = graph.scatter(arrivals.targets, arrivals.counts, graph.edges.targets.count)
     weights = None if scatter.weights is None else rounded(scatter.weights, dtype)

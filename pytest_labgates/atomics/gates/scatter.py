@@ -16,7 +16,7 @@ from pytest_labgates.atomics.inputs.in_memory import (
     dtype_name,
     is_list_of_arrays,
 )
-from pytest_labgates.atomics.inputs.positions import Positions, non_finite
+from pytest_labgates.atomics.inputs.positions import Positions, non_finite, refuse
 from pytest_labgates.atomics.inputs.recordings import checked_runs
 from pytest_labgates.atomics.numerics.floats import Dtype, Floats, Reduce, holds
 from pytest_labgates.atomics.numerics.reductions import exact_sums
@@ -26,7 +26,7 @@ from pytest_labgates.atomics.runs.evidence import ScatterEvidence
 from pytest_labgates.atomics.runs.outputs import Observations, collect
 from pytest_labgates.atomics.runs.verdict import judge
 from pytest_labgates.core.reading.tensors import StoredTensor
-from pytest_labgates.core.results import Finding, InputError, Measurement, Status
+from pytest_labgates.core.results import InputError, Measurement, Status
 
 
 def assert_scatter(index: Any, values: Any, out: Any, **options: Any) -> None:
@@ -63,10 +63,12 @@ def check_scatter(
     """
     if reduce not in ("sum", "mean"):
         raise InputError("bad_value", "reduce", f"is {reduce!r}. Use 'sum' or 'mean'.")
-    terms, recorded = as_array(values, "values").values, as_array(outputs, "outputs")
+    terms = as_array(values, "values").values
+    recorded = as_array(outputs, "outputs")
     _check_floats(recorded)
     out_dtype, sum_dtype = _dtypes(dtype or recorded.dtype, accumulate)
-    targets, is_stack = as_array(index, "index").values, is_list_of_arrays(outputs)
+    targets = as_array(index, "index").values
+    is_stack = is_list_of_arrays(outputs)
     if require_deterministic and is_stack and recorded.values.size:
         check_separate(outputs)
     layout = shapes.lay_out(targets, terms.shape, recorded.values.shape, dim, is_stack)
@@ -74,7 +76,7 @@ def check_scatter(
     edge_axis = axes - 1 if targets.ndim == 1 else 0
     runs = _runs(recorded, layout.out, trailing=terms.shape[axes:])
     flat_index, flat_terms = shapes.flat(layout.index, axes), shapes.flat(terms, axes)
-    _refuse(*scatter_edges((flat_index, "index"), (flat_terms, "values"), runs.shape[1]).faults)
+    refuse(scatter_edges((flat_index, "index"), (flat_terms, "values"), runs.shape[1]).faults)
     scatter = Scatter(
         flat_index.astype(np.int64),
         flat_terms.astype(np.float64),
@@ -142,10 +144,5 @@ def _weights(weights: Any, values: shapes.Shape, axes: int, edge_axis: int) -> F
     if given.shape == values[edge_axis : edge_axis + 1]:
         given = given.reshape((1,) * edge_axis + given.shape)
     flat = shapes.flat_weights(given, values, axes, "weights")
-    _refuse(*non_finite(flat, Positions.of_array("weights", "edge")))
+    refuse(non_finite(flat, Positions.of_array("weights", "edge")))
     return flat.astype(np.float64)
-
-
-def _refuse(*faults: Finding) -> None:
-    if faults:
-        raise InputError(faults[0].code, faults[0].where, faults[0].message)

@@ -96,3 +96,9 @@ def non_finite(weights: NDArray[Any], places: Positions) -> list[Finding]:
         np.flatnonzero(~np.isfinite(weights).reshape(len(weights), -1).all(axis=1)),
         lambda _: "has a weight that is missing, NaN or infinite. Correct it, or remove the edge.",
     )
+
+
+def refuse(faults: Sequence[Finding]) -> None:
+    """Raise the first fault, for a caller that has no `atomics.graph` to report it."""
+    if faults:
+        raise InputError(faults[0].code, faults[0].where, faults[0].message)

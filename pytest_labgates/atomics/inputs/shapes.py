@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_labgates.atomics.inputs.positions import Positions, out_of_range
+from pytest_labgates.atomics.inputs.positions import Positions, out_of_range, refuse
 from pytest_labgates.core.results import InputError
 
 Shape = tuple[int, ...]
@@ -129,8 +129,7 @@ def _along(index: NDArray[Any], values: Shape, out: Shape, dim: int) -> Layout:
     if index.dtype.kind not in "iu" or index.ndim <= axis:
         message = f"holds {index.dtype} of shape {index.shape}. Give integers, with an axis {axis}."
         raise InputError("bad_format", "index", message)
-    for fault in out_of_range(index.ravel(), out[axis], Positions.of_array("index", "edge")):
-        raise InputError(fault.code, fault.where, fault.message)
+    refuse(out_of_range(index.ravel(), out[axis], Positions.of_array("index", "edge")))
     coordinates: list[NDArray[Any]] = list(np.indices(index.shape, sparse=True))
     coordinates[axis] = index.astype(np.int64)
     return Layout(np.asarray(np.ravel_multi_index(coordinates, out[: index.ndim])), out)

@@ -131,8 +131,10 @@ class ScatterEvidence:
 
 def evidence_of(case: Case, cause: Cause | None = None) -> ScatterEvidence:
     scatter, sums, given = case.scatter, case.sums, case.seen.given
-    judged, varying = case.kept & ~case.overflows, np.flatnonzero(case.varying)
-    colliding, most_writes = int((case.writes > 1).sum()), int(case.writes.max(initial=0))
+    judged = case.kept & ~case.overflows
+    varying = np.flatnonzero(case.varying)
+    colliding = int((case.writes > 1).sum())
+    most_writes = int(case.writes.max(initial=0))
     max_range = finite(given.widest_range(case.kept))
     return ScatterEvidence(
         dtype=scatter.dtype,

@@ -129,7 +129,7 @@ def _as_numpy(out: Tensor) -> NDArray[Any]:
 
 @contextmanager
 def _threads(needed: bool) -> Iterator[None]:
-    """A gate runs on one thread, on which no race could show."""
+    """Give torch two threads for a while. A gate has one, on which no race could show."""
     import torch
 
     if not needed:

@@ -59,8 +59,9 @@ def histories(graph: CsrGraph, parting: Parting) -> list[History]:
     for chunk in chunks(graph, steps[steps <= parting.last_cause]):
         delivered = deliveries(graph, chunk.onto(wanted))
         steps_of, targets, sums = delivered.steps, delivered.targets, delivered.sums
-        written = np.flatnonzero(sums.terms)[::-1]
-        for at in written[np.unique(targets[written], return_index=True)[1]]:
+        latest_first = np.flatnonzero(sums.terms)[::-1]
+        _, lasts = np.unique(targets[latest_first], return_index=True)
+        for at in latest_first[lasts]:
             found[targets[at]].last_step = int(steps_of[at])
         sensitive = np.flatnonzero(sums.order_sensitive)
         _, firsts, counts = np.unique(targets[sensitive], return_index=True, return_counts=True)

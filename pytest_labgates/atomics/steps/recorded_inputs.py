@@ -117,7 +117,8 @@ class RecordedInputs:
             is_rounded = (block.error > 0) & (block.error <= sums.bound)
             rounded = np.flatnonzero(sums.order_sensitive & is_rounded)
             rounded = rounded[np.isin(targets[rounded], watch)]
-            for at in rounded[np.unique(targets[rounded], return_index=True)[1]]:
+            _, firsts = np.unique(targets[rounded], return_index=True)
+            for at in rounded[firsts]:
                 audit.first_rounded.setdefault(int(targets[at]), int(block.arrival_steps[at]))
         return audit
 

@@ -155,7 +155,8 @@ def _worst_of_reductions(graph: CsrGraph, chunk: Chunk) -> NDArray[Any]:
     delivered = deliveries(graph, chunk)
     sums, row_of_sum = delivered.sums, chunk.steps.searchsorted(delivered.steps)
     rows = np.zeros(len(chunk.steps), STEP)
-    rows["target"] = rows["sensitive_target"] = NOBODY
+    rows["target"] = NOBODY
+    rows["sensitive_target"] = NOBODY
     np.maximum.at(rows["bound"], row_of_sum, sums.bound)
     np.maximum.at(rows["most_terms"], row_of_sum, sums.terms)
     is_worst = (sums.bound == rows["bound"][row_of_sum]) & (sums.bound > 0)

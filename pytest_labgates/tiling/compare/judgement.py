@@ -107,7 +107,8 @@ class Judge:
         if not difference.finite or not math.isfinite(difference.squares):
             return Outcome(evidence, "NaN or infinite values", self._non_finite(name, tiled))
 
-        seams, cut_axes = seams or Seams(), cut_axes or (ROWS, COLUMNS)
+        seams = seams or Seams()
+        cut_axes = cut_axes or (ROWS, COLUMNS)
         within = difference.is_within(self.settings)
         evidence = self._with_figures(evidence, difference, seams)
         thumbnails = None
@@ -125,7 +126,8 @@ class Judge:
             planted = plant_faults(*values, difference, seams, self.settings)
             evidence = dataclasses.replace(evidence, planted_faults=planted)
             findings += [self._missed(name, fault) for fault in planted if not fault.caught]
-        findings += _clamp_warning(evidence) if within else []
+        if within:
+            findings += _clamp_warning(evidence)
         return Outcome(
             evidence, self._summary(evidence, difference), findings, difference, thumbnails
         )
@@ -156,7 +158,7 @@ class Judge:
         if not self.video:
             return evidence
         errors = profile.means[FRAMES]
-        step = -(-len(errors) // LIST_CAP)
+        step = math.ceil(len(errors) / LIST_CAP)
         peaks = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
         rounded = [float(f"{peak:.3g}") for peak in peaks]
         return dataclasses.replace(evidence, frame_errors=rounded, frames_per_error=step)

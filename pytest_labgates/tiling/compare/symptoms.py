@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -102,7 +103,7 @@ def _lag(pair: Pair) -> Symptom | None:
 
 def _sampled_frames(video: Array) -> Array:
     """A row of values for each frame."""
-    row_step, column_step = (-(-length // LAG_SAMPLES) for length in video.shape[ROWS:])
+    row_step, column_step = (math.ceil(length / LAG_SAMPLES) for length in video.shape[ROWS:])
     frames = np.moveaxis(video[..., ::row_step, ::column_step], FRAMES, 0)
     return frames.reshape(len(frames), -1).astype(np.float32)
 

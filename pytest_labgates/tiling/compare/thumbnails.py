@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import struct
 import zlib
 from dataclasses import dataclass
@@ -84,7 +85,7 @@ def _shrunk_to_mean(frame: Array) -> Array:
 
 
 def _shrunk(frame: Array, combine: np.ufunc) -> Array:
-    step = -(-max(frame.shape[1:]) // SIDE)
+    step = math.ceil(max(frame.shape[1:]) / SIDE)
     for axis in (1, 2):
         frame = combine.reduceat(frame, np.arange(0, frame.shape[axis], step), axis=axis)
     return frame

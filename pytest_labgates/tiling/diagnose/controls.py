@@ -23,17 +23,17 @@ from pytest_labgates.tiling.runtime.requests import (
 
 @dataclass
 class Controls:
-    """`references` is empty if no change could be laid on other requests. `findings` says why."""
+    """`references` stays empty if a request does not repeat when alone. `findings` says why."""
 
     server: Server
     fresh_decoder: Callable[[], Decoder]
     references: dict[Job, Snapshot] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     factory_repeats: bool = True
-    """If its decoders differ, the references can only come from the subject's own."""
+    """Whether two decoders from the factory agree. If not, the shared one gives references."""
 
     def run(self, loops: Sequence[Loop | None]) -> None:
-        """Request A is served throughout before any other can have left something behind."""
+        """Every loop serves request A first, before another request can have left state behind."""
         repeating = [self._repeats(Job("A", loop)) for loop in loops]
         if not all(repeating):
             self.references.clear()

@@ -55,8 +55,8 @@ class _Search:
         self._bands, self._latent, self._oneshot, self._settings = bands, latent, oneshot, settings
         self._total = bands.scale.cells(latent.shape[bands.axis])
         quarter = max(self._total // 4, 1)
-        # A power of two, which the stride of most networks divides.
-        trial = (1 << quarter.bit_length() - 1) * bands.scale.input_step
+        # Rounded down to a power of two, which the stride of most networks divides.
+        trial = 2 ** (quarter.bit_length() - 1) * bands.scale.input_step
         self._lengths = settings.band_lengths or [trial]
         self._verdicts: dict[int, bool] = {}
         self.errors: dict[int, float] = {}
@@ -73,7 +73,7 @@ class _Search:
         return None if best is None else best * self._bands.scale.input_step
 
     def _most(self) -> int:
-        """With more, some band would be the whole latent, and its match would prove nothing."""
+        """The largest halo with which no band is the whole latent, which would match trivially."""
         sizes = [self._bands.scale.cells(length) for length in self._lengths]
         return min(
             max(first, self._total - first - size) - 1

@@ -101,12 +101,14 @@ class StandIn:
             return None
 
         calls = [call for decoded in (oneshot, *tiled) for call in decoded.calls]
-        frames = [
+        cells_and_frames = [
             sorted((call.shape[FRAMES], call.output_shape[FRAMES]))
             for call in calls
             if len(call.shape) == len(call.output_shape) == len(given)
         ]
-        streams = scale.causal and any(many == few * scale.frames for few, many in frames)
+        streams = scale.causal and any(
+            frames == cells * scale.frames for cells, frames in cells_and_frames
+        )
         rounds_down = scale.shrinks and any(
             output[axis] * scale.along(axis).factor < given[axis] for axis in (ROWS, COLUMNS)
         )
@@ -114,7 +116,13 @@ class StandIn:
         shapes = oneshot.latent_shape, oneshot.picture.shape
         outer_scale = scale_between(*shapes, oneshot.video, scale.shrinks) or scale
         return cls(
-            real, scale, outer_scale, streams, rounds_down, extras, _output_of(real, oneshot)
+            real=real,
+            scale=scale,
+            outer_scale=outer_scale,
+            streams=streams,
+            rounds_down=rounds_down,
+            extras=extras,
+            output=_output_of(real, oneshot),
         )
 
     @property

@@ -153,7 +153,8 @@ class Survey:
         gaps = collections.Counter(b - a for a, b in itertools.pairwise(starts))
         stride = tile
         if gaps:
-            stride = self._cells(axis, max(gaps, key=lambda gap: (gaps[gap], gap)))
+            commonest = max(gaps, key=lambda gap: (gaps[gap], gap))
+            stride = self._cells(axis, commonest)
         blend = None if run.size.code else shading.blend()
         return Cut(axis, tile, min(stride, tile), base, blend)
 
@@ -171,7 +172,7 @@ class Survey:
             yield resized(shape, other.axis, self._length(other.axis, second))
 
     def _is_under_a_tile(self, shape: Shape, cuts: Sequence[Cut]) -> bool:
-        """To refuse such a latent is no fault, unless the tiler takes that length elsewhere."""
+        """Whether a side is shorter than a tile, and the tiler refuses that length by itself."""
         short = [cut for cut in cuts if self._cells(cut.axis, shape[cut.axis]) < cut.tile]
         return any(
             self._attempt(resized(cut.base, cut.axis, shape[cut.axis])) is None for cut in short
@@ -245,5 +246,5 @@ class Survey:
 
 
 def _fits_in_none(shape: Shape, taken: Sequence[Shape]) -> bool:
-    """A tiler may have a largest size. To raise is a fault only if it takes a larger latent."""
+    """Whether the shape is larger, along some axis, than each one that the tiler accepted."""
     return not any(all(map(operator.le, shape, other)) for other in taken)

@@ -80,7 +80,7 @@ def measure_geometry(decoder: TiledDecoder) -> Measurement[GeometryEvidence]:
 def geometry_of(live: Live | Saved) -> Measurement[GeometryEvidence]:
     assert isinstance(live, Live)
     stand_in = _learn_stand_in(live)
-    scale, overflow = stand_in.outer_scale, Overflow()
+    overflow = Overflow()
     tilings, findings = [], []
     for number, tiling in enumerate(live.tilings):
         evidence, found = _judge(stand_in, tiling, live.latent.shape)
@@ -88,15 +88,24 @@ def geometry_of(live: Live | Saved) -> Measurement[GeometryEvidence]:
         shapes = overflow.cap(artifact, evidence.failing_shapes)
         tilings.append(dataclasses.replace(evidence, failing_shapes=shapes))
         findings += found
-    whole = _totalled(GeometryEvidence(live.latent.shape, scale, MAX_OFFSET, 0, 0, tilings))
+    whole = _totalled(
+        GeometryEvidence(
+            latent_shape=live.latent.shape,
+            scale=stand_in.outer_scale,
+            offset_limit=MAX_OFFSET,
+            sizes_tested=0,
+            sizes_failed=0,
+            tilings=tilings,
+        )
+    )
     remainder = functools.partial(_remainder, whole, findings)
     summary = _summary(whole, findings)
     return Measurement(summary, whole, findings, overflow.artifacts, remainder=remainder)
 
 
 def _learn_stand_in(live: Live) -> StandIn:
-    """Watch the real decoder on a corner of the latent or, if that tells nothing, on all of it."""
-    with contextlib.suppress(Exception):  # Whatever stops it, the whole latent shows again.
+    """Watch the real decoder on a corner of the latent or, if that fails, on all of it."""
+    with contextlib.suppress(Exception):  # A real fault is raised again on the whole latent.
         return _learn_from(live, _corner(live))
     return _learn_from(live, live.latent)
 
@@ -129,12 +138,13 @@ def _learn_from(live: Live, latent: Array) -> StandIn:
 
 
 def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeometry, list[Finding]]:
-    name, survey = tiling.name, Survey(stand_in, tiling, shape)
-    own, probe = survey.configured, Probe(shape, stand_in.scale.video)
+    survey = Survey(stand_in, tiling, shape)
+    name, own = tiling.name, survey.configured
+    probe = Probe(shape, stand_in.scale.video)
     decoder = stand_in.decoder_for(probe)
     findings = preconditions.not_tiled(decoder, tiling, probe.values(), own.tiled, own.oneshot)
     if not own.tiled.calls:  # The picture is not the stand-in's, so it says nothing of the tiler.
-        return TilingGeometry(name, Size(shape), 0, 0, 0, None, None, []), findings
+        return _evidence(name, Size(shape), tested=[], refused=[], blends=[]), findings
 
     cuts = [] if findings else survey.cuts()
     others, refused = survey.sizes(cuts)
@@ -150,11 +160,16 @@ def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeome
         )
         findings.append(Finding.warning("size_refused", name, message))
 
-    tested = [*others, own.size]
+    return _evidence(name, own.size, [*others, own.size], refused, blends), findings
+
+
+def _evidence(
+    name: str, own: Size, tested: Sequence[Size], refused: Sequence[Size], blends: Sequence[Blend]
+) -> TilingGeometry:
     failed = sorted((size for size in tested if size.code), key=Size.order)
-    evidence = TilingGeometry(
-        name,
-        own.size,
+    return TilingGeometry(
+        name=name,
+        configured=own,
         sizes_tested=len(tested),
         sizes_failed=len(failed),
         sizes_refused=len(refused),
@@ -163,7 +178,6 @@ def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeome
         failing_shapes=[size.latent_shape for size in failed],
         blends=blends,
     )
-    return evidence, findings
 
 
 def _size_finding(name: str, size: Size, remark: str = "") -> Finding:

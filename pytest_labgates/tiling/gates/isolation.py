@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,7 +81,8 @@ def isolation_of(live: Live | Saved) -> Measurement[IsolationEvidence]:
             schedules=[result for trial in trials for result in trial.results],
         )
     )
-    compared, changed = counted(evidence.results_compared, "result"), evidence.results_changed
+    compared = counted(evidence.results_compared, "result")
+    changed = evidence.results_changed
     summary = f"{changed} of {compared} changed by other requests (limit 0)"
     if codes and not changed:
         summary = f"not shown to be isolated: {listed(sorted(codes)).replace('_', ' ')}"
@@ -94,7 +96,7 @@ def _latents(live: Live) -> dict[str, Array]:
     if live.settings.encodes:
         scale = axis_scale(shape, live.oneshot.picture.shape, ROWS, shrinks=True)
         step = scale.factor if scale else 1
-    rows = -(-2 * shape[ROWS] // (3 * step)) * step
+    rows = math.ceil(2 * shape[ROWS] / (3 * step)) * step  # Two thirds, in whole cells.
     return {
         "A": live.latent,
         "B": random_latent(shape, seed=1),

@@ -78,7 +78,7 @@ class AxisScale:
         return self.factor if self.shrinks else 1
 
     def cells(self, input_length: int) -> int:
-        """How many cells an input begins."""
+        """How many cells an input covers, a partial one included."""
         return -(-input_length // self.input_step)
 
 
@@ -112,7 +112,13 @@ def scale_between(given: Shape, output: Shape, video: bool, shrinks: bool = Fals
     if not (rows and columns and frames and output[channels]):
         return None
     return Scale(
-        video, output[channels], rows.factor, columns.factor, frames.factor, frames.causal, shrinks
+        video=video,
+        channels=output[channels],
+        rows=rows.factor,
+        columns=columns.factor,
+        frames=frames.factor,
+        causal=frames.causal,
+        shrinks=shrinks,
     )
 
 

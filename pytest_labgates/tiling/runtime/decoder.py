@@ -87,7 +87,7 @@ class Decoded:
 
     @property
     def had_whole_frames(self) -> bool:
-        """Counted in values, since a VAE may fold pixels into channels before its network."""
+        """Whether each call had whole frames, by size: a VAE may fold pixels into channels."""
 
         def frame_size(shape: Shape) -> int:
             return shape[channel_axis(self.video)] * math.prod(shape[-2:])
@@ -126,7 +126,7 @@ class Decoder:
         return Decoded(latent.shape, picture, calls, video)
 
     def oneshot(self, latent: Array) -> Decoded:
-        """A copy, or a decoder that reuses its output buffer would be compared with itself."""
+        """Decode in one piece. The picture is copied, since a decoder may reuse its buffer."""
         try:
             decoded = self.run(Tiling(self.name), latent)
         except NotImplementedError as error:

@@ -83,6 +83,7 @@ def channels_last_layout(given: Shape, output: Shape, encodes: bool) -> Layout:
         return Layout(latent_order, picture_order, encodes, video)
 
     def unevenness(layout: Layout) -> int:
+        """0 if rows and columns scale alike, 1 if they differ, and 2 if they do not scale."""
         shapes = layout.given.our_shape(given), layout.output.our_shape(output)
         scale = scale_between(*shapes, bool(layout.video), encodes)
         return 2 if scale is None else int(scale.rows != scale.columns)

@@ -63,7 +63,8 @@ def load_decoder(lab: Lab, settings: Settings, device: str) -> Decoder:
         else:
             model = _checked(factory, name, **options)(**options)
 
-    was_placed, threads = bool(options), 1
+    was_placed = "device" in options
+    threads = 1
     if torch and isinstance(model, torch.nn.Module):
         torch.nn.Module.to(model.eval(), device, getattr(torch, settings.dtype))
         was_placed = True
