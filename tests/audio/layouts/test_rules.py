@@ -12,7 +12,7 @@ from pytest_labgates.core.results import InputError
 from tests.audio.corpora import encode, findings, pack, tone, write_rows
 from tests.audio.layouts import made
 from tests.audio.layouts.made import HTML, WAV, lines, write
-from tests.audio.layouts.test_layouts import column, cut, faster, nemo, recording
+from tests.audio.layouts.test_layouts import STORED, column, cut, faster, nemo, recording
 
 
 def rewrite(path, old, new):
@@ -60,6 +60,13 @@ def tarred(lab, names):
 )
 def test_a_webdataset_is_judged_by_sample(checker, lab, names, expected):
     assert checker.faults(lab, tarred(lab, names)) == {f"s.tar:{k}": v for k, v in expected.items()}
+
+
+def test_a_sample_whose_sidecar_was_cut_off_is_lost(checker, lab):
+    settings = tarred(lab, "a.wav a.json b.wav b.json")
+    with tarfile.open(lab / "s.tar") as archive:
+        os.truncate(lab / "s.tar", archive.getmember("b.json").offset_data)
+    assert checker.faults(lab, settings) == {"s.tar:b.wav": "short_shard", "s.tar": "short_shard"}
 
 
 def test_other_samples_may_be_there_on_purpose(checker, lab):
@@ -143,6 +150,13 @@ def test_nemo_members_and_rows_must_match_as_its_loader_matches_them(checker, la
     }
 
 
+def test_a_tarred_nemo_row_has_one_path(checker, lab):
+    pack(lab / "audio_0.tar", {"a.wav": WAV})
+    rows = [nemo("a.wav"), nemo(["a.wav", "b.wav"])]
+    settings = write_rows(lab, rows, "m.json") | {"format": "nemo", "shards": "audio_0.tar"}
+    assert checker.faults(lab, settings) == {"m.json:2": "bad_field"}
+
+
 def test_lhotse_channels_and_transforms(checker, lab):
     write(lab / "a.wav", WAV)
     write(lab / "48k.wav", encode(tone(1, 48000), "wav", 48000))
@@ -207,6 +221,28 @@ def test_shar_pairs_by_position(checker, lab, change, expected):
     assert checker.faults(lab, settings) == expected
 
 
+def test_a_shar_cut_lasts_as_long_as_its_stored_recording(checker, lab):
+    settings = made.shar(lab)
+    longer = json.dumps(recording("", type="shar", duration=2.0)).encode()
+    members = {
+        "u0.wav": WAV,
+        "u0.json": STORED,
+        "u1.wav": encode(tone(2), "wav"),
+        "u1.json": longer,
+    }
+    pack(lab / "shar/recording.000000.tar", members)
+    assert checker.faults(lab, settings) == {"shar/cuts.000000.jsonl:2": "duration"}
+
+
+def test_a_shar_cut_needs_an_item_in_every_field(checker, lab):
+    settings = made.shar(lab)
+    for number, ids in enumerate((["u0", "u1"], ["u2"])):
+        write_rows(
+            lab, [{"cut_id": name, "score": 1} for name in ids], f"shar/score.{number:06}.jsonl"
+        )
+    assert checker.faults(lab, settings) == {"shar/cuts.000001.jsonl:2": "missing_member"}
+
+
 def test_shar_need_not_be_sharded(checker, lab):
     settings = made.shar(lab)
     for path in sorted((lab / "shar").iterdir()):
@@ -227,7 +263,10 @@ def test_shar_need_not_be_sharded(checker, lab):
         ("segments", "u1 0.10 0.90", "u1 0,10 0,90", {"segments:2": "bad_field"}),
         ("segments", "u1 0.10 0.90", "u9 0.10 0.90", {"segments:2": "bad_field"}),
         ("segments", "u1-1 u1 0.10 0.90\n", "", {"text:2": "bad_field"}),
+        ("segments", "u1 0.10 0.90", "u1 0.10 0.10", {"segments:2": "bad_field"}),
         ("utt2dur", "u1-1 0.8", "u1-1 0.5", {"segments:2": "duration"}),
+        ("utt2spk", "u1-1 s-u1", "u1-1", {"utt2spk:2": "bad_field", "segments:2": "bad_field"}),
+        ("text", "u1-1 hello there", "u1-1", {}),
         ("utt2spk", "u1-1 s-u1\n", "", {"segments:2": "bad_field"}),
         (
             "wav.scp",
@@ -242,6 +281,12 @@ def test_kaldi_tables_must_agree(checker, lab, table, old, new, expected):
     settings = made.kaldi(lab)
     rewrite(lab / "s5/data/train" / table, old, new)
     assert checker.faults(lab, settings) == {f"s5/data/train/{k}": v for k, v in expected.items()}
+
+
+def test_a_recording_is_held_to_reco2dur_though_its_segments_fit(checker, lab):
+    settings = made.kaldi(lab)
+    write(lab / "s5/data/train/reco2dur", lines(["u0 1", "u1 2", "u2 1", "u3 1"]))
+    assert checker.faults(lab, settings) == {"s5/data/train/segments:2": "duration"}
 
 
 def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, lab, check):
@@ -262,7 +307,9 @@ def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, 
         ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_field"}),
         ("train.tsv", "\n", "\r\n", {}),
         ("train.tsv", "u1.wav", "\nu1.wav", {"lists/train.tsv:3": "bad_field"}),
+        ("train.tsv", "u1.wav", "a.zip:0:512", {}),
         ("train.wrd", "u1\n", "", {"lists/train.wrd": "unpaired"}),
+        ("train.wrd", "u1\n", "u1\nu1\n", {"lists/train.wrd": "unpaired"}),
     ],
 )
 def test_fairseq_rows_and_labels(checker, lab, file, old, new, expected):
@@ -303,6 +350,16 @@ def test_embedded_audio_may_be_absent_or_cut_off(checker, lab, check):
     assert checker.faults(lab, settings) == {"0.parquet:1": "empty", "1.parquet": "corrupt_shard"}
     assert check("decode", **settings).evidence.rows_unjudged == 1
     assert column(lab, settings | {"manifest": "0.parquet"}, "text") == ["a"] * 3
+
+
+def test_embedded_rows_need_their_durations_and_files_their_columns(checker, lab):
+    rows = [{"audio": WAV, "duration_s": seconds} for seconds in (1.0, None, 2.0)]
+    write_rows(lab, rows, "0.parquet")
+    settings = {"format": "huggingface", "manifest": "*.parquet"}
+    assert checker.faults(lab, settings) == {"0.parquet:1": "bad_field", "0.parquet:2": "duration"}
+    write_rows(lab, [{"audio": WAV}], "1.parquet")
+    with pytest.raises(InputError, match="differs from the first file in the columns duration_s"):
+        checker.faults(lab, settings)
 
 
 def test_one_of_two_audio_columns_must_be_named(checker, lab):
