@@ -75,8 +75,9 @@ class Shading:
         if not mixed.size:
             return self._described("hard_cut", seams[0])
         span = next(span for span in seams if self._mixed()[span[0] - 1 : span[1] + 1].any())
-        level = np.abs(np.diff(self.line[span[0] : span[1]])) <= self.rounding
-        return self._described("average" if level.size and level.all() else "ramp", span)
+        inside = self.line[span[0] : span[1]]
+        is_level = len(inside) > 1 and np.ptp(inside) <= self.rounding
+        return self._described("average" if is_level else "ramp", span)
 
     def _mixed(self) -> Array:
         """Whether each position holds more than one tile."""

@@ -7,6 +7,7 @@ import pytest
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.compare.profile import profile_of
+from pytest_labgates.tiling.diagnose.blends import Shading
 from pytest_labgates.tiling.gates.geometry import geometry_of
 from pytest_labgates.tiling.gates.parity import parity_of
 from tests.tiling.support import held, verdict
@@ -141,3 +142,9 @@ def test_saved_pictures_with_their_channels_last_need_no_setting(lab, opened, sh
     parity = parity_of(opened(tiled="a.npy", oneshot="b.npy", **BLENDED).source)
     assert verdict(parity) == ("fail", "flat_picture", "seam")
     assert parity.evidence.tilings[0].jump.place.row == 16
+
+
+def test_a_ramp_whose_steps_are_as_small_as_the_rounding_is_no_average():
+    line = np.clip(np.arange(-10, 110), 0, 100) / 256
+    shading = Shading(-2, line, tiles=[], shades=line[[0, -1]], rounding=1 / 256)
+    assert shading.blend().kind == "ramp"
