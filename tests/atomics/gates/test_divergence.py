@@ -247,3 +247,8 @@ def test_inputs_that_end_before_the_same_spikes_do_warn(circuit, steps, warned):
 def test_inputs_that_were_saved_at_the_step_of_their_spikes_are_named(circuit):
     judged = check_divergence(circuit((15, 0), other_inputs=circuit_inputs()[2:]))
     assert "fits `delay: 0`. Set that, or shift the rows by 2 steps" in judged.findings[0].message
+
+
+def test_a_sum_of_two_terms_that_rounds_explains_nothing(circuit):
+    (neuron,) = check_divergence(circuit((15, 5), other_inputs=circuit_inputs())).evidence.neurons
+    assert (neuron.verdict, neuron.first_rounded_step) == ("not_rounding", None)

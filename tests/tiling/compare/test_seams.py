@@ -148,3 +148,18 @@ def test_a_ramp_whose_steps_are_as_small_as_the_rounding_is_no_average():
     line = np.clip(np.arange(-10, 110), 0, 100) / 256
     shading = Shading(-2, line, tiles=[], shades=line[[0, -1]], rounding=1 / 256)
     assert shading.blend().kind == "ramp"
+
+
+def test_an_even_mix_of_two_tiles_is_an_average_with_a_cut_at_each_end():
+    live = held(centring, gradient(-2), tiler=blending(lambda t: t * 0 + 0.5), **BLENDED)
+    assert geometry_of(live).evidence.tilings[0].blends[0].kind == "average"
+    line = np.repeat([0, 0.5, 1], 4)
+    assert Shading(-2, line, tiles=[], shades=line[[0, -1]], rounding=0).cuts() == [4, 8]
+
+
+def test_a_step_right_after_the_first_frame_is_seen():
+    oneshot = np.zeros((1, 4, 8, 8), np.float32)
+    tiled = oneshot.copy()
+    tiled[:, 1:] = 1
+    jump = profile_of(tiled, oneshot, True, 1).jump
+    assert (jump.axis, jump.position) == ("frame", 1)

@@ -96,3 +96,11 @@ def test_a_tie_at_the_extreme_is_no_clamp():
 def test_a_blink_over_the_seam_limit_is_told_to_add_context():
     live = held(causal, noise(1, 3, 13, 4, 4), tile_frames=[4], mode="blended", min_psnr_db=5)
     assert "more frames of context" in parity_of(live).findings[0].message
+
+
+def test_a_solid_colour_with_faint_noise_proves_nothing_when_blended():
+    def nearly_solid(latent):
+        return latent * 1e-5 + np.float32([0, 0.5, 1]).reshape(3, 1, 1)
+
+    live = held(nearly_solid, noise(3, 8, 8), tile_rows=[4], mode="blended", min_psnr_db=30)
+    assert verdict(parity_of(live)) == ("inconclusive", "flat_picture")

@@ -96,3 +96,9 @@ def test_a_strided_network_gets_the_least_halo_that_passes(strides):
     auto = parity("auto")
     assert verdict(auto) == ("pass",)
     assert not any(parity(halo) for halo in range(auto.evidence.halo))
+
+
+def test_auto_in_mode_blended_also_closes_the_seam(opened):
+    keys = {"tile_rows": [4], "halo": "auto", "mode": "blended", "min_psnr_db": 1}
+    parity = measure_parity(opened(decoder="reads_two_rows_up", **keys))
+    assert (parity.status, parity.evidence.halo) == ("pass", 2)
