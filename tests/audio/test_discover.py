@@ -198,3 +198,10 @@ def test_embedded_audio_is_found_though_its_first_rows_are_damaged(checker, lab)
 def test_audio_is_found_behind_a_large_member_and_under_a_long_name(lab):
     pack(lab / "web/0.tar", {f"{'a' * 120}.npy": bytes(2**20), f"{'a' * 120}.wav": WAV})
     assert list(found_in(lab)) == ["web"]
+
+
+def test_cuts_are_found_however_many_supervisions_the_first_has(lab):
+    made.write(lab / "a.wav", WAV)
+    entry = cut("a", "a.wav")
+    write_rows(lab, [entry | {"supervisions": entry["supervisions"] * 2000}], "cuts.jsonl")
+    assert found_in(lab)["cuts"].settings["format"] == "lhotse"

@@ -99,13 +99,15 @@ class Output:
         return name
 
     def setting(self, names: Sequence[str]) -> str | list[str]:
-        """The value of a setting that names these shards."""
-        if any(map(is_url, names)):
-            return list(names)
-        return numbering.as_setting(self.close_up(names))
+        """The value of a setting that names these files, and no others."""
+        if any(map(is_url, names)) or numbering.missing(names):
+            return names[0] if len(names) == 1 else list(names)
+        return numbering.as_setting(names)
 
     def close_up(self, names: Sequence[str]) -> list[str]:
         """Number the shards anew where some were lost, so that one range names them all."""
+        if any(map(is_url, names)):
+            return list(names)
         renamed = numbering.closed_up(names)
         for old, new in renamed.items():
             (self.folder / old).rename(self.folder / new)

@@ -175,16 +175,17 @@ def _kept(
     """`keys` lead to the paths, if there are any to replace."""
     first = 0
     for batch in batches:
-        keep = np.ones(len(batch), bool)
-        keep[_between(dropped, first, len(batch))] = False
+        gone = _between(dropped, first, len(batch))
         first += len(batch)
         if keys:
             at = batch.schema.get_field_index(keys[0])
             columns = batch.columns
             columns[at] = _repathed(columns[at], keys[1:], repath)
             batch = pa.record_batch(columns, schema=batch.schema)
-        if keep.any():
-            yield batch.filter(keep)
+        # Slices, because Arrow cannot filter the string views that Polars writes.
+        runs = zip(np.append(0, gone + 1), np.append(gone, len(batch)), strict=True)
+        slices = [batch[start:stop] for start, stop in runs if start < stop]
+        yield from pa.Table.from_batches(slices, batch.schema).combine_chunks().to_batches()
 
 
 def _repathed(values: pa.Array, keys: Sequence[str], repath: Repath) -> pa.Array:
@@ -196,6 +197,8 @@ def _repathed(values: pa.Array, keys: Sequence[str], repath: Repath) -> pa.Array
             for field, child in zip(fields, values.flatten(), strict=True)
         ]
         return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+    if pa.types.is_string_view(values.type):
+        return _repathed(values.cast(pa.string()), keys, repath).cast(values.type)
     encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
     distinct = encoded.dictionary
     paths = pa.array([repath.value(each) for each in distinct.to_pylist()], distinct.type)

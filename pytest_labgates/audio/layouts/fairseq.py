@@ -16,7 +16,7 @@ from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import numbering, recognising, rows
+from pytest_labgates.audio.layouts.shared import recognising, rows
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
@@ -104,8 +104,7 @@ class Fairseq(Layout):
         for old, new in folders.items():
             for match in self.lab.find(os.path.join(old, "dict.*txt")):
                 output.link(os.path.join(new, match.path.name), self.lab.name(match.path))
-        listed = list(names.values())
-        return {"manifest": listed if numbering.missing(listed) else numbering.as_setting(listed)}
+        return {"manifest": output.setting(list(names.values()))}
 
     def _kept_lines(
         self, file: LabFile, dropped: frozenset[int], output: Output

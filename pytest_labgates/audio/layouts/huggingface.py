@@ -172,6 +172,8 @@ class HuggingFace(Layout):
                 with output.create(name) as stream:
                     copy_table(file, stream, dropped)
                 kept.append(name)
+        if damaged or len(kept) < len(self.shards):
+            kept = output.close_up(kept)
         return {"manifest": output.setting(kept), "columns": self.settings.columns}
 
 

@@ -150,6 +150,8 @@ class WebDataset(Layout):
             if sound:
                 output.write_tar(names[shard], shard, (m for each in sound for m in each.members))
                 kept.append(names[shard])
+        if len(kept) < len(self.shards):
+            kept = output.close_up(kept)
         rule = self.settings.samples_without_audio
         return {"shards": output.setting(kept), "samples_without_audio": rule}
 

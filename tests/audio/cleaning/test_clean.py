@@ -198,3 +198,21 @@ def test_a_kaldi_folder_keeps_its_further_tables_and_not_its_folders(checker, la
     checker.clean(lab, settings, copy)
     assert (copy / "spk2.scp").read_text().split()[::2] == ["u0", "u1", "u3"]
     assert (copy / "feats_type").read_text() == "raw\n"
+
+
+def test_string_views_are_copied(checker, lab, copy):
+    made.files(lab, broken=True)
+    stored = [f"{lab}/Libri/84/121/{name}.wav" for name in made.IDS]
+    table = pa.table({"path": pa.array(stored, pa.string_view())})
+    pq.write_table(table, lab / "t.parquet")
+    checker.clean(lab, {"format": "table", "manifest": "t.parquet"}, copy)
+    assert pq.read_table(copy / "t.parquet") == pa.concat_tables([table[:2], table[3:]])
+
+
+def test_numbered_files_keep_their_names_unless_a_shard_is_lost(checker, lab, copy):
+    for fold in (1, 3):
+        pack(lab / f"fold{fold}.tar", {"a.wav": WAV, "b.wav": HTML})
+    chosen = {"format": "webdataset", "shards": ["fold1.tar", "fold3.tar"]}
+    assert checker.clean(lab, chosen, copy / "chosen") == chosen
+    every = chosen | {"shards": "fold{1..3}.tar"}
+    assert checker.clean(lab, every, copy / "every")["shards"] == "fold{1..2}.tar"

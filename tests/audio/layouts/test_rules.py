@@ -422,3 +422,10 @@ def test_embedded_files_must_fit_the_first_ones_types(checker, lab, first, secon
     write_rows(lab, [{"audio": {"bytes": WAV}, "text": "a"}], "0.parquet")
     write_rows(lab, [{"audio": {"bytes": WAV}, "text": None}], "1.parquet")
     assert checker.faults(lab, settings) == {}
+
+
+@pytest.mark.parametrize("layout", ["table", "nemo"])
+def test_lists_of_languages_and_word_times_are_no_faults(checker, lab, layout):
+    write(lab / "a.wav", WAV)
+    row = nemo("a.wav", lang=["en", "de"], start=[0, 0.5], end=[0.5, 1])
+    assert all(checker.measured(lab, write_rows(lab, [row], "m.jsonl") | {"format": layout}))

@@ -120,6 +120,8 @@ def _recognised(file: LabFile) -> dict[str, Any] | None:
     if file.suffix not in (".jsonl", ".json"):
         return None
     start = recognising.first_bytes(file)
+    if file.suffix == ".jsonl" and b'"supervisions"' in start:
+        start += rows.first_line(file)  # A long cut's recording comes after all its supervisions.
     is_shar = _is_numbered_cuts(file.path.name)
     return {} if is_shar or (b'"sources"' in start and b'"sampling_rate"' in start) else None
 

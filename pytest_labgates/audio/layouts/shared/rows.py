@@ -21,6 +21,8 @@ Faults = dict[int, tuple[str, str]]
 """A code and a detail, by position in a batch."""
 
 BATCH_ENTRIES = 2**12
+_LABELS = ("language", "start", "end")
+"""Columns that only describe a row. One that holds a list, say, is left null and is no fault."""
 
 
 def batched(items: Iterable[Item]) -> Iterator[list[Item]]:
@@ -72,6 +74,7 @@ def unread(batch: Batch) -> Faults:
     return {
         fault.row: ("bad_field" if fault.column else "bad_line", fault.detail)
         for fault in reversed(batch.faults)
+        if fault.column not in _LABELS
     }
 
 
