@@ -11,10 +11,15 @@ from tests.alignment.helpers import as_json, changed, codes, flat_rows, of_rank,
 DAY_NS = 86_400 * 10**9
 
 
-def drifting(count=3000, period=400, ranks=4, late=slice(0), seed=0, factor=1.0):
+def sawtooth(phase):
+    """As decode steps do: they lengthen steadily, and drop when the batch ends."""
+    return 2 * (phase % 1) - 1
+
+
+def drifting(count=3000, period=400, ranks=4, late=slice(0), seed=0, factor=1.0, wave=np.sin):
     """Durations that drift from 16 to 24 ms. Rank 1 delivers the records `late` a step late."""
     random = np.random.default_rng(seed)
-    steps = 0.02 * (1 + 0.2 * np.sin(np.arange(count + 1) / period))
+    steps = 0.02 * (1 + 0.2 * wave(np.arange(count + 1) / period))
     ends = np.cumsum(steps)
     durations = steps[:-1] + random.normal(0, 25e-6, (ranks, count))
     arrivals = ends[:-1] + random.exponential(3e-4, (ranks, count))
@@ -30,6 +35,8 @@ def drifting(count=3000, period=400, ranks=4, late=slice(0), seed=0, factor=1.0)
         {"late": slice(None), "ranks": 2},
         {"late": slice(1800, None)},
         {"late": slice(None), "count": 30_000, "period": 1500},
+        {"late": slice(None), "wave": sawtooth, "period": 100},
+        {"late": slice(None), "wave": sawtooth, "period": 300},
     ],
 )
 def test_a_rank_that_delivers_a_step_late_fails(opened, keys):
@@ -43,6 +50,24 @@ def test_the_slope_confirms_ranks_that_are_on_time(opened, seed, factor):
     joined = group_records(opened(drifting(seed=seed, factor=factor), guessed=["clock"]))
     assert "misaligned" not in codes(joined)
     assert factor > 1 or (joined.status, codes(joined)) == ("pass", set())
+
+
+def test_many_jumps_confirm_ranks_that_are_on_time(opened):
+    joined = group_records(opened(drifting(wave=sawtooth, period=300), guessed=["clock"]))
+    assert (joined.status, codes(joined)) == ("pass", set())
+
+
+@pytest.mark.parametrize(("count", "period"), [(3000, 700), (400, 401)])
+def test_a_steady_slope_with_few_jumps_confirms_nothing(opened, count, period):
+    table = drifting(count, period, late=slice(None), wave=sawtooth)
+    assert codes(group_records(opened(table, guessed=["clock"]))) == {"guessed_clock"}
+
+
+def test_whole_seconds_on_a_clock_that_is_a_step_off_are_no_shift(opened):
+    steps = np.random.default_rng(0).uniform(0.029, 0.031, 600)
+    stamps = [np.floor(np.cumsum(steps) + offset) for offset in (0, 0.03)]
+    joined = group_records(opened(flat_rows([steps, steps], stamps), "steps", clock="per_rank"))
+    assert not joined.findings
 
 
 @pytest.mark.parametrize("backend", ["sglang", "steps"])

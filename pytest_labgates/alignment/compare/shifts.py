@@ -34,15 +34,17 @@ def noise_floor(own: Floats, other: Floats) -> float:
 
 
 def gains(own: Floats, other: Floats, floor: float, cap: float) -> Iterator[tuple[int, Floats]]:
-    """For each shift, how much better each `own[i]` fits `other[i + shift]` than `other[i]`.
-
-    The gain is a log ratio of differences. `floor` keeps lucky hits from counting, and `cap`
-    keeps outliers from doing so.
-    """
-    unshifted = np.abs(own - other) + floor
+    """For each shift, how much better each `own[i]` fits `other[i + shift]` than `other[i]`."""
+    unshifted = own - other
     for shift in SHIFTS:
-        ratio = unshifted / (np.abs(own - np.roll(other, -shift)) + floor)
-        yield shift, np.clip(np.log(ratio.astype(np.float32)), -cap, cap)
+        yield shift, gain_of(unshifted, own - np.roll(other, -shift), floor, cap)
+
+
+def gain_of(unshifted: Floats, shifted: Floats, floor: float, cap: float) -> Floats:
+    """The log ratio of two differences. `floor` discounts lucky hits, and `cap` outliers."""
+    ratio = (np.abs(unshifted) + floor) / (np.abs(shifted) + floor)
+    gain: Floats = np.clip(np.log(ratio.astype(np.float32)), -cap, cap)
+    return gain
 
 
 def stretches(gain: Floats) -> list[tuple[int, int]]:

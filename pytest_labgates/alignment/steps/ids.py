@@ -164,9 +164,11 @@ def _weigh_lengths(pair: _Pair) -> tuple[dict[int, Floats], slopes.Pooled]:
         contrast = max(abs(float(gain.mean())) for gain in gains.values())
         witnesses.append((contrast, gains, slopes.pool(own, other, floor, gains)))
     _, gains, _ = max(witnesses, key=lambda witness: witness[0])
-    pooled = [witness[2] for witness in witnesses]
-    confirmed = any(one.confirmed for one in pooled)
-    return gains, slopes.Pooled(pooled[0].slips or pooled[1].slips, confirmed)
+    (_, duration_gains, by_duration), (_, _, by_interval) = witnesses
+    # Coarse stamps tick over in another step if a clock is off, which looks like a shift.
+    unrefuted = [slip for slip in by_interval.slips if not slopes.is_refuted(slip, duration_gains)]
+    confirmed = by_duration.confirmed or by_interval.confirmed
+    return gains, slopes.Pooled(by_duration.slips or unrefuted, confirmed)
 
 
 def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:
