@@ -8,6 +8,7 @@ import os
 import stat
 import tempfile
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -60,10 +61,8 @@ class File:
         except OSError as error:
             info = self._retried(error, self._stat)
         self._session.took(time.perf_counter() - started, 0)
-        if info is None and is_foreign_url(self._name):
-            raise ClipError("unsupported_source", "only the URLs of buckets are fetched")
         if info is None:
-            raise _missing(self._session)
+            raise self._why_absent()
         if not stat.S_ISREG(info.st_mode):
             raise _missing(self._session, "this is a folder, a pipe or a device, not a file")
         return Stamp(info.st_size, str(info.st_mtime_ns))
@@ -85,6 +84,16 @@ class File:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
             os.closerange(descriptor, descriptor + 1)  # Unlike os.close, it never raises.
+
+    def _why_absent(self) -> ClipError:
+        if is_foreign_url(self._name):
+            return ClipError("unsupported_source", "only the URLs of buckets are fetched")
+        for form in ("NFC", "NFD"):
+            other = unicodedata.normalize(form, self._name)
+            if other != self._name and os.path.exists(os.path.join(self._session.root, other)):
+                detail = f"its name is in Unicode's form {form} on disk, and not in the manifest"
+                return _missing(self._session, detail)
+        return _missing(self._session)
 
     def _stat(self) -> os.stat_result | None:
         try:

@@ -429,3 +429,10 @@ def test_lists_of_languages_and_word_times_are_no_faults(checker, lab, layout):
     write(lab / "a.wav", WAV)
     row = nemo("a.wav", lang=["en", "de"], start=[0, 0.5], end=[0.5, 1])
     assert all(checker.measured(lab, write_rows(lab, [row], "m.jsonl") | {"format": layout}))
+
+
+def test_a_name_in_another_unicode_form_is_explained(lab, check):
+    write(lab / "cafe\u0301.wav", WAV)
+    write(lab / "t.csv", lines(["path", "caf\u00e9.wav"]))
+    (finding,) = check("manifest", format="table", manifest="t.csv").findings
+    assert (finding.code, "form NFD on disk" in finding.message) == ("missing_clip", True)
