@@ -8,6 +8,7 @@ core. Its memory is that of the controlling process. A baseline that reads clips
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import io
 import os
 import shutil
@@ -40,6 +41,21 @@ def plain_check(folder: Path) -> Work:
             os.close(descriptor)
             samples, rate = soundfile.read(io.BytesIO(data))
             assert (rate, samples.ndim) == (RATE, 1)
+
+    return work
+
+
+def decoder_and_md5(folder: Path) -> Work:
+    """The floor under a check that decodes with dr_flac and hashes the samples."""
+    import miniaudio
+
+    rows = pq.read_table(folder / "manifest.parquet").slice(0, CLIPS_PER_SHARD).to_pylist()
+    descriptor = os.open(folder / rows[0]["tar_path"], os.O_RDONLY)
+
+    def work() -> None:
+        for row in rows:
+            data = os.pread(descriptor, row["tar_nbytes"], row["tar_offset_data"])
+            hashlib.md5(miniaudio.flac_read_s16(data).samples).digest()
 
     return work
 
@@ -96,6 +112,12 @@ def _flac(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
 
 
 def _peers(folder: Path, clips: Clips, decode: Figure) -> Iterator[Figure]:
+    ours, theirs = in_turn(
+        partial(gate, folder / "flac", "decode", manifest="part.parquet"),
+        partial(decoder_and_md5, folder / "flac"),
+        repeats=3,
+    )
+    yield Figure(decode.work, "only dr_flac and MD5", ours, theirs)
     audio_corpus.write_loose(loose := folder / "loose", clips)
     ours, theirs = in_turn(
         partial(gate, loose, "decode", format="lhotse", manifest="recordings.jsonl"),
