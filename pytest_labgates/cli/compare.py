@@ -137,7 +137,7 @@ def _as_text(report: Report, cells: Sequence[Any]) -> Iterator[str]:
     for result, own in zip(report.results, cells, strict=True):
         if own:
             yield from _aligned(change_table(own, result.evidence))
-        yield f"\n{terminal.explanation(result)}\n"
+        yield f"\n{terminal.explanation(result, most=len(result.findings))}\n"
     yield from terminal.notes(report)
     yield terminal.verdict(report)
 

@@ -15,13 +15,13 @@ ALL_SHOWN_UP_TO = 30
 """With more results than this, the table has the red ones and counts the rest."""
 
 
-def explanation(result: Result) -> str:
+def explanation(result: Result, most: int = FINDINGS_SHOWN) -> str:
     """What is wrong, where, and what to do."""
     lines = [f"{result.status}: {result.summary}"]
-    for finding in result.findings[:FINDINGS_SHOWN]:
+    for finding in result.findings[:most]:
         label = finding.code if finding.severity == "error" else f"{finding.code}, warning"
         lines.append(f"  [{label}] {finding.where}: {finding.message}")
-    if hidden := len(result.findings[FINDINGS_SHOWN:]) + result.omitted.get("findings", 0):
+    if hidden := len(result.findings[most:]) + result.omitted.get("findings", 0):
         lines.append(f"  and {hidden:,} more findings in the report")
     lines += [f"  {name} (in the report folder): {path}" for name, path in result.artifacts.items()]
     return "\n".join(map(printable, lines))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -10,6 +11,8 @@ from pytest_labgates.core.capping import capped
 from pytest_labgates.core.charts import Bar, Bars, Chart, Interval, Intervals, Plot, Series, Table
 
 CELLS_DRAWN = 16
+_FIELD = re.compile(r"([^\s=]+)=")
+"""In the name of a cell. Along an axis there is room only for the values."""
 
 Entry = Mapping[str, Any]
 
@@ -103,8 +106,9 @@ def _repeats(metric: str, cells: Sequence[Entry]) -> Plot:
             series.append(Series(name, across, up, style="dots", red=red))
     limit, ends = cells[0]["max_cv_pct"], [-0.5, len(cells) - 0.5]
     series += [Series(f"{y:+g}%", ends, [y, y], style="limit") for y in (limit, -limit)]
-    names = [cell["cell"] for cell in cells]
-    return Plot(f"Repeats of {metric}", "cell", "% from the cell's mean", series, x_names=names)
+    fields = ", ".join(_FIELD.findall(cells[0]["cell"])) or "cell"
+    names = [_FIELD.sub("", cell["cell"]) for cell in cells]
+    return Plot(f"Repeats of {metric}", fields, "% from the cell's mean", series, x_names=names)
 
 
 def _deviations(cell: Entry) -> list[float]:

@@ -99,12 +99,11 @@ def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
 
 
 def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CvEvidence]:
-    judged: list[_Judged] = []
-    findings = list(grid.errors)
+    judged = [_judge(grid, cell, metric) for cell in grid.cells for metric in grid.metrics_of(cell)]
+    worst_first = sorted(judged, key=lambda one: -_share(one.spread, grid.settings))
+    findings = [*grid.errors, *(one.finding for one in worst_first if one.finding)]
     for cell in grid.cells:
-        own = [_judge(grid, cell, metric) for metric in grid.metrics_of(cell)]
-        findings += [*grouped(cell.doubts()), *(one.finding for one in own if one.finding)]
-        judged += own
+        findings += grouped(cell.doubts())
     spreads = [one.spread for one in judged]
     evidence = _evidence(grid, spreads)
     verdicts = [

@@ -144,3 +144,8 @@ def test_values_past_the_cap_are_judged(grid, write):
     assert (cell.status, cell.repeats, len(cell.values)) == ("fail", 151, 100)
     assert cell.odd_repeat == "value 151 of one.json"
     assert measured.artifacts["cells"][0].values[-1] == 900
+
+
+def test_findings_come_worst_first(judge):
+    measured = judge({"a": 85, "b": 50}, {"a": 115, "b": 150}, metrics=["a", "b"])
+    assert places(measured) == [("cv_exceeded", "c=a (b)"), ("cv_exceeded", "c=a (a)")]
