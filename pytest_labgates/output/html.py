@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from pytest_labgates.core.charts import Bars, Chart
 from pytest_labgates.core.text import printable
-from pytest_labgates.output import layout, overview, rerun
+from pytest_labgates.output import overview, plotting, rerun
 from pytest_labgates.output.report import Report, Result
 
 
@@ -26,7 +26,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(shown=printable, prose=_prose, json=_json, number=layout.number)
+    environment.filters.update(shown=printable, prose=_prose, json=_json, number=plotting.number)
     return environment
 
 
@@ -57,11 +57,11 @@ def _json(value: Any) -> str:
     return re.sub(r'"iVBORw0KGgo[A-Za-z0-9+/=]+"', '"(a PNG picture)"', text)
 
 
-def _pictures(result: Result) -> list[layout.Picture]:
+def _pictures(result: Result) -> list[plotting.Picture]:
     try:
-        return [layout.lay_out(chart) for chart in result.charts() if _shows_something(chart)]
+        return [plotting.lay_out(chart) for chart in result.charts() if _shows_something(chart)]
     except Exception as error:  # Drawing never changes a verdict.
-        return [layout.Picture("failure", f"The picture could not be drawn: {error!r}", {})]
+        return [plotting.Picture("failure", f"The picture could not be drawn: {error!r}", {})]
 
 
 def _shows_something(chart: Chart) -> bool:

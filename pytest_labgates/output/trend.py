@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_labgates.core.charts import Plot, Series
 from pytest_labgates.core.text import listed
-from pytest_labgates.output import html, layout
+from pytest_labgates.output import html, plotting
 from pytest_labgates.repeats.comparison.history import Line
 
 MAX_CHARTS = 2000
@@ -26,7 +26,7 @@ def page(lines: Sequence[Line], reports: Sequence[str], summary: str, notes: Seq
     shown = sorted(lines, key=lambda line: not line.steps)[:MAX_CHARTS]
     labels = _short_names(reports)
     figures = [
-        (line, layout.lay_out(_plot(line, labels)), list(step_sentences(line, reports)))
+        (line, plotting.lay_out(_plot(line, labels)), list(step_sentences(line, reports)))
         for line in shown
     ]
     template = html.templates().get_template("trend.html.jinja")

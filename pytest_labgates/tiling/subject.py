@@ -14,8 +14,8 @@ from pytest_labgates.tiling.diagnose.halo import Diagnosis, diagnose
 from pytest_labgates.tiling.runtime import loading
 from pytest_labgates.tiling.runtime.axes import FRAMES, ROWS
 from pytest_labgates.tiling.runtime.bands import Bands
+from pytest_labgates.tiling.runtime.channel_order import channels_last_layout
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
-from pytest_labgates.tiling.runtime.layout import channels_last_layout
 from pytest_labgates.tiling.runtime.loops import Loop
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, read_picture
 from pytest_labgates.tiling.settings import Settings

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_labgates.core.charts import Bar, Bars, Heatmap, Interval, Intervals, Plot, Series
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.output import html, layout
+from pytest_labgates.output import html, plotting
 from pytest_labgates.output.report import Report
 
 PROBE = """<!doctype html><body><script>
@@ -78,7 +78,7 @@ def test_a_picture_that_cannot_be_drawn_changes_no_verdict(report):
 @pytest.mark.parametrize("values", [[0.0], [5.0, 5.0], [0.0, 1e-9, None], [-3.0, 2e12]])
 def test_every_point_lies_inside_its_plot(values, log):
     plot = Plot("t", "x", "y", [Series("s", range(len(values)), values)], log_y=log)
-    parts = layout.lay_out(plot).parts
+    parts = plotting.lay_out(plot).parts
     ((_, points),) = parts["lines"]
     assert len(points) == len([value for value in values if value is not None])
     assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y in points)
@@ -87,12 +87,12 @@ def test_every_point_lies_inside_its_plot(values, log):
 
 def test_red_bars_and_non_finite_cells_are_never_left_out():
     bars = [Bar(str(n), n, red=n == 99) for n in range(100)]
-    assert layout.lay_out(Bars("t", bars)).parts["bars"][0].red
-    assert layout.lay_out(Heatmap("t", [[0.0, None]])).parts["cells"] == [(1, 0, None)]
+    assert plotting.lay_out(Bars("t", bars)).parts["bars"][0].red
+    assert plotting.lay_out(Heatmap("t", [[0.0, None]])).parts["cells"] == [(1, 0, None)]
 
 
 def test_a_wild_or_open_bound_runs_off_the_axis():
     rows = [Interval("a", 2, 1, 3), Interval("b", 4, None, 1e300)]
-    near, wild = layout.lay_out(Intervals("t", rows, "%", limit=5)).parts["rows"]
+    near, wild = plotting.lay_out(Intervals("t", rows, "%", limit=5)).parts["rows"]
     assert 0 < near[1] < near[2] < near[3] < wild[2] < 100
     assert (wild[1], wild[3]) == (0, 100)

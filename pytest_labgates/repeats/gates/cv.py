@@ -101,9 +101,10 @@ def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
 def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CvEvidence]:
     judged = [_judge(grid, cell, metric) for cell in grid.cells for metric in grid.metrics_of(cell)]
     worst_first = sorted(judged, key=lambda one: -_share(one.spread, grid.settings))
-    findings = [*grid.errors, *(one.finding for one in worst_first if one.finding)]
+    findings = list(grid.errors)
     for cell in grid.cells:
         findings += grouped(cell.doubts())
+    findings += [one.finding for one in worst_first if one.finding]
     spreads = [one.spread for one in judged]
     evidence = _evidence(grid, spreads)
     verdicts = [

@@ -11,8 +11,8 @@ from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import FRAMES, ROWS
+from pytest_labgates.tiling.runtime.channel_order import looks_channels_last
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
-from pytest_labgates.tiling.runtime.layout import looks_channels_last
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
 
 

@@ -61,7 +61,7 @@ class GeometryEvidence:
     latent_shape: Shape
     scale: Scale
     offset_limit: NonNegative
-    """In latent cells."""
+    """In latent cells. A large latent is allowed more, up to 0.5, for its rounding."""
     sizes_tested: Count
     sizes_failed: Count
     tilings: Annotated[Sequence[TilingGeometry], NOT_EMPTY]

@@ -22,9 +22,9 @@ from pytest_labgates.tiling.diagnose.blends import find_seams
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, channel_axis, has_frames
 from pytest_labgates.tiling.runtime.backend import Platform
+from pytest_labgates.tiling.runtime.channel_order import looks_channels_last, saved_order
 from pytest_labgates.tiling.runtime.cost import Cost, with_cost
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
-from pytest_labgates.tiling.runtime.layout import looks_channels_last, saved_order
 from pytest_labgates.tiling.runtime.pictures import Picture
 from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
 

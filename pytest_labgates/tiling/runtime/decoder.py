@@ -18,7 +18,7 @@ from pytest_labgates.core.text import clipped
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import FRAMES, Shape, channel_axis, tileable_axes
 from pytest_labgates.tiling.runtime.backend import Backend
-from pytest_labgates.tiling.runtime.layout import Layout
+from pytest_labgates.tiling.runtime.channel_order import Layout
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, as_picture, is_array
 
 Decode = Callable[..., Any]

@@ -15,8 +15,8 @@ from pytest_labgates.core.lab import Lab, require
 from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.backend import Backend
+from pytest_labgates.tiling.runtime.channel_order import Layout
 from pytest_labgates.tiling.runtime.decoder import Decoder, Tiling
-from pytest_labgates.tiling.runtime.layout import Layout
 from pytest_labgates.tiling.runtime.pictures import (
     Array,
     as_picture,

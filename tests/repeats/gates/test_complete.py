@@ -24,7 +24,7 @@ def test_exactly_enough_repeats_pass_and_one_fewer_does_not(one_cell):
 def test_declared_cells_must_exist_and_others_are_judged_too(grid, write_runs):
     found = grid(**write_runs(a=[10, 11], extra=[10, 20]), grid={"c": ["a", "b"]})
     assert places(check_complete(found)) == [("missing_cell", "c=b")]
-    assert places(measure_cv(found)) == [("cv_exceeded", "c=extra (ms)"), ("missing_cell", "c=b")]
+    assert places(measure_cv(found)) == [("missing_cell", "c=b"), ("cv_exceeded", "c=extra (ms)")]
 
 
 def test_a_declared_number_matches_any_spelling_of_it(grid, write_runs):
