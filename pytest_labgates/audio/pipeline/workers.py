@@ -21,7 +21,7 @@ from pytest_labgates.audio.pipeline.resume import Checkpoints
 from pytest_labgates.audio.pipeline.supervision import Parcel, supervised
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.processes.executors import in_order
+from pytest_labgates.core.processes.executors import in_order, workers_of
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.storage.objects import Traffic
 from pytest_labgates.core.storage.urls import is_url
@@ -36,6 +36,7 @@ CHUNKS = {"headers": (8192, 2**32), "checksums": (4096, 2**28), "decode": (2048,
 _SHARDS_PER_TASK = {"offsets": 256, "members": 4, "files": 2048, "embedded": 256}
 _REMOTE_TARS_PER_TASK = 32
 _FEWEST_TASKS = 8
+_TASKS_PER_WORKER = 4
 
 
 class Workers(Executor):
@@ -75,7 +76,8 @@ class Workers(Executor):
     def examined(self, tables: Iterable[pa.Table], total: int) -> Iterator[pa.Table]:
         """Located rows, of which there are about `total`, with their verdicts."""
         rows, size = CHUNKS[self.job.depth]
-        packed = min(rows, total // _FEWEST_TASKS)
+        fewest_tasks = max(_FEWEST_TASKS, _TASKS_PER_WORKER * workers_of(self._executor))
+        packed = min(rows, total // fewest_tasks)
         tasks = (
             task
             for table in tables

@@ -86,6 +86,11 @@ def isolated(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> R
     return sandbox.call(function, *args, **kwargs)
 
 
+def workers_of(executor: Executor) -> int:
+    """How many tasks it runs at once. One that is not ours is taken to use every core."""
+    return executor.workers if isinstance(executor, Pool) else usable_cores()
+
+
 def in_order(
     executor: Executor,
     supervisor: Callable[[Item], Result],
@@ -93,7 +98,7 @@ def in_order(
     known: Callable[[Item], Result | None] = lambda item: None,
 ) -> Iterator[tuple[Item, Result]]:
     """Each item with its result, a few in flight at a time. A `known` result is not worked out."""
-    pool = executor if isinstance(executor, Pool) else Pool(executor, usable_cores())
+    pool = executor if isinstance(executor, Pool) else Pool(executor, workers_of(executor))
     pending: collections.deque[tuple[Item, Future[Result]]] = collections.deque()
     for item in items:
         if (result := known(item)) is None:
