@@ -154,8 +154,14 @@ class Faults:
         return f"{line} ({clipped(clip)})" if line and clip else line or clip or ""
 
     def findings(self, within_limit: bool) -> list[Finding]:
-        """One for each place and code. Faults in single clips only warn while `within_limit`."""
-        ordered = sorted(self._groups, key=lambda key: (natural_key(key.where), key[1:]))
+        """One for each place and code, those that cost the most rows first.
+
+        Faults in single clips only warn while `within_limit`.
+        """
+        by_place = sorted(self._groups, key=lambda key: (natural_key(key.where), key[1:]))
+        ordered = sorted(
+            by_place, key=lambda key: (not key.stops_loader, -self._groups[key].faults)
+        )
         return [self._finding(key, within_limit) for key in ordered]
 
     def _finding(self, key: _Key, within_limit: bool) -> Finding:

@@ -50,6 +50,12 @@ def test_a_line_that_stops_the_loader_fails_whatever_its_share(lab, check, gate)
     assert found.evidence.rows == 201
 
 
+def test_the_finding_with_the_most_rows_comes_first(lab, check):
+    rows = pack(lab / "a.tar", [GOOD[:-2]]) + pack(lab / "b.tar", [GOOD[:-2]] * 2)
+    found = check("headers", **write_rows(lab, rows))
+    assert [f.where for f in found.findings if f.status.red] == ["b.tar", "a.tar"]
+
+
 def test_a_finding_names_its_first_rows_and_the_cure(lab, check):
     rows = pack(lab / "shard.tar", [GOOD] + [GOOD[:-2]] * 6)
     (finding,) = check("headers", **write_rows(lab, rows, "m.jsonl")).findings

@@ -81,7 +81,7 @@ def test_a_torn_line_is_a_bad_field_that_is_never_tolerated(lab, check):
     with (lab / "m.jsonl").open("a") as manifest:
         manifest.write('{"tar_path": "sh\n{"tar_pa\n')
     found = check("manifest", **settings, min_success=0.5)
-    assert [f.status for f in found.findings if f.code == "bad_field"] == ["pass", "fail"]
+    assert [f.status for f in found.findings if f.code == "bad_field"] == ["fail", "pass"]
     assert ruled(found, {"where": "m.jsonl:21"}).status == "fail"
     assert ruled(found, {"code": "bad_field", "where": "m.jsonl"}).status == "waived"
 
@@ -116,7 +116,7 @@ def test_faults_past_the_caps_keep_their_names(lab, check, monkeypatch):
     paths = ["a.flac", *(f"{folder}/{name}.flac" for folder in range(8) for name in "xy")]
     rows = [{"audio_filepath": path, "duration": SECONDS} for path in paths]
     found = check("manifest", format="nemo", **write_rows(lab, rows, "m.json"))
-    assert [finding.faults for finding in found.findings] == [2, 2, 2, 10]
+    assert [finding.faults for finding in found.findings] == [10, 2, 2, 2]
     assert found.evidence.shards_with_failures == 8
     waivers = [*({"where": str(folder)} for folder in range(7)), {"where": "7/x.flac"}]
     assert ruled(found, *waivers).status == "fail"
