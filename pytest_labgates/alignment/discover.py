@@ -30,6 +30,7 @@ MOST_PER_FOLDER = 50
 MOST_PARTS = 4096
 
 _HINT = re.compile(r"captur|fpm|rank|record|trace|profil|vllm|sglang|dynamo", re.IGNORECASE)
+_BRACE = re.compile(r"[{}]")
 _EXTENSIONS = re.compile(r"(\.pt\.trace)?\.[a-z]+(\.gz)?$", re.IGNORECASE)
 
 
@@ -63,7 +64,7 @@ def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
 def _candidates(folder: str, names: Sequence[str], known: Format) -> list[Candidate]:
     """A path with braces would be taken for a pattern."""
     patterns = {name: pattern for name in names if (pattern := known.series(name))}
-    usable = [name for name in patterns if not set("{}") & set(folder + name)]
+    usable = [name for name in patterns if not _BRACE.search(folder + name)]
     candidates = candidates_in(folder, usable, patterns.__getitem__)
     hinted = [c for c in candidates if _HINT.search(os.path.basename(c.pattern))]
     others = [c for c in candidates if not _HINT.search(os.path.basename(c.pattern))]

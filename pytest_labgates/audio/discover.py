@@ -17,6 +17,7 @@ from pytest_labgates.audio.containers.header import Header
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.layouts.registry import LAYOUTS
+from pytest_labgates.audio.layouts.shared import numbering
 from pytest_labgates.audio.layouts.shared.recognising import is_audio
 from pytest_labgates.audio.manifest import Manifest, open_manifest
 from pytest_labgates.audio.pipeline.dispatch import headers_of
@@ -30,6 +31,7 @@ Item = TypeVar("Item")
 
 MAX_SCANNED_ROWS = 1_000_000
 """Discovery reads no more rows of a subject, and turns off `scan` for one that has more."""
+MOST_SIDECARS = 50
 CLIPS_READ = 64
 SHARDS_READ = 8
 COMMON_SHARE = 0.1
@@ -52,16 +54,22 @@ class _Claims:
     """The files that belong to a subject, and the folders over which those subjects spread."""
 
     def __init__(self) -> None:
-        self._files: set[str] = set()
+        self._names: dict[str, set[str]] = {}
+        """By folder."""
         self._territories: set[str] = set()
         self._uncounted: set[str] = set()
 
     def add(self, survey: _Survey) -> None:
-        self._files |= survey.files
-        holders = (name for name in survey.files if _may_hold_audio(name) and name[0] != "/")
+        by_folder = collections.defaultdict(set)
+        for path in survey.files:
+            if not path.startswith("/"):
+                folder, _, name = path.rpartition("/")
+                by_folder[folder].add(name)
         by_top = collections.defaultdict(list)
-        for folder in set(map(os.path.dirname, holders)):
-            by_top[folder.partition("/")[0]].append(folder)
+        for folder, names in by_folder.items():
+            self._names.setdefault(folder, set()).update(names)
+            if any(map(_may_hold_audio, names)):
+                by_top[folder.partition("/")[0]].append(folder)
         territories = {os.path.commonpath(folders) for folders in by_top.values()}
         self._territories |= territories
         if not survey.is_complete:
@@ -73,7 +81,7 @@ class _Claims:
         Audio that lies among a subject's own was left out of it, and is no corpus in itself. So a
         layout that has no manifest does not see those folders.
         """
-        if not self._files:
+        if not self._names:
             return listing
         hidden = set()
         if "manifest" not in layout.needs:
@@ -81,10 +89,14 @@ class _Claims:
         if "files" in layout.needs[:1]:
             hidden |= {above for folder in self._territories for above in _upwards(folder)}
         return {
-            folder: [name for name in names if os.path.join(folder, name) not in self._files]
+            folder: self._unclaimed(folder, names)
             for folder, names in listing.items()
             if folder not in hidden
         }
+
+    def _unclaimed(self, folder: str, names: Sequence[str]) -> Sequence[str]:
+        claimed = self._names.get(folder)
+        return [name for name in names if name not in claimed] if claimed else names
 
     def remarks(self, listing: Listing) -> Iterator[Remark]:
         """How many audio files, and how many tars beside a corpus, belong to no subject."""
@@ -92,9 +104,8 @@ class _Claims:
         for folder, names in listing.items():
             if _is_within(folder, self._uncounted):
                 continue
-            for name in filter(_may_hold_audio, names):
-                is_relevant = is_audio(name) or folder in self._territories
-                if is_relevant and os.path.join(folder, name) not in self._files:
+            for name in filter(_may_hold_audio, self._unclaimed(folder, names)):
+                if is_audio(name) or folder in self._territories:
                     strays["audio file" if is_audio(name) else "tar"][folder or "."] += 1
         for noun, folders in strays.items():
             places = listed(f"{count:,} in {folder}" for folder, count in folders.most_common())
@@ -108,6 +119,7 @@ class _Claims:
 
 
 def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
+    listing = {folder: _without_sidecars(names) for folder, names in listing.items()}
     claims, remarks = _Claims(), []
     ranked = sorted(LAYOUTS.items(), key=lambda item: item[1].rank)
     for _, peers in itertools.groupby(ranked, lambda item: item[1].rank):
@@ -120,6 +132,36 @@ def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
                     yield _completed(lab, name, answer, claims)
     yield from dict.fromkeys(remarks)
     yield from claims.remarks(listing)
+    yield from _unread_corpora(listing)
+
+
+def _without_sidecars(names: Sequence[str]) -> Sequence[str]:
+    """A folder's files, less those that share a clip's stem, if there are too many to open."""
+    stems = {name.rpartition(".")[0] for name in names if is_audio(name)}
+    if len(stems) <= MOST_SIDECARS:
+        return names
+    return [name for name in names if name.rpartition(".")[0] not in stems or is_audio(name)]
+
+
+def _unread_corpora(listing: Listing) -> Iterator[Remark]:
+    """Folders that may be a corpus, in a form that no layout reads."""
+    compressed, saved = [], []
+    for folder, names in listing.items():
+        archives = [name for name in names if name.endswith((".tar.gz", ".tgz"))]
+        if any(len(series.names) > 1 for series in numbering.series_in(archives)[0]):
+            compressed.append(folder or ".")
+        if "state.json" in names and "dataset_info.json" in names:
+            saved.append(folder or ".")
+    if compressed:
+        yield Remark(
+            f"not read: compressed shards in {listed(compressed)}. "
+            "If they hold audio, decompress each to a plain .tar."
+        )
+    if saved:
+        yield Remark(
+            f"not read: the datasets that `save_to_disk` wrote in {listed(saved)}. "
+            "If they hold audio, write them with `to_parquet`."
+        )
 
 
 def _completed(lab: Lab, layout: str, found: Found, claims: _Claims) -> Found:

@@ -51,11 +51,12 @@ def candidates_in(
     folder: str, names: Iterable[str], as_pattern: Callable[[str], str]
 ) -> list[Candidate]:
     """Files of one folder, grouped where `as_pattern` gives their names the same pattern."""
+    start = os.path.join(folder, "")
     series: dict[str, list[str]] = {}
     for name in names:
-        series.setdefault(as_pattern(name), []).append(os.path.join(folder, name))
+        series.setdefault(as_pattern(name), []).append(start + name)
     return [
-        Candidate(os.path.join(folder, pattern) if len(paths) > 1 else paths[0], paths)
+        Candidate(start + pattern if len(paths) > 1 else paths[0], paths)
         for pattern, paths in series.items()
     ]
 

@@ -112,7 +112,8 @@ class Lab:
         name = self.name(folder)
         if is_url(name):
             return Bucket(self.root, self.storage).files(name)
-        return map(self.name, Disk(self.root, self.ignored).files(name))
+        inside = f"{self.root}/"
+        return (path.removeprefix(inside) for path in Disk(self.root, self.ignored).files(name))
 
     def find(self, pattern: str, *, strict: bool = True) -> list[patterns.Match]:
         """What fits a pattern, outside the report folder and pytest's cache.

@@ -149,6 +149,22 @@ def test_audio_that_no_subject_names_is_counted_or_is_a_subject(lab):
     ]
 
 
+def test_corpora_in_a_form_that_is_not_read_are_named(lab):
+    for name in ("t/0.tar.gz", "t/1.tar.gz", "a/v2.tar.gz", "d/state.json", "d/dataset_info.json"):
+        made.write(lab / name, "{}")
+    compressed, saved = remarks_on(lab)
+    assert "compressed shards in t. " in compressed
+    assert "`save_to_disk` wrote in d. " in saved
+
+
+def test_sidecars_do_not_use_up_the_search_for_manifests(lab):
+    for number in range(210):
+        made.write(lab / f"audio/u{number}.wav", WAV)
+        made.write(lab / f"audio/u{number}.json", "{}")
+    made.write(lab / "list.csv", "path\naudio/u0.wav\n")
+    assert found_in(lab)["list"].settings["format"] == "table"
+
+
 def test_many_folders_of_clips_are_one_corpus(lab):
     for word in range(9):
         made.write(lab / f"word{word}/1.wav", WAV)

@@ -21,6 +21,8 @@ from pytest_labgates.core.reading.files import ENCODING, LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 
+_TENSORBOARD_SUFFIX = re.compile(r"\.pt\.trace\.json(\.gz)?$")
+_NUMBER = re.compile(r"[0-9]+")
 _OWN_KEYS = re.compile(rb'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
 _STEP = "ProfilerStep#"
 _WANTED = (_STEP, "gloo:", "nccl")
@@ -172,11 +174,11 @@ def place(file: LabFile, step: int) -> str:
 
 def series(name: str) -> str | None:
     """TensorBoard's handler names each trace after its host, process and time."""
-    if found := re.search(r"\.pt\.trace\.json(\.gz)?$", name):
+    if not name.lower().endswith((".json", ".json.gz")):
+        return None
+    if found := _TENSORBOARD_SUFFIX.search(name):
         return "*" + found[0]
-    if name.lower().endswith((".json", ".json.gz")):
-        return re.sub(r"[0-9]+", "*", name)
-    return None
+    return _NUMBER.sub("*", name)
 
 
 def sample(files: Iterator[LabFile]) -> Sample | None:

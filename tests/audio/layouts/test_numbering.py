@@ -16,6 +16,7 @@ HASH = "-0123456789abcdef.parquet"
         ("t-1-of-3.pq t-3-of-3.pq", "t-{1..3}-of-3.pq", "t-2-of-3.pq"),
         (f"t-0-of-2{HASH}", "t-{0..1}-of-2-*.parquet", "t-1-of-2-*.parquet"),
         ("s-000007.tar", "s-000007.tar", ""),
+        ("1h.json 10h.json", ["1h.json", "10h.json"], ""),
         ("2019.tar 2021.tar", ["2019.tar", "2021.tar"], ""),
         ("clean-100.tar clean-360.tar", ["clean-100.tar", "clean-360.tar"], ""),
         ("0.tar 99999999999.tar", ["0.tar", "99999999999.tar"], ""),

@@ -39,9 +39,9 @@ class Series:
         if first > 0 and last == total <= MAX_SHARDS:
             return range(1, total + 1)
         holes = last - first + 1 - count
-        if first <= 1:
+        if first == 0 or (first == 1 and self.width):
             most_holes = 10 * count
-        elif self.width:
+        elif first == 1 or self.width:
             most_holes = count
         else:
             most_holes = (count - 1) // 2

@@ -47,7 +47,7 @@ Recognise = Callable[[LabFile], Mapping[str, Any] | None]
 
 def is_audio(name: str) -> bool:
     """macOS writes a hidden `._` twin beside each file."""
-    return name.lower().endswith(AUDIO_EXTENSIONS) and not os.path.basename(name).startswith("._")
+    return name.lower().endswith(AUDIO_EXTENSIONS) and not name.rpartition("/")[2].startswith("._")
 
 
 def manifests(lab: Lab, listing: Listing, recognise: Recognise) -> Iterator[Found | Remark]:
