@@ -96,11 +96,11 @@ def _frame(head: bytes) -> Frame | None:
 
 def _ends_well(tail: bytes, header: Header, block: int) -> bool:
     """Whether the bytes end with a whole frame of the stated format that holds the last sample."""
-    for sync, samples_per_number in ((_FIXED_SYNC, block), (_VARIABLE_SYNC, 1)):
-        at = len(tail)
-        while (at := tail.rfind(sync, 0, at)) >= 0:
-            frame = frame_at(tail, at)
-            if frame and frame[0] * samples_per_number + frame[1] == header.frames:
+    at = len(tail) - 1
+    while (at := tail.rfind(0xFF, 0, at)) >= 0:  # `rfind` is quick only for one byte.
+        if tail[at + 1] in (0xF8, 0xF9) and (frame := frame_at(tail, at)):
+            samples_per_number = block if tail[at + 1] == 0xF8 else 1
+            if frame[0] * samples_per_number + frame[1] == header.frames:
                 stated = (header.rate, header.channels, header.bits)
                 return frame[2:] == stated and not crc16.umts(tail[at:])
     return False
