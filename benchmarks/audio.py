@@ -99,9 +99,9 @@ def _against_plain(
 
 
 def _flac(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
-    repeats = 5 if scale == 1 else 1
+    repeats = 9 if scale == 1 else 3
     audio_corpus.write_shards(folder / "flac", clips, 4 * scale, CLIPS_PER_SHARD)
-    yield _against_plain(folder / "flac", "FLAC", "headers", 4 * scale, 80, max(repeats, 3))
+    yield _against_plain(folder / "flac", "FLAC", "headers", 4 * scale, 80, repeats)
     yield _against_plain(folder / "flac", "FLAC", "checksums", 4 * scale, 22, repeats)
     decode = _against_plain(folder / "flac", "FLAC", "decode", scale, 1.3, repeats)
     yield decode
