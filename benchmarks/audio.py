@@ -122,7 +122,7 @@ def _peers(folder: Path, clips: Clips, decode: Figure) -> Iterator[Figure]:
     ours, theirs = in_turn(
         partial(gate, loose, "decode", format="lhotse", manifest="recordings.jsonl"),
         partial(lhotse_check, loose / "recordings.jsonl"),
-        repeats=3,
+        repeats=7,
     )
     work = f"`lhotse`, `decode`, {len(clips):,} FLAC files"
     yield against(work, "`lhotse validate --read-data`", ours, theirs, 1)
@@ -139,7 +139,7 @@ def _embedded(folder: Path, clips: Clips, scale: int) -> Figure:
     ours, theirs = in_turn(
         partial(gate, folder, "decode", format="huggingface", manifest="hub-*.parquet"),
         partial(datasets_check, folder / "hub-0.parquet"),
-        repeats=3 if scale == 1 else 1,
+        repeats=7 if scale == 1 else 3,
     )
     work = f"`huggingface`, `decode`, {scale * len(clips):,} FLAC clips"
     return against(work, "iterate with `datasets` and soundfile", ours, scaled(theirs, scale), 1)

@@ -77,7 +77,7 @@ def _unnamed_bytes() -> int:
 
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     write_long_manifest(folder / "long.parquet", 10 * scale)
-    repeats = 7 if scale == 1 else 1
+    repeats = 15 if scale == 1 else 3
     ours, theirs = in_turn(partial(our_sample, folder), partial(bare_read, folder), repeats=repeats)
     met = ours.seconds <= 1.5 * theirs.seconds and ours.peak_mb <= 400
     work = f"Sampling {SAMPLES:,} of {10 * scale}M rows"

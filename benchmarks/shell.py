@@ -62,7 +62,7 @@ def _discovery(lab: Path, files: int) -> Figure:
         if number % 1000 == 0:
             path.parent.mkdir(parents=True)
         path.touch()
-    ours, theirs = measure(_discover, lab, repeats=1), measure(_walk, lab, repeats=1)
+    ours, theirs = measure(_discover, lab), measure(_walk, lab)
     return Figure(
         f"Discovery, {files:,} files", "`os.walk`", ours, theirs, "< 10 s", ours.seconds < 10
     )

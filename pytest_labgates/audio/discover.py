@@ -137,10 +137,11 @@ def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
 
 def _without_sidecars(names: Sequence[str]) -> Sequence[str]:
     """A folder's files, less those that share a clip's stem, if there are too many to open."""
-    stems = {name.rpartition(".")[0] for name in names if is_audio(name)}
-    if len(stems) <= MOST_SIDECARS:
+    audio = set(filter(is_audio, names))
+    if len(audio) <= MOST_SIDECARS:
         return names
-    return [name for name in names if name.rpartition(".")[0] not in stems or is_audio(name)]
+    stems = {name.rpartition(".")[0] for name in audio}
+    return [name for name in names if name in audio or name.rpartition(".")[0] not in stems]
 
 
 def _unread_corpora(listing: Listing) -> Iterator[Remark]:

@@ -13,7 +13,7 @@ from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile
 
-AUDIO_EXTENSIONS = (
+AUDIO_EXTENSIONS = {
     ".wav",
     ".flac",
     ".mp3",
@@ -33,7 +33,7 @@ AUDIO_EXTENSIONS = (
     ".amr",
     ".webm",
     ".mka",
-)
+}
 MAX_OPENED = 200
 PEEK_BYTES = 2**16
 
@@ -47,7 +47,8 @@ Recognise = Callable[[LabFile], Mapping[str, Any] | None]
 
 def is_audio(name: str) -> bool:
     """macOS writes a hidden `._` twin beside each file."""
-    return name.lower().endswith(AUDIO_EXTENSIONS) and not name.rpartition("/")[2].startswith("._")
+    extension = name[name.rfind(".") :].lower()
+    return extension in AUDIO_EXTENSIONS and not name.rpartition("/")[2].startswith("._")
 
 
 def manifests(lab: Lab, listing: Listing, recognise: Recognise) -> Iterator[Found | Remark]:
