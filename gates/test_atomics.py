@@ -1,7 +1,10 @@
 """A scatter's outputs differ from their exact sums by rounding, and by nothing else."""
 
+from typing import Any
+
 import pytest
 
+from pytest_labgates import Measurement
 from pytest_labgates.atomics import (
     CsrGraph,
     check_bound,
@@ -9,40 +12,27 @@ from pytest_labgates.atomics import (
     check_divergence,
     check_graph,
 )
-from pytest_labgates.plugin.fixtures import Record
 
 
 @pytest.mark.gate("atomics.graph")
-def test_graph_is_valid(csr_graph: CsrGraph, record: Record) -> None:
+def test_graph_is_valid(csr_graph: CsrGraph) -> Measurement[Any]:
     """The edges, the spikes, the neuron table and the sign policy fit together."""
-    graph = record(check_graph(csr_graph))
-    assert graph.valid
-    assert graph.edges > 0
+    return check_graph(csr_graph)
 
 
 @pytest.mark.gate("atomics.bound", "atomics.bound_cuda")
-def test_sums_stay_within_rounding(csr_graph: CsrGraph, device: str, record: Record) -> None:
+def test_sums_stay_within_rounding(csr_graph: CsrGraph, device: str) -> Measurement[Any]:
     """Every target of every run lies within the rounding bound of its exact sum."""
-    runs = record(check_bound(csr_graph, device))
-    assert runs.targets_outside_bound == runs.targets_miscounted == 0
-    assert runs.targets_with_multiple_concurrent_writes > 0
-    assert runs.power.blind == runs.targets_that_can_overflow == 0
-    assert runs.power.wrong_output_that_passes is None
-    if runs.require_deterministic:
-        assert runs.varying_targets == 0
+    return check_bound(csr_graph, device)
 
 
 @pytest.mark.gate("atomics.budget")
-def test_rounding_stays_within_budget(csr_graph: CsrGraph, record: Record) -> None:
+def test_rounding_stays_within_budget(csr_graph: CsrGraph) -> Measurement[Any]:
     """At no step can summation order move a target by more than `max_error`."""
-    run = record(check_budget(csr_graph))
-    assert run.max_bound <= run.max_error
-    assert run.steps_that_can_overflow == 0
+    return check_budget(csr_graph)
 
 
 @pytest.mark.gate("atomics.divergence")
-def test_two_runs_part_only_through_rounding(csr_graph: CsrGraph, record: Record) -> None:
+def test_two_runs_part_only_through_rounding(csr_graph: CsrGraph) -> Measurement[Any]:
     """Two runs have the same spikes, or recorded inputs show that rounding made them differ."""
-    runs = record(check_divergence(csr_graph))
-    assert runs.shared_spikes > 0
-    assert runs.unexplained_neurons == runs.inputs_outside_bound == 0
+    return check_divergence(csr_graph)

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from pytest_labgates.core.declaration.rules import Rules
     from pytest_labgates.core.declaration.settings import SubjectSettings
     from pytest_labgates.core.lab import Lab
-    from pytest_labgates.core.results import Finding, InputError, Measurement, Status
+    from pytest_labgates.core.results import Finding, InputError, Status
+    from pytest_labgates.core.verdict import Measurement
     from pytest_labgates.output.report import Report
 
 __all__ = [
@@ -37,7 +38,7 @@ _MODULES = {
     "Gate": "core.declaration.family",
     "InputError": "core.results",
     "Lab": "core.lab",
-    "Measurement": "core.results",
+    "Measurement": "core.verdict",
     "Report": "output.report",
     "Rules": "core.declaration.rules",
     "Status": "core.results",

@@ -75,7 +75,7 @@ def test_a_subject_that_needs_torch_gets_the_install_command(environment, tmp_pa
     run(Path(sys.executable).with_name("labgates"), "demo", "lab", cwd=tmp_path)
     run(environment / "labgates", "run", "lab", "-m", "atomics or tiling", cwd=tmp_path, code=1)
     red = [result for result in results(tmp_path).values() if result["status"] != "pass"]
-    assert {(r["status"], r["findings"][0]["code"]) for r in red} == {("error", "missing_extra")}
+    assert {(r["status"], r["findings"][0]["code"]) for r in red} == {("error", "missing_code")}
     assert "pip install '.[torch]'" in red[0]["findings"][0]["message"]
 
 
@@ -108,7 +108,7 @@ def test_a_missing_extra_is_named(environment, tmp_path, extra, section, options
     (tmp_path / "lab/labgates.yaml").write_text(f"version: 1\n{section}")
     run(environment / "labgates", "run", "lab", "-k", "decode", *options, cwd=tmp_path, code=1)
     (finding,) = results(tmp_path)["audio.decode[a]"]["findings"]
-    assert (finding["code"], f"'.[{extra}]'" in finding["message"]) == ("missing_extra", True)
+    assert (finding["code"], f"'.[{extra}]'" in finding["message"]) == ("missing_code", True)
 
 
 def test_a_git_url_installs_a_working_product(environment, source, tmp_path):

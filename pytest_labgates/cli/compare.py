@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_labgates.cli import RED
 from pytest_labgates.core.charts import Table
-from pytest_labgates.core.results import Finding, InputError, Measurement
+from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import listed, printable
+from pytest_labgates.core.verdict import Measurement
 
 if TYPE_CHECKING:
     from pytest_labgates.core.lab import Lab

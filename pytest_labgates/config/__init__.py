@@ -2,6 +2,6 @@
 
 from pytest_labgates.config.configuration import Configuration, Subject, configure
 from pytest_labgates.config.document import ConfigError
-from pytest_labgates.config.waivers import Waiver
+from pytest_labgates.core.waivers import Waiver
 
 __all__ = ["ConfigError", "Configuration", "Subject", "Waiver", "configure"]

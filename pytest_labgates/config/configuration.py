@@ -13,9 +13,9 @@ from pytest_labgates import families
 from pytest_labgates.config.document import ConfigError, validate
 from pytest_labgates.config.expansion import expand
 from pytest_labgates.config.profiles import with_profile
-from pytest_labgates.config.waivers import Waiver
 from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.waivers import Waiver
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pytest_labgates import families
-from pytest_labgates.config.waivers import Waiver
 from pytest_labgates.core.declaration import schemas, validation
 from pytest_labgates.core.declaration.rules import Rules, Text
+from pytest_labgates.core.waivers import Waiver
 
 FORMAT = "labgates.config.v1"
 

@@ -23,7 +23,8 @@ class Found:
 
     `guesses` gives, for each setting that can change a verdict and was not read from the files,
     what the user should check. Its keys reach the subject's gates as `lab.guessed`. With `lacks`,
-    which says what is missing, the subject is not run.
+    which says why the data cannot be judged and what to do, the subject's one result is
+    `<family>.discovered`, which is inconclusive.
     """
 
     name: str
@@ -34,7 +35,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Remark:
-    """A line for the user about what discovery left out."""
+    """A line for the user about what discovery left out by a stated rule. It is never a doubt."""
 
     text: str
 

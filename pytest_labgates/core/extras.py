@@ -14,7 +14,7 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise InputError(
-            "missing_extra",
+            "missing_code",
             module,
             f"is not installed. Run `pip install '.[{extra}]'` in a checkout of pytest-labgates, "
             f"or `pip install {module}`.",

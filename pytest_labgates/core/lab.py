@@ -1,16 +1,17 @@
-"""The lab as one gate sees it: its files, its code, and what the run lends to heavy work."""
+"""The lab as one gate sees it: its files, its code, and what the run gives to heavy work."""
 
 from __future__ import annotations
 
 import importlib
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from pytest_labgates.core.extras import require as require
+from pytest_labgates.core.processes import locks
 from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.folders import Bucket, Disk
@@ -21,9 +22,6 @@ from pytest_labgates.core.storage.urls import is_url, url_of
 from pytest_labgates.core.text import nearest
 
 Result = TypeVar("Result")
-
-Runner = Callable[["Lab", Callable[..., Any], Sequence[object]], Any]
-"""Calls `function(lab, *arguments)` in a child process."""
 
 Progress = Callable[[int, int, str], None]
 """Told how much is done, of how much, in what unit. Cheap enough to call once per chunk."""
@@ -48,7 +46,10 @@ class Lab:
     device: str = "cpu"
     guessed: frozenset[str] = frozenset()
     """The subject's settings that discovery guessed. A pass that rests on one proves nothing."""
-    runner: Runner | None = None
+    scratch: Path | None = None
+    """In a run, a folder that the subject's gates share and that is removed at the end."""
+    reusable: Mapping[str, Mapping[str, Path]] = field(default_factory=dict)
+    """With `--lab-reuse`, the artifacts that the subject has in that report: by gate and name."""
     storage: ObjectStorage = field(default_factory=ObjectStorage, compare=False, repr=False)
     """Any path may be a URL in one of this storage's buckets."""
 
@@ -56,16 +57,25 @@ class Lab:
         object.__setattr__(self, "root", Path(self.root).expanduser().absolute())
         self.storage.allow(self.path_map)
 
-    def apart(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """Call `function(lab, *arguments)` where the lab's own code can cost only this result.
+    def once(self, key: str, function: Callable[[], Result]) -> Result:
+        """`function()`, called once in a run for all the gates of this subject that use `key`.
 
-        In a run that is a child process, so the function, its arguments and its result must
-        pickle. Outside a run, and under `--pdb`, it is this process.
+        The result must pickle. A gate that comes while another is at work waits for it.
         """
-        if self.runner is None:
-            return function(self, *arguments)
-        result: Result = self.runner(self, function, arguments)
-        return result
+        if self.scratch is None:
+            return function()
+        self.scratch.mkdir(exist_ok=True)
+        with locks.held(self.scratch / f"{key}.lock"):
+            kept = self.scratch / f"{key}.pickle"
+            if kept.exists():
+                result, inputs = pickle.loads(kept.read_bytes())
+                self.inputs.update(inputs)
+                return cast("Result", result)
+            result = function()
+            draft = kept.with_suffix(".draft")
+            draft.write_bytes(pickle.dumps((result, self.inputs)))
+            draft.replace(kept)
+            return result
 
     def name(self, path: str | Path) -> str:
         """How messages show a path: relative to the lab if it is inside it, or its URL."""

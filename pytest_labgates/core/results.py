@@ -1,15 +1,11 @@
-"""Statuses, findings and measurements: the words in which every gate answers."""
+"""Statuses and findings: the words in which every gate answers."""
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
-
-Evidence = TypeVar("Evidence")
 
 
 class Status(StrEnum):
@@ -37,21 +33,16 @@ def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=lambda status: status.weight, default=Status.PASS)
 
 
-Place = str | tuple[str, ...]
-"""Where one fault is. A tuple gives several names for it, such as its clip and its line."""
-
-
-class PlaceList(Protocol):
-    """A list of places, or a `faults.Places`."""
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Place]: ...
+def status_of_bounds(low: float, high: float, at_most: float) -> Status:
+    """The status of a value that lies between two bounds and must not exceed `at_most`."""
+    if high <= at_most:
+        return Status.PASS
+    return Status.FAIL if low > at_most else Status.INCONCLUSIVE
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault: a stable `code`, `where` it is, and a `message` that says what to do about it."""
+    """One fault: a stable `code`, `where` it is, and a `message` that says what to do about it."""
 
     code: str
     where: str
@@ -59,14 +50,15 @@ class Finding:
     status: Status = Status.FAIL
     _: KW_ONLY
     group: str = ""
-    """A wider place that a waiver may name instead, such as the shard that holds a clip."""
-    places: PlaceList | None = field(default=None, compare=False, repr=False)
-    """If this stands for several faults, the place of each. `where` must then hold them all."""
-    conclusion: bool = False
-    """Whether this is no fault itself but is drawn from the whole subject, as "too few samples"
-    is. Under a waiver for some faults it is drawn again, from what is left."""
-    fatal: bool = False
-    """Whether one such fault is too many, even where others with its code are tolerated."""
+    """A wider place, such as the shard that holds a clip. A waiver may name it instead, and the
+    report shows the faults that share a code and a group as one."""
+    also: tuple[str, ...] = ()
+    """Other names by which a waiver may call the place, such as a clip's line in its manifest."""
+    whole: bool = False
+    """Whether it concerns the whole subject, as "too few samples" does. Only a waiver that names
+    its code covers it, or one for the whole result."""
+    rows: int = 0
+    """How many of the measurement's `allowed` bad rows it uses. With 0 it is never tolerated."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.code, str) or not self.code:
@@ -77,101 +69,20 @@ class Finding:
         for name in ("where", "message", "group"):
             object.__setattr__(self, name, str(getattr(self, name)))
         object.__setattr__(self, "status", Status(self.status))
+        if self.status not in (Status.PASS, Status.INCONCLUSIVE, Status.FAIL, Status.ERROR):
+            raise TypeError(f"A finding cannot have the status {self.status.value!r}")
 
     @classmethod
     def warning(cls, code: str, where: str, message: str) -> Finding:
-        """Worth a look, and no reason to go red."""
+        """Worth a look, and no reason to go red. For a lab's own gates: no built-in gate warns."""
         return cls(code, where, message, Status.PASS)
 
     @classmethod
-    def inconclusive(cls, code: str, where: str, message: str) -> Finding:
+    def inconclusive(
+        cls, code: str, where: str, message: str, *, group: str = "", whole: bool = False
+    ) -> Finding:
         """The evidence is too thin to say."""
-        return cls(code, where, message, Status.INCONCLUSIVE)
-
-    @property
-    def faults(self) -> int:
-        """How many faults this stands for."""
-        return 1 if self.places is None else len(self.places)
-
-
-def _identity(finding: Finding) -> tuple[str, str, bool]:
-    return finding.code, finding.where, finding.fatal
-
-
-class Waived:
-    """Which of a measurement's faults the waivers cover. Findings are known by code and place."""
-
-    def __init__(self) -> None:
-        self._covered: collections.Counter[tuple[str, str, bool]] = collections.Counter()
-        self._left: collections.Counter[tuple[str, str, bool]] = collections.Counter()
-
-    def add(self, finding: Finding, covered: int) -> None:
-        self._covered[_identity(finding)] += covered
-        self._left[_identity(finding)] += finding.faults - covered
-
-    def count(self, finding: Finding) -> int:
-        """How many faults with the code and place of `finding` are covered."""
-        return self._covered[_identity(finding)]
-
-    def count_of(self, codes: Collection[str]) -> int:
-        """How many faults with any of these codes are covered."""
-        return sum(count for (code, *_), count in self._covered.items() if code in codes)
-
-    def covers(self, finding: Finding) -> bool:
-        """Whether every fault of `finding` is covered."""
-        return self.count(finding) > 0 and not self._left[_identity(finding)]
-
-
-@dataclass(frozen=True)
-class Remainder(Generic[Evidence]):
-    """What is left of a subject once its waived faults are taken out. It must pass by itself."""
-
-    evidence: Evidence
-    """As if the waived parts were not there. The gate's assertions are held on this."""
-    judged: int
-    """How many things are left, such as clips or cells. With none, the result is inconclusive."""
-    conclusions: Sequence[Finding] = ()
-    """These replace the measurement's own findings that are marked as conclusions."""
-    tolerated: Collection[str] = ()
-    """The codes whose faults that are left are few enough to pass, unless they are `fatal`."""
-
-
-@dataclass(frozen=True)
-class Measurement(Generic[Evidence]):
-    """What a gate saw. It is true only if it is not red.
-
-    `summary` is one line: the measured value against its limit. `evidence` is a dataclass or a
-    mapping, and becomes JSON. An artifact that is an Arrow table is saved as Parquet, any other as
-    JSON. `findings` accounts for every fault, uncapped, because a waiver must cover each of them.
-    """
-
-    summary: str
-    evidence: Evidence
-    findings: Sequence[Finding] = ()
-    artifacts: Mapping[str, object] = field(default_factory=dict)
-    _: KW_ONLY
-    remainder: Callable[[Waived], Remainder[Evidence]] | None = field(
-        default=None, compare=False, repr=False
-    )
-    """Judges what waivers leave. To leave a child process it must pickle: use a partial."""
-
-    def __post_init__(self) -> None:
-        findings: object = self.findings
-        if isinstance(findings, Iterator):
-            # A generator would be empty, and so green, the second time that it is read.
-            findings = list(findings)
-            object.__setattr__(self, "findings", findings)
-        if not isinstance(findings, Iterable) or not all(isinstance(f, Finding) for f in findings):
-            raise TypeError("`findings` must be a list of Finding(code, where, message)")
-        if not isinstance(self.artifacts, Mapping):
-            raise TypeError("`artifacts` must be a mapping from a name to a table or JSON data")
-
-    @property
-    def status(self) -> Status:
-        return worst(finding.status for finding in self.findings)
-
-    def __bool__(self) -> bool:
-        return not self.status.red
+        return cls(code, where, message, Status.INCONCLUSIVE, group=group, whole=whole)
 
 
 class InputError(Exception):

@@ -12,7 +12,7 @@ import pytest
 from pytest_labgates import families
 from pytest_labgates.config import Subject
 from pytest_labgates.core.processes.executors import Spare, open_executor
-from pytest_labgates.core.results import Evidence, Measurement
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.plugin.run import RUN
 from pytest_labgates.plugin.trial import trial_of
 

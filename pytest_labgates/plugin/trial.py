@@ -12,8 +12,9 @@ import pytest
 from pytest_labgates.config import Subject, Waiver
 from pytest_labgates.config.ruling import Ruling, rule
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.results import Evidence, Finding, InputError, Measurement
+from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass

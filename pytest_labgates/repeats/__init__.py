@@ -36,7 +36,6 @@ FAMILY = Family(
             applies=lambda settings: settings.has_baseline,
         ),
     ],
-    opens_once=True,
     charts=charts,
     discover=discover,
     looks_for=(

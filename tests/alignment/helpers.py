@@ -3,9 +3,9 @@ import json
 
 import numpy as np
 import pyarrow as pa
+from pytest_labgates.config.ruling import rule
 
 from pytest_labgates.config import Waiver
-from pytest_labgates.config.ruling import rule
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.demo.alignment_simulator import pair_scores
 from pytest_labgates.demo.alignment_training import write_logs

@@ -4,10 +4,10 @@ from datetime import date
 
 import numpy as np
 import pytest
+from pytest_labgates.config.ruling import rule
 
 from pytest_labgates.atomics import check_bound, check_budget, check_divergence, check_graph
-from pytest_labgates.config.ruling import rule
-from pytest_labgates.config.waivers import Waiver
+from pytest_labgates.core.waivers import Waiver
 from tests.atomics.reading import table
 
 KNOWN = {"reason": "known", "expires": "2099-01-01"}

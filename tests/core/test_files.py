@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.extras import require
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import read_json
 from pytest_labgates.core.results import InputError
 
@@ -16,8 +17,8 @@ from pytest_labgates.core.results import InputError
         (lambda path: None, "missing_file", "does not exist"),
         (lambda path: path.symlink_to("nowhere"), "missing_file", "link to nothing"),
         (lambda path: path.symlink_to(path), "io", "cannot be read"),
-        (lambda path: path.mkdir(), "not_a_file", "a folder"),
-        (os.mkfifo, "not_a_file", "a pipe"),
+        (lambda path: path.mkdir(), "missing_file", "a folder"),
+        (os.mkfifo, "missing_file", "a pipe"),
         (lambda path: path.write_text("[" * 100_000), "bad_format", "nested too deeply"),
     ],
 )

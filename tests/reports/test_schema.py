@@ -3,10 +3,10 @@ import random
 from datetime import date
 
 import pytest
+from pytest_labgates.config.ruling import rule
 
 from pytest_labgates import Lab
 from pytest_labgates.config import Waiver
-from pytest_labgates.config.ruling import rule
 from pytest_labgates.reports import Settings, check_schema, open_reports
 
 SCHEMA = {"type": "object", "required": ["ms"], "properties": {"ms": {"maximum": 10}}}

@@ -4,10 +4,10 @@ import random
 from datetime import date
 
 import pytest
+from pytest_labgates.config.ruling import rule
 
 from gates import test_tiling as invariants
 from pytest_labgates.config import Waiver
-from pytest_labgates.config.ruling import rule
 from pytest_labgates.tiling import measure_isolation, measure_parity
 from pytest_labgates.tiling.gates.geometry import geometry_of
 from pytest_labgates.tiling.gates.parity import parity_of

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from pytest_labgates.alignment.capture.arrays import Ints
 from pytest_labgates.alignment.formats.base import Source
-from pytest_labgates.core.faults import Places
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 

@@ -57,7 +57,7 @@ def open_capture(lab: Lab, settings: Settings) -> RankCapture:
     findings = [*faults.findings(), *on_engines, *_missing_ranks(sessions, settings)]
     if not sessions and not any(finding.status.red for finding in findings):
         message = "holds no record. Record it again."
-        findings.append(Finding("no_records", settings.patterns[0], message, conclusion=True))
+        findings.append(Finding("no_records", settings.patterns[0], message, whole=True))
     return RankCapture(settings, lab.guessed, records, sessions, faults, findings)
 
 

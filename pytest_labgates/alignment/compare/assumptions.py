@@ -83,5 +83,5 @@ def guessed_ranks(capture: RankCapture) -> Iterator[Finding]:
         f"has {found} {doubt}, and `ranks` was guessed. Add the other ranks' files, or write "
         "`ranks` down to judge these alone.",
         Status.INCONCLUSIVE,
-        conclusion=True,
+        whole=True,
     )

@@ -13,8 +13,8 @@ from pytest_labgates.alignment.capture.faults import REMEDIES
 from pytest_labgates.alignment.capture.opened import RankCapture
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.core.results import Measurement, Remainder, Waived
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass(frozen=True)

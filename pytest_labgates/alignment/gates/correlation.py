@@ -14,8 +14,8 @@ from pytest_labgates.alignment.groups.remainder import Excused, with_remainder
 from pytest_labgates.alignment.ordinal.audit import PairAudit, audit_session, shown
 from pytest_labgates.core.capping import Overflow, capped
 from pytest_labgates.core.declaration.rules import Count, Rules
-from pytest_labgates.core.results import Measurement
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 
 CHART_POINTS = 50
 

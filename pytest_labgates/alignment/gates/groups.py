@@ -21,8 +21,9 @@ from pytest_labgates.alignment.sequence.audit import SessionAudit
 from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE
 from pytest_labgates.core.capping import Overflow, capped
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
-from pytest_labgates.core.results import Finding, Measurement, Status
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 
 INFERRED = "Groups are inferred from this capture. The engine publishes no iteration id."
 PERIODS = 60
@@ -125,7 +126,7 @@ def _empty_selection(capture: RankCapture) -> Finding:
         f"holds no group. The capture runs from {times.min()} to {times.max()} ns. "
         "Select within that."
     )
-    return Finding("empty_selection", "select", message, Status.INCONCLUSIVE, conclusion=True)
+    return Finding("empty_selection", "select", message, Status.INCONCLUSIVE, whole=True)
 
 
 def _capped_sessions(audits: list[SessionAudit], overflow: Overflow) -> list[SessionAudit]:

@@ -18,8 +18,9 @@ from pytest_labgates.alignment.groups.stragglers import Judged
 from pytest_labgates.alignment.groups.timeline import StepSpan
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count, Share
-from pytest_labgates.core.results import Finding, Measurement, Remainder, Status, Waived
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _on_unproven_groups(
 ) -> Measurement[StragglerEvidence]:
     message = f"The groups are not proven (see alignment.groups): {cause.where} {cause.message}"
     where = capture.settings.patterns[0]
-    finding = Finding("groups_unproven", where, message, Status.INCONCLUSIVE, conclusion=True)
+    finding = Finding("groups_unproven", where, message, Status.INCONCLUSIVE, whole=True)
     evidence = _evidence(capture, limit, [], Overflow())
     summary = "cannot tell: the ranks' steps are not proven to be the same"
     return Measurement(summary, evidence, [finding], remainder=partial(_rest, evidence, []))

@@ -68,7 +68,7 @@ def _by_sequence(join: Join, capture: RankCapture, session: Session) -> None:
     verdict = judge(alignment.tracks, alignment.groups)
     for finding in findings_on(session, alignment, verdict):
         is_of_whole = len(capture.sessions) == 1 and finding.where == session.name
-        join.doubts.append(dataclasses.replace(finding, conclusion=is_of_whole))
+        join.doubts.append(dataclasses.replace(finding, whole=is_of_whole))
     stands = alignment.decisive and verdict.lower_bound <= MAX_ERROR_RATE
     if stands and any(trial.rests_on_clock for trial in verdict.trials):
         join.doubts.append(rests_on_clock(session, capture))

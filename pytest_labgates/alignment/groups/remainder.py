@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 
 from pytest_labgates.alignment.capture.opened import RankCapture
-from pytest_labgates.core.results import Evidence, Finding, Measurement, Remainder, Waived
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.verdict import Evidence, Measurement
 
 Excused = Callable[[Finding], bool]
 """Whether the evidence should read as if a finding were not there."""
@@ -36,7 +37,7 @@ def _rest(
     again = measure(dataclasses.replace(capture, sessions=sessions), waived.covers)
     known = {(fault.code, fault.where) for fault in faults}
     conclusions = [
-        dataclasses.replace(finding, conclusion=True)
+        dataclasses.replace(finding, whole=True)
         for finding in again.findings
         if (finding.code, finding.where) not in known
     ]

@@ -92,7 +92,7 @@ def doubts(engine: Judged, limit: float, is_whole: bool) -> Iterator[Finding]:
     """What keeps the ranks that are no proven stragglers from passing."""
 
     def doubt(code: str, message: str) -> Finding:
-        return Finding(code, engine.steps.name, message, Status.INCONCLUSIVE, conclusion=is_whole)
+        return Finding(code, engine.steps.name, message, Status.INCONCLUSIVE, whole=is_whole)
 
     if engine.obstacle:
         yield doubt("straggler_unknown", engine.obstacle)

@@ -11,7 +11,6 @@ from pytest_labgates.alignment.capture.arrays import Floats, Ints, thinned
 from pytest_labgates.alignment.capture.sessions import Stream
 from pytest_labgates.alignment.compare import shifts, slopes
 from pytest_labgates.alignment.compare.assumptions import clock_mismatch, other_pace
-from pytest_labgates.core.faults import grouped
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
 
@@ -75,7 +74,7 @@ def local_faults(pair: Pair, shared_clock: bool, tail: int) -> tuple[list[Findin
     for start, stop in unlike:
         if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
             findings.append(_mismatch(pair, start, stop))
-    findings += grouped(_counter_gaps(pair))
+    findings += list(_counter_gaps(pair))
     if not slips and not pooled.confirmed:
         findings += _on_ties(pair, gains)
     return findings, pooled.confirmed

@@ -24,7 +24,6 @@ from pytest_labgates.alignment.compare.assumptions import (
     other_units,
     rests_on_clock,
 )
-from pytest_labgates.core.faults import Places
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted, listed
 

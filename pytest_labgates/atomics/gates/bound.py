@@ -32,7 +32,8 @@ from pytest_labgates.atomics.steps.scan import (
 )
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.reading.tensors import read_tensor
-from pytest_labgates.core.results import Finding, Measurement
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass(frozen=True, kw_only=True)

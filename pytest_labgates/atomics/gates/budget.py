@@ -19,9 +19,9 @@ from pytest_labgates.atomics.steps.scan import (
     scan_run,
 )
 from pytest_labgates.core.declaration.rules import Count, NonNegative
-from pytest_labgates.core.faults import Places
-from pytest_labgates.core.results import Finding, Measurement, Remainder, Status, Waived
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import beside_limit, counted
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _findings(scan: Scan, evidence: BudgetEvidence, totals: _Totals) -> Iterator
 
     if not scan.rows["most_terms"].any():
         message = "adds no non-zero term at any step. Check the events, signs and weight scale."
-        yield Finding("empty", where, message, Status.INCONCLUSIVE, conclusion=True)
+        yield Finding("empty", where, message, Status.INCONCLUSIVE, whole=True)
     if overflowing := evidence.steps_that_can_overflow:
         first = located(int(np.isinf(scan.bounds).argmax()), overflowing, "first")
         message = (

@@ -14,8 +14,8 @@ from pytest_labgates.atomics.steps.parting import History
 from pytest_labgates.atomics.steps.raster import Raster, raster
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.core.results import Measurement, Remainder, Waived
 from pytest_labgates.core.text import counted, listed
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass(frozen=True, kw_only=True)

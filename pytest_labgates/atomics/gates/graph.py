@@ -12,8 +12,9 @@ import numpy as np
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.numerics.floats import Integers
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.core.results import Finding, Measurement, Remainder, Status, Waived
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 
 _EDGE_FAULTS = ("index_out_of_range", "non_finite_weight")
 _SPIKE_FAULTS = ("unknown_neuron", "duplicate_spike")
@@ -72,10 +73,10 @@ def check_graph(graph: CsrGraph) -> Measurement[GraphEvidence]:
 def _emptiness(graph: CsrGraph, evidence: GraphEvidence) -> Iterator[Finding]:
     if evidence.edges == 0:
         message = "has no edge. Is it the right graph?"
-        yield Finding("empty", graph.name, message, Status.INCONCLUSIVE, conclusion=True)
+        yield Finding("empty", graph.name, message, Status.INCONCLUSIVE, whole=True)
     if graph.settings.events and evidence.spikes == 0:
         message = "has no spike. Record a run in which some fire."
-        yield Finding("empty", graph.run_name, message, Status.INCONCLUSIVE, conclusion=True)
+        yield Finding("empty", graph.run_name, message, Status.INCONCLUSIVE, whole=True)
 
 
 def _warnings(graph: CsrGraph) -> Iterator[Finding]:

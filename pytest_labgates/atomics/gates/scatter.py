@@ -26,7 +26,8 @@ from pytest_labgates.atomics.runs.evidence import ScatterEvidence
 from pytest_labgates.atomics.runs.outputs import Observations, collect
 from pytest_labgates.atomics.runs.verdict import judge
 from pytest_labgates.core.reading.tensors import StoredTensor
-from pytest_labgates.core.results import InputError, Measurement, Status
+from pytest_labgates.core.results import InputError, Status
+from pytest_labgates.core.verdict import Measurement
 
 
 def assert_scatter(index: Any, values: Any, out: Any, **options: Any) -> None:

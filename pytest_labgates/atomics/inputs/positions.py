@@ -13,7 +13,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.numerics.floats import Integers
-from pytest_labgates.core.faults import SHOWN_ALONE, Places, grouped
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.files import LabFile
@@ -43,7 +42,7 @@ class Positions:
     ) -> list[Finding]:
         """A finding for each of a few positions, or one that stands for them all."""
         shown = positions[: SHOWN_ALONE + 1].tolist()
-        findings = grouped(Finding(code, self.at(at), explain(at), group=self.name) for at in shown)
+        findings = list(Finding(code, self.at(at), explain(at), group=self.name) for at in shown)
         if len(positions) == len(shown):
             return findings
         (finding,) = findings

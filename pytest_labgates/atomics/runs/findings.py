@@ -10,7 +10,6 @@ from pytest_labgates.atomics.numerics.floats import Mask
 from pytest_labgates.atomics.runs.case import Case
 from pytest_labgates.atomics.runs.causes import Cause
 from pytest_labgates.atomics.runs.outputs import outside
-from pytest_labgates.core.faults import Places
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 
@@ -48,18 +47,18 @@ def conclusions(case: Case) -> Iterator[Finding]:
             f"has {counted(len(case.scatter.index), 'edge')}, and no target gets two non-zero "
             "terms, so no order or race is put to the test. Choose a busier step or input."
         )
-        yield Finding("no_collision", where, message, Status.INCONCLUSIVE, conclusion=True)
+        yield Finding("no_collision", where, message, Status.INCONCLUSIVE, whole=True)
     if case.wrong_output_that_passes and not case.blind.any():
         message = (
             f"has bounds so wide that the {case.wrong_output_that_passes} output, which is wrong, "
             f"would pass too. {_more_power(case)}"
         )
-        yield Finding("bound_too_wide", where, message, Status.INCONCLUSIVE, conclusion=True)
+        yield Finding("bound_too_wide", where, message, Status.INCONCLUSIVE, whole=True)
     if case.require_deterministic and case.seen.given.runs < 2:
         remedy = "Give a stack of outputs" if case.seen.is_recording else "Raise `runs`"
         message = f"has 1 run, and `require_deterministic` needs 2 or more to compare. {remedy}."
         source = case.naming.source
-        yield Finding("too_few_runs", source, message, Status.INCONCLUSIVE, conclusion=True)
+        yield Finding("too_few_runs", source, message, Status.INCONCLUSIVE, whole=True)
 
 
 def warnings(case: Case) -> Iterator[Finding]:

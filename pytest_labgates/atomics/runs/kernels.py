@@ -20,7 +20,8 @@ from pytest_labgates.atomics.numerics.scatter import Scatter
 from pytest_labgates.atomics.runs import built_in
 from pytest_labgates.atomics.runs.outputs import Observations, Outputs, collect
 from pytest_labgates.atomics.settings import Settings
-from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.extras import require
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 

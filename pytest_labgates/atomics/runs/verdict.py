@@ -11,8 +11,8 @@ from pytest_labgates.atomics.runs import findings
 from pytest_labgates.atomics.runs.case import Case
 from pytest_labgates.atomics.runs.causes import innocent_cause
 from pytest_labgates.atomics.runs.evidence import ScatterEvidence, TargetError, evidence_of
-from pytest_labgates.core.results import Evidence, Measurement, Remainder, Waived
 from pytest_labgates.core.text import beside_limit, counted
+from pytest_labgates.core.verdict import Measurement
 
 
 def judge(case: Case, extend: Callable[[ScatterEvidence], Evidence]) -> Measurement[Evidence]:

@@ -10,7 +10,6 @@ import numpy as np
 from pytest_labgates.atomics.steps.comparison import ASSUMPTIONS, Comparison
 from pytest_labgates.atomics.steps.parting import History, Parting
 from pytest_labgates.atomics.steps.recorded_inputs import Audit, RecordedInputs, WrongInput
-from pytest_labgates.core.faults import Places, grouped
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 
@@ -24,7 +23,7 @@ def faults(runs: Comparison) -> Iterator[Finding]:
         unexplained = [h for h in runs.histories if runs.verdict(h) != "explained"]
         # The earliest order-sensitive sum leads a finding that stands for many neurons.
         unexplained.sort(key=lambda history: history.first_sensitive_step or 0)
-        yield from grouped(_neuron(runs, runs.parting, history) for history in unexplained)
+        yield from list(_neuron(runs, runs.parting, history) for history in unexplained)
 
 
 def conclusions(runs: Comparison) -> Iterator[Finding]:
@@ -98,7 +97,7 @@ def _ends_early(runs: Comparison, parting: Parting) -> Iterator[Finding]:
 
 
 def _doubt(code: str, where: str, message: str) -> Finding:
-    return Finding(code, where, message, Status.INCONCLUSIVE, conclusion=True)
+    return Finding(code, where, message, Status.INCONCLUSIVE, whole=True)
 
 
 def _neuron(runs: Comparison, parting: Parting, history: History) -> Finding:

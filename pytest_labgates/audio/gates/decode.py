@@ -23,7 +23,8 @@ from pytest_labgates.audio.verdicts.counting import Tally
 from pytest_labgates.audio.verdicts.evidence import Counts
 from pytest_labgates.audio.verdicts.judging import Judgement
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
-from pytest_labgates.core.results import Finding, Measurement
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.verdict import Measurement
 
 Method = Literal["all", "fixed", "sequential", "ratio"]
 

@@ -21,7 +21,8 @@ from pytest_labgates.audio.verdicts import expectations
 from pytest_labgates.audio.verdicts.evidence import Counts
 from pytest_labgates.audio.verdicts.judging import Judgement
 from pytest_labgates.core.declaration.rules import Count, NonNegative
-from pytest_labgates.core.results import Finding, Measurement
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.verdict import Measurement
 
 _SAME_CLIP = ("shard", "offset", "nbytes", "member", "start", "end")
 

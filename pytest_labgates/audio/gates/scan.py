@@ -14,7 +14,7 @@ from pytest_labgates.audio.verdicts import expectations
 from pytest_labgates.audio.verdicts.evidence import Counts
 from pytest_labgates.audio.verdicts.judging import Judgement
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
-from pytest_labgates.core.results import Measurement
+from pytest_labgates.core.verdict import Measurement
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -76,4 +76,4 @@ def conclusion(
     manifest: Manifest, code: str, message: str, status: Status = Status.FAIL
 ) -> Finding:
     """A finding that is drawn from the whole corpus."""
-    return Finding(code, manifest.name, message, status, conclusion=True)
+    return Finding(code, manifest.name, message, status, whole=True)

@@ -25,8 +25,7 @@ from pytest_labgates.audio.codes import (
 )
 from pytest_labgates.audio.verdicts import places
 from pytest_labgates.audio.verdicts.spool import COLUMNS, Spool
-from pytest_labgates.core.faults import Places
-from pytest_labgates.core.results import Finding, Status, Waived
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, counted, natural_key
 
 MAX_FOLDERS = 10_000

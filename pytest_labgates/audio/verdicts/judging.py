@@ -16,8 +16,9 @@ from pytest_labgates.audio.verdicts.bounds import percent
 from pytest_labgates.audio.verdicts.counting import Tally
 from pytest_labgates.audio.verdicts.evidence import Counts
 from pytest_labgates.audio.verdicts.expectations import KEYS, conclusion
-from pytest_labgates.core.results import Finding, Measurement, Remainder, Status, Waived
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 
 Evidence = TypeVar("Evidence", bound=Counts)
 

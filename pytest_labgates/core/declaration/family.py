@@ -32,6 +32,8 @@ class Gate(Generic[Settings]):
     """With `cuda` too, the gate has a twin `<name>_cuda`, and `Settings.runs_on` picks them."""
     needs_card: Callable[[Settings], bool] = lambda settings: False
     """For a gate with no twin: whether this subject's code can run only on a GPU."""
+    alone: Callable[[Settings], bool] = lambda settings: False
+    """Whether the gate times this subject's code, so that no other gate may run beside it."""
 
     @property
     def twins(self) -> list[str]:
@@ -57,9 +59,6 @@ class Family(Generic[Settings]):
     gate_module: str | None = None
     """The module with the gates' test functions, which every run collects. The built-in
     families have none: their files are in `gates/`, which the command line names."""
-    opens_once: bool = False
-    """Whether a subject's gates share one call of `open`, which then returns a dataclass with a
-    `lab`. For families where reading is most of the cost."""
     charts: Callable[[str, Mapping[str, Any]], Iterable[Chart]] = lambda gate, evidence: ()
     """Pictures of a gate's evidence, as it stands in a report of this or an earlier release."""
     discover: Callable[[Lab, Listing], Iterable[Found | Remark]] = lambda lab, listing: ()

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.extras import require
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes import locks
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
 from typing import Any, TypeVar
 
-from pytest_labgates.core.lab import require
+from pytest_labgates.core.extras import require
 from pytest_labgates.core.processes.pool import Pool
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped

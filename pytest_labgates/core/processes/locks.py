@@ -33,6 +33,14 @@ def opened(path: Path, flags: int = os.O_RDWR | os.O_CREAT) -> Iterator[int]:
 
 
 @contextlib.contextmanager
+def held(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Wait for the lock, and hold it."""
+    with opened(path) as descriptor:
+        fcntl.flock(descriptor, kind)
+        yield
+
+
+@contextlib.contextmanager
 def any_free(paths: Sequence[Path], waiting: Callable[[], None]) -> Iterator[int]:
     """Hold whichever lock is free first, and give its index. Calls `waiting` while none is."""
     while True:

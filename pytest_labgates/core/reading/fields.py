@@ -62,7 +62,7 @@ def as_number(value: object, where: str) -> float | None:
 def comma_error(text: str, where: str) -> InputError:
     """`1,250` may be about one or over a thousand, so it is never guessed at."""
     return InputError(
-        "ambiguous_number",
+        "bad_value",
         where,
         f"{clipped(text)!r} has a decimal comma or a thousands separator. "
         "Save numbers with a decimal point and no grouping.",

@@ -57,7 +57,7 @@ class LabFile:
             raise unreadable(name, error) from None
         if not stat.S_ISREG(info.st_mode):
             kind = "a folder" if stat.S_ISDIR(info.st_mode) else "a pipe, socket or device"
-            raise InputError("not_a_file", name, f"is {kind}. Give the path of a regular file.")
+            raise InputError("missing_file", name, f"is {kind}. Give the path of a regular file.")
         return cls(path, name, info.st_size, str(info.st_mtime_ns))
 
     @property
@@ -65,7 +65,7 @@ class LabFile:
         """For a library that opens or maps the file by itself."""
         if self.storage is not None:
             message = "is in object storage, and this kind of file is read only from disk."
-            raise InputError("not_a_file", self.name, f"{message} Copy it into the lab.")
+            raise InputError("missing_file", self.name, f"{message} Copy it into the lab.")
         return self.path
 
     @functools.cached_property
@@ -101,7 +101,7 @@ class LabFile:
             ) from None
         except UnicodeDecodeError:
             raise InputError(
-                "bad_encoding",
+                "bad_format",
                 self.name,
                 "is not UTF-8 text (UTF-16 or a Windows code page?). Save it as UTF-8.",
             ) from None

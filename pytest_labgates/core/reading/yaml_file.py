@@ -90,7 +90,7 @@ def _check_keys(file: LabFile, mapping: yaml.MappingNode) -> None:
             raise InputError("bad_format", file.line(line), "has a key that is not text. Quote it.")
         if key.value in lines:
             raise InputError(
-                "duplicate_key",
+                "bad_format",
                 file.line(line),
                 f"repeats the key {key.value!r} of line {lines[key.value]}. Remove or rename one.",
             )

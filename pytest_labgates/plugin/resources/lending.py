@@ -14,7 +14,7 @@ import pytest
 import threadpoolctl
 
 from pytest_labgates import families
-from pytest_labgates.core.lab import require
+from pytest_labgates.core.extras import require
 from pytest_labgates.core.processes import cards
 from pytest_labgates.core.processes.apart import ChildRunner
 from pytest_labgates.core.results import InputError

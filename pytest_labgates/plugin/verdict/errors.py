@@ -45,7 +45,7 @@ def explain(trial: Trial, error: BaseException) -> tuple[Finding, str]:
     if is_assertion(error):
         message = _one_line(error) or "the gate's assertion does not hold"
         # It cuts the gate short, so no waiver for a place or a number of faults may cover it.
-        return Finding("assertion", trial.subject.name, message, conclusion=True), ""
+        return Finding("assertion", trial.subject.name, message, whole=True), ""
     if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
         message = (
             f"A gate cannot skip or xfail ({_one_line(error)}). "

@@ -10,8 +10,9 @@ import pytest
 
 from pytest_labgates import families
 from pytest_labgates.core.declaration import schemas
-from pytest_labgates.core.results import Finding, InputError, Measurement, Status
+from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import clipped, printable
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.output import terminal
 from pytest_labgates.output.report import Result
 from pytest_labgates.plugin import is_worker

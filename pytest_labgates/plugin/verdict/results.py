@@ -10,7 +10,8 @@ from pytest_labgates import families
 from pytest_labgates.config.ruling import Ruling
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration import schemas
-from pytest_labgates.core.results import Finding, Measurement, Status, worst
+from pytest_labgates.core.results import Finding, Status, worst
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.output.report import Entry, Input, Result
 from pytest_labgates.plugin.run import Run
 from pytest_labgates.plugin.trial import Trial

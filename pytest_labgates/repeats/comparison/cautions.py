@@ -22,7 +22,7 @@ TOGETHER_PCT = 2
 
 def undecided(code: str, where: str, message: str) -> Finding:
     """A conclusion about the whole subject that leaves it inconclusive."""
-    return Finding(code, where, message, Status.INCONCLUSIVE, conclusion=True)
+    return Finding(code, where, message, Status.INCONCLUSIVE, whole=True)
 
 
 def on_absent_baseline(name: str, subject: str, settings: Settings) -> Finding:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 
-from pytest_labgates.core.faults import grouped
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped
 from pytest_labgates.repeats.cells.cell import Cell
@@ -26,7 +25,7 @@ def pair_cells(
     for cell in grid.cells:
         if not cell.runs and cell.name in known:
             continue  # It has vanished, which says more than that it is missing.
-        findings += grouped(cell.doubts())
+        findings += list(cell.doubts())
         if cell.name not in known:
             if cell.runs:
                 message = "is not in the baseline, so it was not compared. Renew the baseline."
@@ -38,7 +37,7 @@ def pair_cells(
         if not differing:
             candidates = (_pair(grid, cell, metric, baseline) for metric in grid.metrics_of(cell))
             pairs += filter(None, candidates)
-    return pairs, [*grouped(differences), *findings]
+    return pairs, [*list(differences), *findings]
 
 
 def vanished(grid: RepeatGrid, baseline: Baseline) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Annotated
 
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, PositiveInt, Rules
-from pytest_labgates.core.faults import grouped
-from pytest_labgates.core.results import Measurement, Status, worst
+from pytest_labgates.core.results import Status, worst
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.formats.interface import RepeatUnit
 from pytest_labgates.repeats.gates import rerun
@@ -62,7 +62,7 @@ def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CompleteEvidence
     )
     findings = list(grid.errors)
     for cell in grid.cells:
-        findings += [*grouped(cell.all_faults), *cell.notes]
+        findings += [*list(cell.all_faults), *cell.notes]
     fewest = min(count.valid_repeats for count in counts)
     summary = (
         f"{evidence.cells_complete:,} of {counted(len(counts), 'cell')} complete{grid.unread}; "

@@ -11,9 +11,9 @@ from typing import Annotated, Literal
 
 from pytest_labgates.core.capping import LIST_CAP, capped
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative, PositiveInt, Rules
-from pytest_labgates.core.faults import grouped
-from pytest_labgates.core.results import Finding, Measurement, Status
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.cell import Cell, Series
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.comparison.baseline import Baseline, Moments, SameValues
@@ -103,7 +103,7 @@ def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CvEvidence]:
     worst_first = sorted(judged, key=lambda one: -_share(one.spread, grid.settings))
     findings = list(grid.errors)
     for cell in grid.cells:
-        findings += grouped(cell.doubts())
+        findings += list(cell.doubts())
     findings += [one.finding for one in worst_first if one.finding]
     spreads = [one.spread for one in judged]
     evidence = _evidence(grid, spreads)

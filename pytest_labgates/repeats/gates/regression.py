@@ -11,8 +11,9 @@ from typing import Annotated, Literal
 
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Rules
-from pytest_labgates.core.results import Finding, Measurement, Status
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted, listed
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.comparison import cautions, pairing, rules
 from pytest_labgates.repeats.comparison.baseline import Baseline
@@ -239,7 +240,7 @@ def _of_suite(
                 f"The geometric mean of {counted(mean.cells, 'cell')} is "
                 f"{_how_much(mean, settings)} {_FIND_OR_ACCEPT}"
             )
-            yield Finding("suite_regressed", mean.metric, message, conclusion=True)
+            yield Finding("suite_regressed", mean.metric, message, whole=True)
 
 
 def _reruns(

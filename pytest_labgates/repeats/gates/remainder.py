@@ -15,7 +15,8 @@ import functools
 from collections.abc import Callable, Iterable, Set
 from typing import TypeVar
 
-from pytest_labgates.core.results import Finding, Measurement, Remainder, Status, Waived
+from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.cell import Cell, RepeatRule, Run, build_cell
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 
@@ -61,7 +62,7 @@ def _each_fault(findings: Iterable[Finding]) -> set[tuple[str, str]]:
 
 def _as_conclusion(finding: Finding) -> Finding:
     status = Status.INCONCLUSIVE if finding.code == "too_few_repeats" else finding.status
-    return dataclasses.replace(finding, status=status, conclusion=True)
+    return dataclasses.replace(finding, status=status, whole=True)
 
 
 def _rest_of(cell: Cell, rule: RepeatRule, excused: Excused, places: Set[str]) -> Cell | None:

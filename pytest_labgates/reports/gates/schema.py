@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -14,8 +13,9 @@ from referencing.exceptions import Unresolvable
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
 from pytest_labgates.core.reading.files import LabFile, read_json
-from pytest_labgates.core.results import Finding, InputError, Measurement, Remainder, Waived
+from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped, counted
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.reports.files import JsonReports
 
 
@@ -46,23 +46,14 @@ def check_schema(reports: JsonReports) -> Measurement[SchemaEvidence]:
         ) from None
     findings = [finding for found in per_file for finding in found]
     valid = per_file.count([])
+    # A file with a violation is still judged on the rest of it. One that is not JSON has no rest.
+    unparsed = sum(finding.code == "invalid_json" for finding in findings)
     return Measurement(
         f"{valid:,} of {counted(len(per_file), 'file')} valid against {name}",
         SchemaEvidence(name, len(per_file), valid, len(findings)),
         findings,
-        remainder=functools.partial(_remainder, name, per_file),
+        sound=len(per_file) - unparsed,
     )
-
-
-def _remainder(
-    schema: str, per_file: Sequence[Sequence[Finding]], waived: Waived
-) -> Remainder[SchemaEvidence]:
-    """A file with a waived violation is still judged on the rest of it. One that is not JSON has
-    no rest."""
-    parsed = [found for found in per_file if not any(f.code == "invalid_json" for f in found)]
-    left = [[finding for finding in found if not waived.covers(finding)] for found in parsed]
-    evidence = SchemaEvidence(schema, len(left), left.count([]), sum(map(len, left)))
-    return Remainder(evidence, judged=len(left))
 
 
 def _validator(reports: JsonReports) -> Validator:

@@ -62,7 +62,7 @@ def flat(picture: Array, axes: Sequence[int], least: float, where: str) -> list[
         f"No channel of the one-shot picture varies by more than {least:.3g} from tile to tile, "
         "so misplaced tiles would pass. Check the weights and the latent, or lower `atol`."
     )
-    return [Finding("flat_picture", where, message, Status.INCONCLUSIVE, conclusion=True)]
+    return [Finding("flat_picture", where, message, Status.INCONCLUSIVE, whole=True)]
 
 
 def not_tiled(
@@ -110,4 +110,4 @@ def _oneshot_tiled(decoder: Decoder, oneshot: Decoded) -> Finding:
         f"cut the latent up even with its tiling off ({counted(len(oneshot.calls), 'call')}), "
         "so there is no one-shot picture. Turn its chunking off in a `decoder` factory."
     )
-    return Finding("oneshot_tiled", decoder.name, message, Status.INCONCLUSIVE, conclusion=True)
+    return Finding("oneshot_tiled", decoder.name, message, Status.INCONCLUSIVE, whole=True)

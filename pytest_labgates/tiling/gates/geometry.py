@@ -11,9 +11,9 @@ from typing import Annotated
 
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
-from pytest_labgates.core.faults import grouped
-from pytest_labgates.core.results import Finding, InputError, Measurement, Remainder, Waived
+from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import counted
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.tiling.compare import preconditions
 from pytest_labgates.tiling.diagnose.blends import Blend
 from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn
@@ -151,7 +151,7 @@ def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeome
     blends = [cut.blend for cut in cuts if cut.blend]
     if own.size.code:
         findings.append(_size_finding(name, own.size, ", on the subject's own latent"))
-    findings += grouped(_size_finding(name, size) for size in others if size.code)
+    findings += list(_size_finding(name, size) for size in others if size.code)
     findings += [_backwards(name, blend) for blend in blends if blend.kind == "backwards"]
     if refused:
         message = (

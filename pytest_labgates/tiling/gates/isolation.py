@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
-from pytest_labgates.core.faults import grouped
-from pytest_labgates.core.results import Finding, InputError, Measurement, Remainder, Waived
+from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped, counted, listed
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.tiling.compare import preconditions
 from pytest_labgates.tiling.diagnose.controls import Controls
 from pytest_labgates.tiling.runtime.axes import ROWS, Shape, axis_scale, resized
@@ -137,7 +137,7 @@ class _Trial:
                 self._alternate(own[0], own[1:])
             if live.settings.threads > 1:
                 self._in_threads(own, live.settings.threads)
-        return [*untiled, *self._controls.findings, *grouped(self._faults)]
+        return [*untiled, *self._controls.findings, *list(self._faults)]
 
     def _alternate(self, first: Job, others: Sequence[Job]) -> None:
         """A tiler's turn cannot be cut short, so it serves one request, another, and the first."""

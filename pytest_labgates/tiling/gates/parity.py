@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal
 
 from pytest_labgates.core.capping import capped
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
-from pytest_labgates.core.results import Finding, Measurement, Remainder, Waived
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.tiling.compare import preconditions
 from pytest_labgates.tiling.compare.difference import by_axis
 from pytest_labgates.tiling.compare.judgement import Judge, Outcome, TilingParity

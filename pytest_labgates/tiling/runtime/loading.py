@@ -11,7 +11,8 @@ from unittest import mock
 
 import numpy as np
 
-from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.extras import require
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.backend import Backend

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pytest_labgates.core.lab import Lab, require
+from pytest_labgates.core.extras import require
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed, nearest
 

@@ -4,10 +4,10 @@ import random
 from datetime import date
 
 import pytest
+from pytest_labgates.config.ruling import rule
 
 from pytest_labgates.audio.verdicts import faults, spool
-from pytest_labgates.config.ruling import rule
-from pytest_labgates.config.waivers import Waiver
+from pytest_labgates.core.waivers import Waiver
 from tests.audio import every_layout
 from tests.audio.corpora import clip, corpus, pack, write_rows
 from tests.audio.every_layout import SECONDS, placed

@@ -55,11 +55,11 @@ def test_the_rows_of_a_file_are_the_repeats_however_it_was_saved(table, name, co
     ("name", "content", "code", "cause"),
     [
         ("a.csv", "Results,\n" + CSV, "bad_format", "header on line 2"),
-        ("a.csv", "batch;ms\n1;10,5\n", "ambiguous_number", "decimal comma"),
+        ("a.csv", "batch;ms\n1;10,5\n", "bad_value", "decimal comma"),
         ("a.csv", CSV + "1,10,5\n", "bad_format", "a.csv:6: the row has 3 fields"),
         ("a.csv", CSV + "1\n", "bad_format", "a.csv:6: the row has 1 field"),
         ("a.csv", "batch,ms,ms\n1,2,3\n", "bad_format", "'ms' twice"),
-        ("a.csv", CSV.encode("utf-16"), "bad_encoding", "UTF-16"),
+        ("a.csv", CSV.encode("utf-16"), "bad_format", "UTF-16"),
         ("a.csv", "batch,ms\n", "no_results", "holds no result"),
         ("a.jsonl", JSONL + '{"batch": 2, "ms', "bad_format", "a.jsonl:5"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-8], "bad_format", "cut short"),

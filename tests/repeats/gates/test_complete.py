@@ -137,8 +137,8 @@ def test_a_hole_in_the_numbering_warns(lab, grid, write_runs):
         (lambda path: path.write_text('{"ms": '), "bad_format"),
         (lambda path: path.write_text("[]"), "no_results"),
         (lambda path: path.write_text("[1, 2]"), "bad_format"),
-        (lambda path: path.mkdir(), "not_a_file"),
-        (os.mkfifo, "not_a_file"),
+        (lambda path: path.mkdir(), "missing_file"),
+        (os.mkfifo, "missing_file"),
         (lambda path: path.symlink_to("nowhere"), "missing_file"),
     ],
 )
