@@ -6,7 +6,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
@@ -19,8 +18,6 @@ from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
 from pytest_labgates.tiling.runtime.loops import Loop
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, read_picture
 from pytest_labgates.tiling.settings import Settings
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -117,18 +114,11 @@ class TiledDecoder:
 
     def oneshot(self) -> Array:
         """The picture decoded in one piece. bfloat16 comes as float32."""
-        return self.apart(_oneshot_values)
+        return _oneshot_values(self.source)
 
     def tiled(self) -> dict[str, Array]:
         """The picture from each way of tiling, by the name that findings give it."""
-        return self.apart(_tiled_values)
-
-    def apart(self, function: Callable[[Live | Saved], Result]) -> Result:
-        """Call a function on the loaded subject: in a run, where the lab's code can do no harm."""
-        if self.settings.saved or self.lab.runner is None:
-            return function(self.source)
-        result: Result = self.lab.apart(_load_and_call, self.settings, self.device, function)
-        return result
+        return _tiled_values(self.source)
 
     @functools.cached_property
     def source(self) -> Live | Saved:
@@ -144,12 +134,6 @@ class TiledDecoder:
 def open_decoder(lab: Lab, settings: Settings, device: str | None = None) -> TiledDecoder:
     """A `tiling` subject. None of the lab's code is loaded until it is used."""
     return TiledDecoder(settings, lab, device or lab.device)
-
-
-def _load_and_call(
-    lab: Lab, settings: Settings, device: str, function: Callable[[Live | Saved], Result]
-) -> Result:
-    return function(TiledDecoder(settings, lab, device).source)
 
 
 def _oneshot_values(source: Live | Saved) -> Array:
@@ -175,5 +159,5 @@ def _saved(lab: Lab, settings: Settings) -> Saved:
     oneshot, oneshot_tensor = read_picture(oneshot_file, "oneshot")
     if tiled_file.path.samefile(oneshot_file.path) and tiled_tensor == oneshot_tensor:
         message = "is both `tiled` and `oneshot`. Save each to its own file."
-        raise InputError("same_file", tiled_file.name, message)
+        raise InputError("bad_setting", tiled_file.name, message)
     return Saved(settings, tiled, oneshot, tiled_file.name, oneshot_file.name)

@@ -23,7 +23,7 @@ def test_sound_tiling_passes_and_a_short_halo_raises(way):
         (models.enlarge, LATENT, models.drops_ragged, "wrong_shape"),
         (models.enlarge, LATENT, models.whole, "not_tiled"),
         (enlarge, gradient(-2), blending(lambda t: 1 - t), "reversed_ramp"),
-        (enlarge, LATENT * np.nan, models.bands, "bad_latent"),
+        (enlarge, LATENT * np.nan, models.bands, "bad_value"),
     ],
 )
 def test_whatever_is_red_in_a_run_raises(decoder, latent, tiler, code):

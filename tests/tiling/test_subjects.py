@@ -75,10 +75,10 @@ def test_the_gates_follow_from_the_settings(keys, gates):
 @pytest.mark.parametrize(
     ("keys", "code"),
     [
-        ({"decoder": "enlarge", "tile_rows": [4]}, "bad_signature"),
-        ({"tiler": "local"}, "bad_signature"),
-        ({"decoder": "returns_nothing", "tile_rows": [4]}, "bad_decoder"),
-        ({"decoder": "returns_a_tuple", "tile_rows": [4]}, "bad_output"),
+        ({"decoder": "enlarge", "tile_rows": [4]}, "bad_code"),
+        ({"tiler": "local"}, "bad_code"),
+        ({"decoder": "returns_nothing", "tile_rows": [4]}, "bad_code"),
+        ({"decoder": "returns_a_tuple", "tile_rows": [4]}, "bad_code"),
         ({"decoder": "absent", "tile_rows": [4]}, "missing_code"),
     ],
 )
@@ -103,11 +103,11 @@ def test_a_tensor_named_after_its_setting_is_chosen_among_several(lab, opened):
 @pytest.mark.parametrize(
     ("name", "write", "code"),
     [
-        ("b.npy", lambda path: np.save(path, np.zeros((3, 0, 4))), "bad_output"),
-        ("b.npy", lambda path: np.save(path, np.zeros(5)), "bad_output"),
-        ("b.npy", lambda path: np.save(path, PICTURE * 1j), "bad_output"),
+        ("b.npy", lambda path: np.save(path, np.zeros((3, 0, 4))), "bad_code"),
+        ("b.npy", lambda path: np.save(path, np.zeros(5)), "bad_code"),
+        ("b.npy", lambda path: np.save(path, PICTURE * 1j), "bad_code"),
         ("b.npy", lambda path: np.save(path, np.array([{}])), "bad_format"),
-        ("b.npy", lambda path: path.symlink_to("a.npy"), "same_file"),
+        ("b.npy", lambda path: path.symlink_to("a.npy"), "bad_setting"),
         ("b.pt", lambda path: path.write_bytes(b"PK"), "bad_format"),
         ("b.safetensors", lambda path: save_file({"x": PICTURE, "y": PICTURE}, path), "bad_format"),
         ("b.safetensors", lambda path: path.write_bytes(save({"x": PICTURE})[:-1]), "bad_format"),
@@ -122,7 +122,7 @@ def test_an_unusable_file_is_an_error(lab, opened, name, write, code):
 def test_one_tensor_cannot_be_both_sides(lab, opened):
     save_file({"tiled": PICTURE}, lab / "a.safetensors")
     finding = refusal(lambda: opened(tiled="a.safetensors", oneshot="a.safetensors").oneshot())
-    assert finding.code == "same_file"
+    assert finding.code == "bad_setting"
 
 
 @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -149,7 +149,7 @@ def test_a_saved_latent_is_cast_to_the_dtype(lab, opened):
 def test_an_unusable_latent_is_an_error(lab, opened, latent):
     np.save(lab / "z.npy", latent)
     finding = refusal(lambda: opened(latent="z.npy", tile_rows=[4], dtype="float16").oneshot())
-    assert (finding.code, finding.where) == ("bad_latent", "z.npy")
+    assert (finding.code, finding.where) == ("bad_value", "z.npy")
 
 
 class TestTorch:
@@ -174,7 +174,7 @@ class TestTorch:
 
     @pytest.mark.parametrize("keys", [{"tile_rows": [4]}, {"tile_settings": [{}]}])
     def test_a_plain_module_is_neither_numpy_nor_diffusers(self, opened, keys):
-        assert refusal(opened(decoder="convolutions", **keys).oneshot).code == "bad_decoder"
+        assert refusal(opened(decoder="convolutions", **keys).oneshot).code == "bad_code"
 
     def test_random_weights_repeat_and_leave_the_generator_alone(self, opened, torch):
         pictures = []

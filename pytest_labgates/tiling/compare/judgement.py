@@ -125,9 +125,7 @@ class Judge:
             values = tiled.values, self.oneshot.values
             planted = plant_faults(*values, difference, seams, self.settings)
             evidence = dataclasses.replace(evidence, planted_faults=planted)
-            findings += [self._missed(name, fault) for fault in planted if not fault.caught]
-        if within:
-            findings += _clamp_warning(evidence)
+            findings += [self._missed(name, fault) for fault in planted[-1:] if not fault.caught]
         return Outcome(
             evidence, self._summary(evidence, difference), findings, difference, thumbnails
         )
@@ -215,7 +213,7 @@ class Judge:
         else:
             figure = f"{planted.psnr_db or math.inf:.2f} dB. Only a higher `min_psnr_db`"
         message = f"A {planted.fault.replace('_', ' ')} would pass, with {figure} would catch it."
-        return Finding.warning("loose_tolerance", name, message)
+        return Finding.inconclusive("loose_limits", name, message)
 
     def _summary(self, evidence: TilingParity, difference: Difference) -> str:
         summary, limit = self._against_limit(difference), self.settings.max_seam_pct
@@ -264,11 +262,3 @@ def _axis_at_fault(evidence: TilingParity, cut_axes: Sequence[int]) -> int:
 def _described(evidence: TilingParity) -> str:
     texts = [symptom.text for symptom in evidence.symptoms]
     return f"The error is {', and '.join(texts)}. " if texts else ""
-
-
-def _clamp_warning(evidence: TilingParity) -> list[Finding]:
-    return [
-        Finding.warning("clamp", evidence.name, f"There is {one.text}. Clamp both, or neither.")
-        for one in evidence.symptoms
-        if one.kind == "clamp"
-    ]

@@ -19,7 +19,7 @@ from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
 def require_picture(picture: Picture, where: str) -> None:
     if picture.values.ndim < 2 or not picture.values.size:
         message = f"is {dimensions(picture.shape)}. A picture needs rows and columns, and values."
-        raise InputError("bad_output", where, message)
+        raise InputError("bad_code", where, message)
 
 
 def unlike(tiled: Picture, oneshot: Picture, where: str) -> tuple[str, Finding] | None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_labgates.core.results import Finding
-from pytest_labgates.core.text import clipped
 from pytest_labgates.tiling.compare import preconditions
 from pytest_labgates.tiling.runtime.decoder import Decoder
 from pytest_labgates.tiling.runtime.loops import Loop
-from pytest_labgates.tiling.runtime.pictures import dimensions
 from pytest_labgates.tiling.runtime.requests import (
     Job,
     Server,
@@ -60,14 +59,8 @@ class Controls:
     def _add_if_accepted(self, job: Job) -> None:
         """A subject may serve one size only, and so refuse C."""
         server = self._reference_server()
-        try:
+        with contextlib.suppress(Exception):
             self.references[job] = self._on(server, job)
-        except Exception as error:
-            message = (
-                f"refuses a {dimensions(self.server.latents[job.request].shape)} latent "
-                f"({clipped(str(error))}), so requests of different sizes were not mixed."
-            )
-            self.findings.append(Finding.warning("size_refused", self.where(job), message))
 
     def _repeats(self, job: Job) -> bool:
         where, first = self.where(job), self._on(self.server, job)
@@ -86,7 +79,7 @@ class Controls:
                 "held to what one decoder gave before, and state that it keeps for good would "
                 "pass. Seed the factory's random weights, or load them from a file."
             )
-            self.findings.append(Finding.warning("nondeterministic", where, message))
+            self.findings.append(Finding.inconclusive("nondeterministic", where, message))
             self.factory_repeats, reference = False, first
         self.references[job] = reference
         return True

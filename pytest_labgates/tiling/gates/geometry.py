@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -74,7 +73,7 @@ def measure_geometry(decoder: TiledDecoder) -> Measurement[GeometryEvidence]:
         raise ValueError("this gate needs a subject with `tiler`, `loop` or `tile_settings`")
     if decoder.device == "cpu" and not decoder.settings.runs_on("cpu"):
         decoder = dataclasses.replace(decoder, device="cuda")
-    return decoder.apart(geometry_of)
+    return geometry_of(decoder.source)
 
 
 def geometry_of(live: Live | Saved) -> Measurement[GeometryEvidence]:
@@ -98,9 +97,10 @@ def geometry_of(live: Live | Saved) -> Measurement[GeometryEvidence]:
             tilings=tilings,
         )
     )
-    remainder = functools.partial(_remainder, whole, findings)
     summary = _summary(whole, findings)
-    return Measurement(summary, whole, findings, overflow.artifacts, remainder=remainder)
+    return Measurement(
+        summary, whole, findings, overflow.artifacts, sound=whole.sizes_tested - whole.sizes_failed
+    )
 
 
 def _learn_stand_in(live: Live) -> StandIn:
@@ -134,7 +134,7 @@ def _learn_from(live: Live, latent: Array) -> StandIn:
         "Set `direction: encode` or `channels_last: true` if one applies. If not, wrap it so that "
         "latent and picture have the same axes, with rows at -2, and scale by whole numbers."
     )
-    raise InputError("no_stand_in", decoder.name, message)
+    raise InputError("bad_setting", decoder.name, message)
 
 
 def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeometry, list[Finding]]:
@@ -151,14 +151,8 @@ def _judge(stand_in: StandIn, tiling: Tiling, shape: Shape) -> tuple[TilingGeome
     blends = [cut.blend for cut in cuts if cut.blend]
     if own.size.code:
         findings.append(_size_finding(name, own.size, ", on the subject's own latent"))
-    findings += list(_size_finding(name, size) for size in others if size.code)
+    findings += [_size_finding(name, size) for size in others if size.code]
     findings += [_backwards(name, blend) for blend in blends if blend.kind == "backwards"]
-    if refused:
-        message = (
-            f"refuses {counted(len(refused), 'latent')} under one tile or larger than any that it "
-            f"takes, such as {dimensions(refused[0].latent_shape)} ({refused[0].detail})."
-        )
-        findings.append(Finding.warning("size_refused", name, message))
 
     return _evidence(name, own.size, [*others, own.size], refused, blends), findings
 
@@ -222,28 +216,3 @@ def _summary(evidence: GeometryEvidence, findings: Sequence[Finding]) -> str:
     if kinds:
         parts.append("joined by " + " and ".join(joins[kind] for kind in joins if kind in kinds))
     return "; ".join(parts)
-
-
-def _remainder(
-    evidence: GeometryEvidence, findings: Sequence[Finding], waived: Waived
-) -> Remainder[GeometryEvidence]:
-    """Waived sizes and ramps are taken out, and so is a tiling that was waived for not tiling."""
-    covered = {(finding.code, finding.where) for finding in findings if waived.covers(finding)}
-    left = []
-    for tiling in evidence.tilings:
-        if ("not_tiled", tiling.name) in covered:
-            continue
-        sizes = sum(
-            waived.count(f) for f in findings if f.code in _CURES and f.group == tiling.name
-        )
-        blends = [
-            blend
-            for blend in tiling.blends
-            if ("reversed_ramp", _blend_place(tiling.name, blend)) not in covered
-        ]
-        tested, failed = tiling.sizes_tested - sizes, tiling.sizes_failed - sizes
-        left.append(
-            dataclasses.replace(tiling, sizes_tested=tested, sizes_failed=failed, blends=blends)
-        )
-    rest = _totalled(dataclasses.replace(evidence, tilings=left))
-    return Remainder(rest, rest.sizes_tested, [f for f in findings if f.conclusion])

@@ -61,7 +61,7 @@ def measure_isolation(decoder: TiledDecoder) -> Measurement[IsolationEvidence]:
     """Serve each request alone on a fresh decoder, and then among others on a shared one."""
     if not decoder.settings.serves_requests:
         raise ValueError("this gate needs `tiler`, `loop`, `tile_settings` or `threads`")
-    return decoder.apart(isolation_of)
+    return isolation_of(decoder.source)
 
 
 def isolation_of(live: Live | Saved) -> Measurement[IsolationEvidence]:
@@ -86,8 +86,7 @@ def isolation_of(live: Live | Saved) -> Measurement[IsolationEvidence]:
     summary = f"{changed} of {compared} changed by other requests (limit 0)"
     if codes and not changed:
         summary = f"not shown to be isolated: {listed(sorted(codes)).replace('_', ' ')}"
-    remainder = functools.partial(_remainder, evidence, by_tiling)
-    return Measurement(summary, evidence, findings, remainder=remainder)
+    return Measurement(summary, evidence, findings, sound=evidence.results_compared - changed)
 
 
 def _latents(live: Live) -> dict[str, Array]:
@@ -232,23 +231,3 @@ def _totalled(evidence: IsolationEvidence) -> IsolationEvidence:
         results_compared=sum(result.results_compared for result in evidence.schedules),
         results_changed=sum(result.results_changed for result in evidence.schedules),
     )
-
-
-def _remainder(
-    evidence: IsolationEvidence, by_tiling: Mapping[str, Sequence[Finding]], waived: Waived
-) -> Remainder[IsolationEvidence]:
-    """Waived schedules are taken out, and so is all of a tiling whose controls were waived."""
-    left, deterministic = [], True
-    for name, findings in by_tiling.items():
-        red = [finding for finding in findings if finding.status.red]
-        covered = [finding for finding in red if waived.covers(finding)]
-        if any(finding.code not in ("interference", "overwritten") for finding in covered):
-            continue
-        deterministic &= not any(finding.code in _UNREPEATED for finding in red)
-        results = [result for result in evidence.schedules if result.name == name]
-        if len(covered) == len(red):
-            results = [result for result in results if not result.results_changed]
-        left += results
-    rest = _totalled(dataclasses.replace(evidence, schedules=left, deterministic=deterministic))
-    conclusions = [f for findings in by_tiling.values() for f in findings if f.conclusion]
-    return Remainder(rest, rest.results_compared, conclusions)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from typing import Annotated, Any, Literal
 
 from pytest_labgates.core.capping import capped
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
-from pytest_labgates.core.results import Finding
 from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.tiling.compare import preconditions
 from pytest_labgates.tiling.compare.difference import by_axis
@@ -75,7 +73,7 @@ class ParityEvidence:
 
 def measure_parity(decoder: TiledDecoder) -> Measurement[ParityEvidence]:
     """Decode in one piece and in each way of tiling, compare, and explain any difference."""
-    return decoder.apart(parity_of)
+    return parity_of(decoder.source)
 
 
 def parity_of(source: Live | Saved) -> Measurement[ParityEvidence]:
@@ -102,7 +100,7 @@ def parity_of(source: Live | Saved) -> Measurement[ParityEvidence]:
         dataclasses.replace(evidence, thumbnails=worst.thumbnails),
         findings,
         _error_profile(outcomes, judge.video),
-        remainder=functools.partial(_remainder, evidence, findings),
+        sound=sum(not outcome.findings for outcome in outcomes),
     )
 
 
@@ -210,22 +208,6 @@ def _with_live_facts(evidence: ParityEvidence, live: Live, cost: Cost) -> Parity
         nonlocal_modules=capped(diagnosis.reach.nonlocal_modules),
         nonlocal_module_count=len(diagnosis.reach.nonlocal_modules),
     )
-
-
-def _remainder(
-    evidence: ParityEvidence, findings: Sequence[Finding], waived: Waived
-) -> Remainder[ParityEvidence]:
-    """A tiling with a waived fault proves nothing. With only its seam waived, its PSNR counts."""
-    covered = [finding for finding in findings if waived.covers(finding)]
-    left = []
-    for tiling in evidence.tilings:
-        codes = {finding.code for finding in covered if finding.where == tiling.name}
-        if codes == {"seam"}:
-            left.append(dataclasses.replace(tiling, jump=None))
-        elif not codes:
-            left.append(tiling)
-    conclusions = [finding for finding in findings if finding.conclusion]
-    return Remainder(_over(evidence, left), len(left), conclusions)
 
 
 def _badness(outcome: Outcome) -> tuple[int, float]:

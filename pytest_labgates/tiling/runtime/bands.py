@@ -34,14 +34,14 @@ class Bands:
                 f"{AXIS_NAMES[axis]}s that scale by a whole number. Check the latent's "
                 "length, `direction` and `channels_last`, or give a `tiler`."
             )
-            raise InputError("bad_tile", decoder.name, message)
+            raise InputError("bad_setting", decoder.name, message)
         return cls(decoder, axis, scale)
 
     def tiling(self, length: int, halo: int) -> Tiling:
         name = f"tile_{AXIS_NAMES[self.axis]}s={length}"
         if length % self.scale.input_step:
             message = f"is no whole number of latent cells. Use a multiple of {self.scale.factor}."
-            raise InputError("bad_tile", name, message)
+            raise InputError("bad_setting", name, message)
         cells = length // self.scale.input_step
         return Tiling(name, lambda decode, latent: self._tiled(decode, latent, cells, halo))
 

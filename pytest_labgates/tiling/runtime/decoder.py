@@ -137,7 +137,7 @@ class Decoder:
                 f"({clipped(str(error))}), so there is nothing to compare its tiles with. Save "
                 "pictures from two tile sizes, and give them as `tiled` and `oneshot`."
             )
-            raise InputError("no_oneshot", self.name, message) from None
+            raise InputError("bad_setting", self.name, message) from None
         return dataclasses.replace(decoded, picture=decoded.picture.copy())
 
     def native(self, latent: Array) -> Any:
@@ -206,4 +206,4 @@ class Decoder:
                 f"({clipped(str(error), 120)}). Give the factory a parameter `device` and put the "
                 "weights there, or name the one device that they are on in `devices`."
             )
-            raise InputError("wrong_device", self.name, message) from None
+            raise InputError("bad_code", self.name, message) from None

@@ -42,13 +42,13 @@ def checked_latent(latent: Array, settings: Settings, where: str) -> Array:
     """The latent, rounded to the subject's dtype."""
     if not 3 <= latent.ndim <= 5 or not latent.size:
         message = f"is {dimensions(latent.shape)}. A latent has 3 to 5 axes, none of them empty."
-        raise InputError("bad_latent", where, message)
+        raise InputError("bad_value", where, message)
     with np.errstate(over="ignore"):
         cast = Backend(settings.uses_torch, settings.dtype, "cpu").array(latent)
     values = as_picture(cast, where).values
     if not np.isfinite(values).all():
         message = f"holds NaN or infinity as {settings.dtype}. Save a latent that is finite."
-        raise InputError("bad_latent", where, message)
+        raise InputError("bad_value", where, message)
     return values
 
 
@@ -81,18 +81,18 @@ def decoder_around(
     method = settings.direction
     if not callable(getattr(model, method, model)):
         message = f"gave {type(model).__name__}. Return a callable, or an object with `{method}`."
-        raise InputError("bad_decoder", name, message)
+        raise InputError("bad_code", name, message)
     if hasattr(model, "named_parameters") and not settings.uses_torch:
-        raise InputError("bad_decoder", name, "is a torch module. Set `framework: torch`.")
+        raise InputError("bad_code", name, "is a torch module. Set `framework: torch`.")
     if settings.tile_settings and not vae.is_vae(model):
         message = (
             f"gave {type(model).__name__}, which is no autoencoder with diffusers' `decode` and "
             "`config`, so it has no `tile_settings`. Use `tiler` or `tile_rows`."
         )
-        raise InputError("bad_decoder", name, message)
+        raise InputError("bad_code", name, message)
     if vae.is_vae(model) and not hasattr(model, method):
         message = f"{type(model).__name__} has no `{method}`. Remove `direction`."
-        raise InputError("bad_decoder", name, message)
+        raise InputError("bad_code", name, message)
     layout = Layout(encodes=settings.encodes, video=True if settings.tile_frames else None)
     return Decoder(name, model, backend, layout, bool(settings.tile_settings), was_placed)
 
@@ -123,7 +123,7 @@ def _checked(function: Any, reference: str, *parameters: str, **options: str) ->
     except TypeError as error:
         wanted = f"takes ({', '.join(parameters)})" if parameters else "takes no arguments"
         message = f"cannot be called ({error}). Name a function that {wanted}."
-        raise InputError("bad_signature", reference, message) from None
+        raise InputError("bad_code", reference, message) from None
     checked: Callable[..., Any] = function
     return checked
 

@@ -47,7 +47,7 @@ class Loop:
         for method in ("init", "next", "advance", "finalize"):
             if not hasattr(loop, method):
                 message = f"has no `{method}`. A loop needs init, next, advance and finalize."
-                raise InputError("bad_loop", self.name, message)
+                raise InputError("bad_code", self.name, message)
         return loop
 
     def steps(self, loop: Any, model: Model, request_id: str, latent: Any) -> Steps:
@@ -70,7 +70,7 @@ class Loop:
         outputs = getattr(loop.finalize(state), "outputs", None)
         if not isinstance(outputs, Mapping):
             message = "`finalize` must return an object whose `outputs` is a mapping."
-            raise InputError("bad_loop", self.name, message)
+            raise InputError("bad_code", self.name, message)
         return outputs
 
     def alone(self, decode: Callable[[Any], Any], latent: Any, request_id: str = "A") -> Outputs:
@@ -81,16 +81,16 @@ class Loop:
         outputs = self.alone(decode, latent)
         if "video" not in outputs:
             message = f"has the outputs {list(outputs)}. Put the picture under 'video'."
-            raise InputError("bad_loop", self.name, message)
+            raise InputError("bad_code", self.name, message)
         return outputs["video"]
 
     def _check(self, plan: object, steps: int, passes: float) -> None:
         if not hasattr(plan, "run"):
             message = f"`next` gave {type(plan).__name__}. Return a plan with `run`, or a Done."
-            raise InputError("bad_loop", self.name, message)
+            raise InputError("bad_code", self.name, message)
         if steps >= MAX_STEPS or min(steps, passes) > MAX_PASSES:
             message = f"has not ended after {steps:,} steps. Make `next` return a Done at the end."
-            raise InputError("endless_loop", self.name, message)
+            raise InputError("bad_code", self.name, message)
 
 
 def step(steps: Steps) -> Outputs | None:

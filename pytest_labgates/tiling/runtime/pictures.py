@@ -48,7 +48,7 @@ def as_picture(value: Any, where: str) -> Picture:
     """A NumPy array or a torch tensor. The picture may share its memory."""
     if not is_array(value):
         message = f"gave {type(value).__name__}, not an array. Return the picture alone."
-        raise InputError("bad_output", where, message)
+        raise InputError("bad_code", where, message)
     if isinstance(value, np.ndarray):
         dtype = value.dtype.name
     else:
@@ -58,7 +58,7 @@ def as_picture(value: Any, where: str) -> Picture:
         value = value.numpy(force=True)
     if value.dtype.kind not in "biuf" or value.itemsize > 8:
         message = f"holds {dtype} values. Give real numbers of up to 64 bits."
-        raise InputError("bad_output", where, message)
+        raise InputError("bad_code", where, message)
     return Picture(np.asarray(value), dtype)
 
 

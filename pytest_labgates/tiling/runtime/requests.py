@@ -83,7 +83,7 @@ def snapshot(outputs: object, where: str) -> Snapshot:
 def required_snapshot(outputs: object, where: str) -> Snapshot:
     if not (arrays := snapshot(outputs, where)):
         message = "has no array in its `outputs`, so nothing can be compared. Return one."
-        raise InputError("bad_loop", where, message)
+        raise InputError("bad_code", where, message)
     return arrays
 
 

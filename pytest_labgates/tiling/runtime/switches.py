@@ -1,6 +1,7 @@
 """Pin torch's global switches while a decoder runs.
 
-TF32 and autotuning would give a tile other arithmetic than the whole picture.
+TF32, reductions in half precision and autotuning would give a tile other arithmetic than the
+whole picture.
 """
 
 from __future__ import annotations
@@ -9,7 +10,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-_CUDNN = {"cudnn.benchmark": False, "cudnn.deterministic": True}
+_PLAIN = {
+    "cudnn.benchmark": False,
+    "cudnn.deterministic": True,
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": False,
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": False,
+}
 _OLD_TF32 = ("cuda.matmul.allow_tf32", "cudnn.allow_tf32")
 _PARENTS = ("fp32_precision", "cudnn.fp32_precision")
 _PRECISIONS = tuple(
@@ -36,8 +42,9 @@ def pinned() -> Iterator[None]:
     import torch
 
     with ExitStack() as stack:
-        for path, value in _CUDNN.items():
-            _pin(stack, path, value)
+        for path, value in _PLAIN.items():
+            if _read(path) != value:  # Writing a reduction's switch would also reset its split-K.
+                _pin(stack, path, value)
         # With the parents cleared, a switch shows its own value instead of an inherited one.
         for path in _existing(_PARENTS):
             _pin(stack, path, "none")
@@ -57,7 +64,7 @@ def pinned() -> Iterator[None]:
 def pinned_values() -> dict[str, bool | str]:
     """Each switch as a decoder finds it."""
     with pinned():
-        return {path: _read(path) for path in (*_CUDNN, *_OLD_TF32, *_existing(_PRECISIONS))}
+        return {path: _read(path) for path in (*_PLAIN, *_OLD_TF32, *_existing(_PRECISIONS))}
 
 
 def _old_cudnn_tf32() -> bool:

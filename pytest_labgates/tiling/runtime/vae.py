@@ -48,7 +48,7 @@ def load_vae(lab: Lab, source: str, subfolder: str | None) -> Any:
             raise ValueError(f"the weights lack {listed(sorted(missing), 3)}")
     except (OSError, ValueError, RuntimeError, AttributeError) as error:
         raise InputError(
-            "bad_model",
+            "bad_format",
             source,
             f"does not load ({clipped(' '.join(str(error).split()), 200)}). Name a folder or hub "
             "id with a VAE's config.json and safetensors weights. "
@@ -128,7 +128,7 @@ def tiling_attributes(vae: Any, setting: Mapping[str, Any], where: str) -> dict[
     for key in sorted(setting.keys() - {*parameters, *plain}):
         guess = nearest(key, [*parameters, *plain])
         message = f"{type(vae).__name__} has no tile setting {key!r}. Did you mean {guess!r}?"
-        raise InputError("unknown_setting", where, message)
+        raise InputError("bad_setting", where, message)
     try:
         vae.enable_tiling(**{key: value for key, value in setting.items() if key in parameters})
     except NotImplementedError:
@@ -145,7 +145,7 @@ def _no_tiling(vae: Any, where: str) -> InputError:
         f"{type(vae).__name__} has no tiling of its own. "
         "Replace `tile_settings` with `tile_rows`, `tile_frames` or a `tiler`."
     )
-    return InputError("no_tiling", where, message)
+    return InputError("bad_setting", where, message)
 
 
 class WatchedSwitch:

@@ -98,7 +98,7 @@ def test_a_tiler_that_does_not_tile_proves_nothing(opened):
 
 def test_a_decoder_that_no_enlargement_imitates_is_an_error(opened):
     decoder = opened(decoder="channels_last", tiler="bands")
-    assert refusal(lambda: measure_geometry(decoder)).code == "no_stand_in"
+    assert refusal(lambda: measure_geometry(decoder)).code == "bad_setting"
 
 
 @pytest.mark.parametrize(

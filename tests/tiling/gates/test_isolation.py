@@ -61,7 +61,7 @@ def test_loops_of_other_kinds_are_mixed_in_and_compared_too(opened, other, victi
 
 def test_a_loop_with_no_array_to_compare_is_an_error(opened):
     decoder = opened(loop="Bands", alongside=["NoVideo"])
-    assert refusal(lambda: measure_isolation(decoder)).code == "bad_loop"
+    assert refusal(lambda: measure_isolation(decoder)).code == "bad_code"
 
 
 @pytest.mark.parametrize(

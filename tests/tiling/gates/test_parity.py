@@ -182,12 +182,12 @@ def test_a_planted_fault_has_the_figures_of_a_real_one(lab, opened):
 @pytest.mark.parametrize(
     ("loop", "code"),
     [
-        ("NeverEnds", "endless_loop"),
-        ("Idles", "endless_loop"),
-        ("EndsWithNone", "bad_loop"),
-        ("NoVideo", "bad_loop"),
-        ("NoOutputs", "bad_loop"),
-        ("Done", "bad_loop"),
+        ("NeverEnds", "bad_code"),
+        ("Idles", "bad_code"),
+        ("EndsWithNone", "bad_code"),
+        ("NoVideo", "bad_code"),
+        ("NoOutputs", "bad_code"),
+        ("Done", "bad_code"),
     ],
 )
 def test_a_loop_that_breaks_the_protocol_is_an_error(opened, loop, code):

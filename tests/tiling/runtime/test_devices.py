@@ -65,7 +65,7 @@ def test_a_factory_that_cannot_be_placed_is_told_what_to_do(opened):
     keys = {"decoder": "left_on_the_cpu", "tile_rows": [4], **TORCH}
     assert measure_parity(opened(**keys))
     finding = refusal(opened(device="meta", **keys).oneshot)
-    assert finding.code == "wrong_device"
+    assert finding.code == "bad_code"
     assert "a parameter `device`" in finding.message
 
 

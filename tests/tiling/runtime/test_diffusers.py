@@ -122,7 +122,7 @@ def test_a_vae_can_be_cut_into_bands_or_given_to_a_tiler(vae):
 
 def test_a_misspelt_setting_is_an_error(vae):
     finding = refusal(vae("kl", [8, 8], {"tile_overlap": 0.5}).oneshot)
-    assert finding.code == "unknown_setting"
+    assert finding.code == "bad_setting"
     assert "'tile_overlap_factor'" in finding.message
 
 
@@ -148,13 +148,13 @@ class TestLoading:
     def test_another_class_or_missing_weights_are_an_error(self, lab, load, change):
         config = lab / "models/pipe/vae/config.json"
         config.write_text(json.dumps(json.loads(config.read_text()) | change))
-        assert refusal(load(diffusers="models/pipe/vae").oneshot).code == "bad_model"
+        assert refusal(load(diffusers="models/pipe/vae").oneshot).code == "bad_format"
 
     def test_pickled_weights_are_not_loaded(self, lab, load):
         from tests.tiling.vaes import kl
 
         kl().save_pretrained(lab / "pickled", safe_serialization=False)
-        assert refusal(load(diffusers="pickled").oneshot).code == "bad_model"
+        assert refusal(load(diffusers="pickled").oneshot).code == "bad_format"
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def test_an_encoders_tiler_gets_both_gates(shape):
     ],
 )
 def test_bands_that_cannot_be_cut_are_an_error(model, keys):
-    assert refusal(lambda: parity_of(held(model, noise(3, 32, 32), **keys))).code == "bad_tile"
+    assert refusal(lambda: parity_of(held(model, noise(3, 32, 32), **keys))).code == "bad_setting"
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_any_other_class_has_no_tiling_and_is_told_so(name):
     assert "use_tiling" not in inspect.getsource(EVERY[name])
     assert f"`{name}`" in (ROOT / "docs/tiling-diffusers.md").read_text()
     weightless = object.__new__(EVERY[name])
-    assert refusal(lambda: vae.tiling_attributes(weightless, {}, name)).code == "no_tiling"
+    assert refusal(lambda: vae.tiling_attributes(weightless, {}, name)).code == "bad_setting"
 
 
 def test_two_threads_spoil_each_others_decodes_on_one_wan_vae(opened):
