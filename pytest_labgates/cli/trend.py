@@ -30,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.output import trend
-    from pytest_labgates.repeats.comparison.history import lines_of
+    from pytest_labgates.repeats.comparison.history import (
+        lines_of,
+        plot,
+        short_names,
+        step_sentences,
+    )
 
     files = [path / "report.json" if path.is_dir() else path for path in options.reports]
     if options.output.resolve() in [file.resolve() for file in files]:
@@ -45,15 +50,17 @@ def execute(options: argparse.Namespace) -> int:
     lines = lines_of(history, options.min_step_pct)
     if not lines:
         message = "has no complete cell of repeats.cv, nor has any other report. Run that gate."
-        raise InputError("no_results", names[0], message)
+        raise InputError("bad_value", names[0], message)
     notes += _on_order(names, starts)
-    steps = [sentence for line in lines for sentence in trend.step_sentences(line, names)]
+    labels = short_names(names)
+    plots = [(plot(line, labels), list(step_sentences(line, names))) for line in lines]
+    steps = [sentence for _, sentences in plots for sentence in sentences]
     summary = (
         f"{counted(len(steps), 'step change')} in {counted(len(lines), 'cell')} "
         f"over {counted(len(names), 'report')}"
     )
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    options.output.write_text(trend.page(lines, names, summary, notes), encoding="utf-8")
+    options.output.write_text(trend.page(plots, names, summary, notes), encoding="utf-8")
     for text in [*(f"note: {note}" for note in notes), *steps, f"{summary}: {options.output}"]:
         print(printable(text))
     return 0

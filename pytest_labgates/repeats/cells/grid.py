@@ -175,7 +175,7 @@ def _of_idle_folders(
             continue
         if REPEAT in folder.fields or lab.find(f"{name}/*", strict=False):
             message = "fits `files` and holds no result. If a run crashed there, run it again."
-            notes.append(Finding.warning("missing_repeat", name, message))
+            notes.append(Finding.inconclusive("missing_repeat", name, message))
         else:
             message = f"has the empty folder {name}. Run it, or remove the folder."
             never_run.append(missing_cell(fields, rule, message))

@@ -73,7 +73,7 @@ class Absences:
         if not absent:
             return numbering_holes(group.name, self._numbers[_peers(group)])
         message = f"is absent from {counted(len(absent), 'file')}, such as {absent[0]}."
-        return [Finding.warning("missing_repeat", group.name, f"{message} {_SURVIVORS}")]
+        return [Finding.inconclusive("missing_repeat", group.name, f"{message} {_SURVIVORS}")]
 
 
 def numbering_holes(cell: str, numbers: Iterable[int | None]) -> list[Finding]:
@@ -81,7 +81,9 @@ def numbering_holes(cell: str, numbers: Iterable[int | None]) -> list[Finding]:
     gaps = [low + 1 for low, high in itertools.pairwise(known) if high > low + 1]
     if not gaps:
         return []
-    return [Finding.warning("missing_repeat", cell, f"has no repeat {listed(gaps)}. {_SURVIVORS}")]
+    return [
+        Finding.inconclusive("missing_repeat", cell, f"has no repeat {listed(gaps)}. {_SURVIVORS}")
+    ]
 
 
 def _peers(group: Group) -> str:

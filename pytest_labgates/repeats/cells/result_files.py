@@ -26,7 +26,7 @@ class UnknownFieldError(InputError):
             f"has no {path!r}, nor has any other result. The nearest field is "
             f"{likely_meant(path, example.data)!r}. Correct the name, or have it recorded."
         )
-        super().__init__("unknown_field", example.source, message)
+        super().__init__("missing_column", example.source, message)
         self.path = path
 
 
@@ -121,7 +121,7 @@ def _result_file(lab: Lab, match: patterns.Match) -> ResultFile:
 def _benchmarks(file: LabFile, settings: Settings) -> list[Benchmark]:
     benchmarks = [one for one in settings.reader.read(file, settings) if one.records]
     if not benchmarks:
-        raise InputError("no_results", file.name, "holds no result. Run the benchmark again.")
+        raise InputError("bad_value", file.name, "holds no result. Run the benchmark again.")
     return benchmarks
 
 

@@ -105,14 +105,14 @@ def read_baseline(file: LabFile, subject: str) -> Baseline | None:
         if result["status"] in (Status.ERROR, Status.NOT_RUN):
             # A cell whose file was unreadable then would be taken for a new one now.
             message = f"has {wanted} as {result['status']}. Use the report of a run that judged it."
-            raise InputError("bad_baseline", file.name, message)
+            raise InputError("bad_value", file.name, message)
         return Baseline.from_evidence(result["evidence"])
     except MALFORMED:
         message = (
             "is not a report.json as labgates wrote it. Name an unedited report, or give a "
             "benchmark's own result files as `baseline_files`."
         )
-        raise InputError("bad_baseline", file.name, message) from None
+        raise InputError("bad_value", file.name, message) from None
 
 
 def _stored_moments(stored: Mapping[str, Any]) -> Moments:

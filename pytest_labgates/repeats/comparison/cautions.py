@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator, Sequence
 
 from pytest_labgates.core.results import Finding, Status
@@ -12,12 +11,6 @@ from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.comparison.baseline import Baseline
 from pytest_labgates.repeats.comparison.rules import Verdict
 from pytest_labgates.repeats.settings import Settings
-from pytest_labgates.repeats.statistics.moments import as_percent
-
-TOGETHER_FROM = 5
-"""The fewest cells of which it is worth saying that they moved together."""
-TOGETHER_SHARE = 0.9
-TOGETHER_PCT = 2
 
 
 def undecided(code: str, where: str, message: str) -> Finding:
@@ -47,19 +40,9 @@ def on_nothing_compared(name: str, grid: RepeatGrid, baseline: Baseline) -> Find
 
 
 def on_baseline(name: str, grid: RepeatGrid, baseline: Baseline) -> Iterator[Finding]:
-    for metric in grid.metrics:
-        if metric.name not in baseline.moments:
-            message = f"has no {metric.name}, so no cell was compared on it. Renew the baseline."
-            yield Finding.warning("new_metric", name, message)
     if unchecked := [path for path in grid.settings.same if path not in baseline.same]:
         message = f"does not record {listed(unchecked)}, which may differ. Renew the baseline."
-        yield Finding.warning("same_unchecked", name, message)
-    if baseline.noisy:
-        message = (
-            f"failed its own CV gate, in {counted(baseline.noisy, 'cell')}. Its noise widens "
-            "the bounds, and may hide a regression. Measure it again."
-        )
-        yield Finding.warning("noisy_baseline", name, message)
+        yield undecided("same_unchecked", name, message)
     if baseline.repeat_unit != grid.repeat_unit:
         message = (
             f"has a {baseline.repeat_unit} for each repeat, and this run a {grid.repeat_unit}. "
@@ -71,17 +54,8 @@ def on_baseline(name: str, grid: RepeatGrid, baseline: Baseline) -> Iterator[Fin
 def on_verdicts(name: str, grid: RepeatGrid, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
     if not any(verdict.worse.estimate for verdict in verdicts):
         message = "holds exactly these values. Were the benchmarks run again?"
-        yield Finding.warning("same_as_baseline", name, message)
-    elif grid.repeat_unit == "sample":
-        yield Finding.warning(
-            "in_process_samples",
-            grid.settings.files,
-            "Samples inside one process hide the noise between processes, so the bounds are too "
-            "narrow. Run the benchmark several times, with {repeat} in `files`.",
-        )
+        yield undecided("same_as_baseline", name, message)
     yield from _on_unseen(grid.settings, verdicts)
-    for metric, own in rules.by_metric(verdicts):
-        yield from _on_moving_together(metric, own)
 
 
 def _on_unseen(settings: Settings, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
@@ -101,19 +75,3 @@ def _on_unseen(settings: Settings, verdicts: Sequence[Verdict]) -> Iterator[Find
     )
     if unseen[0].status.red:
         yield undecided("too_noisy", settings.files, message)
-    else:
-        yield Finding.warning("unseen_regression", settings.files, message)
-
-
-def _on_moving_together(metric: str, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
-    moves = [verdict.worse.estimate for verdict in verdicts]
-    median = statistics.median(moves)
-    alike = sum(move * median > 0 for move in moves)
-    is_large = abs(as_percent(median)) >= TOGETHER_PCT
-    if len(moves) >= TOGETHER_FROM and alike >= TOGETHER_SHARE * len(moves) and is_large:
-        message = (
-            f"{alike:,} of {len(moves):,} cells got {'worse' if median > 0 else 'better'} "
-            f"together, by a median of {abs(as_percent(median)):.3g}%. Unless they share the "
-            "changed code, the machine may have changed: run both sides in turn on one machine."
-        )
-        yield Finding.warning("moved_together", metric, message)

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_labgates.core.charts import Plot, Series
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.comparison.baseline import MALFORMED, Baseline
 from pytest_labgates.repeats.statistics.moments import LogMoments, as_percent, t_quantile
 from pytest_labgates.repeats.statistics.steps import Step, find_steps
@@ -101,3 +103,37 @@ def _differences(cell: str, before: Baseline, after: Baseline) -> Iterator[str]:
     for path, values in after.same.items():
         if before.same.get(path, {}).get(cell) not in (None, values.get(cell)):
             yield path
+
+
+def step_sentences(line: Line, reports: Sequence[str]) -> Iterator[str]:
+    for step in line.steps:
+        also = f", where {listed(step.also_changed)} changed too" if step.also_changed else ""
+        yield (
+            f"{line.subject}: {line.cell} ({line.metric}) went from {step.before:.5g} to "
+            f"{step.after:.5g} ({step.change_pct:+.1f}%), first in {reports[step.index]}{also}"
+        )
+
+
+def short_names(reports: Sequence[str]) -> list[str]:
+    """Without the folders in which all the paths agree."""
+    paths = [report.split("/") for report in reports]
+    shared = set.intersection(*map(set, paths))
+    return ["/".join(part for part in path if part not in shared) or path[-1] for path in paths]
+
+
+def plot(line: Line, labels: Sequence[str]) -> Plot:
+    across = [point.index for point in line.points]
+    means = [point.mean for point in line.points]
+    # Two repeats can give a band so wide that it would flatten the line.
+    lowest, highest = min(means) / 2, max(means) * 2
+    upper = [min(point.high, highest) for point in line.points]
+    lower = [max(point.low, lowest) for point in line.points]
+    series = [
+        Series("95% band", across + across[::-1], upper + lower[::-1], style="band"),
+        Series("geometric mean", across, means),
+    ]
+    if line.steps:
+        levels = {point.index: point.mean for point in line.points}
+        firsts = [step.index for step in line.steps]
+        series.append(Series("step", firsts, [levels[at] for at in firsts], style="dots", red=True))
+    return Plot(f"{line.subject}: {line.cell}", "", line.metric, series, x_names=labels)

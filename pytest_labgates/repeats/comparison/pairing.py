@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped
@@ -14,9 +14,7 @@ from pytest_labgates.repeats.settings import Metric
 from pytest_labgates.repeats.statistics.moments import log_moments, trimmed_log_moments
 
 
-def pair_cells(
-    grid: RepeatGrid, baseline: Baseline, excused: Set[tuple[str, str]]
-) -> tuple[list[Pair], list[Finding]]:
+def pair_cells(grid: RepeatGrid, baseline: Baseline) -> tuple[list[Pair], list[Finding]]:
     """The pairs that can be compared, and a finding for each thing that either side lacks."""
     pairs: list[Pair] = []
     findings: list[Finding] = []
@@ -27,16 +25,11 @@ def pair_cells(
             continue  # It has vanished, which says more than that it is missing.
         findings += list(cell.doubts())
         if cell.name not in known:
-            if cell.runs:
-                message = "is not in the baseline, so it was not compared. Renew the baseline."
-                findings.append(Finding.warning("new_cell", cell.name, message))
             continue
         findings += _weaknesses(cell, baseline)
-        differing = [f for f in _differences(cell, baseline) if (f.code, f.where) not in excused]
-        differences += differing
-        if not differing:
-            candidates = (_pair(grid, cell, metric, baseline) for metric in grid.metrics_of(cell))
-            pairs += filter(None, candidates)
+        differences += _differences(cell, baseline)
+        candidates = (_pair(grid, cell, metric, baseline) for metric in grid.metrics)
+        pairs += filter(None, candidates)
     return pairs, [*list(differences), *findings]
 
 

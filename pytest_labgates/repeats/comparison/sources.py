@@ -20,7 +20,7 @@ def load_baseline(grid: RepeatGrid, subject: str) -> tuple[str, Baseline | None]
         return settings.baseline_files, _of_raw_results(grid, settings.baseline_files)
     if settings.baseline is None:
         message = "has no baseline. Set `baseline` or `baseline_files`."
-        raise InputError("bad_baseline", subject, message)
+        raise InputError("bad_setting", subject, message)
     file = grid.lab.file(settings.baseline)
     return file.name, read_baseline(file, subject)
 
@@ -61,4 +61,4 @@ def _refuse_shared_files(now: RepeatGrid, pattern: str) -> None:
     for match in find_files(now.lab, pattern):
         if match.path.resolve() in ours:
             message = "is on both sides, so it would be compared with itself. Correct the patterns."
-            raise InputError("bad_baseline", now.lab.name(match.path), message)
+            raise InputError("bad_setting", now.lab.name(match.path), message)

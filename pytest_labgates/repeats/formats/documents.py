@@ -68,7 +68,7 @@ def other_tool(file: LabFile, lacking: str) -> InputError:
 
 def _explained(file: LabFile, error: InputError) -> InputError:
     """A file with no trace of JSON is not damaged: it is in another format."""
-    if error.finding.code not in ("bad_format", "bad_format"):
+    if error.finding.code != "bad_format":
         return error
     with file.open() as stream:
         start = stream.read(2**12).removeprefix(codecs.BOM_UTF8)

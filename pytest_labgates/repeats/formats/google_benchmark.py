@@ -14,11 +14,11 @@ from pytest_labgates.repeats.formats.interface import (
     Benchmark,
     Fault,
     Format,
+    ReadSettings,
     Record,
     by_keys,
 )
 from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.settings import Settings
 
 _COMPLEXITY_FITS = ("BigO", "RMS")
 """These are filed under the name of a whole family, which is no benchmark."""
@@ -28,7 +28,7 @@ _ONLY_AGGREGATES = Fault(
 )
 
 
-def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     document = read_document(file)
     instances = collections.defaultdict(list)
     for index, row in enumerate(objects_at(file, document, "benchmarks")):

@@ -11,14 +11,14 @@ from pytest_labgates.repeats.formats.interface import (
     Benchmark,
     Fault,
     Format,
+    ReadSettings,
     Record,
     by_keys,
 )
 from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.settings import Settings
 
 
-def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     for index, result in enumerate(objects_at(file, read_document(file), "results")):
         record = Record(f"{file.name} results[{index}]", result, _failure(result.get("exit_codes")))
         yield Benchmark(name_at(file, result, "command"), [record])

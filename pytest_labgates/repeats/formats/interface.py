@@ -6,12 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pytest_labgates.core.reading.files import LabFile
-
-if TYPE_CHECKING:
-    from pytest_labgates.repeats.settings import Settings
 
 Better = Literal["lower", "higher"]
 
@@ -21,6 +18,19 @@ RepeatUnit = Literal["process", "sample", "row"]
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
 _KEY = re.compile(rb'"(\w{1,60})"\s*:')
+
+
+class ReadSettings(Protocol):
+    """The settings of a subject that say how to read its files."""
+
+    @property
+    def metrics(self) -> Iterable[str]: ...
+    @property
+    def cell_by(self) -> Sequence[str] | None: ...
+    @property
+    def split(self) -> Mapping[str, str]: ...
+    @property
+    def max_failed_requests_pct(self) -> float: ...
 
 
 class Fault(NamedTuple):
@@ -120,7 +130,7 @@ def by_keys(*keys: str) -> Callable[[Head], Recognised | None]:
 class Format:
     """A kind of result file. Its entry point in `labgates.benchmark_formats` names it."""
 
-    read: Callable[[LabFile, Settings], Iterable[Benchmark]]
+    read: Callable[[LabFile, ReadSettings], Iterable[Benchmark]]
     """Raises InputError for a file that cannot be read."""
     metric: str | None
     """The default metric. With None, the subject gives `metrics`, and `cell_by` names the cells."""

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats.documents import json_records, name_at
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, by_keys
+from pytest_labgates.repeats.formats.interface import Benchmark, Format, ReadSettings, by_keys
 from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.settings import Settings
 
 _TESTS = {"n_prompt": "pp", "n_gen": "tg", "n_depth": "d"}
 _NOT_OPTIONS = ("avg_", "stddev_", "samples_", "build_", "test_time", "cpu_info", "gpu_info")
 
 
-def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     for record in json_records(file, _is_log):
         row = record.data
         model = name_at(file, row, "model_type")

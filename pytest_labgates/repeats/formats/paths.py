@@ -42,7 +42,7 @@ def required_value(row: Record, path: str, setting: str) -> Any:
             f"has no {path!r}, so it belongs to no cell. The nearest field is "
             f"{likely_meant(path, row.data)!r}. Correct `{setting}` or the file."
         )
-        raise InputError("unknown_field", row.source, message)
+        raise InputError("missing_column", row.source, message)
     return value
 
 

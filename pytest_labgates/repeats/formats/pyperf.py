@@ -10,15 +10,15 @@ from pytest_labgates.repeats.formats.interface import (
     Benchmark,
     Fault,
     Format,
+    ReadSettings,
     Record,
     by_keys,
 )
-from pytest_labgates.repeats.settings import Settings
 
 _ONLY_CALIBRATED = Fault("failed_run", "holds only calibration runs")
 
 
-def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     document = read_document(file)
     for position, entry in enumerate(objects_at(file, document, "benchmarks")):
         source = f"{file.name} benchmarks[{position}]"

@@ -7,8 +7,14 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, Head, Recognised, Record
-from pytest_labgates.repeats.settings import Settings
+from pytest_labgates.repeats.formats.interface import (
+    Benchmark,
+    Format,
+    Head,
+    ReadSettings,
+    Recognised,
+    Record,
+)
 
 _SAVED_NAME = re.compile(r"[0-9]{4}_.*\.json")
 
@@ -26,7 +32,7 @@ _MEAN_IS_FRAGILE = (
 )
 
 
-def _read(file: LabFile, settings: Settings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     document = read_document(file)
     for index, entry in enumerate(objects_at(file, document, "benchmarks")):
         run = {key: document.get(key) for key in ("machine_info", "commit_info")}

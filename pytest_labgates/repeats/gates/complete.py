@@ -13,8 +13,6 @@ from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.formats.interface import RepeatUnit
-from pytest_labgates.repeats.gates import rerun
-from pytest_labgates.repeats.gates.remainder import Excused, with_remainder
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,6 @@ class CompleteEvidence:
 
 def check_complete(grid: RepeatGrid) -> Measurement[CompleteEvidence]:
     """Every declared or found cell has `min_repeats` valid, distinct repeats of the same run."""
-    return with_remainder(grid, _measure)
-
-
-def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CompleteEvidence]:
     counts = [
         CellCount(cell.name, cell.valid_repeats, worst(f.status for f in cell.all_faults))
         for cell in grid.cells
@@ -68,5 +62,10 @@ def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CompleteEvidence
         f"{evidence.cells_complete:,} of {counted(len(counts), 'cell')} complete{grid.unread}; "
         f"fewest valid repeats {fewest:,}, needed {evidence.min_repeats:,}"
     )
-    artifacts = overflow.artifacts | rerun.as_artifact(rerun.red_cells(grid))
-    return Measurement(summary, evidence, [*findings, *grid.notes], artifacts)
+    return Measurement(
+        summary,
+        evidence,
+        [*findings, *grid.notes],
+        overflow.artifacts,
+        sound=evidence.cells_complete,
+    )

@@ -18,10 +18,8 @@ from pytest_labgates.repeats.cells.cell import Cell, Series
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.comparison.baseline import Baseline, Moments, SameValues
 from pytest_labgates.repeats.formats.interface import RepeatUnit
-from pytest_labgates.repeats.gates import rerun
 from pytest_labgates.repeats.gates.advice import Components, advise, percent
 from pytest_labgates.repeats.gates.decode_grid import decode_grid
-from pytest_labgates.repeats.gates.remainder import Excused, with_remainder
 from pytest_labgates.repeats.settings import CvLimit, Metric, Settings
 from pytest_labgates.repeats.statistics.spread import cv_bounds, population_cv, sample_cv, within
 
@@ -95,10 +93,6 @@ class _Judged:
 
 def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
     """The CV of each metric in each cell, over every repeat present, against the metric's limit."""
-    return with_remainder(grid, _measure)
-
-
-def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CvEvidence]:
     judged = [_judge(grid, cell, metric) for cell in grid.cells for metric in grid.metrics_of(cell)]
     worst_first = sorted(judged, key=lambda one: -_share(one.spread, grid.settings))
     findings = list(grid.errors)
@@ -107,17 +101,14 @@ def _measure(grid: RepeatGrid, excused: Excused) -> Measurement[CvEvidence]:
     findings += [one.finding for one in worst_first if one.finding]
     spreads = [one.spread for one in judged]
     evidence = _evidence(grid, spreads)
-    verdicts = [
-        (one.spread.cell, one.finding.code, one.repeats_needed)
-        for one in judged
-        if one.finding and one.finding.status.red
-    ]
-    artifacts = rerun.as_artifact(rerun.red_cells(grid, verdicts))
+    artifacts: dict[str, object] = {}
     if evidence.cells != spreads:
         artifacts["cells"] = spreads
     if document := decode_grid(grid, evidence.all_cells_stable, _red_cells(spreads)):
         artifacts["decode_grid"] = document
-    return Measurement(_summary(grid, spreads), evidence, findings, artifacts)
+    return Measurement(
+        _summary(grid, spreads), evidence, findings, artifacts, sound=evidence.cells_stable
+    )
 
 
 def _evidence(grid: RepeatGrid, spreads: Sequence[CellSpread]) -> CvEvidence:
@@ -209,8 +200,7 @@ def _judge_equal(grid: RepeatGrid, series: Series, spread: CellSpread) -> _Judge
     elif "metrics" in grid.lab.guessed:
         message = f"{claim}, so this may be no measurement. Write `metrics` down in labgates.yaml."
     else:
-        message = f"{claim}. Is the timer coarse, or a result cached?"
-        return _Judged(spread, Finding.warning("equal_values", series.where, message))
+        return _Judged(spread)
     spread = dataclasses.replace(spread, status=Status.INCONCLUSIVE)
     return _Judged(spread, Finding.inconclusive("equal_values", series.where, message))
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,10 +18,7 @@ from pytest_labgates.repeats.comparison.baseline import Baseline
 from pytest_labgates.repeats.comparison.rules import Verdict
 from pytest_labgates.repeats.comparison.sources import load_baseline
 from pytest_labgates.repeats.formats.interface import RepeatUnit
-from pytest_labgates.repeats.formats.labels import fields_of
-from pytest_labgates.repeats.gates import rerun
 from pytest_labgates.repeats.gates.advice import percent
-from pytest_labgates.repeats.gates.remainder import Excused, with_remainder
 from pytest_labgates.repeats.settings import Settings
 from pytest_labgates.repeats.statistics.moments import as_percent
 from pytest_labgates.repeats.statistics.spread import within
@@ -98,25 +93,13 @@ class RegressionEvidence:
 def measure_regression(grid: RepeatGrid, subject: str) -> Measurement[RegressionEvidence]:
     """Compare each cell with the same cell in the baseline, where a report names it `subject`."""
     name, baseline = load_baseline(grid, subject)
-    gone = [] if baseline is None else pairing.vanished(grid, baseline)
-    return with_remainder(grid, functools.partial(_measure, subject, name, baseline, gone))
-
-
-def _measure(
-    subject: str,
-    name: str,
-    baseline: Baseline | None,
-    vanished: Sequence[str],
-    grid: RepeatGrid,
-    excused: Excused,
-) -> Measurement[RegressionEvidence]:
+    vanished = [] if baseline is None else pairing.vanished(grid, baseline)
     settings = grid.settings
-    vanished = [cell for cell in vanished if ("vanished_cell", cell) not in excused]
     verdicts: list[Verdict] = []
     if baseline is None:
         obstacles = [cautions.on_absent_baseline(name, subject, settings)]
     else:
-        verdicts, obstacles = _compare(name, grid, baseline, excused)
+        verdicts, obstacles = _compare(name, grid, baseline)
     changes = [_change(verdict, settings) for verdict in verdicts]
     suite = list(_suite(verdicts, settings))
     gone = "is in the baseline and in no file now. Run it, or renew the baseline."
@@ -138,20 +121,25 @@ def _measure(
         cells_compared=len(changes),
         cells_within_limit=sum(change.status is Status.PASS for change in changes),
         cells_unseen=sum(verdict.is_unseen for verdict in verdicts),
-        cells_new=sum(finding.code == "new_cell" for finding in findings),
+        cells_new=len({c.name for c in grid.cells} - set(baseline.cells)) if baseline else 0,
         cells_vanished=len(vanished),
         suite=suite,
         cells=overflow.cap("cells", changes, lambda c: (c.status.weight, c.regression_pct)),
     )
-    artifacts = overflow.artifacts | rerun.as_artifact(_reruns(grid, changes, vanished))
-    return Measurement(_summary(evidence, changes, findings), evidence, findings, artifacts)
+    return Measurement(
+        _summary(evidence, changes, findings),
+        evidence,
+        findings,
+        overflow.artifacts,
+        sound=evidence.cells_within_limit or None,
+    )
 
 
 def _compare(
-    name: str, grid: RepeatGrid, baseline: Baseline, excused: Excused
+    name: str, grid: RepeatGrid, baseline: Baseline
 ) -> tuple[list[Verdict], list[Finding]]:
     """The verdicts, and the findings on all that limits them."""
-    pairs, findings = pairing.pair_cells(grid, baseline, excused)
+    pairs, findings = pairing.pair_cells(grid, baseline)
     findings += [*baseline.errors, *cautions.on_baseline(name, grid, baseline)]
     verdicts = rules.judge(pairs, grid.settings)
     if verdicts:
@@ -241,25 +229,6 @@ def _of_suite(
                 f"{_how_much(mean, settings)} {_FIND_OR_ACCEPT}"
             )
             yield Finding("suite_regressed", mean.metric, message, whole=True)
-
-
-def _reruns(
-    grid: RepeatGrid, changes: Sequence[Change], vanished: Sequence[str]
-) -> list[rerun.Rerun]:
-    settings = grid.settings
-    open_code = "regression_undecided" if settings.regression == "proof" else "too_noisy"
-    verdicts = [
-        (c.cell, "regressed" if c.status is Status.FAIL else open_code, c.repeats_to_decide)
-        for c in changes
-        if c.status.red
-    ]
-    gone = set(vanished)
-    present = dataclasses.replace(grid, cells=[c for c in grid.cells if c.name not in gone])
-    need = [("vanished_cell", settings.min_repeats)]
-    return [
-        *rerun.red_cells(present, verdicts),
-        *(rerun.rerun(name, fields_of(name, settings.cell_fields), 0, need) for name in vanished),
-    ]
 
 
 def _summary(

@@ -10,13 +10,12 @@ from pytest_labgates.repeats.formats.fields import serving
 from pytest_labgates.repeats.formats.fields.recognition import recognise
 from pytest_labgates.repeats.formats.fields.rows import read_rows
 from pytest_labgates.repeats.formats.fields.split import with_split_fields
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, Record
+from pytest_labgates.repeats.formats.interface import Benchmark, Format, ReadSettings, Record
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import required_value
-from pytest_labgates.repeats.settings import Settings
 
 
-def _read(file: LabFile, settings: Settings) -> list[Benchmark]:
+def _read(file: LabFile, settings: ReadSettings) -> list[Benchmark]:
     rows = read_rows(file, [*settings.metrics, *(settings.cell_by or ()), *settings.split])
     rows = [serving.checked(row, file, settings.max_failed_requests_pct) for row in rows]
     if settings.split:
@@ -28,7 +27,7 @@ def _read(file: LabFile, settings: Settings) -> list[Benchmark]:
             f"holds {len(rows):,} rows. Set `cell_by` to the fields that tell its cells apart, "
             "or to [] if all rows are repeats of one cell."
         )
-        raise InputError("several_rows", file.name, message)
+        raise InputError("bad_setting", file.name, message)
     return [Benchmark(None, rows)] if rows else []
 
 

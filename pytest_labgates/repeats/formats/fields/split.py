@@ -25,7 +25,7 @@ def with_split_fields(row: Record, templates: Mapping[str, str]) -> Record:
                 f"has {path} = {clipped(text)!r}, which does not fit {template!r}, so it belongs "
                 "to no cell. Correct `split`, or move the row to another file."
             )
-            raise InputError("split_mismatch", row.source, message)
+            raise InputError("bad_setting", row.source, message)
         parts |= found.groupdict()
     number = int(parts[REPEAT]) if REPEAT in parts else None
     return dataclasses.replace(row, data=row.data | parts, number=number)
