@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest_labgates.config.expansion import expand
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.folders import Disk
-from pytest_labgates.core.reading.patterns import fields_in, fill, search
+from pytest_labgates.core.reading.patterns import escape, fields_in, fill, search, unescape
 from pytest_labgates.core.results import InputError
 
 FILES = ["é b/r2.json", "é b/r10.json", "a[1]/a[1].json", "a[1]/x/y/r3.json", ".hid/r4.json"]
@@ -151,3 +151,13 @@ def test_a_folder_with_no_match_is_still_a_subject(lab, names, pattern, subjects
     template = "-".join(f"{{{field}}}" for field in fields_in(pattern))
     found = expand(make(lab, *names), template, {"files": pattern})
     assert [name for name, _ in found] == subjects
+
+
+def test_an_escaped_name_fits_itself_alone(lab):
+    names = ["{1..3}", "a*b", "axb", "{x}", "?", "**", r"a\x2ab", r"a\*", "[a]", "{"]
+    lab = make(lab, *(f"{name}/{name}.json" for name in names))
+    for name in names:
+        assert unescape(escape(name)) == name
+        assert fields_in(escape(name)) == []
+        for pattern in (escape(f"{name}/{name}.json"), f"{escape(name)}/*.json"):
+            assert [file.name for file in lab.files(pattern)] == [f"{name}/{name}.json"]

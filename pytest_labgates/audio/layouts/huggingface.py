@@ -27,7 +27,7 @@ from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import formats, tables
 from pytest_labgates.core.reading.columns import converted, tidied
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.files import LabFile, foreign
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
@@ -322,7 +322,7 @@ def _may_cast(kind: pa.DataType, wanted: pa.DataType) -> bool:
 
 
 def _damage(file: LabFile) -> dict[str, str]:
-    seen = formats.foreign(file)
+    seen = foreign(file)
     if seen in ("", "a Parquet file"):
         detail = "its footer or a column cannot be read, as when a copy is cut short"
     else:

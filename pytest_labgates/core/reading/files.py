@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from pytest_labgates.core.reading import delimited
-from pytest_labgates.core.reading.formats import foreign, unread_format
+from pytest_labgates.core.reading.formats import named_by, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.storage.objects import ObjectStorage, Stored
 
@@ -156,6 +156,12 @@ def _refuse_other_text(file: LabFile, error: json.JSONDecodeError) -> None:
         raise unread_format(file.name, ["one JSON document"], seen="JSON Lines") from None
     if file.suffix != ".json" and error.doc.lstrip()[:1] not in ("", "{", "["):
         raise unread_format(file.name, ["JSON"]) from None
+
+
+def foreign(file: LabFile) -> str:
+    """What a file's first bytes say that it is, such as `an HDF5 file`, or nothing."""
+    with file.open() as stream:
+        return named_by(stream.read(32))
 
 
 @contextmanager

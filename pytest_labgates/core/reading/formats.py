@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pytest_labgates.core.results import InputError
-
-if TYPE_CHECKING:
-    from pytest_labgates.core.reading.files import LabFile
 
 _SIGNATURES = {
     b"PK\x03\x04": "a zip archive, as .xlsx, .npz and .pt files are",
@@ -51,12 +47,6 @@ def unread_format(
     message = f"{what} that labgates does not read here. It reads: {', '.join(reads)}."
     remedy = advice or "Export the data in one of those, under that format's extension."
     return UnreadFormatError("bad_format", where, f"{message} {remedy}")
-
-
-def foreign(file: LabFile) -> str:
-    """What a file's first bytes say that it is, such as `an HDF5 file`, or nothing."""
-    with file.open() as stream:
-        return named_by(stream.read(32))
 
 
 def named_by(head: bytes) -> str:

@@ -1,4 +1,8 @@
-"""Path patterns: `*`, `?` and `**` as in a glob, and `{field}` for a named part of a name."""
+r"""Path patterns: `*`, `?` and `**` as in a glob, and `{field}` for a named part of a name.
+
+One of those characters stands for itself when written by its code, such as `\x2a` for `*`. Unlike
+`\*`, that also passes through brace expansion, and through any search for fields, unchanged.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ from pytest_labgates.core.text import natural_key
 
 _FIELD = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _WILD = re.compile(r"(\{[A-Za-z_][A-Za-z0-9_]*\}|(?<![^/])\*\*(?:/|\Z)|\*+|\?)")
+_ESCAPE = re.compile(r"\\x(2a|3f|7b|7d|5c)")
+_SPECIAL = re.compile(r"[*?{}]|(?=" + _ESCAPE.pattern + r")\\")
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,18 @@ def fields_in(pattern: str) -> list[str]:
 
 
 def is_pattern(text: str) -> bool:
-    return bool(_WILD.search(text))
+    """Whether `text` needs `search`, since it is not the path as it stands."""
+    return bool(_WILD.search(text) or _ESCAPE.search(text))
+
+
+def escape(path: str) -> str:
+    """The pattern that fits `path` alone."""
+    return _SPECIAL.sub(lambda special: rf"\x{ord(special[0]):x}", path)
+
+
+def unescape(pattern: str) -> str:
+    """The path that a pattern with no wildcard names."""
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), pattern)
 
 
 def fill(pattern: str, fields: Mapping[str, object]) -> str:
@@ -90,8 +107,8 @@ def _step(
     if part == "**":
         below = folders.below(folder, blocked, with_files=with_files)
         return below if with_files else [folder, *below]
-    if not is_pattern(part):
-        return folders.named(os.path.join(folder, part), blocked, with_files=with_files)
+    if not _WILD.search(part):
+        return folders.named(os.path.join(folder, unescape(part)), blocked, with_files=with_files)
     expression = _expression(part)
 
     def fits(name: str) -> bool:
@@ -115,7 +132,7 @@ def _expression(pattern: str) -> re.Pattern[str]:
     expression = ""
     for index, part in enumerate(_WILD.split(pattern)):
         if index % 2 == 0:
-            expression += re.escape(part)
+            expression += re.escape(unescape(part))
         elif field := _FIELD.fullmatch(part):
             opening = f"(?P<{field[1]}>"
             expression += f"(?P={field[1]})" if opening in expression else opening + "[^/]+?)"

@@ -17,8 +17,14 @@ from numpy.typing import NDArray
 from pytest_labgates.core.reading import jsonl
 from pytest_labgates.core.reading.columns import TYPES, Column, converted, tidied
 from pytest_labgates.core.reading.fields import COMMA_NUMBER, canonical, comma_error
-from pytest_labgates.core.reading.files import LabFile, csv_rows, json_lines, naming_foreign
-from pytest_labgates.core.reading.formats import foreign, unread_format
+from pytest_labgates.core.reading.files import (
+    LabFile,
+    csv_rows,
+    foreign,
+    json_lines,
+    naming_foreign,
+)
+from pytest_labgates.core.reading.formats import unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 

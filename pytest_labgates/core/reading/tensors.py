@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.arrays import read_npy
-from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.reading.formats import UnreadFormatError, foreign, unread_format
+from pytest_labgates.core.reading.files import LabFile, foreign
+from pytest_labgates.core.reading.formats import UnreadFormatError, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
