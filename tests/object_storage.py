@@ -2,6 +2,7 @@
 
 Tests take the `s3` fixture, and benchmarks use `with object_server() as s3`. While it is open,
 the environment names this server alone, with its region and keys, so no client asks another host.
+It also hides the user's login files, and gives this server as every proxy and metadata service.
 """
 
 import contextlib
@@ -14,14 +15,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
-from pytest_labgates.core.storage import urls
+from pytest_labgates.core.storage import providers, urls
 from pytest_labgates.core.storage.ranges import in_flight
 
 KEY, SECRET, REGION = "labgates-test-key", "labgates-test-secret", "us-east-1"
-_FOREIGN = ("AWS_", "GOOGLE_", "GCE_", "AZURE_", "MINIO_", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+QUICK_RETRIES = {
+    "max_retries": 2,
+    "backoff": dict.fromkeys(["init_backoff", "max_backoff"], timedelta(milliseconds=1)),
+}
+_CLOUDS = ("AWS_", "GOOGLE_", "GCE_", "AZURE_", "MINIO_")
 
 
 def minio():
@@ -41,11 +47,19 @@ class ObjectServer:
             "AWS_REGION": REGION,
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.endpoint,
+            "HOME": str(data.parent),
+            "http_proxy": self.endpoint,
+            "https_proxy": self.endpoint,
+            "no_proxy": "127.0.0.1,localhost",
         }
 
     @contextlib.contextmanager
     def as_only_host(self):
-        with mock.patch.dict(os.environ, _own_environment() | self.environment, clear=True):
+        with (
+            mock.patch.dict(os.environ, _own_environment() | self.environment, clear=True),
+            mock.patch.object(providers, "RETRIES", QUICK_RETRIES),
+        ):
             yield self
 
     def put(self, url, content):
@@ -145,7 +159,11 @@ def running_server():
 
 
 def _own_environment():
-    return {k: v for k, v in os.environ.items() if not k.upper().startswith(_FOREIGN)}
+    return {
+        k: v
+        for k, v in os.environ.items()
+        if not k.startswith(_CLOUDS) and not k.upper().endswith("_PROXY")
+    }
 
 
 def _started(stack, command, **options):

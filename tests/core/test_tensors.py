@@ -1,14 +1,11 @@
 """Tensors are read as torch and safetensors wrote them."""
 
 import gzip
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from safetensors.torch import save, save_file
 
@@ -57,15 +54,12 @@ def test_what_cannot_be_read_is_refused(lab, name, content, match):
         read_tensor(Lab(lab).file(name), "index")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("as_dictionary", [False, True])
-def test_the_line_for_a_pickle_converts_it(lab, as_dictionary):
-    tensor = torch.arange(6.0).view(2, 3).T.requires_grad_()
-    torch.save({"values": tensor, "same": tensor} if as_dictionary else tensor, lab / "it's $a.pt")
+def test_the_advice_for_a_pickle_never_loads_it(lab):
+    (lab / "a.pt").write_bytes(b"PK\x03\x04")
     with pytest.raises(InputError, match="pickle") as refusal:
-        read_tensor(Lab(lab).file("it's $a.pt"), "values")
+        read_tensor(Lab(lab).file("a.pt"), "values")
+    assert "torch.load" not in str(refusal.value)
     (line,) = re.findall("`(.*)`", str(refusal.value))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(line, shell=True, cwd=lab, env=os.environ | {"PATH": path}, check=True)
-    converted = read_tensor(Lab(lab).file("it's $a.safetensors"), "values")
-    assert converted.values.tolist() == tensor.tolist()
+    path = lab / "a.safetensors"
+    eval(line, {"safetensors": safetensors, "tensor": torch.ones(2), "path": path})
+    assert read_tensor(Lab(lab).file(path), "values").values.tolist() == [1, 1]

@@ -15,7 +15,8 @@ from typing import TypeVar
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.session import Session, Stamp
-from pytest_labgates.core.storage.objects import StorageError, Stored
+from pytest_labgates.core.storage.failures import StorageError
+from pytest_labgates.core.storage.objects import Stored
 from pytest_labgates.core.storage.urls import is_foreign_url
 
 Result = TypeVar("Result")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -201,8 +202,12 @@ class Bucket:
 
     def files(self, url: str) -> Iterator[str]:
         """The objects at any depth, as they are listed."""
-        names = (stored.url for stored in self._storage.listing(url))
-        return (name for name in names if name != url and "/." not in name[len(url) :])
+        names = itertools.chain((stored.url for stored in self._storage.listing(url)), [""])
+        for name, following in itertools.pairwise(names):
+            # Consoles store a folder as an empty object, which is listed just before its keys.
+            is_folder = name == url or following.startswith(f"{name}/")
+            if not is_folder and "/." not in name[len(url) :]:
+                yield name
 
 
 def _url(name: str) -> str:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.arrays import read_npy
 from pytest_labgates.core.reading.files import LabFile, foreign
-from pytest_labgates.core.reading.formats import UnreadFormatError, unread_format
+from pytest_labgates.core.reading.formats import unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
@@ -51,22 +49,10 @@ def read_tensor(file: LabFile, role: str) -> StoredTensor:
     if suffix not in _PICKLES:
         raise unread_format(file.name, [".npy", ".safetensors"], seen=foreign(file))
     message = (
-        "is a pickle, which can run code, and so is never loaded. If you trust it, convert it in "
-        f"the lab's folder and name the new .safetensors file: `{_conversion(file, role)}`"
+        "is a pickle, which can run code, and so is never loaded. Have the program that wrote it "
+        f'save the tensor with `safetensors.torch.save_file({{"{role}": tensor}}, path)` instead.'
     )
-    raise UnreadFormatError("bad_format", file.name, message)
-
-
-def _conversion(file: LabFile, role: str) -> str:
-    """A shell command that converts a saved tensor, or a saved dictionary of them."""
-    program = (
-        "import sys, torch, safetensors.torch as st; "
-        't = torch.load(sys.argv[1], "cpu", weights_only=True); '
-        f't = t if isinstance(t, dict) else {{"{role}": t}}; '
-        "st.save_file({k: v.contiguous().clone() for k, v in t.items()}, sys.argv[2])"
-    )
-    converted = PurePath(file.name).with_suffix(".safetensors")
-    return shlex.join(["python", "-c", program, file.name, str(converted)])
+    raise InputError("bad_format", file.name, message)
 
 
 def _read_safetensors(file: LabFile, role: str) -> StoredTensor:

@@ -8,78 +8,69 @@ from __future__ import annotations
 import re
 
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.storage import urls
 
-_STATUSES = {
-    "FileNotFoundError": 404,
-    "NotFoundError": 404,
-    "InvalidPathError": 404,
-    "ValueError": 404,
-    "PreconditionError": 412,
-    "PermissionDeniedError": 403,
-    "UnauthenticatedError": 401,
+_STATUS = re.compile(r"non-2xx status code: (\d{3})")
+_CAUSES = {
+    "credential provider": "no credentials could be obtained. Sign in again.",
+    "token file": "the file with the identity token cannot be read. Check its path.",
+    "InvalidPath": (
+        "a key below it has `//`, a `.` or `..` folder or a control character, and such a key "
+        "ends every listing. Rename that object, or name the files without a pattern."
+    ),
+    "redirect without LOCATION": "the bucket is in another region. Set its region.",
+    "peer certificate": "the server's certificate is not trusted. Set SSL_CERT_FILE.",
+    "HttpError": "the connection failed or was reset. Check the endpoint and the network.",
 }
-"""A key that the client cannot even spell, such as one with a control character, is missing."""
+"""Of errors with no HTTP status, by words that obstore's text has."""
 
 
 class StorageError(InputError):
-    """An object cannot be had: `missing_file`, `io` or `bucket_not_named`."""
+    """An object cannot be had: `missing_file`, `io`, or `bad_setting` for an unnamed bucket."""
+
+    def __init__(self, code: str, where: str, message: str, is_outage: bool = False) -> None:
+        super().__init__(code, where, message)
+        self.is_outage = is_outage
+        """Whether the client retried, and gave up."""
 
 
-class EmptyObjectError(StorageError):
-    """The server has no such range. If that began at 0, the object is empty."""
-
-
-def client_errors() -> tuple[type[Exception], ...]:
-    from obstore.exceptions import BaseError
-
-    return BaseError, OSError, ValueError
-
-
-def status_of(error: Exception) -> int | None:
-    """The HTTP status behind an error, or None if no whole answer came."""
-    if status := _STATUSES.get(type(error).__name__):
-        return status
-    if "redirect without LOCATION" in str(error):
-        return 301
-    found = re.search(r"non-2xx status code: (\d{3})", str(error))
-    return int(found[1]) if found else None
-
-
-def refusal(url: str, status: int, *, was_seen: bool) -> StorageError:
-    """An answer that a retry would not change. `was_seen` is whether the object was there."""
+def explained(url: str, error: Exception, *, was_seen: bool) -> StorageError:
+    """obstore's error in our words. `was_seen` is whether the object was there before."""
+    found = _STATUS.search(str(error))
+    status = int(found[1]) if found else None
     if was_seen and status in (404, 412, 416):
-        message = "changed during the run. Run again when nothing is writing to it."
-    elif status == 404:
+        return changed(url)
+    # Not any 404: a service that hands out tokens may give one too.
+    if isinstance(error, FileNotFoundError):
         message = "does not exist. Restore the object, or correct the URL."
         return StorageError("missing_file", url, message)
-    elif status == 416:
-        return EmptyObjectError("io", url, "is empty.")
-    elif status in (401, 403):
-        message = (
-            f"cannot be read (the credentials were refused, HTTP {status}). "
-            "Check that they have not expired, and that they may read and list the bucket."
+    if str(error).startswith("Could not parse path"):
+        message = "has `//` or a control character in its key, and cannot be asked for. Rename it."
+        return StorageError("missing_file", url, message)
+    if status is None:
+        return _unanswered(url, str(error))
+    return _refused(url, status)
+
+
+def changed(url: str) -> StorageError:
+    return StorageError("io", url, "changed during the run. Run again when nothing writes to it.")
+
+
+def _refused(url: str, status: int) -> StorageError:
+    is_outage = status in (408, 429) or status >= 500
+    if status in (401, 403):
+        cause = "the credentials were refused. They must be current, and allow reading and listing."
+    elif status in (429, 503):
+        cause = "requests are throttled. Lower --lab-workers, or run again later."
+    elif is_outage:
+        cause = "the server failed. Run again later."
+    else:
+        cause = (
+            "the request was refused. Check the bucket's name, region, endpoint and credentials."
         )
-    else:
-        message = f"cannot be read (HTTP {status}). Check the region, endpoint and credentials."
-    return StorageError("io", url, message)
+    return StorageError("io", url, f"cannot be read (HTTP {status}): {cause}", is_outage)
 
 
-def outage(url: str, status: int | None) -> StorageError:
-    """Trouble that outlasted the retries."""
-    if status in (429, 503):
-        cause, remedy = f"throttled, HTTP {status}", "Lower --lab-workers, or run again later."
-    elif status is None:
-        cause, remedy = "the connection failed or was reset", "Check the endpoint and the network."
-    else:
-        cause, remedy = f"the server failed, HTTP {status}", "Run again later."
-    return StorageError("io", url, f"cannot be read ({cause}). {remedy}")
-
-
-def not_named(url: str) -> StorageError:
-    bucket = urls.split(url)[0]
-    message = (
-        "is in a bucket that the configuration does not name, so it was not contacted. "
-        f'To allow it, add `"{bucket}": "{bucket}"` under `path_map`.'
-    )
-    return StorageError("bucket_not_named", url, message)
+def _unanswered(url: str, text: str) -> StorageError:
+    other = "the answer is not that of an object store. Check the endpoint and any proxy."
+    cause = next((cause for words, cause in _CAUSES.items() if words in text), other)
+    return StorageError("io", url, f"cannot be read: {cause}", "HttpError" in text)
