@@ -28,8 +28,9 @@ class Settings(SubjectSettings):
     `vllm` by their times and durations."""
     ranks: RankCount | Annotated[Sequence[Rank], Rules(minItems=1, uniqueItems=True)]
     """The ranks of one job or engine: a count, or a list."""
-    clock: Literal["shared", "per_rank"] = "shared"
-    """`per_rank` if each rank was stamped by its own clock."""
+    clock: Literal["shared", "per_rank"] | None = None
+    """`shared` vouches that one clock stamped all ranks, and `per_rank` says that each had its
+    own. Without either, one clock is tried, and no pass may rest on it."""
     columns: Mapping[Field, Text] | None = None
     """The names of a table's `time`, `step`, `duration`, `rank` and `work` columns."""
     duration_unit: Literal["s", "ms", "us", "ns"] | None = None

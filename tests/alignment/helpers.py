@@ -1,12 +1,11 @@
-import datetime
 import json
 
 import numpy as np
 import pyarrow as pa
-from pytest_labgates.config.ruling import rule
 
-from pytest_labgates.config import Waiver
 from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.verdict import decide
+from pytest_labgates.core.waivers import Waiver
 from pytest_labgates.demo.alignment_simulator import pair_scores
 from pytest_labgates.demo.alignment_training import write_logs
 
@@ -19,10 +18,10 @@ LOG_COLUMNS = {
 
 
 def ruled(measurement, *waivers):
-    """The ruling under waivers, each a `where` or a mapping of a waiver's keys."""
+    """The verdict under waivers, each a `where` or a mapping of a waiver's keys."""
     always = {"result": "r", "reason": "known", "expires": "2999-01-01"}
     keys = [{"where": waiver} if isinstance(waiver, str) else waiver for waiver in waivers]
-    return rule(measurement, [Waiver(**always, **own) for own in keys], datetime.date(2026, 1, 1))
+    return decide(measurement, [Waiver(**always, **own) for own in keys])
 
 
 def places(measurement):

@@ -45,7 +45,7 @@ def find_engines(
         if unknown := [name for name in ids if name not in unnamed]:
             known = listed(repr(worker.id) for worker in workers) or "none"
             message = f"names {unknown[0]!r}, which has no record. The workers are: {known}."
-            raise InputError("unknown_worker", "engines", f"{message} Correct it.")
+            raise InputError("bad_setting", "engines", f"{message} Correct it.")
         engines.append([unnamed.pop(name) for name in ids])
     engines += _joined(list(unnamed.values()), settings.clock == "per_rank")
     findings = [_ambiguity(engine, settings) for engine in engines if _has_rivals(engine)]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.alignment.capture.arrays import Ints
 from pytest_labgates.alignment.formats.base import Source
-from pytest_labgates.core.results import Finding, Status
-from pytest_labgates.core.text import counted
+from pytest_labgates.core.findings import FindingTable, as_utf8
 
 REMEDIES = {
     "bad_record": "Repair or remove the record.",
@@ -25,7 +23,8 @@ REMEDIES = {
     "duplicate": "Remove the copy, or check that no two files hold the same recording.",
     "clock_backwards": "The clock was set back, or records overtook each other. Cut the capture "
     "there, or record again.",
-    "torn_line": "The writer was probably stopped in mid-line, so this last line is left out.",
+    "torn_line": "The file was cut short. Copy it again, or if its writer was killed, remove "
+    "this last line.",
 }
 
 
@@ -40,19 +39,20 @@ class Faults:
         self._lines.setdefault((source, code), []).append(lines)
         self._details.setdefault((source, code), detail)
 
-    def findings(self) -> Iterator[Finding]:
-        """One for each file and code. It is at a line only if no other line shares it."""
+    def findings(self) -> FindingTable:
+        found = FindingTable()
         for (source, code), parts in self._lines.items():
             lines = np.concatenate(parts)
-            first, name = source.place(int(lines[0])), source.file.name
-            detail, remedy = self._details[source, code], REMEDIES[code]
-            if len(lines) == 1:
-                status = Status.PASS if code == "torn_line" else Status.FAIL
-                yield Finding(code, first, f"{detail}. {remedy}", status, group=name)
-                continue
-            more = counted(len(lines) - 1, "more such record")
-            places = Places(len(lines), partial(map, source.place, lines))
-            yield Finding(code, name, f"{first}: {detail}, and {more}. {remedy}", places=places)
+            before_number = as_utf8(source.place(0).removesuffix("0"))
+            places = pc.binary_join_element_wise(before_number, pc.cast(lines, pa.string()), "")
+            messages = [
+                as_utf8(f"{self._details[source, code]}. {REMEDIES[code]}"),
+                as_utf8(f"has the same fault as {source.place(int(lines[0]))}."),
+            ]
+            is_later = np.minimum(np.arange(len(lines), dtype=np.int32), 1)
+            message = pa.DictionaryArray.from_arrays(is_later, messages)
+            found.add(code, places, message, group=source.file.name)
+        return found
 
     def table(self) -> pa.Table:
         schema = pa.schema({"file": pa.string(), "line": pa.int64(), "code": pa.string()})

@@ -31,6 +31,11 @@ class RankCapture:
     faults: Faults
     findings: Sequence[Finding]
 
+    @property
+    def has_one_clock(self) -> bool:
+        """Whether the user vouched for it."""
+        return self.settings.clock == "shared" and "clock" not in self.guessed
+
     def table(self) -> pa.Table:
         """Every record, heartbeats too, in file order. An invalid capture raises InputError."""
         self.require_valid()
@@ -39,9 +44,8 @@ class RankCapture:
     def require_valid(self) -> None:
         """The other gates cannot judge a capture that `alignment.capture` rejects."""
         for finding in self.findings:
-            if finding.status.red:
-                message = f"The capture is invalid (see alignment.capture): {finding.message}"
-                raise InputError("invalid_capture", finding.where, message)
+            if finding.code != "torn_line" or not self.sessions:
+                raise InputError("blocked", finding.where, "is invalid: see alignment.capture.")
 
 
 def open_capture(lab: Lab, settings: Settings) -> RankCapture:
@@ -54,10 +58,11 @@ def open_capture(lab: Lab, settings: Settings) -> RankCapture:
     faults = Faults()
     records = read_records(list(sources.values()), settings, faults, lab.progress)
     sessions, on_engines = split_sessions(records, settings, faults)
-    findings = [*faults.findings(), *on_engines, *_missing_ranks(sessions, settings)]
-    if not sessions and not any(finding.status.red for finding in findings):
+    findings = faults.findings()
+    findings.extend([*on_engines, *_missing_ranks(sessions, settings)])
+    if not sessions and not findings:
         message = "holds no record. Record it again."
-        findings.append(Finding("no_records", settings.patterns[0], message, whole=True))
+        findings.extend([Finding("no_records", settings.patterns[0], message, whole=True)])
     return RankCapture(settings, lab.guessed, records, sessions, faults, findings)
 
 

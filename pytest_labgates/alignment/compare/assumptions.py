@@ -15,7 +15,6 @@ from pytest_labgates.core.text import counted
 MAX_SCALE = 2.0
 MAX_DRIFT = 0.01
 """Ten times what a poor clock gains or loses."""
-CLOCK_CODES = ("rests_on_clock", "guessed_clock")
 
 
 def other_units(where: str, scale: float, most: float = MAX_SCALE) -> Iterator[Finding]:
@@ -56,17 +55,17 @@ def other_pace(where: str, own: Floats, other: Floats, reference: int) -> Iterat
         )
 
 
-def rests_on_clock(session: Session, capture: RankCapture) -> Finding:
+def rests_on_clock(session: Session, capture: RankCapture) -> Iterator[Finding]:
     """For a session whose durations cannot tell its groups from shifted ones."""
-    problem = (
-        "has durations so alike that the groups rest on time stamps alone. A clock that is off "
-        "by whole steps would go unnoticed"
-    )
-    if "clock" in capture.guessed:
-        advice = "and `clock` was guessed. If one clock stamped all ranks, write `clock: shared`."
-        return Finding.inconclusive("guessed_clock", session.name, f"{problem}, {advice}")
-    advice = "check that one clock stamped all ranks."
-    return Finding.warning("rests_on_clock", session.name, f"{problem}: {advice}")
+    if not capture.has_one_clock:
+        yield Finding.inconclusive(
+            "rests_on_clock",
+            session.name,
+            "has durations so alike that the groups rest on time stamps alone, and a clock that is "
+            "off by whole steps would go unnoticed. If one clock stamped all ranks, write "
+            "`clock: shared`.",
+            whole=len(capture.sessions) == 1,
+        )
 
 
 def guessed_ranks(capture: RankCapture) -> Iterator[Finding]:

@@ -84,7 +84,7 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
                 fields[key] = stream.value()
     if not events.steps:
         raise InputError(
-            "no_steps",
+            "bad_value",
             source.file.name,
             "has no ProfilerStep event on the host. Profile with a `schedule` and with "
             "ProfilerActivity.CPU, and call `step()` after each iteration.",

@@ -110,7 +110,7 @@ class _Reader:
         if name == "wall_time":
             return units.NANOSECONDS["s"]
         raise InputError(
-            "unknown_unit",
+            "bad_setting",
             self._source.file.name,
             f"has a column {name!r} whose name does not end in a unit, such as `_ms`. "
             "Set `duration_unit` to s, ms, us or ns.",

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.faults import REMEDIES
 from pytest_labgates.alignment.capture.opened import RankCapture
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count
@@ -35,10 +32,6 @@ class CaptureEvidence:
     heartbeats: Count
     """Valid records with a duration of 0."""
     bad_records: Count
-    torn_lines: Count
-    """Files whose last line is incomplete."""
-    missing_ranks: Count
-    """Ranks with no timed record, counted once in each session."""
     workers: Count
     """Distinct values of `worker_id`."""
     sessions: Count
@@ -50,18 +43,15 @@ class CaptureEvidence:
 
 def check_capture(capture: RankCapture) -> Measurement[CaptureEvidence]:
     """Count the records, and name each one that is invalid."""
-    records, findings = capture.records, capture.findings
+    records = capture.records
     bad = capture.faults.table()
-    torn = sum(finding.code == "torn_line" for finding in findings)
     counts = list(_rank_counts(capture))
     overflow = Overflow()
     evidence = CaptureEvidence(
         files=len(records.sources),
         timed_records=sum(count.timed_records for count in counts),
         heartbeats=int(np.count_nonzero(records.wall_time == 0)),
-        bad_records=len(bad) - torn,
-        torn_lines=torn,
-        missing_ranks=sum(finding.code == "missing_rank" for finding in findings),
+        bad_records=len(bad),
         workers=len(records.workers),
         sessions=len(capture.sessions),
         ranks=overflow.cap("ranks", counts),
@@ -75,7 +65,7 @@ def check_capture(capture: RankCapture) -> Measurement[CaptureEvidence]:
     artifacts = overflow.artifacts
     if len(bad):
         artifacts["bad_records"] = bad
-    return Measurement(summary, evidence, findings, artifacts, remainder=partial(_rest, evidence))
+    return Measurement(summary, evidence, capture.findings, artifacts, sound=evidence.timed_records)
 
 
 def _rank_counts(capture: RankCapture) -> Iterator[RankCount]:
@@ -90,12 +80,3 @@ def _rank_counts(capture: RankCapture) -> Iterator[RankCount]:
                 timed_records=len(stream),
                 lost_in_transport=numbered - len(stream),
             )
-
-
-def _rest(evidence: CaptureEvidence, waived: Waived) -> Remainder[CaptureEvidence]:
-    rest = dataclasses.replace(
-        evidence,
-        bad_records=evidence.bad_records - waived.count_of(REMEDIES),
-        missing_ranks=evidence.missing_ranks - waived.count_of(["missing_rank"]),
-    )
-    return Remainder(rest, judged=rest.timed_records)

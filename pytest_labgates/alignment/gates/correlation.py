@@ -10,7 +10,7 @@ from typing import Annotated
 from pytest_labgates.alignment.capture.opened import RankCapture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import guessed_ranks
-from pytest_labgates.alignment.groups.remainder import Excused, with_remainder
+from pytest_labgates.alignment.groups.join import sound_ranks
 from pytest_labgates.alignment.ordinal.audit import PairAudit, audit_session, shown
 from pytest_labgates.core.capping import Overflow, capped
 from pytest_labgates.core.declaration.rules import Count, Rules
@@ -62,22 +62,14 @@ class CorrelationEvidence:
 def audit_ordinals(capture: RankCapture) -> Measurement[CorrelationEvidence]:
     """Compare each rank with the lowest rank of its session."""
     capture.require_valid()
-    return with_remainder(_measure, capture)
-
-
-def _measure(capture: RankCapture, excused: Excused) -> Measurement[CorrelationEvidence]:
     settings = capture.settings
-    ranks, failed_windows = [], []
+    ranks = []
     findings = list(guessed_ranks(capture))
     for session in capture.sessions:
         audits, found = audit_session(capture, session)
         findings += found
-        for audit in audits:
-            ranks.append(_rank_audit(session, audit, passed=all(map(excused, audit.findings))))
-            failed = [window for window in audit.windows if not window.passed]
-            failed_windows += [{"where": audit.pair.where, **vars(window)} for window in failed]
+        ranks += [_rank_audit(session, audit) for audit in audits]
     overflow = Overflow()
-    overflow.cap("failed_windows", failed_windows)
     evidence = CorrelationEvidence(
         min_global_correlation=settings.min_global_correlation,
         min_window_correlation=settings.min_window_correlation,
@@ -88,7 +80,8 @@ def _measure(capture: RankCapture, excused: Excused) -> Measurement[CorrelationE
         ranks_total=len(ranks),
         ranks=overflow.cap("ranks", sorted(ranks, key=lambda rank: rank.passed)),
     )
-    return Measurement(_summary(evidence), evidence, findings, overflow.artifacts)
+    sound = sound_ranks(capture, findings)
+    return Measurement(_summary(evidence), evidence, findings, overflow.artifacts, sound=sound)
 
 
 def _summary(audit: CorrelationEvidence) -> str:
@@ -106,7 +99,7 @@ def _lowest(values: Sequence[float | None]) -> float | None:
     return min((value for value in values if value is not None), default=None)
 
 
-def _rank_audit(session: Session, audit: PairAudit, passed: bool) -> RankAudit:
+def _rank_audit(session: Session, audit: PairAudit) -> RankAudit:
     pair, windows = audit.pair, audit.windows
     failed = [window.start for window in windows if not window.passed]
     stride = math.ceil(len(windows) / CHART_POINTS)
@@ -124,7 +117,7 @@ def _rank_audit(session: Session, audit: PairAudit, passed: bool) -> RankAudit:
         failed_windows=capped(failed),
         failed_windows_total=len(failed),
         minimum_zero_lag_correlation=_lowest(minima),
-        passed=passed,
+        passed=not audit.findings,
         window_starts=[run[0].start for run in runs],
         window_minima=[None if value is None else round(value, 4) for value in minima],
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.alignment.capture.opened import RankCapture
-from pytest_labgates.alignment.compare.assumptions import CLOCK_CODES
-from pytest_labgates.alignment.groups.complete import complete_steps
 from pytest_labgates.alignment.groups.export import export
-from pytest_labgates.alignment.groups.join import Join, Method, join_records
-from pytest_labgates.alignment.groups.lateness import clearly_last, loads_of
-from pytest_labgates.alignment.groups.remainder import Excused, with_remainder
+from pytest_labgates.alignment.groups.join import Method, join_records, sound_ranks
 from pytest_labgates.alignment.sequence.audit import SessionAudit
 from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE
 from pytest_labgates.core.capping import Overflow, capped
@@ -25,18 +20,7 @@ from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 
-INFERRED = "Groups are inferred from this capture. The engine publishes no iteration id."
 PERIODS = 60
-
-
-@dataclass(frozen=True)
-class Straggler:
-    """A rank that was slowest in more of its engine's complete groups than chance explains."""
-
-    worker_id: str
-    dp_rank: Count
-    groups: Count
-    share: Share
 
 
 @dataclass(frozen=True)
@@ -53,8 +37,6 @@ class GroupsEvidence:
     """Counts are of the selection. Only a sequence alignment has error rates and sessions."""
 
     method: Method
-    warning: str | None
-    """Set where the groups are inferred, and not given by an id."""
     proven: bool
     records: Count
     grouped_records: Count
@@ -69,25 +51,18 @@ class GroupsEvidence:
     error_rate_upper_bound: Share | None
     """Its bound, with 95% confidence."""
     max_error_rate: Share
-    stragglers: list[Straggler]
-    stragglers_total: Count
     sessions: list[SessionAudit]
     """Up to 100, the worst first."""
     sessions_total: Count
     over_time: list[Period]
-    assumes_clock: bool = False
+    assumes_clock: bool
     """Whether only the time stamps tell these groups from shifted ones."""
 
 
 def group_records(capture: RankCapture) -> Measurement[GroupsEvidence]:
     """Join the records as the backend says, and export the groups."""
     capture.require_valid()
-    return with_remainder(_measure, capture)
-
-
-def _measure(capture: RankCapture, excused: Excused) -> Measurement[GroupsEvidence]:
     join = join_records(capture)
-    stragglers = list(_stragglers(capture, join))
     tables = export(capture.records, capture.sessions, join.groups, capture.settings.select)
     groups = len(tables.iterations)
     findings = [*join.doubts, *join.gaps]
@@ -98,8 +73,7 @@ def _measure(capture: RankCapture, excused: Excused) -> Measurement[GroupsEviden
     overflow = Overflow()
     evidence = GroupsEvidence(
         method=join.method,
-        warning=INFERRED if join.method in ("ordinal", "sequence") else None,
-        proven=all(excused(finding) for finding in findings if finding.status.red),
+        proven=not findings,
         records=len(tables.records),
         grouped_records=pc.sum(tables.iterations["ranks"], min_count=0).as_py(),
         unresolved_observations=tables.records["group"].null_count,
@@ -109,15 +83,14 @@ def _measure(capture: RankCapture, excused: Excused) -> Measurement[GroupsEviden
         error_rate=audits[0].error_rate if audits else None,
         error_rate_upper_bound=audits[0].error_rate_upper_bound if audits else None,
         max_error_rate=MAX_ERROR_RATE,
-        stragglers=overflow.cap("stragglers", stragglers),
-        stragglers_total=len(stragglers),
         sessions=_capped_sessions(audits, overflow),
         sessions_total=len(join.groups),
         over_time=_over_time(tables.records),
-        assumes_clock=any(finding.code in CLOCK_CODES for finding in findings),
+        assumes_clock=join.assumes_clock,
     )
     artifacts = {"groups": tables.records, "iterations": tables.iterations, **overflow.artifacts}
-    return Measurement(_summary(evidence), evidence, findings, artifacts)
+    sound = sound_ranks(capture, join.doubts)
+    return Measurement(_summary(evidence), evidence, findings, artifacts, sound=sound)
 
 
 def _empty_selection(capture: RankCapture) -> Finding:
@@ -138,15 +111,6 @@ def _capped_sessions(audits: list[SessionAudit], overflow: Overflow) -> list[Ses
     if shown != audits:
         overflow.artifacts["sessions"] = audits
     return shown
-
-
-def _stragglers(capture: RankCapture, join: Join) -> Iterator[Straggler]:
-    for steps in complete_steps(capture, join):
-        _, loads = loads_of(capture.records, steps.rows)
-        loads = loads[np.isfinite(loads).all(axis=1)]
-        if found := clearly_last(loads):
-            column, count = found
-            yield Straggler(steps.worker_id, steps.ranks[column], count, count / len(loads))
 
 
 def _over_time(records: pa.Table) -> list[Period]:

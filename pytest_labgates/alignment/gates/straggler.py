@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -61,15 +59,12 @@ def find_straggler(capture: RankCapture) -> Measurement[StragglerEvidence]:
     engines = [stragglers.judge_engine(capture.records, steps, limit, suspects) for steps in tables]
     findings: list[Finding] = []
     for engine in engines:
-        if engine.stragglers:
-            findings += stragglers.faults(engine, limit)
-        else:
-            findings += stragglers.doubts(engine, limit, is_whole=len(engines) == 1)
+        findings += stragglers.faults(engine, limit)
+        findings += stragglers.doubts(engine, limit, is_whole=len(engines) == 1)
     overflow = Overflow()
     evidence = _evidence(capture, limit, engines, overflow)
-    rest = partial(_rest, evidence, engines)
     summary = _summary(evidence, engines)
-    return Measurement(summary, evidence, findings, overflow.artifacts, remainder=rest)
+    return Measurement(summary, evidence, findings, overflow.artifacts)
 
 
 def _on_unproven_groups(
@@ -80,7 +75,7 @@ def _on_unproven_groups(
     finding = Finding("groups_unproven", where, message, Status.INCONCLUSIVE, whole=True)
     evidence = _evidence(capture, limit, [], Overflow())
     summary = "cannot tell: the ranks' steps are not proven to be the same"
-    return Measurement(summary, evidence, [finding], remainder=partial(_rest, evidence, []))
+    return Measurement(summary, evidence, [finding])
 
 
 def _evidence(
@@ -136,28 +131,3 @@ def _summary(evidence: StragglerEvidence, engines: Sequence[Judged]) -> str:
     if evidence.steps_left_out:
         summary += f"; {evidence.steps_left_out:,} incomplete left out"
     return summary
-
-
-def _rest(
-    evidence: StragglerEvidence, engines: Sequence[Judged], waived: Waived
-) -> Remainder[StragglerEvidence]:
-    """Behind a waived straggler, the other ranks must be proven even among themselves."""
-    limit = evidence.max_straggler_share
-    left: list[RankLateness] = []
-    conclusions: list[Finding] = []
-    for engine in engines:
-        doubts = list(stragglers.doubts(engine, limit, is_whole=True))
-        if engine.stragglers:
-            conclusions += doubts
-        elif any(map(waived.covers, doubts)):
-            continue
-        faults = zip(engine.stragglers, stragglers.faults(engine, limit), strict=True)
-        left += [rank for rank, fault in faults if not waived.covers(fault)]
-        left += engine.others
-    over = [rank.dp_rank for rank in left if rank.share_lower_bound > limit]
-    rest = dataclasses.replace(
-        evidence,
-        share_upper_bound=max((rank.share_upper_bound for rank in left), default=1.0),
-        straggler_rank=over[0] if over else None,
-    )
-    return Remainder(rest, judged=len(left), conclusions=conclusions)

@@ -24,7 +24,7 @@ from pytest_labgates.core.results import Finding
 Method = Literal["single_rank", "ordinal", "sequence", "steps"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Join:
     method: Method
     groups: list[Sequence[Ints]] = field(default_factory=list)
@@ -34,6 +34,8 @@ class Join:
     gaps: list[Finding] = field(default_factory=list)
     """Findings on records that are missing, which leave the other groups right."""
     audits: list[SessionAudit] = field(default_factory=list)
+    assumes_clock: bool = False
+    """Whether only the time stamps tell these groups from shifted ones."""
 
 
 def join_records(capture: RankCapture) -> Join:
@@ -46,6 +48,17 @@ def join_records(capture: RankCapture) -> Join:
     return join
 
 
+def sound_ranks(capture: RankCapture, findings: Sequence[Finding]) -> int:
+    """The ranks with no fault of the whole rank, where at least two are left to compare."""
+    faulty = {finding.where for finding in findings}
+    counts = [
+        sum(session.where(stream) not in faulty for stream in session.streams)
+        for session in capture.sessions
+        if session.name not in faulty
+    ]
+    return sum(count for count in counts if count >= min(2, len(capture.settings.expected_ranks)))
+
+
 def _by_ordinal(join: Join, capture: RankCapture, session: Session) -> None:
     """With unequal counts there is no ordinal join, and every record is unresolved."""
     counts = [len(stream) for stream in session.streams]
@@ -53,13 +66,18 @@ def _by_ordinal(join: Join, capture: RankCapture, session: Session) -> None:
         join.groups.append([np.arange(count) for count in counts])
     else:
         join.groups.append([np.full(count, -1) for count in counts])
-    _, findings = audit_session(capture, session)
+    audits, findings = audit_session(capture, session)
+    join.assumes_clock |= any(audit.rests_on_clock for audit in audits)
     join.doubts.extend(findings)
 
 
 def _by_step(join: Join, capture: RankCapture, session: Session) -> None:
     join.groups.append([stream.position for stream in session.streams])
-    join.doubts.extend(check_ids(capture, session))
+    findings, needs_clock = check_ids(capture, session)
+    join.doubts.extend(findings)
+    if needs_clock:
+        join.assumes_clock = True
+        join.doubts.extend(rests_on_clock(session, capture))
     join.gaps.extend(missing_steps(capture, session))
 
 
@@ -71,7 +89,8 @@ def _by_sequence(join: Join, capture: RankCapture, session: Session) -> None:
         join.doubts.append(dataclasses.replace(finding, whole=is_of_whole))
     stands = alignment.decisive and verdict.lower_bound <= MAX_ERROR_RATE
     if stands and any(trial.rests_on_clock for trial in verdict.trials):
-        join.doubts.append(rests_on_clock(session, capture))
+        join.assumes_clock = True
+        join.doubts.extend(rests_on_clock(session, capture))
     join.audits.append(session_audit(session, alignment, verdict))
     groups = [np.full(len(stream), -1) for stream in session.streams]
     if alignment.decisive:  # On a clock that may be whole steps out, any group would be a guess.

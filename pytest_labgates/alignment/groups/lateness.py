@@ -17,8 +17,6 @@ from pytest_labgates.core.statistics import share_at_least, share_at_most
 PASS_RISK = 0.05
 BLAME_RISK = 0.02
 """Well under the 5% that is promised, since the dependence between steps is only estimated."""
-NAMING_RISK = 0.001
-"""For naming a rank with no limit to hold it to, which every capture does."""
 
 Basis = Literal["work", "collectives", "duration"]
 
@@ -98,26 +96,6 @@ def lateness(
             )
         )
     return entries
-
-
-def clearly_last(loads: Floats) -> tuple[int, int] | None:
-    """The column that is last most often, and how often, unless that could be chance.
-
-    It must be later than the others on average too. Where durations include the wait, the
-    noisiest rank is longest most often, and shortest most often as well.
-    """
-    steps, ranks = loads.shape
-    if steps < 2 or ranks < 2:
-        return None
-    last = _last_ranks(loads)
-    counts = np.bincount(last + 1, minlength=ranks + 1)[1:]
-    column = int(np.argmax(counts))
-    worth = dependence.worth_by_last_ranks(last)
-    often = share_at_least(counts[column] * worth, steps * worth, NAMING_RISK / ranks) > 1 / ranks
-    excess = loads[:, column] - loads.mean(axis=1)
-    if often and excess.mean() > 3 * excess.std() / steps**0.5:
-        return column, int(counts[column])
-    return None
 
 
 def _last_ranks(loads: Floats) -> Ints:

@@ -16,7 +16,7 @@ from pytest_labgates.alignment.compare.assumptions import other_units, rests_on_
 from pytest_labgates.alignment.ordinal.slips import REJOIN, Pair, local_faults
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.results import Finding, Status
-from pytest_labgates.core.text import counted, listed
+from pytest_labgates.core.text import counted
 
 SHORT_WINDOW = 100
 MIN_RECORDS = 30
@@ -51,7 +51,7 @@ def audit_session(capture: RankCapture, session: Session) -> tuple[list[PairAudi
         audits.append(_audit(pair, capture.settings))
     findings = [finding for audit in audits for finding in audit.findings]
     if any(audit.rests_on_clock and not audit.findings for audit in audits):
-        findings.append(rests_on_clock(session, capture))
+        findings += rests_on_clock(session, capture)
     return audits, findings
 
 
@@ -67,7 +67,7 @@ def _audit(pair: Pair, settings: Settings) -> PairAudit:
         rescaled = dataclasses.replace(pair.stream, duration=pair.stream.duration / scale)
         pair = dataclasses.replace(pair, stream=rescaled)
     tail = _short_tail(len(pair), int(settings.window))
-    local, confirmed = local_faults(pair, settings.clock == "shared", tail)
+    local, confirmed = local_faults(pair, settings.clock != "per_rank", tail)
     findings += [*local, *_on_correlations(pair, overall, windows, settings)]
     return PairAudit(pair, overall, windows, findings, rests_on_clock=not confirmed)
 
@@ -139,31 +139,25 @@ def _on_correlations(
                 f"has a correlation of {shown(overall)} with {reference}, and needs "
                 f"{settings.min_global_correlation:g}. {REJOIN}",
             )
-    if wrong := sorted(set(failed).difference(flat), key=lambda window: window.start):
-        yield Finding(
-            "window_failed",
-            pair.where,
-            f"correlates with {reference} under {settings.min_window_correlation:g}, or no better "
-            f"than one step off, in {len(wrong):,} of {counted(len(windows), 'window')}: "
-            f"{listed((pair.span(w.start, w.stop) for w in wrong), 3)}. {REJOIN}",
-            places=_places(pair, wrong),
-        )
-    if flat:
-        yield Finding(
-            "too_little_variation",
-            pair.where,
+    for window in failed:
+        if window not in flat:
+            yield pair.fault(
+                "window_failed",
+                window.start,
+                window.stop,
+                f"correlates with {reference} under {settings.min_window_correlation:g}, or no "
+                f"better than one step off. {REJOIN}",
+            )
+    for window in dict.fromkeys(flat):
+        message = (
             f"has durations that vary too little for correlation to decide "
-            f"({shown(flat[0].correlation)} over {pair.span(flat[0].start, flat[0].stop)}). "
-            "Record a more varied load, or use `backend: vllm`, which also uses arrival times.",
-            Status.INCONCLUSIVE,
-            places=_places(pair, flat),
+            f"({shown(window.correlation)}). Record a more varied load, or remove `backend`, so "
+            "that arrival times count too."
         )
+        doubt = pair.fault("too_little_variation", window.start, window.stop, message)
+        yield dataclasses.replace(doubt, status=Status.INCONCLUSIVE)
 
 
 def _too_flat(pair: Pair, start: int, stop: int) -> bool:
     own, other = (durations[start:stop] for durations in pair.durations)
     return bool(np.std(own - other) <= CLOSE * np.median(other))
-
-
-def _places(pair: Pair, windows: Sequence[Window]) -> list[str]:
-    return [f"{pair.where} {pair.span(window.start, window.stop)}" for window in windows]

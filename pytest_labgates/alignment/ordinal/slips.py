@@ -19,7 +19,7 @@ HEARTBEAT_S = 1.0
 FAR_S = 1.0
 MOST_FAR = 0.1
 """A relay may lag, or stall now and then, but not by `FAR_S` for over this share of records."""
-REJOIN = "Use `backend: vllm`, which aligns around lost records, or record again."
+REJOIN = "Remove `backend` to align around lost records, or record again."
 
 
 @dataclass(frozen=True)

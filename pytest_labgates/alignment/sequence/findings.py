@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from pytest_labgates.alignment.capture.arrays import connected_sets
 from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.compare.assumptions import other_units
 from pytest_labgates.alignment.sequence.aligner import Alignment
-from pytest_labgates.alignment.sequence.error_rate import RankTrial, Verdict, upper_bound
+from pytest_labgates.alignment.sequence.error_rate import RankTrial, Verdict, judge, upper_bound
 from pytest_labgates.alignment.sequence.tracks import Track
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
@@ -38,13 +38,22 @@ def findings_on(session: Session, alignment: Alignment, verdict: Verdict) -> Ite
         # Every other figure was measured on clocks that may be whole steps out.
         yield from undecided
         return
-    yield from _on_rate(session, alignment, verdict)
-    yield from _never_together(session, alignment, verdict)
+    faults = list(_never_together(session, alignment, verdict))
     for stream, groups, trial in zip(
         session.streams, alignment.groups, verdict.trials, strict=True
     ):
         left_out = len(stream) - int(np.count_nonzero(groups >= 0)) + trial.missed
-        yield from _on_rank(session.where(stream), trial, left_out / len(stream))
+        faults += _on_rank(session.where(stream), trial, left_out / len(stream))
+    on_rate = list(_on_rate(session.name, session.streams, alignment.tracks, verdict))
+    faulty = {fault.where for fault in faults}
+    sound = [at for at, own in enumerate(session.streams) if session.where(own) not in faulty]
+    if faults and not on_rate and len(sound) > 1:
+        # Pairs with a rank that may be waived must not vouch for the others.
+        tracks = [alignment.tracks[at] for at in sound]
+        among_sound = judge(tracks, [alignment.groups[at] for at in sound])
+        streams = [session.streams[at] for at in sound]
+        on_rate += _on_rate(session.name, streams, tracks, among_sound)
+    yield from on_rate + faults
 
 
 def _never_together(session: Session, alignment: Alignment, verdict: Verdict) -> Iterator[Finding]:
@@ -86,28 +95,30 @@ def _undecided(where: str) -> Finding:
     )
 
 
-def _on_rate(session: Session, alignment: Alignment, verdict: Verdict) -> Iterator[Finding]:
+def _on_rate(
+    where: str, streams: Sequence[Stream], tracks: Sequence[Track], verdict: Verdict
+) -> Iterator[Finding]:
     if verdict.upper_bound < MAX_ERROR_RATE:
         return
     if verdict.lower_bound <= MAX_ERROR_RATE <= upper_bound(0.0, verdict.tested_groups):
         yield Finding.inconclusive(
             "too_few_pairs",
-            session.name,
+            where,
             f"has {counted(verdict.tested_groups, 'group')} that could be tested, and it takes 299 "
             f"to prove under {MAX_ERROR_RATE:.0%} of pairs wrong. Record longer. If the capture is "
             "long and the ranks have clocks of their own, set `clock: per_rank`.",
         )
         return
-    ranks = zip(session.streams, alignment.tracks, verdict.trials, strict=True)
+    ranks = zip(streams, tracks, verdict.trials, strict=True)
     worst = _suspects(*max(ranks, key=lambda rank: rank[2].suspect.sum()))
     rate = f"has an estimated {verdict.error_rate:.2%} of its pairs wrong"
     if verdict.lower_bound > MAX_ERROR_RATE:
         bound = f"at least {verdict.lower_bound:.2%}, limit {MAX_ERROR_RATE:.0%}"
-        yield Finding("misaligned", session.name, f"{rate} ({bound}). {worst}{_CLOCK_ADVICE}")
+        yield Finding("misaligned", where, f"{rate} ({bound}). {worst}{_CLOCK_ADVICE}")
     else:
         bound = f"up to {verdict.upper_bound:.2%}, limit {MAX_ERROR_RATE:.0%}"
         message = f"{rate} ({bound}). {worst}{_CLOCK_ADVICE}"
-        yield Finding.inconclusive("error_rate_unproven", session.name, message)
+        yield Finding.inconclusive("error_rate_unproven", where, message)
 
 
 def _suspects(stream: Stream, track: Track, trial: RankTrial) -> str:

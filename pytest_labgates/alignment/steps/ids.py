@@ -22,7 +22,6 @@ from pytest_labgates.alignment.compare.assumptions import (
     clock_mismatch,
     other_pace,
     other_units,
-    rests_on_clock,
 )
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted, listed
@@ -53,8 +52,10 @@ class _Pair:
         return Finding("step_mismatch", place, message, group=self.where)
 
 
-def check_ids(capture: RankCapture, session: Session) -> Iterator[Finding]:
-    shared_clock = capture.settings.clock == "shared"
+def check_ids(capture: RankCapture, session: Session) -> tuple[list[Finding], bool]:
+    """The findings, and whether the ids of a rank that has none rest on the clock."""
+    shared_clock = capture.settings.clock != "per_rank"
+    found: list[Finding] = []
     reference = _most_typical(session.streams, shared_clock)
     needs_clock = False
     for stream in session.streams:
@@ -62,13 +63,12 @@ def check_ids(capture: RankCapture, session: Session) -> Iterator[Finding]:
             pair = _pair(capture, session, stream, reference)
             findings, confirmed = _check(pair, shared_clock)
             needs_clock |= not findings and not confirmed
-            yield from findings
+            found += findings
     usual = [float(np.median(thinned(stream.duration))) for stream in session.streams]
     typical = statistics.median_low(usual) if len(usual) > 2 else usual[0]
     for stream, own in zip(session.streams, usual, strict=True):
-        yield from other_units(session.where(stream), own / typical, MAX_SCALE)
-    if needs_clock:
-        yield rests_on_clock(session, capture)
+        found += other_units(session.where(stream), own / typical, MAX_SCALE)
+    return found, needs_clock
 
 
 def missing_steps(capture: RankCapture, session: Session) -> Iterator[Finding]:
@@ -77,20 +77,18 @@ def missing_steps(capture: RankCapture, session: Session) -> Iterator[Finding]:
     steps = np.unique(np.concatenate(own_steps))
     for stream, own in zip(session.streams, own_steps, strict=True):
         if len(own) < len(steps):
-            yield _lacking(session.where(stream), np.setdiff1d(steps, own), steps)
+            yield from _lacking(session.where(stream), np.setdiff1d(steps, own), steps)
 
 
-def _lacking(rank: str, lacked: Ints, steps: Ints) -> Finding:
+def _lacking(rank: str, lacked: Ints, steps: Ints) -> Iterator[Finding]:
     runs = np.split(lacked, np.flatnonzero(np.diff(np.searchsorted(steps, lacked)) > 1) + 1)
     named = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
     message = (
         f"lacks {counted(len(lacked), 'step')} that other ranks have: {named}. Add its missing "
-        "file to `capture`, or cut all ranks to the same steps."
+        "file to `capture`, or find out why the rank left them out."
     )
-    if len(lacked) == 1:
-        return Finding("missing_step", f"{rank} step {lacked[0]}", message, group=rank)
-    places = Places(len(lacked), lambda: (f"{rank} step {step}" for step in lacked))
-    return Finding("missing_step", rank, message, places=places)
+    for step in lacked:
+        yield Finding("missing_step", f"{rank} step {step}", message, group=rank)
 
 
 def _most_typical(streams: Sequence[Stream], shared_clock: bool) -> Stream:
