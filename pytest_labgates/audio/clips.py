@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from pytest_labgates.core.reading.tables import ARROW
 
 Storage = Literal["offsets", "members", "files", "embedded"]
 """Where a row's audio is: a range of a shard, a member of a tar, a file, or a cell of a table."""
@@ -33,12 +36,17 @@ SCHEMA = pa.schema(
         "channels": pa.int64(),
         "frames": pa.int64(),
         "resampled_to": pa.int64(),  # The rate that the loader makes of it, if another.
+        "label": pa.uint64(),  # A digest of what tells two examples on one clip apart.
         # From the checks.
         "rank": pa.int64(),  # The row's place in a random sample.
         "shard_bytes": pa.int64(),
         "shard_version": pa.string(),  # Its ETag or mtime.
         "seconds": pa.float64(),  # Null until the clip has been examined.
-        "warning": pa.string(),
+        "found_rate": pa.int64(),
+        "found_channels": pa.int64(),
+        "trait": pa.string(),  # What is notable about a sound clip.
+        "digest": pa.uint64(),  # Of the clip's bytes: the first of them, unless all were asked for.
+        "read_at": pa.int64(),  # When the clip was examined, in seconds of Unix time.
         "code": pa.string(),
         "detail": pa.string(),
     }
@@ -182,12 +190,30 @@ def labelled(column: pa.ChunkedArray) -> tuple[NDArray[Any], list[str | None]]:
     return numbers(values.indices, len(texts)), [*texts, None]
 
 
-def as_dicts(clips: pa.Table) -> list[dict[str, Any]]:
-    """Like `to_pylist`, which is slow on dictionary-encoded text."""
-    rows: list[dict[str, Any]] = clips.cast(
-        pa.schema(map(SCHEMA.field, clips.column_names))
-    ).to_pylist()
-    return rows
+def counts(column: pa.ChunkedArray, null: str = "") -> Counter[str]:
+    """How often each text occurs."""
+    labels, texts = labelled(column)
+    found: Counter[str] = Counter()
+    for text, count in zip(texts, np.bincount(labels).tolist(), strict=False):
+        found[text or null] += count
+    return +found
+
+
+def by_value(clips: pa.Table, name: str) -> Iterator[tuple[str, pa.Table]]:
+    """The rows that have each value of a column, but null."""
+    if clips[name].null_count < len(clips):
+        labels, values = labelled(clips[name])
+        for label, value in enumerate(values):
+            if value is not None and (has_value := labels == label).any():
+                yield value, split(clips, has_value)[0]
+
+
+def lines(clips: pa.Table) -> pa.ChunkedArray:
+    """Where each row stands in its manifest: `a.jsonl:12`, `a.parquet row 11`, or null."""
+    files = clips["file"].cast(pa.string())
+    has_rows = pc.match_substring_regex(files, f"(?i)({'|'.join(ARROW)})$")
+    between = pc.if_else(has_rows, " row ", ":")
+    return pc.binary_join_element_wise(files, clips["line"].cast(pa.string()), between)
 
 
 def numbers(column: pa.Array | pa.ChunkedArray, null: float = -1) -> NDArray[Any]:

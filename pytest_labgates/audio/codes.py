@@ -12,10 +12,7 @@ _RECOPY = f"Copy the audio again: `labgates bad-rows --paths` lists it. Or {_CLE
 
 CLIP_FAULTS = {
     "bad_field": f"Correct the manifest. Or {_CLEAN}",
-    "duplicate": (
-        "The first of each set is not a bad row. If rows share a clip on purpose, as "
-        f"translations do, waive this code and do not clean. Otherwise {_CLEAN}"
-    ),
+    "duplicate": f"Remove the copy, or waive this code if it is meant. Or {_CLEAN}",
     "overlap": "Rebuild the offsets from the shard. audio.scan tells which row is wrong.",
     "missing_clip": f"Restore the file, or set `path_map` if the corpus has moved. Or {_CLEAN}",
     "missing_member": f"Pack the shard again. Or {_CLEAN}",
@@ -34,8 +31,8 @@ CLIP_FAULTS = {
         "`decoder: ffmpeg`. If not, encode it as 16-bit FLAC or WAV, into a file and not a pipe."
     ),
     "format_change": "Encode the audio again as one stream of one format.",
-    "sample_rate": "Resample the audio, or correct its row or `sample_rate`.",
-    "channels": "Remix the audio, or correct its row or `channels`.",
+    "sample_rate": "Resample the audio, correct its row, or set `sample_rate`.",
+    "channels": "Remix the audio, correct its row, or set `channels`.",
     "duration": "Measure the durations again, or set `duration_tolerance_s`.",
     "decoder_crash": f"A loader would crash on it too. {_CLEAN}",
     "decoder_hang": f"A loader would hang on it too. {_CLEAN}",
@@ -46,6 +43,9 @@ SHARD_FAULTS = {
     "missing_shard": "Restore the shard, or set `path_map` if the corpus has moved.",
     "short_shard": "Copy the shard again. If it is whole, rebuild its manifest.",
     "corrupt_shard": "Copy or pack the shard again.",
+    "copied_shard": "Copy the right shard in its place, or delete it.",
+    "shard_gap": "Restore it, or name the shards that should exist.",
+    "missing_sidecar": "Pack the shard again.",
     "bad_line": f"A loader stops at this line. Correct it. Or {_CLEAN}",
     "unpaired": f"A loader pairs rows with members by position, and stops here. {_CLEAN}",
     "lost_member": f"A loader stops at this cut. Pack the shard again. Or {_CLEAN}",
@@ -55,7 +55,7 @@ SHARD_FAULTS = {
 }
 """What stops a loader for a whole file or shard. It always fails, however small its share."""
 
-WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard")
+WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard", "copied_shard")
 """Each is one fault, however many rows it costs."""
 
 UNJUDGED = {
@@ -68,41 +68,20 @@ UNJUDGED = {
 }
 """Rows that could not be checked. They never enter `bad_rows`, by which people drop clips."""
 
-WARNINGS = {
-    "silence": "Listen to the rows in warned_rows.",
-    "clipping": "Listen to the rows in warned_rows.",
-    "streaming_header": "Write the clip to a file, not a pipe, so that a cut would show.",
-    "missing_sidecar": "If every sample should have it, pack the shard again.",
-    "shard_gap": "If the shard should exist, name the shards by a range, such as {0..127}.",
-}
-WARNING_DETAILS = {
+TRAITS = {
     "silence": "the clip is silent",
     "clipping": "over 0.1% of its samples are at full scale",
-    "streaming_header": "the clip's header does not state its length",
+    "streamed": "the clip's header does not state its length",
 }
-"""What to say of a sound clip that has a warning."""
+"""What may be notable about a sound clip. Each is a fact in the evidence, and no finding."""
 
-REMEDIES = CLIP_FAULTS | SHARD_FAULTS | UNJUDGED | WARNINGS
-
-_REPORTED_AS = {
-    "bad_line": "bad_field",
-    "lost_member": "missing_member",
-    "repeated_cut": "duplicate",
-}
-"""Cases of a wider code that stop a loader. Reports, and so waivers, have the wider code."""
+REMEDIES = CLIP_FAULTS | SHARD_FAULTS | UNJUDGED
 
 
-def reported(code: str) -> str:
-    """The code that findings, evidence and artifacts show."""
-    return _REPORTED_AS.get(code, code)
-
-
-def status_of(code: str, within_limit: bool) -> Status:
-    if code in UNJUDGED:
-        return Status.INCONCLUSIVE if code == "unsupported_source" else Status.ERROR
-    if code in WARNINGS or (code in CLIP_FAULTS and within_limit):
-        return Status.PASS
-    return Status.FAIL
+def status_of(code: str) -> Status:
+    if code not in UNJUDGED:
+        return Status.FAIL
+    return Status.INCONCLUSIVE if code == "unsupported_source" else Status.ERROR
 
 
 class ClipError(Exception):

@@ -20,7 +20,7 @@ from pytest_labgates.audio.layouts.registry import LAYOUTS
 from pytest_labgates.audio.layouts.shared import numbering
 from pytest_labgates.audio.layouts.shared.recognising import is_audio
 from pytest_labgates.audio.manifest import Manifest, open_manifest
-from pytest_labgates.audio.pipeline.dispatch import headers_of
+from pytest_labgates.audio.passes import headers_of
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
@@ -224,7 +224,7 @@ def _headers(manifest: Manifest, table: pa.Table) -> list[Header]:
         shards = _spread(table["shard"].unique().to_pylist(), SHARDS_READ)
         table = table.filter(np.isin(table["shard"].to_numpy(), shards))
     chosen = table.take(_spread(np.arange(len(table)), CLIPS_READ)).sort_by("shard")
-    return [header for header in headers_of(manifest, chosen) if header.rate]
+    return [each for each in headers_of(manifest, chosen) if isinstance(each, Header) and each.rate]
 
 
 def _spread(items: Sequence[Item] | np.ndarray, most: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import SKIPPED, WARNINGS
+from pytest_labgates.audio.codes import SKIPPED
 from pytest_labgates.audio.containers.verdict import Depth, require_decoder
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import STANDARD, Layout
-from pytest_labgates.audio.layouts.registry import open_layout
+from pytest_labgates.audio.layouts.registry import LAYOUTS, open_layout
 from pytest_labgates.audio.pipeline.decoding import Decoded, decoded
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import Settings
@@ -64,6 +65,7 @@ class Manifest:
             pair=self.layout.pair,
             extract=self.layout.extract,
             complete=complete,
+            unpacks=not self.layout.seeks,
         )
 
     def _read(self, columns: Sequence[str]) -> Iterator[tuple[pa.Table, pa.Table]]:
@@ -71,7 +73,7 @@ class Manifest:
         names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
         for table in self.layout.read(names, None):
             if table["code"].null_count < len(table):
-                _, table = clips.split(table, clips.has_code(table, [SKIPPED, *WARNINGS]))
+                _, table = clips.split(table, clips.has_code(table, [SKIPPED, "missing_sidecar"]))
             if table["row"].null_count:
                 fault = table.filter(table["row"].is_null()).to_pylist()[0]
                 where = fault["shard"] or fault["file"] or self.name
@@ -93,4 +95,7 @@ class Manifest:
 def open_manifest(lab: Lab, settings: Settings) -> Manifest:
     lab.storage.allow(settings)
     lab.storage.take_traffic()  # What was asked before is no part of this gate's evidence.
+    usual = LAYOUTS[settings.format].usual
+    if unset := {key: value for key, value in usual.items() if getattr(settings, key) is None}:
+        settings = dataclasses.replace(settings, **unset)
     return Manifest(settings, lab, open_layout(lab, settings))

@@ -19,6 +19,7 @@ from pytest_labgates.core.declaration.settings import SubjectSettings
 
 LOSSLESS_TOLERANCE_S = 0.02
 LOSSY_TOLERANCE_S = 0.15
+MAX_SILENT_PCT = 50
 
 Patterns = Text | Annotated[Sequence[Text], NOT_EMPTY]
 Allowed = PositiveInt | Annotated[Sequence[PositiveInt], NOT_EMPTY] | Literal["any"]
@@ -56,12 +57,14 @@ class Settings(SubjectSettings):
     samples_without_audio: Literal["fail", "skip"] = "fail"
     """With `skip`, a WebDataset sample that has no audio is counted and passed over. For tars that
     hold other samples on purpose."""
-    sample_rate: Allowed = 16000
-    """The rate of every clip in Hz, a list of rates, or `any`. A row's own rate binds its clip."""
-    channels: Allowed = 1
-    """The channels of every clip, a list of counts, or `any`."""
+    sample_rate: Allowed | None = None
+    """The rate of every clip in Hz, a list of rates, or `any`. A row's own rate binds its clip.
+    Unset: 16000 for `offsets`, and otherwise the clips must agree with each other."""
+    channels: Allowed | None = None
+    """The channels of every clip, a list of counts, or `any`. Unset: 1 for `offsets`, and otherwise
+    as for `sample_rate`."""
     expect: Annotated[Mapping[str, float], _EXPECTATIONS] = field(default_factory=dict)
-    """Limits on the whole corpus: `min_clips`, `min_hours` and `max_silent_pct`."""
+    """Limits on the whole corpus: `min_clips`, `min_hours`, and `max_silent_pct` (unset: 50)."""
     decoder: Literal["soundfile", "ffmpeg"] = "soundfile"
     """The library that must load each clip. `ffmpeg` needs the extra of that name."""
     min_success: Annotated[float, Rules(exclusiveMinimum=0, maximum=1)] = 0.9999
@@ -86,6 +89,10 @@ class Settings(SubjectSettings):
         """What `columns` calls a standard column, if it names it."""
         return next((given for key, given in self.columns.items() if key == name), None)
 
+    @property
+    def max_silent_pct(self) -> float:
+        return self.expect.get("max_silent_pct", MAX_SILENT_PCT)
+
     def allows_rate(self, rate: float) -> bool:
         return _allows(self.sample_rate, rate)
 
@@ -99,7 +106,7 @@ class Settings(SubjectSettings):
         return LOSSY_TOLERANCE_S if lossy else LOSSLESS_TOLERANCE_S
 
 
-def _allows(allowed: Allowed, value: float) -> bool:
-    if isinstance(allowed, str):
+def _allows(allowed: Allowed | None, value: float) -> bool:
+    if allowed is None or isinstance(allowed, str):
         return True
     return value in allowed if isinstance(allowed, Sequence) else value == allowed

@@ -32,7 +32,7 @@ def check(lab, pool):
         measurement = measure(audio.open_manifest(within or Lab(lab), settings), executor)
         evidence = json.loads(schemas.to_json(measurement.evidence))
         assert schemas.violation(f"evidence/audio.{gate}", evidence) is None
-        if not measurement.status.red:  # The gate's own assertion must agree with the findings.
+        if not measurement.status.red:
             assert evidence["lower_bound"] >= evidence["min_success"]
         return measurement
 

@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
+from pytest_labgates.audio.codes import WHOLE_SHARD
+from pytest_labgates.core.verdict import decide
+
 RATE = 16000
 CODECS = {
     "wav": {"format": "WAV"},
@@ -87,12 +90,16 @@ def bad_rows(measurement):
 
 
 def findings(measurement):
-    return {(found.code, found.where, found.status.value) for found in measurement.findings}
+    """The code, the shard or other group, and the status of each finding that stands."""
+    return {
+        (f.code, f.where if f.code in WHOLE_SHARD else f.group or f.where, f.status.value)
+        for f in decide(measurement).standing
+    }
 
 
 def without_timings(measurement):
-    timings = ("elapsed_s", "throughput_audio_sec_per_sec", "rows_resumed")
+    timings = ("rows_reused", "oldest_verdict")
     evidence = {
         key: value for key, value in vars(measurement.evidence).items() if key not in timings
     }
-    return evidence, measurement.findings, measurement.artifacts["bad_rows"].to_pylist()
+    return evidence, list(measurement.findings), measurement.artifacts["bad_rows"].to_pylist()

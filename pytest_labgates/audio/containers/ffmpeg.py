@@ -31,13 +31,13 @@ _BLOCK_SAMPLES = 2**16
 def describe(data: bytes, header: Header, tick: Callable[[], None]) -> Header:
     """`header`, completed from the first decoded frame and the times of all packets."""
     if header.codec not in _TIMED:
-        return decode(data, header, tick)._replace(warning=header.warning)
+        return decode(data, header, tick)._replace(trait=header.trait)
     with _opened(data, header) as track:
         for packet in track.packets():
             if not track.rate:
                 track.frames_of(packet)
         frames = track.spanned_frames()
-    return Header(header.codec, track.rate, track.channels, frames, True, warning=header.warning)
+    return Header(header.codec, track.rate, track.channels, frames, True, trait=header.trait)
 
 
 def decode(data: bytes, header: Header, tick: Callable[[], None]) -> Header:
@@ -131,7 +131,7 @@ class _Track:
     def _check_length(self, decoded: int) -> None:
         """FFmpeg passes over a damaged stretch of WebM. A live recording may have real gaps."""
         header, stated = self._header, self._header.frames or 0
-        if header.codec in (wrappers.MP4, wrappers.WEBM) and not header.warning:
+        if header.codec in (wrappers.MP4, wrappers.WEBM) and not header.trait:
             stated = self.spanned_frames()
         if decoded < stated - (SLACK_FRAMES if header.lossy else 0):
             raise ClipError("truncated", f"{decoded:,} of {stated:,} samples decode")

@@ -24,7 +24,7 @@ class Header(NamedTuple):
     lossy: bool = False
     bits: int = 0
     md5: bytes | None = None
-    warning: str | None = None
+    trait: str | None = None
     pcm_at: int = 0
     """Where the samples begin, if they are stored as plain little-endian 16-bit integers."""
     plain: bool = False

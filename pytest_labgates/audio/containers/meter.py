@@ -57,14 +57,14 @@ class Meter:
         return self._md5 is None or self._md5.digest() == self._header.md5
 
     def completed(self, rate: int, channels: int) -> Header:
-        """The header, with the length and any warning that the samples show."""
+        """The header, with the length and any trait that the samples show."""
         if not self.has_stated_md5():
             raise ClipError("md5_mismatch", "the samples do not have the MD5 that the FLAC states")
         header, frames = self._header, self.samples // channels
-        warning = self._warning() or header.warning
-        return Header(header.codec, rate, channels, frames, header.lossy, warning=warning)
+        trait = self._trait() or header.trait
+        return Header(header.codec, rate, channels, frames, header.lossy, trait=trait)
 
-    def _warning(self) -> str | None:
+    def _trait(self) -> str | None:
         if self._high - self._low <= SILENCE_SPAN:
             return "silence"
         return "clipping" if self._clipped > CLIPPING_SHARE * self.samples else None

@@ -33,24 +33,24 @@ def wav(data: Data, start: int, whole: bool) -> Header:
         (tag,) = struct.unpack_from(order + "H", form, 24)
     if magic == b"RF64":
         size = int.from_bytes(chunks.get(b"ds64", b"")[8:16], "little")
-    present, warning = len(data) - at, None
+    present, trait = len(data) - at, None
     riff_end = start + 8 + struct.unpack(order + "I", data[start + 4 : start + 8])[0]
     if size > present and _is_placeholder(size):
-        size, warning = present, "streaming_header"
+        size, trait = present, "streamed"
         if whole and b"WAVEfmt " in data[at:]:
             raise _joined()
     _require(size, present, "WAV")
     if size < present and _ANOTHER_WAV.search(data[riff_end - 1 : riff_end + 13]):
         raise _joined()
     if not size and present and not at < riff_end <= len(data):
-        return Header("WAV", lossy=tag not in _PLAIN, warning="streaming_header")
+        return Header("WAV", lossy=tag not in _PLAIN, trait="streamed")
     if bits not in _PLAIN.get(tag, ()) or frame_bytes != channels * bits // 8:
-        return Header("WAV", lossy=tag not in _PLAIN, warning=warning)
+        return Header("WAV", lossy=tag not in _PLAIN, trait=trait)
     pcm_at = at if (tag, bits, order) == (1, 16, "<") else 0
     is_exact = magic == b"RIFF" and not start and riff_end == at + size == len(data)
-    plain = whole and is_exact and not warning and size > 0 and data[at : at + 4] not in _DISGUISED
+    plain = whole and is_exact and not trait and size > 0 and data[at : at + 4] not in _DISGUISED
     frames = size // frame_bytes
-    return Header("WAV", rate, channels, frames, warning=warning, pcm_at=pcm_at, plain=plain)
+    return Header("WAV", rate, channels, frames, trait=trait, pcm_at=pcm_at, plain=plain)
 
 
 def _is_placeholder(size: int) -> bool:

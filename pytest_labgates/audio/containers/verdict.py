@@ -22,22 +22,6 @@ Depth = Literal["headers", "checksums", "decode"]
 Decoder = Literal["soundfile", "ffmpeg"]
 Tick = Callable[[], None]
 
-TAIL_BYTES = 4096 * 4 + 64
-"""The most that `headers` reads from the end of a FLAC of 16-bit stereo, in the usual blocks."""
-
-_NEVER_PROVEN = [
-    "that the samples decode, are finite, or match a FLAC's MD5",
-    "the samples of WAV and SPHERE, or the inside of an MP3, M4A or WebM frame: "
-    "no checksum covers them",
-]
-NOT_PROVEN = {
-    "checksums": _NEVER_PROVEN,
-    "headers": [
-        "the bytes between the header and the last frame of FLAC or MP3, FLAC's metadata included",
-        *_NEVER_PROVEN,
-    ],
-}
-
 
 def require_decoder(decoder: Decoder) -> None:
     """Say how to install the decoder, before any worker needs it."""
@@ -69,7 +53,7 @@ def judge(clip: Data, depth: Depth, decoder: Decoder, tick: Tick, path: str = ""
     if depth == "decode":
         return waveform.decode(content, header, tick)
     if header.doubt:
-        return waveform.decode(content, header, tick)._replace(warning=None)
+        return waveform.decode(content, header, tick)._replace(trait=None)
     return waveform.describe(content, header)
 
 

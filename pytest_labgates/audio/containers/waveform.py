@@ -47,7 +47,7 @@ def describe(data: bytes, header: Header) -> Header:
     """`header`, completed by opening the clip."""
     with _open(data, header) as sound:
         rate, channels, frames = sound.samplerate, sound.channels, sound.frames
-    return Header(header.codec, rate, channels, frames, header.lossy, warning=header.warning)
+    return Header(header.codec, rate, channels, frames, header.lossy, trait=header.trait)
 
 
 def decode(data: bytes, header: Header, tick: Callable[[], None]) -> Header:
@@ -96,7 +96,7 @@ def _open(data: bytes, header: Header) -> soundfile.SoundFile:
     try:
         if header is UNKNOWN:
             _refuse_shrunk(sound.extra_info)
-        if header.warning == "streaming_header" and header.frames is None and not sound.frames:
+        if header.trait == "streamed" and header.frames is None and not sound.frames:
             raise ClipError(
                 "unloadable", "soundfile loads nothing of a WAV that states a size of 0"
             )

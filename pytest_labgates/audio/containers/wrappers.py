@@ -54,7 +54,7 @@ def _webm(data: Data) -> Header:
         return Header(WEBM, lossy=True)
     size, at = _ebml_size(data, at + len(_SEGMENT))
     if size is None:
-        return Header(WEBM, lossy=True, warning="streaming_header")
+        return Header(WEBM, lossy=True, trait="streamed")
     if at + size > len(data):
         detail = f"the WebM promises {at + size:,} bytes, and {len(data):,} are there"
         raise ClipError("truncated", detail)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import secrets
-import time
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Literal
@@ -15,15 +14,16 @@ import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import SHARD_FAULTS, SKIPPED, UNJUDGED
+from pytest_labgates.audio.containers.verdict import require_decoder
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.pipeline import dispatch, grouping, sampling
+from pytest_labgates.audio.passes import Pass
+from pytest_labgates.audio.pipeline import sampling
 from pytest_labgates.audio.pipeline.workers import Workers
-from pytest_labgates.audio.verdicts import bounds, expectations
-from pytest_labgates.audio.verdicts.counting import Tally
-from pytest_labgates.audio.verdicts.evidence import Counts
-from pytest_labgates.audio.verdicts.judging import Judgement
+from pytest_labgates.audio.verdicts import bounds, conclusions
+from pytest_labgates.audio.verdicts.corpus import tallied
+from pytest_labgates.audio.verdicts.tally import Counts, Tally
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
-from pytest_labgates.core.results import Finding
+from pytest_labgates.core.results import Status
 from pytest_labgates.core.verdict import Measurement
 
 Method = Literal["all", "fixed", "sequential", "ratio"]
@@ -45,11 +45,7 @@ class DecodeEvidence(Counts):
     """The seed of the sample."""
     extra_rows: Count
     """The rows decoded beside the sample, for shards and languages that it missed."""
-    rows_resumed: Count
-    """The rows whose verdicts come from an interrupted run."""
-    elapsed_s: NonNegative
     audio_hours_decoded: NonNegative
-    throughput_audio_sec_per_sec: NonNegative
 
 
 @dataclass(frozen=True)
@@ -66,69 +62,65 @@ class _Outcome:
 
 def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeEvidence]:
     """At least `min_success` of the clips decode as their rows declare them."""
-    started = time.perf_counter()
-    workers = dispatch.resuming_workers(manifest, executor, "decode")
+    settings = manifest.settings
+    require_decoder(settings.decoder)
+    workers = Workers(executor, manifest.job("decode"))
     outcome = _decode(manifest, workers)
-    tally, elapsed = outcome.tally, time.perf_counter() - started
-    fresh_seconds = tally.seconds - (workers.saved.seconds_loaded if workers.saved else 0)
-    is_plain_sample = outcome.method == "ratio"
-    return Judgement(manifest, tally, _unmet(manifest, outcome), outcome.risk).measurement(
+    tally, risk = outcome.tally, outcome.risk
+    if outcome.method == "all":
+        unmet = list(conclusions.of_size(manifest, tally.success, tally.seconds))
+    else:
+        unmet = list(conclusions.of_size(manifest, outcome.rows - tally.failed, None))
+        if tally.timed < tally.success:
+            unmet += conclusions.of_unmeasured_hours(manifest)
+    return conclusions.measurement(
+        manifest,
+        tally,
         DecodeEvidence,
-        "in a sample decode" if is_plain_sample else "decode",
+        "in a sample decode" if outcome.method == "ratio" else "decode",
+        [*unmet, *conclusions.of_silence(manifest, tally, risk)],
+        risk,
         rows=outcome.rows,
         method=outcome.method,
-        confidence=None if outcome.risk is None else manifest.settings.confidence,
+        samples_tested=tally.judged,
+        upper_bound=bounds.share_bounds(tally.success, tally.failed, risk)[1],
+        confidence=None if risk is None else settings.confidence,
         seed=outcome.seed,
         extra_rows=outcome.extra_rows,
-        rows_resumed=workers.saved.rows_loaded if workers.saved else 0,
-        elapsed_s=round(elapsed, 3),
         audio_hours_decoded=round(tally.seconds / 3600, 4),
-        throughput_audio_sec_per_sec=round(max(fresh_seconds, 0) / elapsed),
         **workers.traffic(),
     )
 
 
-def _unmet(manifest: Manifest, outcome: _Outcome) -> list[Finding]:
-    tally = outcome.tally
-    if outcome.method == "all":
-        found = list(expectations.of_size(manifest, tally.success, tally.seconds))
-    else:
-        found = list(expectations.of_size(manifest, outcome.rows - tally.failed, None))
-        if tally.timed < tally.success:
-            found += expectations.of_unmeasured_hours(manifest)
-    return [*found, *expectations.of_silence(manifest, tally, outcome.risk)]
-
-
 def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
-    settings = manifest.settings
+    settings, tables = manifest.settings, None
     if looks := bounds.plan(settings):
         seed = secrets.randbits(32) if settings.seed == "random" else int(settings.seed)
         with workers.on_a_sample():
             is_sharded = manifest.layout.storage != "files"
-            tables = manifest.layout.read((), workers)
-            drawn = sampling.draw(tables, looks[-1].samples, seed, is_sharded)
+            listed = manifest.layout.read((), workers)
+            drawn = sampling.draw(listed, looks[-1].samples, seed, is_sharded)
             if drawn.rows > looks[-1].samples:
                 return _decode_drawn(manifest, workers, drawn, looks, seed)
         rows = clips.replaced(drawn.sample.sort_by("row"), rank=pa.nulls(drawn.rows, pa.int64()))
-        tally = dispatch.every_row(manifest, workers, itertools.chain([rows], drawn.aside))
-    else:
-        tally = dispatch.every_row(manifest, workers, manifest.layout.read((), workers))
+        tables = itertools.chain([rows], drawn.aside.tables())
+    tally = tallied(manifest, workers, Pass(manifest, workers, tables).examined().tables)
     return _Outcome(tally, tally.judged + tally.unjudged)
 
 
 def _decode_drawn(
     manifest: Manifest, workers: Workers, drawn: sampling.Draw, looks: list[bounds.Look], seed: int
 ) -> _Outcome:
-    tally = dispatch.tally_for(manifest)
-    rows = grouping.sorted_by_shard(clips.joined([drawn.sample, drawn.spares]))
+    rows = clips.sorted_by(clips.joined([drawn.sample, drawn.spares]), "shard")
     rows = clips.joined(workers.located([rows]))
     ranks, done = clips.numbers(rows["rank"]), 0
+    sample: list[pa.Table] = []
     for look in looks:
         fresh = rows.filter((ranks >= done) & (ranks < look.samples))
         for table in workers.examined([fresh], len(fresh)):
-            tally.add(table)
-            manifest.lab.progress(tally.seen, look.samples, "clips")
-        done = look.samples
+            sample.append(table)
+            manifest.lab.progress(done := done + len(table), look.samples, "clips")
+        done, tally = look.samples, tallied(manifest, workers, sample.copy)
         if _is_decided(manifest, tally, look):
             break
     tested = rows.filter((ranks >= 0) & (ranks < done))
@@ -136,7 +128,7 @@ def _decode_drawn(
     for table in workers.examined([extras], len(extras)):
         tally.add(table, counts=False)
     total = drawn.rows
-    for table in drawn.aside:
+    for table in drawn.aside.tables():
         tally.add(table, counts=False)
         _, named = clips.split(table, clips.has_code(table, [SKIPPED]))
         total += len(named) - named["row"].null_count
@@ -145,11 +137,14 @@ def _decode_drawn(
 
 
 def _is_decided(manifest: Manifest, tally: Tally, look: bounds.Look) -> bool:
+    """A sample that fails goes on until its sound clips would pass, as they must under a waiver."""
+    settings = manifest.settings
     lower, upper = bounds.share_bounds(tally.success, tally.failed, look.risk)
-    if upper < manifest.settings.min_success:
-        return True
-    silence = expectations.silence_is_within_limit(manifest.settings, tally, look.risk)
-    return lower >= manifest.settings.min_success and silence is not None
+    if upper < settings.min_success:
+        would_pass = bounds.share_bounds(tally.success, 0, look.risk)[0] >= settings.min_success
+        return would_pass or tally.failed > tally.success
+    silence = conclusions.status_of_silence(settings, tally, look.risk)
+    return lower >= settings.min_success and silence is not Status.INCONCLUSIVE
 
 
 def _extras(spares: pa.Table, tested: pa.Table, sharded: bool) -> pa.Table:

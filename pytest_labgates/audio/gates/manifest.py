@@ -14,17 +14,15 @@ import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.pipeline import dispatch
+from pytest_labgates.audio.passes import Pass
 from pytest_labgates.audio.pipeline.comparing import with_declared_formats_checked
 from pytest_labgates.audio.pipeline.workers import Workers
-from pytest_labgates.audio.verdicts import expectations
-from pytest_labgates.audio.verdicts.evidence import Counts
-from pytest_labgates.audio.verdicts.judging import Judgement
+from pytest_labgates.audio.verdicts import conclusions
+from pytest_labgates.audio.verdicts.tally import Counts, Tally
 from pytest_labgates.core.declaration.rules import Count, NonNegative
-from pytest_labgates.core.results import Finding
 from pytest_labgates.core.verdict import Measurement
 
-_SAME_CLIP = ("shard", "offset", "nbytes", "member", "start", "end")
+_SAME_CLIP = ("shard", "offset", "nbytes", "member", "label", "start", "end")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,42 +30,35 @@ class ManifestEvidence(Counts):
     """Evidence of audio.manifest."""
 
     format: str
-    files: Count
-    """How many shards or loose files the rows name."""
+    rows_timed: Count
+    """The sound rows that state a duration, to which the other gates hold their clips."""
     declared_hours: NonNegative
     """The durations that the sound rows state, added up."""
-    fingerprint: str = ""
+    fingerprint: str
     """A digest of the settings, and of the name, size and ETag or mtime of every file."""
 
 
 def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[ManifestEvidence]:
     """At least `min_success` of the rows are sound, and nothing would stop a loader."""
     settings, layout = manifest.settings, manifest.layout
-    workers, tally = Workers(executor, manifest.job("headers")), dispatch.tally_for(manifest)
-    absent = dispatch.AbsentShards(workers, tally)
-    files, seconds, digest = 0, 0.0, 0
-    with dispatch.located(workers, layout.read((), workers), absent) as (total, tables):
-        total, missing = total + tally.seen, absent.names
-        for table in tables:
+    workers, tally = Workers(executor, manifest.job("headers")), Tally(manifest)
+    seconds, digest = 0.0, 0
+    for table in Pass(manifest, workers).located():
+        if table["code"].null_count:
             table = with_declared_formats_checked(settings, table)
             table = _without_clashes(table, has_ranges=layout.storage != "embedded")
-            files += len(set(table["shard"].unique().to_pylist()) - missing - {None})
             seconds += pc.sum(table["duration"].filter(table["code"].is_null())).as_py() or 0
-            digest += _digest(_stamps(table))
-            tally.add(table)
-            manifest.lab.progress(tally.seen, total, "clips")
+        digest += _digest(_stamps(table))
+        tally.add(table)
     is_timed = tally.timed == tally.success
-    unmet = list(expectations.of_size(manifest, tally.success, seconds if is_timed else None))
-    notes = []
-    if tally.success and not tally.timed and layout.timed:
-        message = "gives no durations, so none is checked. If it has them, set `columns`."
-        notes.append(Finding.warning("no_duration", manifest.name, message))
-    return Judgement(manifest, tally, unmet).measurement(
+    return conclusions.measurement(
+        manifest,
+        tally,
         ManifestEvidence,
         "are in place",
-        notes,
+        list(conclusions.of_size(manifest, tally.success, seconds if is_timed else None)),
         format=settings.format,
-        files=files + len(missing),
+        rows_timed=tally.timed,
         declared_hours=round(seconds / 3600, 4),
         fingerprint=f"{(digest + _digest(_inputs(manifest))) % 2**128:032x}",
         **workers.traffic(),

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from pytest_labgates.audio.clips import Storage
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.layouts.members import by_name
 from pytest_labgates.audio.layouts.shared import rows
+from pytest_labgates.audio.pipeline.members import by_name
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
@@ -51,6 +51,10 @@ class Layout:
     """The keys of `columns` that the layout uses."""
     offers: ClassVar[Sequence[str]] = ("row", "tar_path", "member", "duration_s", "language")
     """The columns of `STANDARD` that the layout fills."""
+    usual: ClassVar[Mapping[str, Any]] = {}
+    """The layout's own values for settings that the subject leaves unset."""
+    seeks: ClassVar[bool] = False
+    """Whether its loader seeks in the shards, which therefore cannot be compressed."""
     rank: ClassVar[int] = 0
     """Discovery asks the lower ranks first, and hides the files that they claim from the rest."""
 

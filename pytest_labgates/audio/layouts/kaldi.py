@@ -191,7 +191,7 @@ class _Folder:
         for text in fields:
             if not re.fullmatch(r"[0-9]{1,4}", text):
                 raise ClipError("bad_field", f"the channel is {clipped(text)!r}")
-            allowed = self._settings.channels
+            allowed = self._settings.channels or "any"
             most = allowed if isinstance(allowed, int) else max(allowed)
             if isinstance(most, int) and int(text) >= most:
                 raise ClipError("channels", f"it is in channel {text}, counted from 0, of {most}")

@@ -20,8 +20,8 @@ from pytest_labgates.audio.cleaning.tables import Repath, copy_table, json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
 from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.members import Pairing
 from pytest_labgates.audio.layouts.shared import numbering, recognising, rows, tars
+from pytest_labgates.audio.pipeline.members import Pairing
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.discovery import Found, Listing, Remark

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -44,6 +44,8 @@ class Offsets(Layout):
     takes = ("shards", "root", "columns")
     offers = ("row", *KINDS)
     renames = tuple(KINDS)
+    usual: ClassVar = {"sample_rate": 16000, "channels": 1}
+    seeks = True
     storage = "offsets"
 
     def __init__(self, lab: Lab, settings: Settings) -> None:

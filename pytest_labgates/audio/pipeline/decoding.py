@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
@@ -16,7 +17,6 @@ from pytest_labgates.audio.containers import verdict
 from pytest_labgates.audio.pipeline import fetching
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.locate import locate
-from pytest_labgates.audio.verdicts.places import names_of
 from pytest_labgates.core.results import InputError
 
 Samples = NDArray[np.float32]
@@ -43,8 +43,9 @@ def decoded(job: Job, table: pa.Table, columns: list[dict[str, Any]]) -> Iterato
     table = locate(job, table)
     table = table.filter(table["rank"].is_valid()).sort_by("rank")
     audio = _audio(job, table)
-    for row, values in zip(table.to_pylist(), columns, strict=True):
-        where = next(iter(names_of(row, loose=True)), "")
+    members = pc.binary_join_element_wise(table["shard"], table["member"], ":")
+    places = pc.coalesce(clips.lines(table), members, table["shard"], "").to_pylist()
+    for row, where, values in zip(table.to_pylist(), places, columns, strict=True):
         found = ClipError(row["code"], row["detail"]) if row["code"] else next(audio)
         if not isinstance(found, ClipError):
             samples, rate = found
@@ -60,10 +61,7 @@ def _audio(job: Job, table: pa.Table) -> Iterator[tuple[Samples, int] | ClipErro
     for clip, source in fetching.sources(job, table):
         found: tuple[Samples, int] | ClipError
         try:
-            if isinstance(source, ClipError):
-                raise source
-            data = source if isinstance(source, bytes) else source.read(clip.offset, clip.size)
-            found = verdict.samples(data, job.settings.decoder)
+            found = verdict.samples(fetching.content(clip, source), job.settings.decoder)
         except ClipError as error:
             found = error
         yield from [found] * len(clip.rows)

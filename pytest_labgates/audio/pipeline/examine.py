@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from fastcrc import crc64
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED, ClipError
@@ -38,10 +40,11 @@ def _quiet() -> Iterator[None]:
 
 @_quiet()
 def examine(job: Job, table: pa.Table) -> pa.Table:
-    """The rows, each with its seconds of audio and any warning, or with its fault."""
+    """The rows, each with its seconds of audio and any trait, or with its fault."""
     claims, faults = Claims(job.settings, table), {}
     seconds = np.array(clips.numbers(table["seconds"], math.nan))
-    warnings, members = {}, {}
+    rates, channels = np.zeros((2, len(table)), np.int64)
+    traits, members = {}, {}
     is_named = np.asarray(table["member"].is_valid())
     with Examiner(job) as examiner:
         for clip, found in examiner.verdicts(table):
@@ -50,19 +53,38 @@ def examine(job: Job, table: pa.Table) -> pa.Table:
                     if isinstance(found, ClipError):
                         raise ClipError(found.code, found.detail)
                     seconds[row] = claims.seconds(row, found)
+                    rates[row], channels[row] = found.rate, found.channels
                 except ClipError as error:
                     faults[row] = (error.code, error.detail)
                     if error.code in UNJUDGED:
                         continue
                 else:
-                    if not found.warning:
+                    if not found.trait:
                         continue
-                    warnings[row] = found.warning
+                    traits[row] = found.trait
                 if not is_named[row] and (member := examiner.member(clip)):
                     members[row] = member
+    table = clips.replaced(table, found_rate=rates, found_channels=channels)
     table = clips.replaced(table, seconds=pa.array(seconds, from_pandas=True))
     table = clips.filled_in(table, "member", members)
-    return clips.marked(clips.filled_in(table, "warning", warnings), faults)
+    return clips.marked(clips.filled_in(table, "trait", traits), faults)
+
+
+def digest(job: Job, table: pa.Table) -> pa.Table:
+    """The rows, each with the digest of all its clip's bytes, or with why they cannot be read."""
+    job = dataclasses.replace(job, depth="checksums").begun(table)
+    digests: list[int | None] = [None] * len(table)
+    faults = {}
+    for clip, source in fetching.sources(job, table):
+        job.session.item = clip.rows[0]
+        try:
+            found = crc64.xz(fetching.content(clip, source))
+        except ClipError as error:
+            faults |= dict.fromkeys(clip.rows, (error.code, error.detail))
+            continue
+        for row in clip.rows:
+            digests[row] = found
+    return clips.marked(clips.replaced(table, digest=digests), faults)
 
 
 class Examiner:

@@ -74,6 +74,13 @@ def opened(shard: Shard, clip: Clip, whole: bool) -> tuple[bytes, Data]:
     return head[:before], Window(read, offset, size, head[before:])
 
 
+def content(clip: Clip, source: Shard | bytes | ClipError) -> bytes:
+    """All the bytes of a clip that `sources` gave."""
+    if isinstance(source, ClipError):
+        raise ClipError(source.code, source.detail)
+    return source if isinstance(source, bytes) else source.read(clip.offset, clip.size)
+
+
 def sources(job: Job, table: pa.Table) -> Iterator[tuple[Clip, Shard | bytes | ClipError]]:
     """Each clip that has no verdict yet, with its bytes or the shard to read them from."""
     if job.storage == "embedded":

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -21,48 +22,48 @@ _BUCKETS = 256
 _GROUP_ROWS = 2**14
 
 
-@contextmanager
-def by_shard(tables: Iterable[pa.Table]) -> Iterator[tuple[int, Iterator[pa.Table]]]:
-    """The number of rows, and tables that are sorted by shard and never share one."""
-    runs = _runs(tables)
-    first = next(runs)
-    if len(first) < RUN_ROWS:
-        yield len(first), iter([sorted_by_shard(first)])
-        return
-    runs = itertools.chain([first], runs)
-    del first
-    with tempfile.TemporaryFile() as spill:
-        buckets: list[list[int]] = [[] for _ in range(_BUCKETS)]
-        total, count = 0, itertools.count()
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_file(spill, clips.SCHEMA, options=options) as writer:
-            for run in runs:
-                total += len(run)
-                for bucket, batch in _scattered(run):
-                    writer.write_batch(batch)
-                    buckets[bucket].append(next(count))
-        reader = pa.ipc.open_file(spill)
-        gathered = (pa.Table.from_batches(map(reader.get_batch, each)) for each in buckets if each)
-        yield total, map(sorted_by_shard, gathered)
+class ByShard:
+    """Add all the rows first, and then read them once."""
+
+    def __init__(self) -> None:
+        self._rows = self._held_rows = 0
+        self._held: list[pa.Table] = []
+        self._spill: IO[bytes] | None = None
+        self._buckets: list[list[tuple[int, int]]] = [[] for _ in range(_BUCKETS)]
+        """Where each part of a bucket starts in the spill, and its size."""
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def add(self, table: pa.Table) -> None:
+        self._rows += len(table)
+        for start in range(0, len(table), RUN_ROWS):
+            self._held.append(clips.plain(table.slice(start, RUN_ROWS)))
+            self._held_rows += len(self._held[-1])
+            if self._held_rows >= RUN_ROWS:
+                self._write_held()
+
+    def tables(self) -> Iterator[pa.Table]:
+        """Tables that are sorted by shard and never share one."""
+        if self._spill is None:
+            yield clips.sorted_by(clips.joined(self._held), "shard")
+            return
+        self._write_held()
+        with self._spill as spill:
+            for parts in filter(None, self._buckets):
+                data = (os.pread(spill.fileno(), size, start) for start, size in parts)
+                yield clips.sorted_by(clips.joined(map(clips.restored, data)), "shard")
+
+    def _write_held(self) -> None:
+        self._spill = self._spill or tempfile.TemporaryFile()  # noqa: SIM115
+        run, self._held, self._held_rows = clips.joined(self._held), [], 0
+        for bucket, part in _scattered(run):
+            start = self._spill.tell()
+            self._buckets[bucket].append((start, self._spill.write(clips.serialized(part, "lz4"))))
+        self._spill.flush()
 
 
-def sorted_by_shard(table: pa.Table) -> pa.Table:
-    return clips.sorted_by(table, "shard")
-
-
-def _runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held, rows = [], 0
-    slices = (each.slice(at, RUN_ROWS) for each in tables for at in range(0, len(each), RUN_ROWS))
-    for table in slices:
-        held.append(clips.plain(table))
-        rows += len(table)
-        if rows >= RUN_ROWS:
-            run, held, rows = clips.joined(held), [], 0
-            yield run
-    yield clips.joined(held)
-
-
-def _scattered(run: pa.Table) -> Iterator[tuple[int, pa.RecordBatch]]:
+def _scattered(run: pa.Table) -> Iterator[tuple[int, pa.Table]]:
     if not len(run):
         return
     shards = pc.dictionary_encode(run["shard"].combine_chunks().fill_null(""))
@@ -72,7 +73,7 @@ def _scattered(run: pa.Table) -> Iterator[tuple[int, pa.RecordBatch]]:
     edges = np.searchsorted(buckets[order], np.arange(_BUCKETS + 1))
     for bucket, (start, stop) in enumerate(itertools.pairwise(edges)):
         if start < stop:
-            yield from ((bucket, batch) for batch in run.take(order[start:stop]).to_batches())
+            yield bucket, clips.from_columns(clips.used_columns(run, order[start:stop]))
 
 
 def whole_shards(table: pa.Table, most: int) -> Iterator[pa.Table]:

@@ -6,19 +6,17 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.verdict import Depth
+from pytest_labgates.audio.pipeline.members import Pair
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage.session import Session, Stamp
 from pytest_labgates.core.storage.objects import ObjectStorage
-
-if TYPE_CHECKING:
-    from pytest_labgates.audio.layouts.members import Pair
 
 PATIENCE_S = 60.0
 """How long one read, or the decoding of one block, may take before it counts as stuck."""
@@ -38,6 +36,8 @@ class Job:
     extract: Extract | None = None
     complete: bool = True
     """Whether a shard comes with all its rows, and not only those of a sample."""
+    unpacks: bool = True
+    """Whether a tar may be compressed, as it may if its loader reads it from start to end."""
     patience_s: float = field(default_factory=lambda: PATIENCE_S)
 
     @functools.cached_property

@@ -6,10 +6,9 @@ any first part of a sample is itself a sample, and neither depends on how the ro
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import CLIP_FAULTS
+from pytest_labgates.core.spool import Spool
 
 _MOST_HELD_ROWS = 2**17
 
@@ -34,37 +34,19 @@ class Draw:
     rows: int
     sample: pa.Table
     spares: pa.Table
-    aside: Stash
-
-
-class Stash:
-    """Tables of clips that wait in a temporary file, to be read once."""
-
-    def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
-        self._sizes: list[int] = []
-
-    def add(self, table: pa.Table) -> None:
-        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        self._sizes.append(self._file.write(clips.serialized(table, "zstd")))
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        if self._file:
-            with self._file as file:
-                file.seek(0)
-                yield from (clips.restored(file.read(size)) for size in self._sizes)
+    aside: Spool
 
 
 def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Draw:
     random, smallest = np.random.default_rng(seed), _Smallest(size)
-    spares, aside, keys = [], Stash(), np.empty(0)
+    spares, aside, keys = [], Spool(clips.SCHEMA), np.empty(0)
     rows, held, limit = 0, 0, _MOST_HELD_ROWS
     for table in tables:
         if table["code"].null_count < len(table):
             is_drawn = pc.or_(table["code"].is_null(), clips.has_code(table, CLIP_FAULTS))
             table, others = clips.split(table, pc.and_(is_drawn, table["row"].is_valid()))
             if len(others):
-                aside.add(others)
+                aside.add(clips.plain(others))
         rows += len(table)
         # Fresh memory for each batch would cost as much as drawing the keys.
         keys = keys if len(keys) >= len(table) else np.empty(len(table))

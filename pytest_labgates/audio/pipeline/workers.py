@@ -15,7 +15,7 @@ import pyarrow as pa
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED
 from pytest_labgates.audio.pipeline import grouping, locate, streaming
-from pytest_labgates.audio.pipeline.examine import examine
+from pytest_labgates.audio.pipeline.examine import digest, examine
 from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.pipeline.resume import Checkpoints
 from pytest_labgates.audio.pipeline.supervision import Parcel, supervised
@@ -75,15 +75,21 @@ class Workers(Executor):
 
     def examined(self, tables: Iterable[pa.Table], total: int) -> Iterator[pa.Table]:
         """Located rows, of which there are about `total`, with their verdicts."""
-        rows, size = CHUNKS[self.job.depth]
+        return self.run(examine, self._chunks(tables, self.job.depth, total), self.saved)
+
+    def digested(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Located rows, with the `digest` of all their clips' bytes."""
+        unread = (
+            clips.replaced(table, seconds=pa.nulls(len(table), pa.float64())) for table in tables
+        )
+        return self.run(digest, self._chunks(unread, "checksums", 2**16))
+
+    def _chunks(self, tables: Iterable[pa.Table], depth: str, total: int) -> Iterator[pa.Table]:
+        rows, size = CHUNKS[depth]
         fewest_tasks = max(_FEWEST_TASKS, _TASKS_PER_WORKER * workers_of(self._executor))
         packed = min(rows, total // fewest_tasks)
-        tasks = (
-            task
-            for table in tables
-            for task in grouping.chunks(table, self.job.storage, rows, size, packed)
-        )
-        return self.run(examine, tasks, self.saved)
+        for table in tables:
+            yield from grouping.chunks(table, self.job.storage, rows, size, packed)
 
     def in_tars(self, find: Work, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The rows that `find` locates by walking tars. Those that were streamed have verdicts."""

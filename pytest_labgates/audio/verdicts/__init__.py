@@ -1,1 +1,1 @@
-"""From the verdict on each row to findings, evidence and artifacts. All three gates share it."""
+"""From the verdict on each row to a measurement."""

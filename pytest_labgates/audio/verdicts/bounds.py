@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ def plan(settings: Settings) -> list[Look]:
     risk = None if settings.confidence is None else 1 - settings.confidence
     if not isinstance(settings.samples, str):
         return [Look(int(settings.samples), risk)]
-    allows_no_exception = settings.min_success == 1 or settings.expect.get("max_silent_pct") == 0
+    allows_no_exception = settings.min_success == 1 or settings.max_silent_pct == 0
     if settings.samples == "all" or allows_no_exception:
         return []
     if risk is None:
@@ -53,6 +54,15 @@ def share_bounds(hits: int, misses: int, risk: float | None) -> tuple[float, flo
         ratio = hits / trials if hits else 0.0
         return ratio, ratio
     return share_at_least(hits, trials, risk), share_at_most(hits, trials, risk)
+
+
+def most_misses(hits: int, misses: int, least: float, risk: float | None) -> int:
+    """How many of the misses still leave the share `least` proven. -1 if not even none do."""
+
+    def is_unproven(count: int) -> bool:
+        return share_bounds(hits, count, risk)[0] < least
+
+    return bisect.bisect_left(range(misses + 1), True, key=is_unproven) - 1
 
 
 def percent(share: float) -> str:

@@ -171,7 +171,7 @@ def test_each_fault_is_found_from_its_depth_on(lab, check, depth):
 
 
 @pytest.mark.parametrize("depth", DEPTHS)
-def test_sound_clips_pass_with_no_warning(lab, check, depth):
+def test_sound_clips_pass_with_no_finding(lab, check, depth):
     found = check(depth, **corpus(lab, list(SOUND.values()), duration_s=3.0))
     assert {list(SOUND)[row]: code for row, code in bad_rows(found).items()} == {}
     assert (found.findings, found.evidence.success) == ([], len(SOUND))
@@ -181,7 +181,7 @@ def test_sound_clips_pass_with_no_warning(lab, check, depth):
 @pytest.mark.parametrize("size", [0x7FFF0000, 0x7FFFEFFC, 2**31 - 37, 2**31, 2**32 - 37])
 def test_a_streamed_wav_passes_whatever_its_placeholder(depth, size):
     header = judge(streamed(size), depth, "soundfile", lambda: None)
-    assert (header.frames, header.warning) == (3 * RATE, "streaming_header")
+    assert (header.frames, header.trait) == (3 * RATE, "streamed")
 
 
 def test_joined_wavs_are_found_though_the_first_states_no_size():
@@ -211,18 +211,13 @@ def test_decoders_keep_their_complaints_to_themselves(lab, check, capfd):
     assert (found.evidence.failed, capfd.readouterr().err) == (1, "")
 
 
-def test_a_scan_says_what_it_does_not_prove(lab, check):
-    headers, checksums = (check(depth, **corpus(lab, [FLAC])).evidence for depth in DEPTHS[:2])
-    assert set(headers.not_proven) > set(checksums.not_proven) > set()
-
-
 @pytest.mark.parametrize(("tolerance", "bad"), [(0.5, {}), (0.01, {0: "duration", 1: "duration"})])
 def test_a_set_tolerance_serves_every_codec(lab, check, tolerance, bad):
     settings = corpus(lab, [FLAC, OPUS], duration_s=3.1)
     assert bad_rows(check("decode", **settings, duration_tolerance_s=tolerance)) == bad
 
 
-def test_odd_but_sound_clips_only_warn(lab, check):
+def test_odd_but_sound_clips_are_counted(lab, check):
     clips = {
         "silent.flac": encode(np.zeros(RATE)),
         "constant.wav": encode(np.full(RATE, 0.25), "wav"),
@@ -233,16 +228,16 @@ def test_odd_but_sound_clips_only_warn(lab, check):
         "quiet.wav": encode(tone() / 300, "wav"),
     }
     found = check("decode", **corpus(lab, clips))
-    warned = found.artifacts["warned_rows"].to_pydict()
+    warned = found.artifacts["trait_rows"].to_pydict()
     assert list(zip(warned["member"], warned["code"], strict=True)) == [
         ("silent.flac", "silence"),
         ("constant.wav", "silence"),
         ("loud.wav", "clipping"),
         ("loud-float.wav", "clipping"),
-        ("piped.wav", "streaming_header"),
+        ("piped.wav", "streamed"),
     ]
     assert (found.status, found.evidence.failed) == ("pass", 0)
-    assert found.evidence.warnings == {"clipping": 2, "silence": 2, "streaming_header": 1}
+    assert found.evidence.traits == {"clipping": 2, "silence": 2, "streamed": 1}
 
 
 @pytest.mark.parametrize("codec", ["flac", "wav"])

@@ -78,7 +78,7 @@ def test_samples_are_held_to_the_same_rules():
     assert outcome(encode(np.full(9, np.nan), "wav", subtype="FLOAT"), "decode") == "non_finite"
     for level, warning in ((0, "silence"), (4, "clipping"), (1, None)):
         data = encode(np.clip(tone() * level, -1, 1), "wav", subtype="PCM_U8")
-        assert judge(data, "decode", "ffmpeg", lambda: None).warning == warning
+        assert judge(data, "decode", "ffmpeg", lambda: None).trait == warning
 
 
 @pytest.mark.parametrize("decoder", ["soundfile", "ffmpeg"])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.audio.codes import CLIP_FAULTS, REMEDIES, WARNINGS, ClipError
+from pytest_labgates.audio.codes import CLIP_FAULTS, REMEDIES, ClipError
 from pytest_labgates.audio.containers.check import check_container
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import Settings
@@ -83,7 +83,7 @@ def test_a_worker_judges_every_one_of_many_damaged_clips(lab, check):
         for data in sources * 80
     ]
     found = check("decode", **corpus(lab, damaged))
-    assert {finding.code for finding in found.findings} <= {*CLIP_FAULTS, *WARNINGS}
+    assert {finding.code for finding in found.findings} <= {*CLIP_FAULTS}
     assert found.evidence.samples_tested == len(damaged) > found.evidence.failed > 400
 
 

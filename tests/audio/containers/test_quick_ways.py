@@ -60,7 +60,7 @@ def spoiled(data, count):
 @pytest.mark.parametrize("name", CLIPS)
 def test_a_usual_clip_is_not_decoded_by_libsndfile(monkeypatch, name):
     monkeypatch.setattr(waveform, "_blocks", None)
-    assert outcome(CLIPS[name]).warning == "clipping"
+    assert outcome(CLIPS[name]).trait == "clipping"
 
 
 @pytest.mark.parametrize("name", CLIPS)
@@ -95,7 +95,7 @@ def test_swapped_frames_do_not_pass_the_quick_scan():
 def test_libsndfile_decides_when_the_md5_differs(monkeypatch):
     wrong = [np.zeros(len(LOUD), np.int16)]
     monkeypatch.setattr(waveform, "_by_dr_flac", lambda *_: iter(wrong))
-    assert outcome(CLIPS["flac"]).warning == "clipping"
+    assert outcome(CLIPS["flac"]).trait == "clipping"
 
 
 def with_every_block(data):

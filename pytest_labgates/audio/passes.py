@@ -1,0 +1,104 @@
+"""A pass over the rows of a corpus: to locate their clips, to examine them, or to digest them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.manifest import Manifest
+from pytest_labgates.audio.pipeline import examine, locate
+from pytest_labgates.audio.pipeline.grouping import ByShard
+from pytest_labgates.audio.pipeline.workers import Workers
+from pytest_labgates.core.spool import Spool
+
+PROBED_ROWS = 2**14
+"""From this many rows in a batch, it is worth asking first whether their shards exist."""
+
+
+class Pass:
+    """The rows of `tables`, or else of the whole manifest. They come back shard by shard."""
+
+    def __init__(
+        self, manifest: Manifest, workers: Workers, tables: Iterable[pa.Table] | None = None
+    ) -> None:
+        self._lab, self._workers = manifest.lab, workers
+        self._tables = manifest.layout.read((), workers) if tables is None else tables
+        self._rows = ByShard()
+        self._absent: dict[str | None, str | None] = {None: None}
+        """Of each shard that was looked for, why it is missing or else None."""
+
+    def located(self) -> Iterator[pa.Table]:
+        """Each row with its range of bytes or its fault. No audio is read."""
+        yield from self._of_missing_shards()
+        yield from self._counted(self._workers.located(self._rows.tables()))
+
+    def examined(self) -> Spool:
+        """Each row with its verdict."""
+        verdicts = Spool(clips.SCHEMA)
+        for table in self._of_missing_shards():
+            verdicts.add(table)
+        located = self._workers.located(self._rows.tables())
+        for table in self._counted(self._workers.examined(located, len(self._rows))):
+            verdicts.add(table)
+        return verdicts
+
+    def _counted(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        done = 0
+        for table in tables:
+            yield table
+            done = min(done + len(table), len(self._rows))
+            self._lab.progress(done, len(self._rows), "clips")
+
+    def _of_missing_shards(self) -> Iterator[pa.Table]:
+        """Reads all the rows, and gives at once those whose shard is plainly missing.
+
+        A wrong `path_map` makes every row such a row, and this spares sorting them.
+        """
+        for table in self._tables:
+            if len(table) >= PROBED_ROWS and self._workers.job.storage != "files":
+                labels, names = clips.labelled(table["shard"])
+                if any(self._why_absent([names[labels[0]], names[labels[-1]]])):
+                    is_used = np.bincount(labels, minlength=len(names)) > 0
+                    details = self._why_absent(np.where(is_used, names, None).tolist())
+                    is_lost = np.array(details, bool)[labels] & clips.pending(table)
+                    lost, table = clips.split(table, is_lost)
+                    yield clips.all_marked(lost, "missing_shard", next(filter(None, details)))
+            self._rows.add(table)
+
+    def _why_absent(self, names: list[str | None]) -> list[str | None]:
+        new = [{"shard": name} for name in dict.fromkeys(names) if name not in self._absent]
+        for table in self._workers.run(locate.stat, [clips.from_rows(new)]):
+            for row in table.select(["shard", "code", "detail"]).to_pylist():
+                is_missing = row["code"] == "missing_shard"
+                self._absent[row["shard"]] = row["detail"] if is_missing else None
+        return [self._absent[name] for name in names]
+
+
+def located(manifest: Manifest, executor: Executor) -> Iterator[pa.Table]:
+    """Every row with its range of bytes or its fault."""
+    return Pass(manifest, Workers(executor, manifest.job("headers"))).located()
+
+
+def digests(
+    manifest: Manifest, executor: Executor, tables: Iterable[pa.Table] | None = None
+) -> Iterator[pa.Table]:
+    """Every row, or those of `tables`, with the `digest` of all its clip's bytes or its fault."""
+    workers = Workers(executor, manifest.job("checksums", complete=False))
+    return workers.digested(Pass(manifest, workers, tables).located())
+
+
+def headers_of(manifest: Manifest, table: pa.Table) -> list[Header | ClipError]:
+    """For discovery: what the clips of a few rows turn out to be, read in this process."""
+    table = clips.plain(table.select(clips.SCHEMA.names))
+    table = table.filter(table["code"].is_null())
+    if not len(table):
+        return []
+    job = manifest.job("headers", complete=False).begun(table)
+    with examine.Examiner(job) as examiner:
+        return [found for _, found in examiner.verdicts(locate.locate(job, table))]

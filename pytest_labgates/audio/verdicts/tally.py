@@ -1,0 +1,126 @@
+"""Count the verdicts on rows as they arrive."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import SKIPPED, TRAITS, UNJUDGED
+from pytest_labgates.audio.manifest import Manifest
+from pytest_labgates.audio.verdicts.faults import Faults
+from pytest_labgates.core.capping import LIST_CAP
+from pytest_labgates.core.declaration.rules import Count, Rules, Share
+
+NO_LANGUAGE = "unknown"
+
+_CAPPED = Rules(maxProperties=LIST_CAP)
+_OK_AND_FAIL = Rules(required=["ok", "fail"], maxProperties=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """The evidence that the gates share."""
+
+    rows: Count
+    """The rows that name audio."""
+    rows_skipped: Count
+    """The entries that were passed over by a stated rule, such as NeMo's `_skipme`."""
+    rows_unjudged: Count
+    """The rows that could not be checked."""
+    success: Count
+    """The rows that were checked and are sound."""
+    failed: Count
+    """The rows that were checked and are bad, tolerated or not."""
+    success_rate: Annotated[float, Rules(minimum=0, maximum=100)] | None
+    """The sound rows among those checked, in percent."""
+    min_success: Share
+    """The share of rows that must be sound."""
+    lower_bound: Share
+    """The share of sound rows that is proven."""
+    errors: dict[str, Count]
+    """The bad rows, by code."""
+    traits: dict[str, Count]
+    """The sound rows that are silent, clipped, or of no stated length."""
+    per_language: Annotated[dict[str, Annotated[dict[str, Count], _OK_AND_FAIL]], _CAPPED]
+    """The sound and bad rows of the worst languages."""
+    failed_by_shard: Annotated[dict[str, Count], _CAPPED]
+    """The bad rows of the worst shards or, for loose files, folders."""
+    requests: Count
+    """The requests sent to object storage."""
+    bytes_read: Count
+    """The bytes received from object storage."""
+
+
+class Tally:
+    def __init__(self, manifest: Manifest) -> None:
+        self.faults = Faults(manifest.name, loose=manifest.layout.storage == "files")
+        self.success = self.failed = self.skipped = self.unjudged = 0
+        self.timed = 0
+        """How many of the sound rows state a duration."""
+        self.seconds = 0.0
+        self.traits: Counter[str] = Counter()
+        self._errors: Counter[str] = Counter()
+        self._failed_groups: Counter[str] = Counter()
+        self._failed_languages: Counter[str] = Counter()
+        self._sound_languages: Counter[str] = Counter()
+
+    @property
+    def judged(self) -> int:
+        return self.success + self.failed
+
+    @property
+    def seen(self) -> int:
+        return self.judged + self.skipped + self.unjudged
+
+    def add(self, table: pa.Table, counts: bool = True) -> None:
+        """Rows that do not count are reported, and leave the success rate as it is."""
+        sound, others = clips.split(table, table["code"].is_null())
+        skipped, faults = clips.split(others, clips.has_code(others, [SKIPPED]))
+        self.skipped += len(skipped)
+        self.faults.add(faults, counts)
+        if counts:
+            self._count_sound(sound)
+            self._count_bad(clips.split(faults, faults["row"].is_valid())[0])
+
+    def _count_sound(self, rows: pa.Table) -> None:
+        self.success += len(rows)
+        self.timed += len(rows) - rows["duration"].null_count
+        self.seconds += float(clips.numbers(rows["seconds"], 0).sum())
+        self._sound_languages.update(clips.counts(rows["language"], NO_LANGUAGE))
+        for trait, having in clips.by_value(rows, "trait"):
+            self.traits[trait] += len(having)
+            self.faults.keep("trait_rows", clips.all_marked(having, trait, TRAITS[trait]))
+
+    def _count_bad(self, rows: pa.Table) -> None:
+        unjudged, bad = clips.split(rows, clips.has_code(rows, UNJUDGED))
+        self.unjudged += len(unjudged)
+        self.failed += len(bad)
+        if len(bad):
+            self._errors.update(clips.counts(bad["code"]))
+            self._failed_groups.update(clips.counts(self.faults.groups(bad)))
+            self._failed_languages.update(clips.counts(bad["language"], NO_LANGUAGE))
+
+    def counts(self) -> dict[str, Any]:
+        """The fields of Counts that need no limit. Where a list is capped, the worst stay."""
+        sound, failed = self._sound_languages, self._failed_languages
+        languages = sorted(sound + failed, key=lambda name: (-failed[name], -sound[name], name))
+        groups = sorted(self._failed_groups.items(), key=lambda item: (-item[1], item[0]))
+        return {
+            "rows": self.judged + self.unjudged,
+            "rows_skipped": self.skipped,
+            "rows_unjudged": self.unjudged,
+            "success": self.success,
+            "failed": self.failed,
+            "success_rate": round(100 * self.success / self.judged, 4) if self.judged else None,
+            "errors": dict(sorted(self._errors.items())),
+            "traits": dict(sorted(self.traits.items())),
+            "per_language": {
+                name: {"ok": sound[name], "fail": failed[name]}
+                for name in sorted(languages[:LIST_CAP])
+            },
+            "failed_by_shard": dict(groups[:LIST_CAP]),
+        }
