@@ -62,7 +62,7 @@ UNJUDGED = {
     "io": "The data may be sound. Check the storage and its permissions, then run again.",
     "worker_killed": "No clip is at fault. If memory ran out, lower --lab-workers. Run again.",
     "compressed_shard": "Write it as a plain .tar, neither compressed nor sparse.",
-    "bucket_not_named": "Only the buckets that the configuration names are contacted.",
+    "bad_setting": "Only the buckets that the configuration names are contacted.",
     "too_large": "Split the recording.",
     "unsupported_source": "Save the audio as files or as Shar, and check those.",
 }

@@ -40,11 +40,11 @@ def test_long_lists_are_capped_with_the_worst_kept(lab, check):
     rows = pack(lab / "shard.tar", [GOOD] * 119 + [GOOD[:-2]])
     rows = [row | {"language": f"l{index:03}"} for index, row in enumerate(rows)]
     found = check("headers", **write_rows(lab, rows))
-    assert (found.evidence.languages, len(found.artifacts["per_language"])) == (120, 120)
+    assert len(found.evidence.per_language) == 100
     assert found.evidence.per_language["l119"] == {"ok": 0, "fail": 1}
     assert found.summary == "119 of 120 clips have sound headers (99.1666%), limit 99.99%"
 
 
 def test_the_manual_lists_every_code():
     manual = (Path(__file__).parents[3] / "docs/audio.md").read_text()
-    assert set(map(codes.reported, codes.REMEDIES)) <= set(re.findall(r"`(\w+)`", manual))
+    assert set(codes.REMEDIES) <= set(re.findall(r"`(\w+)`", manual))

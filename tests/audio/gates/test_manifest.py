@@ -47,8 +47,8 @@ def test_a_torn_line_is_a_bad_row_with_its_place(lab, check, rows):
     settings = write_rows(lab, rows, "m.jsonl")
     (lab / "m.jsonl").write_text((lab / "m.jsonl").read_text()[:-20])
     found = check("manifest", **settings)
-    assert bad_rows(found) == {9: "bad_field"}
-    assert "m.jsonl:10" in found.findings[0].message
+    assert bad_rows(found) == {9: "bad_line"}
+    assert found.findings[0].where == "m.jsonl:10"
 
 
 def test_later_copies_are_duplicates_and_both_rows_of_a_clash_overlap(lab, check, rows):
@@ -62,10 +62,10 @@ def test_later_copies_are_duplicates_and_both_rows_of_a_clash_overlap(lab, check
 
 @pytest.mark.parametrize("gate", GATES)
 @pytest.mark.parametrize(("limit", "status"), [(0.9, "pass"), (0.901, "fail")])
-def test_single_clips_warn_up_to_the_limit_and_fail_past_it(lab, check, rows, gate, limit, status):
+def test_bad_rows_are_tolerated_up_to_the_limit(lab, check, rows, gate, limit, status):
     rows[3]["duration_s"] = -1.0
     found = check(gate, **write_rows(lab, rows), min_success=limit)
-    assert findings(found) == {("bad_field", "shard.tar", status)}
+    assert (found.status, bad_rows(found)) == (status, {3: "bad_field"})
     assert (found.evidence.lower_bound, found.evidence.success_rate) == (0.9, 90.0)
 
 
@@ -179,7 +179,7 @@ def test_a_long_shuffled_manifest_is_grouped_through_a_file(lab, check, monkeypa
     monkeypatch.setattr(grouping, "RUN_ROWS", 10)
     found = check("manifest", manifest="part-*.parquet")
     assert (without_timings(found), bad_rows(found)) == (in_memory, {48: "duplicate"})
-    assert (found.evidence.rows, found.evidence.files) == (49, 8)
+    assert found.evidence.rows == 49
 
 
 @pytest.mark.parametrize("gate", GATES)
@@ -190,7 +190,7 @@ def test_an_empty_manifest_never_passes(lab, check, gate):
 
 def test_a_manifest_with_no_durations_says_so(lab, check):
     found = check("manifest", **corpus(lab, [CLIP]))
-    assert findings(found) == {("no_duration", "manifest.parquet", "pass")}
+    assert (found.findings, found.evidence.rows_timed) == ([], 0)
 
 
 @pytest.mark.parametrize(

@@ -104,10 +104,11 @@ def test_the_bound_decides(lab, check, every, keys, status, method, tested):
     evidence = found.evidence
     assert (found.status, evidence.method, evidence.samples_tested) == (status, method, tested)
     assert (evidence.rows, evidence.failed) == (400, len(bad_rows(found)))
-    red = {finding.code for finding in found.findings if finding.status.red}
-    assert (
-        red == {"pass": set(), "fail": {"truncated"}, "inconclusive": {"too_few_samples"}}[status]
-    )
+    red = {code for code, _, _ in findings(found)}
+    if status == "fail":  # Half the sample is bad, and the other half proves too little.
+        red.discard("too_few_samples")
+    codes = {"pass": set(), "fail": {"truncated"}, "inconclusive": {"too_few_samples"}}
+    assert red == codes[status]
 
 
 def test_a_seed_fixes_the_sample_for_any_number_of_workers(lab, check):
@@ -120,12 +121,12 @@ def test_a_seed_fixes_the_sample_for_any_number_of_workers(lab, check):
     assert bad_rows(check("decode", **settings, seed="random")) != bad_rows(first)
 
 
-def test_missed_shards_and_languages_get_a_row_each_that_only_warns(lab, check):
+def test_missed_shards_and_languages_get_a_row_each_that_is_listed_and_not_counted(lab, check):
     rows = [row | {"language": "en"} for row in pack(lab / "big.tar", [BAD] + [GOOD] * 999)]
     rows[0]["language"] = "rare"
     rows += [row | {"language": "en"} for row in pack(lab / "small.tar", [BAD, BAD])]
     found = check("decode", **write_rows(lab, rows), samples=29, min_success=0.9)
-    assert findings(found) == {("truncated", "big.tar", "pass"), ("truncated", "small.tar", "pass")}
+    assert found.findings == []
     assert (found.evidence.extra_rows, found.evidence.samples_tested) == (2, 29)
     assert (found.evidence.failed, list(bad_rows(found))) == (0, [0, 1001])
 

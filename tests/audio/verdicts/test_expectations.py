@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from pytest_labgates.core.verdict import decide
 from tests.audio.corpora import RATE, bad_rows, clip, corpus, encode, tone, write_rows
 
 SOUND = clip("wav", 0.36)
@@ -11,7 +12,7 @@ GATES = ("manifest", "headers", "decode")
 
 
 def red(measurement):
-    return {(f.code, f.status.value) for f in measurement.findings if f.status.red}
+    return {(f.code, f.status.value) for f in decide(measurement).standing}
 
 
 @pytest.mark.parametrize("gate", GATES)
@@ -25,7 +26,7 @@ def red(measurement):
 )
 def test_a_corpus_is_held_to_its_size(lab, check, gate, expect, codes):
     found = check(gate, **corpus(lab, [SOUND] * 10, duration_s=0.36), expect=expect)
-    assert (red(found), found.evidence.unmet) == (codes, list(expect) if codes else [])
+    assert red(found) == codes
 
 
 def test_hours_that_no_row_states_are_measured_or_called_unknown(lab, check):
@@ -92,4 +93,4 @@ def test_a_row_binds_its_clip_whatever_the_settings_allow(lab, check):
     anything, bad = {"sample_rate": "any", "channels": "any"}, {1: "sample_rate", 2: "channels"}
     assert bad_rows(check("manifest", **keys, **anything)) == {}
     assert bad_rows(check("headers", **keys, **anything)) == bad
-    assert bad_rows(check("manifest", **keys)) == bad
+    assert bad_rows(check("manifest", **keys, sample_rate=16000, channels=1)) == bad

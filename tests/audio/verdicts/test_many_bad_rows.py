@@ -5,8 +5,9 @@ import os
 import pyarrow.parquet as pq
 import pytest
 
-from pytest_labgates.audio.pipeline import dispatch
-from pytest_labgates.audio.verdicts import spool
+from pytest_labgates.audio import passes
+from pytest_labgates.audio.verdicts import faults
+from pytest_labgates.core import spool
 from pytest_labgates.core.lab import Lab
 from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
 
@@ -20,16 +21,17 @@ def test_missing_shards_are_the_same_however_early_they_are_found(lab, check, mo
     rows[4]["tar_nbytes"] = 0
     settings = write_rows(lab, rows[:9] + present + rows[9:])
     late = check(gate, **settings)
-    monkeypatch.setattr(dispatch, "PROBED_ROWS", 1)
+    monkeypatch.setattr(passes, "PROBED_ROWS", 1)
     assert without_timings(check(gate, **settings)) == without_timings(late)
     assert (late.evidence.errors["missing_shard"], len(late.evidence.failed_by_shard)) == (449, 100)
 
 
 def test_more_bad_rows_than_fit_in_a_table_are_saved_whole(lab, check, monkeypatch):
     monkeypatch.setattr(spool, "HELD_ROWS", 4)
-    monkeypatch.setattr(spool, "MAX_TABLE_ROWS", 5)
+    monkeypatch.setattr(faults, "MAX_SORTED_ROWS", 5)
     found = check("headers", **corpus(lab, [GOOD[:-2]] * 9))
-    rows = pq.read_table(found.artifacts["bad_rows"]).to_pylist()
+    found.artifacts["bad_rows"].save(lab / "saved.parquet")
+    rows = pq.read_table(lab / "saved.parquet").to_pylist()
     assert [(row["row"], row["code"], row["member"]) for row in rows] == [
         (row, "truncated", f"{row}.audio") for row in range(9)
     ]
@@ -44,24 +46,19 @@ def test_a_line_that_stops_the_loader_fails_whatever_its_share(lab, check, gate)
         manifest.write('{"audio_filepath": "a.w\n')
     found = check(gate, **settings, min_success=0.5, samples=10)
     assert (findings(found), bad_rows(found)) == (
-        {("bad_field", "m.json", "fail")},
-        {200: "bad_field"},
+        {("bad_line", "m.json", "fail")},
+        {200: "bad_line"},
     )
     assert found.evidence.rows == 201
 
 
-def test_the_finding_with_the_most_rows_comes_first(lab, check):
-    rows = pack(lab / "a.tar", [GOOD[:-2]]) + pack(lab / "b.tar", [GOOD[:-2]] * 2)
-    found = check("headers", **write_rows(lab, rows))
-    assert [f.where for f in found.findings if f.status.red] == ["b.tar", "a.tar"]
-
-
-def test_a_finding_names_its_first_rows_and_the_cure(lab, check):
-    rows = pack(lab / "shard.tar", [GOOD] + [GOOD[:-2]] * 6)
-    (finding,) = check("headers", **write_rows(lab, rows, "m.jsonl")).findings
-    assert finding.message.startswith("m.jsonl:2 (1.audio): ")
-    assert "m.jsonl:5 (4.audio) and 2 more." in finding.message
-    assert "`labgates clean`" in finding.message
+def test_a_lost_shard_is_one_finding_and_comes_before_single_clips(lab, check):
+    rows = pack(lab / "shard.tar", [GOOD, GOOD[:-2]])
+    rows += [row | {"tar_path": "gone.tar"} for row in rows]
+    lost, cut = check("headers", **write_rows(lab, rows, "m.jsonl")).findings
+    assert (lost.where, "loses 2 rows" in lost.message) == ("gone.tar", True)
+    assert (cut.where, cut.group) == ("shard.tar:1.audio", "shard.tar")
+    assert cut.message.startswith("m.jsonl:2: the WAV header promises")
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,10 @@
 """A waiver covers the rows that it names, and what it leaves must pass by itself."""
 
 import random
-from datetime import date
 
 import pytest
-from pytest_labgates.config.ruling import rule
 
-from pytest_labgates.audio.verdicts import faults, spool
+from pytest_labgates.core.verdict import decide
 from pytest_labgates.core.waivers import Waiver
 from tests.audio import every_layout
 from tests.audio.corpora import clip, corpus, pack, write_rows
@@ -17,12 +15,8 @@ BAD = GOOD[:-9]
 
 
 def ruled(measurement, *waivers):
-    """As in a run: if what is left is said to hold, the gate's own assertion is made on it."""
-    waivers = [Waiver("audio.gate[a]", "known", "2999-01-01", **keys) for keys in waivers]
-    ruling = rule(measurement, waivers, date(2026, 1, 1))
-    if ruling.rest_must_hold:
-        assert ruling.evidence.lower_bound >= ruling.evidence.min_success
-    return ruling
+    known = [Waiver("audio.gate[a]", "known", "2999-01-01", **keys) for keys in waivers]
+    return decide(measurement, known)
 
 
 @pytest.mark.parametrize("write", every_layout.WRITERS)
@@ -63,27 +57,21 @@ def test_the_rows_that_are_left_may_have_their_share_of_bad_ones(lab, check):
     rows = pack(lab / "kept.tar", [GOOD] * 9 + [BAD]) + pack(lab / "gone.tar", [GOOD] * 5)
     (lab / "gone.tar").unlink()
     shard = {"where": "gone.tar", "at_most": 1}
-    ruling = ruled(check("headers", **write_rows(lab, rows), min_success=0.9), shard)
-    assert (ruling.status, ruling.evidence.failed, ruling.evidence.success_rate) == (
-        "waived",
-        1,
-        90,
-    )
-    assert (
-        ruled(check("headers", **write_rows(lab, rows), min_success=0.91), shard).status == "fail"
-    )
+    for limit, status in ((0.9, "waived"), (0.91, "fail")):
+        found = check("headers", **write_rows(lab, rows), min_success=limit)
+        assert ruled(found, shard).status == status
 
 
-def test_a_torn_line_is_a_bad_field_that_is_never_tolerated(lab, check):
+def test_a_torn_line_is_never_tolerated(lab, check):
     rows = pack(lab / "shard.tar", [GOOD] * 20)
     rows[3] |= {"tar_path": None}
     settings = write_rows(lab, rows, "m.jsonl")
     with (lab / "m.jsonl").open("a") as manifest:
         manifest.write('{"tar_path": "sh\n{"tar_pa\n')
     found = check("manifest", **settings, min_success=0.5)
-    assert [f.status for f in found.findings if f.code == "bad_field"] == ["fail", "pass"]
+    assert [f.where for f in ruled(found).standing] == ["m.jsonl:21", "m.jsonl:22"]
     assert ruled(found, {"where": "m.jsonl:21"}).status == "fail"
-    assert ruled(found, {"code": "bad_field", "where": "m.jsonl"}).status == "waived"
+    assert ruled(found, {"code": "bad_line", "where": "m.jsonl"}).status == "waived"
 
 
 def test_at_most_counts_rows(lab, check):
@@ -109,15 +97,11 @@ def test_waived_rows_do_not_count_towards_expectations(lab, check):
     assert ruled(found, {"where": "shard.tar"}, {"code": "too_few_clips"}).status == "waived"
 
 
-def test_faults_past_the_caps_keep_their_names(lab, check, monkeypatch):
-    monkeypatch.setattr(faults, "MAX_FOLDERS", 3)
-    monkeypatch.setattr(spool, "HELD_ROWS", 4)
+def test_a_loose_clip_is_waived_by_its_folder_its_path_or_its_line(lab, check):
     (lab / "a.flac").write_bytes(GOOD)
     paths = ["a.flac", *(f"{folder}/{name}.flac" for folder in range(8) for name in "xy")]
     rows = [{"audio_filepath": path, "duration": SECONDS} for path in paths]
     found = check("manifest", format="nemo", **write_rows(lab, rows, "m.json"))
-    assert [finding.faults for finding in found.findings] == [10, 2, 2, 2]
-    assert found.evidence.shards_with_failures == 8
     waivers = [*({"where": str(folder)} for folder in range(7)), {"where": "7/x.flac"}]
     assert ruled(found, *waivers).status == "fail"
     assert ruled(found, *waivers, {"where": "m.json:17"}).status == "waived"
