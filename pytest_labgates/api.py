@@ -17,9 +17,10 @@ import yaml
 
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.outputs import resolved
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
+from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import Report
 from pytest_labgates.output.rerun import keyword_for
 
@@ -45,7 +46,7 @@ def run(
     in the configuration raises InputError.
     """
     root = (lab if isinstance(lab, Lab) else Lab(Path(lab))).root
-    folder = _lasting_folder() if report is None else Path(report).expanduser().absolute()
+    folder = _lasting_folder() if report is None else resolved(report)
     with tempfile.TemporaryDirectory(prefix="labgates-") as temporary:
         scratch = Path(temporary)
         options = [f"--lab-report={folder}", *_own_pytest_settings(scratch)]
@@ -66,7 +67,7 @@ def run(
         )
     if done.returncode == _USAGE_ERROR or not (folder / "report.json").exists():
         raise InputError("not_started", str(root), f"was not checked. {done.stderr.strip()}")
-    stored = Report.read(LabFile.at(folder / "report.json", str(folder / "report.json")))
+    stored = ReportFolder(folder).read()
     if select is not None and not isinstance(select, str):
         _require_all(select, stored)
     ended_badly = stored.status == "pass" and done.returncode != 0
@@ -119,7 +120,7 @@ def _expression(select: str | Sequence[str]) -> str:
         return select
     if not select:
         raise ValueError("`select` is empty, so nothing would be checked. Name a result.")
-    return " or ".join(f"({keyword_for(result_id)})" for result_id in select)
+    return " or ".join(map(keyword_for, select))
 
 
 def _environment(lab: Path) -> dict[str, str]:

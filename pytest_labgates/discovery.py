@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates import families
+from pytest_labgates.config import Configuration, Subject, configure
 from pytest_labgates.config.document import FORMAT
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import printable
+from pytest_labgates.core.verdict import Measurement
 
 MAX_ENTRIES = 5_000_000
 MAX_DEPTH = 12
@@ -38,21 +41,25 @@ class Discovery:
         }
         return {"version": 1} | {family: section for family, section in sections.items() if section}
 
-    @property
-    def runnable(self) -> bool:
-        return len(self.document()) > 1
-
-    def guessed(self, family: str, name: str) -> frozenset[str]:
-        """The settings of a subject that were guessed."""
-        subjects = [subject for subject in self.found[family] if subject.name == name]
-        return frozenset(key for subject in subjects for key in subject.guesses)
+    def configuration(self, lab: Lab, profile: str | None) -> Configuration:
+        """Every subject with its guesses, and those that are incomplete too."""
+        complete = Configuration([], {}, [], [], profile, sha256="")
+        if len(document := self.document()) > 1:
+            complete = configure(lab, document, "the discovered configuration", profile)
+        found = {(family, s.name): s for family, subjects in self.found.items() for s in subjects}
+        guesses = {key: frozenset(subject.guesses) for key, subject in found.items()}
+        subjects = [
+            dataclasses.replace(s, guessed=guesses.get((s.family, s.name), frozenset()))
+            for s in complete.subjects
+        ]
+        subjects += [Subject(*key, {}, {}, lacks=s.lacks) for key, s in found.items() if s.lacks]
+        return dataclasses.replace(complete, subjects=subjects)
 
     def notes(self) -> Iterator[str]:
-        """What was found, what was guessed and what could not be completed, a line each."""
+        """What was found, what was guessed and what was left out, a line each."""
         for family, found in self.found.items():
             for subject in found:
                 if subject.lacks:
-                    yield f"not run: {family} {subject.name}: {subject.lacks}"
                     continue
                 yield f"found {family} {subject.name}: {next(iter(subject.settings.values()))}"
                 for key, advice in subject.guesses.items():
@@ -84,6 +91,12 @@ def discover(lab: Lab) -> Discovery:
         found[name] = _unique([answer for answer in answers if isinstance(answer, Found)])
         remarks += [answer.text for answer in answers if isinstance(answer, Remark)]
     return Discovery(found, remarks)
+
+
+def unjudged(subject: Subject) -> Measurement[Any]:
+    """What stands for the gates of a subject that discovery could not complete."""
+    finding = Finding.inconclusive("unjudged", subject.name, subject.lacks, whole=True)
+    return Measurement("recognised, and not judged. Start from `labgates init`", {}, [finding])
 
 
 def looked_for() -> list[str]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,9 @@ _OWN_OPTIONS = ("-h", "--help", "--version")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # An ASCII locale must not end a command.
     words = list(sys.argv[1:] if arguments is None else arguments)
     if "run" in words and words[0].startswith("-") and words[0] not in _OWN_OPTIONS:
         # `run` refuses an option before the lab, and leaves no earlier report that is green.

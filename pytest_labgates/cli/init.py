@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from pytest_labgates.cli import USAGE_ERROR
+from pytest_labgates.core import outputs
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
 
@@ -26,9 +27,10 @@ def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.core.lab import Lab
     from pytest_labgates.discovery import discover, looked_for
 
-    if not options.lab.is_dir():
+    lab = outputs.resolved(options.lab)
+    if not lab.is_dir():
         raise InputError("missing_file", str(options.lab), "is not a folder. Name the lab.")
-    discovery = discover(Lab(options.lab.resolve()))
+    discovery = discover(Lab(lab))
     if not any(discovery.found.values()):
         reason = (
             f"labgates: {options.lab} holds nothing that labgates recognises. "
@@ -40,11 +42,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.output is None:
         print(discovery.yaml(), end="")
         return 0
-    path = Path(options.output) if options.output else options.lab / "labgates.yaml"
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(discovery.yaml())
-    except FileExistsError:
-        raise InputError("exists", str(path), "exists already. Name another --output.") from None
+    path = options.output or options.lab / "labgates.yaml"
+    outputs.new_file(path).write_text(discovery.yaml(), encoding="utf-8")
     print(printable(f"Wrote {path}. Check each line marked GUESS."))
     return 0

@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from pytest_labgates.cli import RED
+from pytest_labgates.core.outputs import resolved
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -36,7 +37,7 @@ def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.output.folder import ReportFolder
     from pytest_labgates.output.merge import merge
 
-    report = merge(ReportFolder(options.out), options.jobs, options.max_age)
+    report = merge(ReportFolder(resolved(options.out)), options.jobs, options.max_age)
     table = [line for _, line in terminal.table(report)]
     lines = [*github.publish(report), *terminal.notes(report), *table, terminal.verdict(report)]
     print(*lines, sep="\n")

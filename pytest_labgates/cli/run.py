@@ -36,7 +36,8 @@ def execute(options: argparse.Namespace) -> int:
         return USAGE_ERROR
     lab, *rest = words
     # A fixed rootdir keeps pytest's cache here, whatever paths the other options name.
-    arguments = ["--pyargs", "pytest_labgates.gates", "--rootdir=.", f"--lab-data={lab}", *rest]
+    arguments = ["--pyargs", "pytest_labgates.gates", "--rootdir=.", "--no-header"]
+    arguments += [f"--lab-data={lab}", *rest]
     with tempfile.TemporaryDirectory(prefix="labgates-") as folder:
         code = _run_pytest(arguments, folder)
         told = os.listdir(folder)

@@ -30,16 +30,32 @@ class Subject:
     """False if the name holds a `{field}` that nothing in the lab matches."""
     guessed: frozenset[str] = frozenset()
     """The settings that discovery guessed."""
+    lacks: str = ""
+    """Why discovery could not complete it. Its one gate is then `<family>.discovered`."""
 
     @functools.cached_property
     def settings(self) -> Any:
         """The family's `Settings`, defaults included."""
         return families.family(self.family).settings(**self.keys)
 
+    @property
+    def timeout_s(self) -> float | None:
+        return self.keys.get("timeout_s") and self.settings.timeout_s
+
+    @property
+    def _discovered(self) -> str:
+        return f"{self.family}.discovered"
+
+    def gates(self, own_gates: Sequence[str] = ()) -> list[str]:
+        known = [*families.family(self.family).gate_names, *own_gates, self._discovered]
+        return list(filter(self.has, known))
+
     def has(self, gate: str) -> bool:
         """A built-in gate follows from the settings. A lab's own applies to its whole family."""
         if gate.partition(".")[0] != self.family:
             return False
+        if self.lacks or gate == self._discovered:
+            return bool(self.lacks) and gate == self._discovered
         declared = families.declared_gate(gate)
         return declared is None or declared.judges(self.settings, device_of(gate))
 
@@ -65,12 +81,7 @@ class Configuration:
 
     def result_ids(self, own_gates: Sequence[str] = ()) -> list[str]:
         """Every result of this configuration, in the order of the report."""
-        return [
-            subject.result_id(gate)
-            for subject in self.subjects
-            for gate in (*families.family(subject.family).gate_names, *own_gates)
-            if subject.has(gate)
-        ]
+        return [s.result_id(gate) for s in self.subjects for gate in s.gates(own_gates)]
 
 
 def configure(lab: Lab, document: Any, source: str, profile: str | None = None) -> Configuration:

@@ -72,7 +72,8 @@ def recognised(
 ) -> Iterator[Found | Remark]:
     """The subjects among the likeliest candidates: those whose pattern has the `hint` come first.
 
-    A candidate that cannot be read is no subject. Those past `most` are counted in a remark.
+    A candidate for which `recognise` raises InputError is of no known kind, and so no subject.
+    Those past `most` make one incomplete subject.
     """
     ranked = list(candidates)
     if hint is not None:
@@ -83,10 +84,11 @@ def recognised(
         except InputError:
             continue
     if unopened := ranked[most:]:
-        yield Remark(
-            f"not opened: {len(unopened):,} of {len(ranked):,} possible {noun}, "
-            f"such as {unopened[0].pattern}"
+        lacks = (
+            f"{len(unopened):,} of {len(ranked):,} possible {noun} were not opened, such as "
+            f"{unopened[0].pattern}. Name the subjects in a labgates.yaml."
         )
+        yield Found("unopened", {}, lacks=lacks)
 
 
 def subject_name(*choices: str) -> str:

@@ -57,6 +57,11 @@ class FindingTable(Sequence[Finding]):
         """The worst status of any finding."""
         return worst(self._statuses)
 
+    @property
+    def statuses(self) -> list[Status]:
+        """The statuses that occur, the worst first."""
+        return sorted(self._statuses, key=lambda status: -status.weight)
+
     def extend(self, findings: Iterable[Finding]) -> None:
         if isinstance(findings, FindingTable):
             for table in findings.tables():

@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.spool import Spool
 from pytest_labgates.core.waivers import Waiver, WaiverUse, cover
 
 Evidence = TypeVar("Evidence")
+
+FILE_ARTIFACTS = (pa.Table, Spool, FindingTable, Path)
+"""The artifacts that are not saved as JSON."""
 
 NOTHING_LEFT = Finding.inconclusive(
     "nothing_left",

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from pytest_labgates import families
-from pytest_labgates.core.results import InputError
+from pytest_labgates.core.outputs import new_folder
 from pytest_labgates.demo.section import Section
 
 
@@ -25,8 +25,7 @@ class Demo:
 
 def write_lab(folder: Path, broken: bool = False) -> Demo:
     """Fill a new or empty `folder`. Every gate passes on it, or with `broken` every gate fails."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError("not_empty", str(folder), "is not an empty folder. Name a new one.")
+    folder = new_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     has_torch = importlib.util.find_spec("torch") is not None
     document: dict[str, Any] = {"version": 1}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.outputs import resolved
 from pytest_labgates.core.results import InputError, Status
 from pytest_labgates.output import agreement
 from pytest_labgates.output.folder import ReportFolder
@@ -21,20 +20,27 @@ def merge(
     out: ReportFolder, folders: Sequence[Path], max_age: timedelta = agreement.MAX_AGE
 ) -> Report:
     """Write the joint report. It is green only if each configured result is, in some job."""
-    if out.path.resolve() in {folder.resolve() for folder in folders}:
-        raise InputError("exists", str(out.path), "is one of the reports. Name a new folder first.")
     with out.claimed():
-        out.begin(Report({}))
+        _refuse_a_job(out, folders)
+        out.begin(Report({"jobs": []}))
         report = _joint_report(out, folders, max_age)
         out.finish(report)
     return report
+
+
+def _refuse_a_job(out: ReportFolder, folders: Sequence[Path]) -> None:
+    """`labgates merge jobs/*` takes the first job for the output."""
+    has_report = out.own_files()[0].exists()
+    if out.path in map(resolved, folders) or (has_report and "jobs" not in out.read().environment):
+        message = "holds a job's own report. Name a new folder first, and then the jobs."
+        raise InputError("exists", str(out.path), message)
 
 
 def _joint_report(out: ReportFolder, folders: Sequence[Path], max_age: timedelta) -> Report:
     jobs, problems = {}, []
     for folder in folders:
         try:
-            jobs[folder] = Report.read(LabFile.at(folder / "report.json", f"{folder}/report.json"))
+            jobs[folder] = ReportFolder(resolved(folder)).read()
         except InputError as error:
             problems.append(f"No report from a job: {error}")
     problems += agreement.disagreements(jobs, max_age)
@@ -73,10 +79,4 @@ def _joined(result_id: str, version: tuple[Path, Result] | None, out: ReportFold
     if result.status is Status.SKIPPED:
         message = "Every job skipped it. Add a job with a GPU, or set `devices: [cpu]`."
         return Result.unmeasured(result_id, Status.NOT_RUN, "no_gpu", message)
-    copied = {}
-    for name, relative in result.artifacts.items():
-        source = (folder / relative.replace("\0", "")).resolve()
-        # A report is data, and may not reach for files outside its own folder.
-        if source.is_relative_to(folder.resolve()) and source.is_file():
-            copied[name] = out.copy_artifact(result_id, source)
-    return dataclasses.replace(result, artifacts=copied)
+    return out.adopt(result, ReportFolder(resolved(folder)))

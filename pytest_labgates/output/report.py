@@ -19,6 +19,8 @@ from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import listed, printable
 
 FORMAT: Final = "labgates.report.v1"
+NOT_REACHED = "The run ended first."
+"""The summary of a result that was selected and never ran."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Result:
     """Paths relative to the report folder."""
     inputs: Sequence[Input] = ()
     omitted: Mapping[str, Count] = field(default_factory=dict)
-    """How many entries a capped list leaves out. The artifact of the same name has them all."""
+    """How many faults or inputs the lists leave out. The artifact of the same name has them all."""
     duration_s: NonNegative = 0.0
 
     def charts(self) -> list[Chart]:
@@ -141,7 +143,7 @@ class Report:
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        from pytest_labgates.output.html import templates
+        from pytest_labgates.output.templates import templates
 
         return templates().get_template("notebook.html.jinja").render(report=self)
 

@@ -7,18 +7,15 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pytest_labgates.core.text import printable
-
 _KEPT_OPTIONS = ("--lab-config", "--lab-profile", "--lab-cluster")
-_KEYWORD = re.compile(r"[A-Za-z0-9_:+\-.\[\]\\/]+")
-"""What pytest's `-k` takes as one word."""
+_NOT_IN_A_KEYWORD = re.compile(r"[^A-Za-z0-9_:\-./]")
 
 
 def keyword_for(result_id: str) -> str:
-    """A `-k` expression for a result. An id that is not one word is matched by all its words."""
-    in_node_id = printable(result_id).encode("unicode_escape").decode()
-    words = [word for word in _KEYWORD.findall(in_node_id) if word not in ("and", "or", "not")]
-    return " and ".join(words)
+    """The word by which `-k` selects one result: its id, with `+20+` for a space and so on."""
+    gate, _, subject = result_id.removesuffix("]").partition("[")
+    escaped = _NOT_IN_A_KEYWORD.sub(lambda found: f"+{ord(found[0]):x}+", subject)
+    return f"{gate}[{escaped}]"
 
 
 def command(environment: Mapping[str, Any], result_id: str) -> str | None:

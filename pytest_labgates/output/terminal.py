@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_labgates.core.results import Status
-from pytest_labgates.core.text import printable
+from pytest_labgates.core.text import counted, printable
 from pytest_labgates.output import rerun
-from pytest_labgates.output.report import Report, Result
+from pytest_labgates.output.report import NOT_REACHED, Entry, Report, Result
 
 FINDINGS_SHOWN = 12
-ALL_SHOWN_UP_TO = 30
-"""With more results than this, the table has the red ones and counts the rest."""
+"""Shared among the red results, of which each shows at least two."""
+GREEN_SHOWN_UP_TO = 30
+"""With more results than this, or with a red one, the green ones are only counted."""
+
+Line = tuple[Status | None, str]
+"""A line of the closing table, with the status that should colour it."""
 
 
 def explanation(result: Result, most: int = FINDINGS_SHOWN) -> str:
     """What is wrong, where, and what to do."""
-    lines = [f"{result.status}: {result.summary}"]
-    for finding in result.findings[:most]:
-        label = finding.code if finding.severity == "error" else f"{finding.code}, warning"
-        lines.append(f"  [{label}] {finding.where}: {finding.message}")
-    if hidden := len(result.findings[most:]) + result.omitted.get("findings", 0):
-        lines.append(f"  and {hidden:,} more findings in the report")
-    lines += [f"  {name} (in the report folder): {path}" for name, path in result.artifacts.items()]
+    lines = [f"{result.status}: {result.summary}", *_findings(result, result.findings, most)]
     return "\n".join(map(printable, lines))
 
 
@@ -31,32 +28,55 @@ def notes(report: Report) -> list[str]:
     return [printable(f"note: {note}") for note in report.notes]
 
 
-def table(report: Report) -> Iterator[tuple[Status | None, str]]:
-    """The lines of the closing table, each with the status that should colour it."""
+def table(report: Report, details: Mapping[str, Sequence[str]] | None = None) -> Iterator[Line]:
+    """Each fault once, under the first result that has it. `details` are more lines by result."""
     red = [result for result in report.results if result.status.red]
-    shown = report.results if len(report.results) <= ALL_SHOWN_UP_TO else red
-    width = min(max((len(printable(result.id)) for result in shown), default=0), 60)
-    if shown:
-        yield None, f"{'result':<{width}}  {'status':<12}  measured against limit"
+    lists_all = not red and len(report.results) <= GREEN_SHOWN_UP_TO
+    shown = [result for result in report.results if lists_all or _is_notable(result)]
+    width = min(max((len(printable(result.id)) for result in shown), default=0), 40)
+    most = max(FINDINGS_SHOWN // max(len(red), 1), 2)
+    told_by: dict[tuple[str, Entry], str] = {}
     for result in shown:
-        measured = printable(result.summary + _warnings([result]))
-        yield result.status, f"{printable(result.id):<{width}}  {result.status:<12}  {measured}"
-    if len(shown) < len(report.results):
-        yield None, _counted_rest([result for result in report.results if not result.status.red])
+        new = [entry for entry in result.findings if (result.subject, entry) not in told_by]
+        cause = _cause(result, new, told_by)
+        head = f"{printable(result.id):<{width}}  {result.status:<12}"
+        yield result.status, f"{head}  {printable(cause or result.summary)}"
+        if not cause and result.status is not Status.WAIVED:
+            lines = [*_findings(result, new, most), *(details or {}).get(result.id, [])]
+            yield from ((None, printable(line)) for line in lines)
+            told_by |= {(result.subject, entry): result.id for entry in new}
+    if not_run := sum(result.summary == NOT_REACHED for result in red):
+        yield None, f"The run ended before {counted(not_run, 'result')}."
     if red and (command := rerun.command(report.environment, red[0].id)):
         yield None, printable(f"To rerun one alone: {command}")
 
 
-def _warnings(results: Sequence[Result]) -> str:
-    findings = [finding for result in results for finding in result.findings]
-    codes = dict.fromkeys(finding.code for finding in findings if finding.severity == "warning")
-    return f" [warning: {', '.join(codes)}]" if codes else ""
+def _is_notable(result: Result) -> bool:
+    if result.summary == NOT_REACHED:
+        return False
+    return bool(result.findings) or result.status.red or "the waiver " in result.summary
 
 
-def _counted_rest(results: Sequence[Result]) -> str:
-    counts = collections.Counter(result.status for result in results)
-    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    return printable(f"Listed only in the report: {tally}{_warnings(results)}")
+def _cause(result: Result, new: Sequence[Entry], told_by: Mapping[tuple[str, Entry], str]) -> str:
+    """The one line of a result that is red only because another is."""
+    if not result.status.red or not result.findings:
+        return ""
+    if not new:
+        return f"as {told_by[result.subject, result.findings[0]]}"
+    if len(new) == 1 and new[0].code == "blocked":
+        return f"{new[0].where}: {new[0].message}"
+    return ""
+
+
+def _findings(result: Result, entries: Sequence[Entry], most: int) -> list[str]:
+    lines = []
+    for entry in entries[:most]:
+        label = entry.code if entry.severity == "error" else f"{entry.code}, warning"
+        lines.append(f"  [{label}] {entry.where}: {entry.message}")
+    hidden = len(entries[most:]) + result.omitted.get("findings", 0)
+    if lines and hidden:
+        lines[-1] += f" (And {hidden:,} more in the report.)"
+    return lines
 
 
 def verdict(report: Report) -> str:

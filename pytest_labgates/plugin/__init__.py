@@ -35,6 +35,7 @@ def add_run_options(add: Callable[..., object]) -> None:
     add("--lab-report", metavar="DIR", default=DEFAULT_REPORT, help="default: %(default)s")
     add("--lab-workers", metavar="N", type=int, help="processes in a heavy gate (default: cores)")
     add("--lab-cluster", metavar="ADDRESS", help="a Dask scheduler to use instead of processes")
+    add("--lab-reuse", metavar="DIR", help="a report whose verdicts on unchanged audio still count")
     add("--lab-strict", action="store_true", help="a skipped gate fails")
 
 

@@ -12,12 +12,15 @@ import pytest
 from pytest_labgates import families
 from pytest_labgates.config import ConfigError, Subject
 from pytest_labgates.core.text import printable
+from pytest_labgates.output.rerun import keyword_for
 from pytest_labgates.plugin import gate_names, own_gates
-from pytest_labgates.plugin.run import RUN, Run
-from pytest_labgates.plugin.trial import TRIAL, Trial
+from pytest_labgates.plugin.run import RUN, TRIAL, Run, Trial
 
 _CARRIER = "_labgates_resources"
 """The autouse fixture through which a gate is parametrised."""
+
+_EVENT_LOOPS = ("anyio_backend", "event_loop_policy", "_asyncio_loop_factory")
+"""anyio and pytest-asyncio run a test once for each of these. An async gate runs once."""
 
 _COLLECTED = pytest.StashKey[list[str]]()
 WORKER_OUTPUT = "labgates_collected"
@@ -62,19 +65,17 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def _trial(run: Run, gate: str, subject: Subject) -> Trial:
     device = subject.device_for(gate)
     lab = dataclasses.replace(run.lab, inputs={}, device=device, guessed=subject.guessed)
-    result_id = subject.result_id(gate)
-    waivers = [waiver for waiver in run.configuration.waivers if waiver.result == result_id]
-    return Trial(gate, subject, lab, waivers)
+    return Trial(gate, subject, lab)
 
 
 def _parameter(trial: Trial) -> object:
     marks = [getattr(pytest.mark, trial.subject.family)]
-    if trial.device == "cuda":
+    if trial.lab.device == "cuda":
         marks.append(pytest.mark.gpu)
     return pytest.param(trial, id=printable(trial.id), marks=marks)
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Collector, obj: Any) -> Generator[None, Any, Any]:
     """A family with no subject collects nothing, where an empty parameter list would skip."""
     if not (gates := gate_names(obj)):
@@ -86,18 +87,24 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, obj: Any) -> Generato
         raise collector.CollectError(str(error)) from None
     obj.__test__ = True  # A gate is collected whatever its function is called.
     made = yield
-    items = [item for item in made if hasattr(item, "callspec")]
-    for item in items:
-        if item.callspec.params.keys() != {_CARRIER}:
+    items: dict[str, pytest.Item] = {}
+    for item in made:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if _CARRIER not in parameters:
+            continue
+        if parameters.keys() - {_CARRIER, *_EVENT_LOOPS}:
             raise collector.CollectError(f"{gates[0]} is parametrised. Add subjects instead.")
-        item.stash[TRIAL] = item.callspec.params[_CARRIER]
-    return items
+        trial = item.stash[TRIAL] = parameters[_CARRIER]
+        item.extra_keyword_matches.add(keyword_for(trial.id))
+        items.setdefault(trial.id, item)
+    return list(items.values())
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """With the lab named only in the ini file, a run of ordinary tests brings in no gate."""
-    gates = [item.stash[TRIAL].gate for item in items if TRIAL in item.stash]
-    ordinary = len(gates) < len(items) and not any(map(families.is_built_in, gates))
+    trials = [item.stash[TRIAL] for item in items if TRIAL in item.stash]
+    built_in = any(families.is_built_in(trial.gate) or trial.subject.lacks for trial in trials)
+    ordinary = len(trials) < len(items) and not built_in
     if ordinary and not config.getoption("lab_data"):
         items[:] = [item for item in items if TRIAL not in item.stash]

@@ -131,9 +131,6 @@ def add_to_arguments(config: pytest.Config, run: Run) -> None:
     if run.gate_files:
         run.lab.expose_code()
     files = [*_extension_files(run), *run.gate_files]
-    # After `--pyargs`, pytest explains the assertions only of files that are named like tests.
-    modules = [name for name in map(_module_name, files) if name not in sys.modules]
-    pytest.register_assert_rewrite(*modules)
     if not names_single_items(config):
         config.args = [*config.args, *map(str, files)]
     # A repository that names its own tests in another way must not lose the built-in gates.
@@ -145,11 +142,6 @@ def names_single_items(config: pytest.Config) -> bool:
     return any("::" in argument for argument in config.args)
 
 
-def _module_name(path: Path) -> str:
-    """The name under which pytest imports a file."""
-    return ".".join([*_packages(path), path.stem])
-
-
 def _packages(path: Path) -> list[str]:
     """The packages that hold a file, the outermost first."""
     folders = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
@@ -157,7 +149,7 @@ def _packages(path: Path) -> list[str]:
 
 
 def _extension_files(run: Run) -> list[Path]:
-    """Found without importing them, which pytest must do itself to explain their assertions."""
+    """The gate files of other packages' families, found without importing them."""
     used = dict.fromkeys(subject.family for subject in run.configuration.subjects)
     modules = filter(None, (families.family(name).gate_module for name in used))
     return list(map(_file_of, modules))

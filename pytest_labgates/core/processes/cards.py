@@ -1,4 +1,4 @@
-"""The GPUs that a run can see, each lent to one gate at a time."""
+"""The GPUs that a run can see, each given to one gate at a time."""
 
 from __future__ import annotations
 
@@ -6,41 +6,41 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_labgates.core.extras import require
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes import locks
-
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
 class Card:
-    index: int
-    """Its number in a process that sees all of the run's cards."""
-    selector: str
-    """The value of CUDA_VISIBLE_DEVICES under which a process sees this card alone."""
+    name: str
     identity: str
     """What other runs know it by: its UUID, or its selector where torch gives none."""
-    name: str
+    variables: Mapping[str, str]
+    """The environment variables under which a process sees this card alone."""
 
 
-def visible(lab: Lab) -> list[Card]:
-    """The cards that torch sees. This starts CUDA, so call it through `lab.apart`."""
-    cuda = require("torch", extra="torch").cuda
-    count = cuda.device_count() if cuda.is_available() else 0
-    named = os.environ.get(VISIBLE)
+def visible() -> list[Card]:
+    """The cards that torch sees. This starts CUDA, so call it in a child process."""
+    torch = require("torch", extra="torch")
+    if not torch.cuda.is_available():
+        return []
+    torch.cuda.init()  # Until then torch asks NVML, which counts too many under MIG.
+    names = ["CUDA_VISIBLE_DEVICES"]
+    if torch.version.hip:
+        names.insert(0, "HIP_VISIBLE_DEVICES")
+    named = next(filter(None, map(os.environ.get, names)), None)
     cards = []
-    for index in range(count):
-        properties = cuda.get_device_properties(index)
+    for index in range(torch.cuda.device_count()):
+        properties = torch.cuda.get_device_properties(index)
         selector = named.split(",")[index].strip() if named else str(index)
         # The slices of a partitioned card share its UUID, and torch 2.4 gives none.
         is_slice = selector.startswith("MIG-")
         identity = selector if is_slice else str(getattr(properties, "uuid", selector))
-        cards.append(Card(index, selector, identity, properties.name))
+        cards.append(Card(properties.name, identity, dict.fromkeys(names, selector)))
     return cards
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,11 +20,20 @@ class Cores:
 
     folder: Path
     count: int
+    holder: str = ""
+    """The name of the xdist worker whose gate this is."""
 
     @contextlib.contextmanager
-    def light_gate(self) -> Iterator[None]:
-        with self._present("light"):
+    def turn(self, alone: bool) -> Iterator[None]:
+        """A gate that times code waits until no other runs, and the others then wait for it."""
+        with contextlib.ExitStack() as stack:
+            with locks.held(self.folder / "queue"):
+                kind = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+                stack.enter_context(locks.held(self.folder / "machine", kind))
             yield
+
+    def light_gate(self) -> contextlib.AbstractContextManager[None]:
+        return self._present("light")
 
     @contextlib.contextmanager
     def heavy_gate(self, waiting: Callable[[], None]) -> Iterator[None]:
@@ -35,19 +43,16 @@ class Cores:
             yield
 
     def share(self) -> int:
-        """How many cores the gate in this process may keep busy now: at least one."""
-        this = str(os.getpid())
+        """How many cores this gate may keep busy now: at least one."""
+        this = self.holder
         free = self.count - len(self._holders("light") - {this})
         sharing = sorted(self._holders("heavy") | {this})
         each, left_over = divmod(free, len(sharing))
         gets_one_more = sharing.index(this) < left_over
         return max(1, each + gets_one_more)
 
-    @contextlib.contextmanager
-    def _present(self, kind: str) -> Iterator[None]:
-        with locks.opened(self.folder / f"{kind}.{os.getpid()}") as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
+    def _present(self, kind: str) -> contextlib.AbstractContextManager[None]:
+        return locks.held(self.folder / f"{kind}.{self.holder}")
 
     def _holders(self, kind: str) -> set[str]:
         files = self.folder.glob(f"{kind}.*")

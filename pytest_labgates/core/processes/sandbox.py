@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import fcntl
 import itertools
 import mmap
 import os
@@ -18,7 +19,7 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
@@ -36,7 +37,7 @@ _SHOW_STACK = signal.SIGURG
 # Python's own handler of SIGINT would print a traceback, which the parent reports better.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
-    f"sys.path[:] = sys.argv[4:]; import {__name__} as child; child._serve()"
+    f"sys.path[:] = sys.argv[5:]; import {__name__} as child; child._serve()"
 )
 _RETURNED, _RAISED, _TOLD = range(3)
 
@@ -47,7 +48,6 @@ _beats = itertools.count(1)
 _pulse: bytearray | mmap.mmap = bytearray(_PULSE.size)
 _parent: Connection | None = None
 _sending = threading.Lock()
-_busy: list[_Child] = []
 
 
 def pulse(item: int, reading: bool, patience_s: float) -> None:
@@ -58,12 +58,6 @@ def pulse(item: int, reading: bool, patience_s: float) -> None:
 def tell(*message: object) -> None:
     """Pass `message` to the `listener` of the sandbox that this process serves, if it is one."""
     _send(pickle.dumps((_TOLD, message)))
-
-
-def longest_call() -> stacks.Stack:
-    """Where the child is that this process has waited for longest. Empty if it waits for none."""
-    child = next(iter(_busy), None)
-    return child.stack() if child else []
 
 
 def exit_with_parent(parent: int) -> None:
@@ -97,7 +91,7 @@ class ProcessLostError(InputError):
             verb = "crashed" if self.crashed else "was killed"
             self.how = f"{verb} (signal {-status}: {signal.strsignal(-status)})"
         remedy = "If memory ran out, lower --lab-workers. Then run again."
-        super().__init__("worker_killed", "executor", f"a worker process {self.how}. {remedy}")
+        super().__init__("crash", "executor", f"a worker process {self.how}. {remedy}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.status, self.item, self.reading, self.stack)
@@ -110,8 +104,12 @@ class Sandbox:
     children.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self.listener: Callable[..., None] = lambda *message: None
+        """Is given what the child `tell`s."""
+        self.watch: Callable[[], None] = lambda: None
+        """Is called often while a call lasts. If it raises, the child is killed."""
+        self._environment = environment
         self._lock = threading.Lock()
         self._closed = False
         self._child: _Child | None = None
@@ -123,17 +121,14 @@ class Sandbox:
             if self._closed:
                 raise CancelledError
             if self._child is None:
-                self._child = _Child()
+                self._child = _Child(self._environment)
             child = self._child
-        _busy.append(child)
         try:
-            kind, value = child.ask(request, self.listener)
+            kind, value = child.ask(request, self.listener, self.watch)
         except BaseException:
             child.kill()
             self._child = None
             raise
-        finally:
-            _busy.remove(child)
         if kind == _RAISED:
             raise value
         result: Result = value
@@ -143,6 +138,16 @@ class Sandbox:
     def died_idle(self) -> bool:
         """Whether the child has ended since its last call."""
         return self._child is not None and self._child.has_ended()
+
+    def stack(self) -> stacks.Stack:
+        """Where the child is now."""
+        return self._child.stack() if self._child else []
+
+    def finish(self) -> None:
+        """Let an idle child exit by itself, so that its `atexit` functions run, and close."""
+        if self._child is not None:
+            self._child.hang_up()
+        self.close()
 
     def close(self, patience_s: float = 2.0) -> None:
         """Kill the child, whatever it is doing, and wait that long for it to be gone."""
@@ -154,31 +159,35 @@ class Sandbox:
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] | None) -> None:
         self._connection, theirs = Pipe()
-        with theirs, tempfile.TemporaryFile(buffering=0) as shared:
+        their_lifeline, self._lifeline = Pipe(duplex=False)
+        with theirs, their_lifeline, tempfile.TemporaryFile(buffering=0) as shared:
             shared.write(bytes(_PULSE.size))
             self._pulse = mmap.mmap(shared.fileno(), _PULSE.size)
             self._shared = os.dup(shared.fileno())
-            descriptors = (theirs.fileno(), shared.fileno())
+            descriptors = (theirs.fileno(), shared.fileno(), their_lifeline.fileno())
             flags = ["-u", "-B"] if sys.dont_write_bytecode else ["-u"]
             arguments = map(str, (os.getpid(), *descriptors, *sys.path))
             # In a group of its own, the child leaves Ctrl-C to its parent.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", *flags, "-c", _START, *arguments],
                 stdin=subprocess.DEVNULL,
+                env=environment,
                 pass_fds=descriptors,
                 process_group=0,
             )
         self._killed = False
         weakref.finalize(self, os.close, self._shared)
 
-    def ask(self, request: bytes, listener: Callable[..., None]) -> tuple[int, Any]:
+    def ask(
+        self, request: bytes, listener: Callable[..., None], watch: Callable[[], None]
+    ) -> tuple[int, Any]:
         self._pulse[:] = bytes(_PULSE.size)
         dumped = self._dumped()
         with contextlib.suppress(ConnectionError):
             self._connection.send_bytes(request)
-        while (message := self._receive()) is not None:
+        while (message := self._receive(watch)) is not None:
             kind, value = pickle.loads(message)
             if kind != _TOLD:
                 return kind, value
@@ -188,13 +197,15 @@ class _Child:
         stack = stacks.from_dump(self._dumps_since(dumped))
         raise ProcessLostError(status, item if beat else None, reading, stack)
 
-    def _receive(self) -> bytes | None:
+    def _receive(self, watch: Callable[[], None]) -> bytes | None:
         """The child's next message, or nothing if it has ended or stalled.
 
         Polls are counted, not timed, so that a suspended machine is not taken for a hang.
         """
         last, polls = 0, 0
+        watch()
         while not self._connection.poll(_POLL_S):
+            watch()
             beat, _, _, patience_s = _PULSE.unpack(self._pulse)
             polls = polls + 1 if beat == last else 0
             last = beat
@@ -206,6 +217,10 @@ class _Child:
         except (EOFError, OSError):
             self._wait(10.0)
             return None
+
+    def hang_up(self) -> None:
+        self._connection.close()
+        self._wait(10.0)
 
     def has_ended(self) -> bool:
         return self._process.poll() is not None
@@ -244,12 +259,13 @@ class _Child:
 
 def _serve() -> None:
     global _pulse, _parent
-    parent, pipe, shared = map(int, sys.argv[1:4])
+    parent, pipe, shared, lifeline = map(int, sys.argv[1:5])
     del sys.argv[1:]
     os.set_inheritable(pipe, False)
     _parent = Connection(pipe)
     _pulse = mmap.mmap(shared, _PULSE.size)
     exit_with_parent(parent)
+    _kill_group_when_closed(lifeline)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core file could land in the lab.
     faulthandler.enable(shared, all_threads=False)
     faulthandler.register(_SHOW_STACK, shared, all_threads=False)
@@ -260,6 +276,14 @@ def _serve() -> None:
             if os.getpid() != server:
                 os._exit(0)  # The function forked, and a second answer would go to the next call.
             _send(answer)
+
+
+def _kill_group_when_closed(lifeline: int) -> None:
+    """Linux does this even while compiled code holds the GIL, which `exit_with_parent` needs."""
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _send(message: bytes) -> None:

@@ -12,20 +12,23 @@ import pytest
 
 from pytest_labgates import families
 from pytest_labgates.core.processes import receipt
-from pytest_labgates.core.results import Status
+from pytest_labgates.core.results import InputError, Status
 from pytest_labgates.core.text import listed, printable
 from pytest_labgates.output import github, terminal
-from pytest_labgates.output.report import Report, Result
-from pytest_labgates.plugin import collection, own_gates
+from pytest_labgates.output.folder import ReportFolder
+from pytest_labgates.output.report import NOT_REACHED, Report, Result
+from pytest_labgates.output.results import result_of
+from pytest_labgates.plugin import collection, failures, outcome, own_gates
 from pytest_labgates.plugin.run import Run
 from pytest_labgates.plugin.session import supervised
 from pytest_labgates.plugin.session.environment import device, environment
 from pytest_labgates.plugin.session.reporting import begin_report, unwritable, writes_report
-from pytest_labgates.plugin.verdict.judging import CARD_ATTRIBUTE, RESULT_ATTRIBUTE
 
 WORKER_KEY = "labgates_run"
 
-_RESULT_ID = re.compile(rf"\[((?:{'|'.join(families.names())})\.\w+\[.*\])\]")
+_RESULT_ID = re.compile(rf"[\[-]((?:{'|'.join(families.names())})\.\w+\[.*\])[^\]]*\]")
+_OUTPUT_SHOWN = 10
+"""The last lines of what a gate printed before it crashed."""
 _ENDED_IN_ORDER = (
     pytest.ExitCode.OK,
     pytest.ExitCode.TESTS_FAILED,
@@ -39,7 +42,11 @@ class Ledger:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self._config = config
         self._run = run
-        self._environment = environment(config) | {"config_sha256": run.configuration.sha256}
+        self._environment = environment(config) | {
+            "lab": str(run.lab.root),
+            "config_sha256": run.configuration.sha256,
+        }
+        self._details: dict[str, list[str]] = {}
         self._cards: set[str] = set()
         self._configured = run.configuration.result_ids(run.own_gates)
         self._met: list[str] = []
@@ -85,6 +92,9 @@ class Ledger:
         self._collected = True
         if self._selected:
             self._begin()
+        reporter: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        if reporter and len(self._selected) == len(node_ids):
+            reporter.showfspath = False
 
     def _begin(self) -> None:
         if not self._begun and writes_report(self._config):
@@ -99,21 +109,24 @@ class Ledger:
         if report.failed:
             self._problems.append(f"{report.nodeid} could not be collected.")
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         result_id = self._selected.get(report.nodeid)
-        if card := getattr(report, CARD_ATTRIBUTE, None):
-            self._cards.add(card)
-        if stored := getattr(report, RESULT_ATTRIBUTE, None):
-            self._keep(Result.from_json(json.loads(stored)))
-        elif result_id and report.failed:
-            message = (
-                "The worker died in this gate. Look for an out-of-memory kill, a crash, "
-                "or a stack in the terminal that shows where it outlasted `timeout_s`."
-            )
-            self._keep(Result.unmeasured(result_id, Status.ERROR, "worker_died", message))
+        if told := getattr(report, outcome.ATTRIBUTE, None):
+            result = Result.from_json(json.loads(told["result"]))
+            self._keep(result)
+            self._cards.add(told["card"])
+            if result.status.red:
+                self._details[result.id] = _details(report, result, told["trace"])
+                return
+        if result_id and report.failed:
+            # Its worker died, or a plugin failed it after our hook had seen it.
+            gate, _, subject = result_id.removesuffix("]").partition("[")
+            finding = outcome.failed_by_another(gate, report)
+            self._keep(result_of(gate, subject, failures.unmeasured(finding)))
 
     def _keep(self, result: Result) -> None:
-        """Of a result that is reported twice, as when a plugin reruns it, the worse counts."""
+        """Of a result that is reported twice, as when its teardown fails, the worse counts."""
         earlier = self._results.get(result.id, result)
         self._results[result.id] = max(result, earlier, key=lambda version: version.status.weight)
 
@@ -156,11 +169,13 @@ class Ledger:
             )
 
     def _finish(self, finished: bool) -> None:
-        self._report = self._final_report(finished)
+        folder, waiting = self._run.report_folder, ReportFolder(self._run.scratch)
         try:
-            self._run.report_folder.finish(self._report)
-        except OSError as error:
-            self._problems.append(unwritable(self._run.report_folder, error))
+            self._results = {key: folder.adopt(r, waiting) for key, r in self._results.items()}
+            self._report = self._final_report(finished)
+            folder.finish(self._report)
+        except (InputError, OSError) as error:
+            self._problems.append(unwritable(folder, error))
             self._report = self._final_report(finished=False)
 
     def _final_report(self, finished: bool) -> Report:
@@ -168,7 +183,7 @@ class Ledger:
         configured = list(dict.fromkeys([*self._configured, *self._met, *selected]))
         results = [
             self._results.get(result_id)
-            or Result.unmeasured(result_id, Status.NOT_RUN, "not_run", "The run ended first.")
+            or Result.unmeasured(result_id, Status.NOT_RUN, "not_run", NOT_REACHED)
             for result_id in configured
             if result_id in selected
         ]
@@ -178,16 +193,24 @@ class Ledger:
             if waiver.result not in configured
         ]
         notes = [*self._run.notes, *stray, *self._problems]
-        where = self._environment | {"device": device(self._cards)}
+        where = self._environment | {"device": device(filter(None, self._cards))}
         return Report(where, configured, results, notes, finished)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
-        """As the outermost wrapper, this comes after pytest's own summaries."""
-        if self._report is not None:
-            # With CI set, pytest's short summary would repeat each red result in full.
-            self._config.option.force_short_summary = True
-        yield
+        """Our table comes after pytest's own lists, and takes the gates' failures out of them."""
+        stats = terminalreporter.stats
+        failed = {
+            key: stats[key]
+            for key in ("failed", "error")
+            if key in stats and self._report is not None
+        }
+        for key, reports in failed.items():
+            stats[key] = [report for report in reports if report.nodeid not in self._selected]
+        try:
+            yield
+        finally:
+            stats.update(failed)
         if (report := self._report) is None:
             return
         write = terminalreporter.write_line
@@ -196,7 +219,7 @@ class Ledger:
         terminalreporter.section("labgates")
         for note in terminal.notes(report):
             write(note, yellow=True)
-        for status, line in terminal.table(report):
+        for status, line in terminal.table(report, self._details):
             write(
                 line,
                 red=bool(status and status.red),
@@ -205,3 +228,10 @@ class Ledger:
         green = report.status == "pass"
         where = printable(str(self._run.report_folder.path))
         write(f"{terminal.verdict(report)}. Report: {where}", bold=True, green=green, red=not green)
+
+
+def _details(report: pytest.TestReport, result: Result, traceback: Sequence[str]) -> list[str]:
+    """With a bar before each line, so that no text of the lab's can command a CI runner."""
+    printed = (report.capstdout + report.capstderr).splitlines()[-_OUTPUT_SHOWN:]
+    was_cut_short = not result.evidence
+    return [f"  | {line}" for line in [*traceback, *(printed if was_cut_short else [])]]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pytest
 
+from pytest_labgates.core.outputs import resolved
 from pytest_labgates.core.processes import receipt
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
@@ -28,7 +31,7 @@ _LISTINGS = (
 
 
 def given_path(config: pytest.Config, option: str) -> Path:
-    return (config.invocation_params.dir / Path(config.getoption(option)).expanduser()).resolve()
+    return resolved(config.invocation_params.dir / os.path.expanduser(config.getoption(option)))
 
 
 def report_folder(config: pytest.Config) -> ReportFolder:
@@ -64,6 +67,25 @@ def refuse(config: pytest.Config, reason: str) -> pytest.UsageError:
     return pytest.UsageError(*map(printable, reason.splitlines()))
 
 
-def unwritable(folder: ReportFolder, error: OSError) -> str:
-    reason = error.strerror or error
+def unwritable(folder: ReportFolder, error: Exception) -> str:
+    reason = getattr(error, "strerror", None) or error
     return f"no report can be written in {folder.path} ({reason}). Make room or pass --lab-report."
+
+
+def input_among(outputs: Sequence[Path], lab: Path, document: Any) -> str | None:
+    """A path of the configuration, such as a baseline, that the run would overwrite or hide."""
+    for text in _texts(document):
+        path = resolved(lab / text.replace("\0", ""))
+        if any(map(path.is_relative_to, outputs)):
+            return text
+    return None
+
+
+def _texts(settings: Any) -> Iterator[str]:
+    if isinstance(settings, str):
+        yield settings
+    elif isinstance(settings, list):
+        for value in settings:
+            yield from _texts(value)
+    elif isinstance(settings, dict):
+        yield from _texts([v for key, v in settings.items() if key not in ("params", "waivers")])

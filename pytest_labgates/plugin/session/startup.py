@@ -20,27 +20,22 @@ from pytest_labgates.core.processes.sandbox import exit_with_parent
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import printable
 from pytest_labgates.discovery import discover, looked_for
-from pytest_labgates.output.folder import ReportFolder
-from pytest_labgates.plugin import (
-    collection,
-    family_fixtures,
-    fixtures,
-    is_worker,
-    own_gates,
-)
-from pytest_labgates.plugin.resources.lending import Lender
+from pytest_labgates.output.folder import VERDICT, ReportFolder
+from pytest_labgates.plugin import collection, fixtures, is_worker, outcome, own_gates
 from pytest_labgates.plugin.run import RUN, Run
-from pytest_labgates.plugin.session import baselines, supervised
+from pytest_labgates.plugin.runner import Runner
+from pytest_labgates.plugin.session import supervised
 from pytest_labgates.plugin.session.ledger import WORKER_KEY, Ledger
 from pytest_labgates.plugin.session.reporting import (
     begin_report,
     given_path,
+    input_among,
     refuse,
     report_folder,
     writes_report,
 )
-from pytest_labgates.plugin.verdict import judging
 
 
 def activate(config: pytest.Config, root: Path) -> None:
@@ -53,6 +48,9 @@ def activate(config: pytest.Config, root: Path) -> None:
     if is_worker(config):
         exit_with_parent(os.getppid())
         run = pickle.loads(config.workerinput[WORKER_KEY])  # type: ignore[attr-defined]
+        run = dataclasses.replace(
+            run, cores=dataclasses.replace(run.cores, holder=str(os.getpid()))
+        )
     else:
         supervised.join(config)
         try:
@@ -62,7 +60,7 @@ def activate(config: pytest.Config, root: Path) -> None:
         config.pluginmanager.register(Ledger(config, run), "labgates-ledger")
     config.stash[RUN] = run
     own_gates.add_to_arguments(config, run)
-    for plugin in (collection, fixtures, family_fixtures.plugin(), judging, Lender(config)):
+    for plugin in (collection, fixtures, fixtures.plugin(), outcome, Runner(config)):
         config.pluginmanager.register(plugin)
 
 
@@ -74,7 +72,13 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     written = bool(explicit) or os.path.lexists(path)
     source = explicit or path.name
     document = read_yaml(LabFile.at(path, source)) if written else None
-    baselines.protect(lab.root, document, folder.path)
+    if clash := input_among(folder.passed_over(), lab.root, document):
+        raise pytest.UsageError(
+            f"{printable(clash)} is inside the report folder, where this run would overwrite or "
+            "hide it. Copy it elsewhere, or pass another --lab-report."
+        )
+    scratch = _scratch(config)
+    reusable = _reusable(config, scratch)
     # With the lab named only in the ini file, this may be a run of ordinary tests.
     if writes_report(config) and config.getoption("lab_data"):
         begin_report(config)
@@ -89,14 +93,30 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     )
     gate_files = own_gates.locate(lab, configuration.gate_files)
     gates = own_gates.names(lab, gate_files)
-    return Run(lab, configuration, folder, gate_files, gates, notes, _cores(config, lab))
+    # More workers than cores are for storage that is slow to answer, and are granted.
+    cores = Cores(scratch, max(usable_cores(), lab.workers))
+    return Run(lab, configuration, folder, gate_files, gates, notes, cores, scratch, reusable)
 
 
-def _cores(config: pytest.Config, lab: Lab) -> Cores:
-    """More workers than cores are for storage that is slow to answer, and are granted."""
+def _scratch(config: pytest.Config) -> Path:
     scratch = tempfile.TemporaryDirectory(prefix="labgates-", ignore_cleanup_errors=True)
     config.add_cleanup(scratch.cleanup)
-    return Cores(Path(scratch.name), max(usable_cores(), lab.workers))
+    return Path(scratch.name).resolve()
+
+
+def _reusable(config: pytest.Config, scratch: Path) -> dict[str, dict[str, dict[str, Path]]]:
+    """Copies, since the report to reuse may be the one that this run replaces."""
+    reusable: dict[str, dict[str, dict[str, Path]]] = {}
+    if not config.getoption("lab_reuse"):
+        return reusable
+    earlier, copies = ReportFolder(given_path(config, "lab_reuse")), ReportFolder(scratch / "reuse")
+    if not (earlier.path / VERDICT).exists():
+        return reusable  # The first run has nothing to reuse, and checks everything.
+    for result in earlier.read().results:
+        artifacts = copies.adopt(result, earlier).artifacts
+        paths = {name: copies.path / relative for name, relative in artifacts.items()}
+        reusable.setdefault(result.subject, {})[result.gate] = paths
+    return reusable
 
 
 def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:
@@ -105,9 +125,7 @@ def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:
     workers = config.getoption("lab_workers")
     if workers is not None and workers < 1:
         raise ConfigError(f"--lab-workers must be at least 1, not {workers}.")
-    ignored = [folder.path]
-    if folder.path in (root.resolve(), *root.resolve().parents):
-        ignored = [folder.path / name for name in ("artifacts", "report.json")]
+    ignored = folder.passed_over()
     if config.pluginmanager.has_plugin("cacheprovider"):
         ignored.append((config.rootpath / config.getini("cache_dir")).resolve())
     return Lab(root.resolve(), ignored=tuple(ignored), workers=workers or usable_cores())
@@ -117,14 +135,9 @@ def _discovered(lab: Lab, profile: str | None) -> tuple[Configuration, list[str]
     if lab.exists("labgates.yml"):
         raise ConfigError(f"{lab.root} has a labgates.yml. Rename it labgates.yaml.")
     discovery = discover(lab)
-    if not discovery.runnable:
+    if not any(discovery.found.values()):
         reason = f"{lab.root} has no labgates.yaml, and nothing in it can be checked without one."
         lines = [reason, *discovery.notes(), *looked_for(), "Check --lab-data, or write one."]
         raise ConfigError("\n".join(lines))
     advice = "No labgates.yaml: these subjects were discovered. `labgates init` writes them down."
-    configuration = configure(lab, discovery.document(), "the discovered configuration", profile)
-    subjects = [
-        dataclasses.replace(subject, guessed=discovery.guessed(subject.family, subject.name))
-        for subject in configuration.subjects
-    ]
-    return dataclasses.replace(configuration, subjects=subjects), [advice, *discovery.notes()]
+    return discovery.configuration(lab, profile), [advice, *discovery.notes()]

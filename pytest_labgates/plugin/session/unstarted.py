@@ -7,8 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import pytest
-
+from pytest_labgates.core.outputs import resolved
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import InputError
@@ -16,7 +15,7 @@ from pytest_labgates.core.text import printable
 from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import Report
 from pytest_labgates.plugin import DEFAULT_REPORT
-from pytest_labgates.plugin.session import baselines
+from pytest_labgates.plugin.session.reporting import input_among
 
 _NOTE = "The run did not start. The terminal says why."
 _LISTING_OPTIONS = {
@@ -46,26 +45,21 @@ def retire_report(arguments: Sequence[str], start: Path) -> None:
     folder = _path(arguments, "--lab-report", start) or start / DEFAULT_REPORT
     if only_lists(arguments) or not (folder / "report.json").exists():
         return
-    if _holds_baseline(folder, arguments, start):
-        return
-    report = ReportFolder(folder)
+    report = ReportFolder(resolved(folder))
+    lab = _path(arguments, "--lab-data", start) or start
     try:
         with contextlib.suppress(InputError), report.claimed():
-            report.begin(Report({}, notes=[_NOTE]))
+            if not input_among(report.passed_over(), lab, _configuration(arguments, lab, start)):
+                report.begin(Report({}, notes=[_NOTE]))
     except OSError as error:
         print(printable(f"labgates: the earlier report stays: {error}"), file=sys.stderr)
 
 
-def _holds_baseline(folder: Path, arguments: Sequence[str], start: Path) -> bool:
-    lab = _path(arguments, "--lab-data", start) or start
+def _configuration(arguments: Sequence[str], lab: Path, start: Path) -> object:
     path = _path(arguments, "--lab-config", start) or lab / "labgates.yaml"
-    try:
-        baselines.protect(lab, read_yaml(LabFile.at(path, path.name)), folder.resolve())
-    except InputError:
-        return False
-    except pytest.UsageError:
-        return True
-    return False
+    with contextlib.suppress(InputError):
+        return read_yaml(LabFile.at(path, path.name))
+    return None
 
 
 def _path(arguments: Sequence[str], option: str, start: Path) -> Path | None:

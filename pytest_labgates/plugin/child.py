@@ -1,0 +1,220 @@
+"""A gate in its own process: open its fixtures, call it, and send back a measurement."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import gc
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import pickle
+import sys
+import tempfile
+import threading
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from pytest_labgates import families
+from pytest_labgates.config import Subject
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.cores import Cores
+from pytest_labgates.core.processes.executors import Spare, open_executor
+from pytest_labgates.core.results import InputError, Status
+from pytest_labgates.core.text import clipped
+from pytest_labgates.core.verdict import FILE_ARTIFACTS, Measurement
+from pytest_labgates.plugin import failures
+
+OF_PYTEST = ("monkeypatch", "subtests")
+"""pytest's fixtures that act on the process in which the gate runs."""
+
+_THREADS_END_S = 5.0
+_spare = Spare()
+
+
+@dataclass(frozen=True)
+class Opener:
+    """Opens the fixtures that cannot travel between processes."""
+
+    gate: str
+    subject: Subject
+    lab: Lab
+    cores: Cores
+    cluster: str | None
+
+    def open(self, fixture: str, stack: contextlib.ExitStack) -> object:
+        if fixture == "monkeypatch":
+            return stack.enter_context(pytest.MonkeyPatch.context())
+        if fixture == "subtests":
+            # The first subtest that fails then fails the gate, and none counts by itself.
+            return types.SimpleNamespace(test=lambda *name, **values: contextlib.nullcontext())
+        if fixture == "executor":
+            # A lab's own gate may leave anything behind in a process.
+            spare = _spare if families.is_built_in(self.gate) else None
+            pool = open_executor(self.lab.workers, self.cluster, self.cores.share, spare)
+            return stack.enter_context(pool)
+        family = families.family(self.gate)
+        if fixture != family.fixture:
+            message = f"asks for {fixture}, which serves another family. Rename the gate."
+            raise InputError("bad_code", self.gate, message)
+        return family.open(self.lab, self.subject.settings)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A gate, the values of the user's fixtures, and the names of those that `opener` opens."""
+
+    function: Callable[..., object]
+    values: Mapping[str, object]
+    opened: Sequence[str]
+    opener: Opener
+
+    def measure(self) -> Measurement[Any]:
+        with _failing_threads(), contextlib.ExitStack() as stack:
+            ours = {name: self.opener.open(name, stack) for name in self.opened}
+            returned = self.function(**self.values, **ours)
+            if inspect.iscoroutine(returned):
+                import asyncio
+
+                returned = asyncio.run(returned)
+        if returned is None:
+            claim = (self.function.__doc__ or "").strip().partition("\n")[0]
+            return Measurement(claim or "holds", {})
+        if not isinstance(returned, Measurement):
+            message = (
+                f"returns {clipped(repr(returned))}, which nothing would check. "
+                "Assert on it, or return a Measurement."
+            )
+            raise InputError("bad_code", self.opener.gate, message)
+        return returned
+
+
+@contextlib.contextmanager
+def _failing_threads() -> Iterator[None]:
+    """Wait a little for the threads that the block starts, and raise what the first one raised."""
+    errors: list[BaseException | None] = []
+    earlier, hook = set(threading.enumerate()), threading.excepthook
+    threading.excepthook = lambda failure: errors.append(failure.exc_value)
+    try:
+        yield
+        for thread in set(threading.enumerate()) - earlier:
+            if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):
+                thread.join(_THREADS_END_S)
+    finally:
+        threading.excepthook = hook
+    for error in errors:
+        if error is not None and not isinstance(error, SystemExit):
+            raise error
+
+
+@dataclass(frozen=True)
+class Request:
+    """A pickled `Call`, and what the child must take over from pytest's process to unpickle it."""
+
+    call: bytes
+    gate: str
+    subject: str
+    lab: Lab
+    path: Sequence[str]
+    test_modules: Mapping[str, str]
+    """The file of the gate's module and of each conftest.py, by module name."""
+    warning_filters: bytes | None
+    temporary_folder: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    measurement: Measurement[Any]
+    traceback: Sequence[str]
+    inputs: Mapping[str, int]
+    healthy: bool
+    """Whether the process may serve another gate."""
+
+
+def start() -> None:
+    """Importing this module is most of a child's start, which no time limit should count."""
+
+
+def answer(request: Request) -> Answer:
+    """The child's side of a gate."""
+    sys.path[:] = request.path
+    tempfile.tempdir = request.temporary_folder  # The run removes what a killed gate leaves.
+    lab, traceback, healthy = request.lab, [], True
+    folder, variables = os.getcwd(), dict(os.environ)
+    try:
+        with _importing(request.test_modules), warnings.catch_warnings():
+            call: Call = pickle.loads(request.call)
+            lab = call.opener.lab
+            if request.warning_filters is not None:
+                warnings.resetwarnings()
+                warnings.filters[:] = pickle.loads(request.warning_filters)  # type: ignore[index]
+            measurement = _plain(request.gate, call.measure())
+    except BaseException as error:
+        finding, traceback = failures.explain(error, request.gate, request.subject, lab)
+        measurement = failures.unmeasured(finding)
+        healthy = finding.status is not Status.ERROR or isinstance(error, InputError)
+    gc.collect()  # A model holds cycles, and would stay in memory through the next gate.
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    return Answer(measurement, traceback, lab.inputs, healthy)
+
+
+def _plain(gate: str, measurement: Measurement[Any]) -> Measurement[Any]:
+    """With no object of the lab's in it, so that pytest's process imports none of its code."""
+    try:
+        return dataclasses.replace(
+            measurement,
+            summary=str(measurement.summary),
+            evidence=schemas.to_plain(measurement.evidence),
+            artifacts={
+                name: content if isinstance(content, FILE_ARTIFACTS) else schemas.to_plain(content)
+                for name, content in measurement.artifacts.items()
+            },
+        )
+    except (TypeError, ValueError) as error:
+        raise failures.unreportable(gate, error) from None
+
+
+@contextlib.contextmanager
+def _importing(test_modules: Mapping[str, str]) -> Iterator[None]:
+    finder = _TestModules(test_modules)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+@dataclass(frozen=True)
+class _TestModules(importlib.abc.MetaPathFinder):
+    """Imports a module from the file that pytest took, whatever its import mode."""
+
+    files: Mapping[str, str]
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+        if name not in self.files:
+            return None
+        loader = _ExplainingLoader(name, self.files[name])
+        return importlib.util.spec_from_file_location(name, self.files[name], loader=loader)
+
+
+class _ExplainingLoader(importlib.machinery.SourceFileLoader):
+    """Makes a failed `assert` show its values, as it does in pytest's process."""
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        from _pytest.assertion.rewrite import rewrite_asserts
+
+        source = self.get_data(self.path)
+        tree = ast.parse(source, self.path)
+        rewrite_asserts(tree, source, self.path)
+        return compile(tree, self.path, "exec", dont_inherit=True)

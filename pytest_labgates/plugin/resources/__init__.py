@@ -1,1 +1,0 @@
-"""What a gate is lent while it runs: time, cores, a card and a child process."""

@@ -1,1 +1,0 @@
-"""From what a gate measured or raised to its result."""
