@@ -146,7 +146,12 @@ def _scan(folder: str, unhidden: set[str]) -> tuple[list[str], list[os.DirEntry[
         visible = [entry for entry in found if entry.name[0] != "." or entry.name in unhidden]
     visible.sort(key=lambda entry: entry.name)
     subfolders = [e for e in visible if e.is_dir() and e.name not in SKIPPED_FOLDERS]
-    return [entry.name for entry in visible if entry.is_file()], subfolders
+    return [entry.name for entry in visible if _is_file(entry)], subfolders
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """A link to nothing counts, since it may have been a manifest or a shard."""
+    return entry.is_file() or (entry.is_symlink() and not os.path.exists(entry.path))
 
 
 def _unique(found: list[Found]) -> list[Found]:

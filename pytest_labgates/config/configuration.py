@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -32,6 +33,8 @@ class Subject:
     """The settings that discovery guessed."""
     lacks: str = ""
     """Why discovery could not complete it. Its one gate is then `<family>.discovered`."""
+    without_input: frozenset[str] = frozenset()
+    """The gates that its settings allow, and its files do not."""
 
     @functools.cached_property
     def settings(self) -> Any:
@@ -57,7 +60,16 @@ class Subject:
         if self.lacks or gate == self._discovered:
             return bool(self.lacks) and gate == self._discovered
         declared = families.declared_gate(gate)
-        return declared is None or declared.judges(self.settings, device_of(gate))
+        if declared is None:
+            return True
+        judges = declared.judges(self.settings, device_of(gate))
+        return judges and declared.name not in self.without_input
+
+    def in_lab(self, lab: Lab) -> Subject:
+        """The subject, without the gates for which its files hold nothing."""
+        gates = [gate for gate in families.family(self.family).gates if self.has(gate.name)]
+        absent = [gate.name for gate in gates if not gate.has_input(lab, self.settings)]
+        return dataclasses.replace(self, without_input=frozenset(absent))
 
     def device_for(self, gate: str) -> str:
         """Where the gate runs on this subject: `cpu` or `cuda`."""

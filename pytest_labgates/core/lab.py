@@ -50,6 +50,10 @@ class Lab:
     """In a run, a folder that the subject's gates share and that is removed at the end."""
     reusable: Mapping[str, Mapping[str, Path]] = field(default_factory=dict)
     """With `--lab-reuse`, the artifacts that the subject has in that report: by gate and name."""
+    siblings: Mapping[str, Any] = field(default_factory=dict)
+    """In a run, the settings of each subject of the gate's family, by name."""
+    selected: frozenset[str] = frozenset()
+    """The gates of this subject that the run will run."""
     storage: ObjectStorage = field(default_factory=ObjectStorage, compare=False, repr=False)
     """Any path may be a URL in one of this storage's buckets."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from pytest_labgates import families
 from pytest_labgates.core.results import Status
 from pytest_labgates.core.text import counted, printable
 from pytest_labgates.output import rerun
@@ -35,16 +36,23 @@ def table(report: Report, details: Mapping[str, Sequence[str]] | None = None) ->
     shown = [result for result in report.results if lists_all or _is_notable(result)]
     width = min(max((len(printable(result.id)) for result in shown), default=0), 40)
     most = max(FINDINGS_SHOWN // max(len(red), 1), 2)
-    told_by: dict[tuple[str, Entry], str] = {}
+    told_by: dict[tuple[str, str, str], str] = {}
     for result in shown:
-        new = [entry for entry in result.findings if (result.subject, entry) not in told_by]
-        cause = _cause(result, new, told_by)
+        subject = f"{result.gate.partition('.')[0]} {result.subject}"
+        faults = [(subject, entry.code, entry.where) for entry in result.findings]
+        new = [e for e, fault in zip(result.findings, faults, strict=True) if fault not in told_by]
+        cause = ""
+        if result.status.red and faults and not new:
+            cause = f"as {told_by[faults[0]]}"
+        elif [entry.code for entry in new] == ["blocked"]:
+            cause = f"{new[0].where}: {new[0].message}"
         head = f"{printable(result.id):<{width}}  {result.status:<12}"
         yield result.status, f"{head}  {printable(cause or result.summary)}"
         if not cause and result.status is not Status.WAIVED:
             lines = [*_findings(result, new, most), *(details or {}).get(result.id, [])]
             yield from ((None, printable(line)) for line in lines)
-            told_by |= {(result.subject, entry): result.id for entry in new}
+            if families.is_built_in(result.gate):
+                told_by = dict.fromkeys(faults, result.id) | told_by
     if not_run := sum(result.summary == NOT_REACHED for result in red):
         yield None, f"The run ended before {counted(not_run, 'result')}."
     if red and (command := rerun.command(report.environment, red[0].id)):
@@ -55,17 +63,6 @@ def _is_notable(result: Result) -> bool:
     if result.summary == NOT_REACHED:
         return False
     return bool(result.findings) or result.status.red or "the waiver " in result.summary
-
-
-def _cause(result: Result, new: Sequence[Entry], told_by: Mapping[tuple[str, Entry], str]) -> str:
-    """The one line of a result that is red only because another is."""
-    if not result.status.red or not result.findings:
-        return ""
-    if not new:
-        return f"as {told_by[result.subject, result.findings[0]]}"
-    if len(new) == 1 and new[0].code == "blocked":
-        return f"{new[0].where}: {new[0].message}"
-    return ""
 
 
 def _findings(result: Result, entries: Sequence[Entry], most: int) -> list[str]:

@@ -148,7 +148,8 @@ def answer(request: Request) -> Answer:
     """The child's side of a gate."""
     sys.path[:] = request.path
     tempfile.tempdir = request.temporary_folder  # The run removes what a killed gate leaves.
-    lab, traceback, healthy = request.lab, [], True
+    lab, healthy = request.lab, True
+    traceback: list[str] = []
     folder, variables = os.getcwd(), dict(os.environ)
     try:
         with _importing(request.test_modules), warnings.catch_warnings():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -74,8 +75,13 @@ class Runner:
         self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
         self._console = console.Console()
         self._built_in, self._own = _Process(), _Process()
+        self._selected: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
         self._cards: list[cards.Card] | None = None
         self._card: cards.Card | None = None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for trial in (item.stash[TRIAL] for item in session.items if TRIAL in item.stash):
+            self._selected[trial.subject.family, trial.subject.name].add(trial.gate)
 
     def pytest_sessionfinish(self) -> None:
         self._own.finish()  # Its `atexit` functions may have work to do, as coverage has.
@@ -126,7 +132,13 @@ class Runner:
             progress=sandbox.tell,
             scratch=self._run.scratch / safe_name(f"{subject.family}.{subject.name}"),
             reusable=self._run.reusable.get(subject.name, {}),
+            siblings=self._siblings(subject.family),
+            selected=frozenset(self._selected[subject.family, subject.name]),
         )
+
+    def _siblings(self, family: str) -> dict[str, Any]:
+        subjects = self._run.configuration.subjects
+        return {s.name: s.settings for s in subjects if s.family == family and not s.lacks}
 
     def _free_card(self, trial: Trial) -> contextlib.AbstractContextManager[cards.Card]:
         if self._cards is None:

@@ -28,6 +28,8 @@ class Gate(Generic[Settings]):
     """The dataclass from which the schema of the gate's evidence is generated."""
     applies: Callable[[Settings], bool] = lambda settings: True
     """Whether a subject with these settings has the gate."""
+    has_input: Callable[[Lab, Settings], bool] = lambda lab, settings: True
+    """Whether the subject's files are of a kind that has the gate. Asked once, as a run starts."""
     devices: Sequence[str] = ("cpu",)
     """With `cuda` too, the gate has a twin `<name>_cuda`, and `Settings.runs_on` picks them."""
     needs_card: Callable[[Settings], bool] = lambda settings: False

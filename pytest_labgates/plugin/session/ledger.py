@@ -200,7 +200,7 @@ class Ledger:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
         """Our table comes after pytest's own lists, and takes the gates' failures out of them."""
         stats = terminalreporter.stats
-        failed = {
+        failed: dict[str, list[Any]] = {
             key: stats[key]
             for key in ("failed", "error")
             if key in stats and self._report is not None

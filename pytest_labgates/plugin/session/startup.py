@@ -91,6 +91,8 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     lab = dataclasses.replace(
         lab, code_folder=path.parent, path_map=configuration.path_map, inputs={}
     )
+    subjects = [s.in_lab(dataclasses.replace(lab, inputs={})) for s in configuration.subjects]
+    configuration = dataclasses.replace(configuration, subjects=subjects)
     gate_files = own_gates.locate(lab, configuration.gate_files)
     gates = own_gates.names(lab, gate_files)
     # More workers than cores are for storage that is slow to answer, and are granted.
