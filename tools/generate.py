@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_labgates import families
-from pytest_labgates.config import Waiver, document
+from pytest_labgates.config import document
 from pytest_labgates.core.declaration.generation import schema_of, settings_schema_of
+from pytest_labgates.core.waivers import Waiver
 from pytest_labgates.output import report
 
 ROOT = Path(__file__).parent.parent

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates import families
-from pytest_labgates.config.document import ConfigError, validate
+from pytest_labgates.config.document import ConfigError, validate, with_profile
 from pytest_labgates.config.expansion import expand
-from pytest_labgates.config.profiles import with_profile
 from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.waivers import Waiver
@@ -107,8 +106,8 @@ def configure(lab: Lab, document: Any, source: str, profile: str | None = None) 
     validate(document, source)
     digest = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
     for name in document.get("profiles", {}):
-        _under_profile(document, name, source)
-    chosen = _under_profile(document, profile, source) if profile else document
+        with_profile(document, name, source)
+    chosen = with_profile(document, profile, source) if profile else document
     sections = [key for key in chosen if key in families.names()]
     subjects = [s for family in sections for s in _subjects(lab, family, chosen, source)]
     if not subjects:
@@ -124,13 +123,6 @@ def configure(lab: Lab, document: Any, source: str, profile: str | None = None) 
         profile=profile,
         sha256=digest,
     )
-
-
-def _under_profile(document: dict[str, Any], profile: str, source: str) -> dict[str, Any]:
-    """The document as a profile has it, validated."""
-    merged = with_profile(document, profile, source)
-    validate(merged, f"{source}, profile {profile}")
-    return merged
 
 
 def _subjects(lab: Lab, family: str, document: dict[str, Any], source: str) -> Iterator[Subject]:

@@ -1,7 +1,8 @@
-"""The shape of `labgates.yaml`: its own keys, and a section for each installed family."""
+"""The shape of `labgates.yaml`: its own keys, a section for each family, and profiles of those."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 from pytest_labgates import families
 from pytest_labgates.core.declaration import schemas, validation
 from pytest_labgates.core.declaration.rules import Rules, Text
+from pytest_labgates.core.text import listed
 from pytest_labgates.core.waivers import Waiver
 
 FORMAT = "labgates.config.v1"
@@ -70,7 +72,47 @@ def validate(document: Any, source: str) -> None:
         raise ConfigError("\n".join(f"{source}: {mistake}" for mistake in mistakes))
 
 
-def accepts_null(family: str, key: str) -> bool:
-    """Whether null is a value of this setting, as it is of `confidence`."""
-    settings = schemas.of_settings(families.family(family).settings)["properties"]
-    return key not in settings or not validation.mistakes_in(None, settings[key])
+def with_profile(document: dict[str, Any], profile: str, source: str) -> dict[str, Any]:
+    """The sections as the profile has them, validated. Null leaves out any level of them."""
+    profiles = document.get("profiles", {})
+    if profile not in profiles:
+        raise ConfigError(
+            f"{source} has no profile {profile!r}. It has: {listed(profiles) or 'none'}"
+        )
+    merged = {key: copy.deepcopy(document[key]) for key in document if key in families.names()}
+    for family, overrides in (profiles[profile] or {}).items():
+        if overrides is None:
+            merged[family] = {}
+            continue
+        section = dict(merged.get(family) or {})
+        for name, settings in overrides.items():
+            if settings is not None:
+                section[name] = _overridden(family, section.get(name), settings)
+            elif name in section:
+                section[name] = None
+            else:
+                raise ConfigError(
+                    f"{source}: profiles.{profile}.{family} leaves out {name!r}, which is not a "
+                    f"subject. The subjects are: {listed(section) or 'none'}"
+                )
+        merged[family] = section
+    validate({"version": 1, **merged}, f"{source}, profile {profile}")
+    return merged
+
+
+def _overridden(family: str, subject: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    merged = _merge(subject, settings)
+    rules = schemas.of_settings(families.family(family).settings)["properties"]
+    # Null is a value of some settings, such as `confidence`. Any other goes back to its default.
+    return {
+        key: value
+        for key, value in merged.items()
+        if value is not None or not validation.mistakes_in(None, rules.get(key, {}))
+    }
+
+
+def _merge(base: Any, override: Any) -> Any:
+    """Mappings merge key by key. Anything else, lists too, is replaced."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in override.items()}
+    return copy.deepcopy(override)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.patterns import Match, fields_in, fill
+from pytest_labgates.core.reading.patterns import Match, escape, fields_in, fill
 from pytest_labgates.core.text import natural_key
 
 Binding = frozenset[tuple[str, str]]
@@ -34,7 +34,16 @@ def expand(lab: Lab, name: str, settings: dict[str, Any]) -> list[tuple[str, dic
             blocked |= {_binding(obstacle.fields, fields) for obstacle in obstacles}
     bindings = [dict(binding) for binding in _deepest(reached) | blocked]
     bindings.sort(key=lambda binding: _order([binding.get(field, "") for field in fields]))
-    return [(fill(name, binding), _filled(settings, binding)) for binding in bindings]
+    return [(fill(name, binding), _bound(settings, binding)) for binding in bindings]
+
+
+def _bound(settings: dict[str, Any], binding: Mapping[str, str]) -> dict[str, Any]:
+    """A folder named `a*` must not stand for `ab` too. `params` holds no patterns."""
+    escaped = {field: escape(value) for field, value in binding.items()}
+    return {
+        key: _filled(value, binding if key == "params" else escaped)
+        for key, value in settings.items()
+    }
 
 
 def _binding(values: Mapping[str, str], fields: Sequence[str]) -> Binding:

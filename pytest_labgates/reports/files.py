@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates.core.declaration import schemas
-from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile, read_json
+from pytest_labgates.core.reading.patterns import unescape
 from pytest_labgates.reports.settings import Settings
 
 
@@ -23,6 +24,11 @@ class JsonReports:
 def open_reports(lab: Lab, settings: Settings) -> JsonReports:
     """A `reports` subject: its `files` and their `schema`."""
     name = settings.schema.removesuffix(".json")
-    shipped = name in schemas.names() and not (lab.root / settings.schema).exists()
-    schema = schemas.load(name) if shipped else read_json(lab.file(settings.schema))
-    return JsonReports(settings, lab.files(settings.files), schema)
+    if name in schemas.names() and not lab.exists(settings.schema):
+        return JsonReports(settings, lab.files(settings.files), schemas.load(name))
+    schema = lab.file(unescape(settings.schema))
+    # `*.json` may fit the schema too, which is no report.
+    files = [file for file in lab.files(settings.files) if file.name != schema.name]
+    if not files:
+        raise no_match(settings.files)
+    return JsonReports(settings, files, read_json(schema, unique_keys=True))

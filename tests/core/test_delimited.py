@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.core.reading.delimited import DelimitedError, rows
+from pytest_labgates.core.reading.delimited import Rows
+from pytest_labgates.core.results import InputError
 
 
 def split(text):
-    return list(rows(io.StringIO(text, newline=""), ","))
+    return list(Rows(io.StringIO(text, newline=""), ",", str))
 
 
 @pytest.mark.parametrize(
@@ -27,9 +28,9 @@ def split(text):
     ids=["last", "to the end", "another", "a quoted field", "paired", "blanks", "prose", "long"],
 )
 def test_an_open_quote_in_a_csv_is_refused_at_its_line(rest):
-    with pytest.raises(DelimitedError, match="opens a quote") as caught:
+    with pytest.raises(InputError, match="opens a quote") as caught:
         split('batch,ms,note\n1,10,\n1,11,"fan noise\n' + rest)
-    assert caught.value.line == 3
+    assert caught.value.finding.where == str(3)
 
 
 def test_quotes_that_swallow_nothing_are_read():
@@ -44,9 +45,9 @@ def test_quotes_that_swallow_nothing_are_read():
 def test_prose_over_several_lines_is_told_from_rows():
     prose = "Dear all\nwell, yes, no"
     assert split(f'a,b,c\n1,2,"{prose}"\n')[1:] == [(2, ["1", "2", prose])]
-    with pytest.raises(DelimitedError, match="opens a quote"):
+    with pytest.raises(InputError, match="opens a quote"):
         split('path,text\n1.wav,"Well, she said\n2.wav,and left."\n')
-    with pytest.raises(DelimitedError, match="opens a quote"):
+    with pytest.raises(InputError, match="opens a quote"):
         split('path, text\n1.wav, "Well\n2.wav, and left."\n')
 
 
@@ -72,5 +73,5 @@ def test_what_the_csv_module_writes_is_read_back(table, delimiter):
 
 @pytest.mark.parametrize("quote", ["", '"'])
 def test_a_field_past_the_limit_is_refused(quote):
-    with pytest.raises(DelimitedError, match="over 131,072 characters"):
+    with pytest.raises(InputError, match="over 131,072 characters"):
         split(f"a,b\n1,{quote}{'x' * 200_000}{quote}\n")

@@ -74,7 +74,8 @@ MERGES = "m0: &m0 {x: 1}\n" + "".join(
 )
 GIGABYTES = gzip.compress(b" " * 2**24) * 256
 PAST_LIMITS = {
-    "long.yaml": ("read_yaml", b"# comment\n" * 2**17),
+    "long.yaml": ("read_yaml", b"# comment\n" * 2**19),
+    "many.yaml": ("read_yaml", b"[" + b"1," * 2**20 + b"]"),
     "aliases.yaml": ("read_yaml", ALIASES.encode()),
     "merges.yaml": ("read_yaml", MERGES.encode()),
     "deep.yaml": ("read_yaml", b"[" * 10_000),

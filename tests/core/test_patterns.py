@@ -161,3 +161,11 @@ def test_an_escaped_name_fits_itself_alone(lab):
         assert fields_in(escape(name)) == []
         for pattern in (escape(f"{name}/{name}.json"), f"{escape(name)}/*.json"):
             assert [file.name for file in lab.files(pattern)] == [f"{name}/{name}.json"]
+
+
+def test_a_subject_takes_no_file_of_a_folder_that_its_name_would_fit(lab):
+    lab = make(lab, "t/a*/", "t/ab/1.json", "t/{x}/2.json")
+    subjects = dict(expand(lab, "{t}", {"files": "t/{t}/*.json", "params": {"name": "{t}"}}))
+    found = {name: [m.path.name for m in lab.find(s["files"])] for name, s in subjects.items()}
+    assert found == {"a*": [], "ab": ["1.json"], "{x}": ["2.json"]}
+    assert subjects["a*"]["params"] == {"name": "a*"}

@@ -88,6 +88,7 @@ def test_ordinary_files_read_alike(saved, name):
 
 REFUSED = {
     "comma.csv": (CSV.replace(",", ";").replace("1.5", "1,5"), "comma.csv:2: '1,5' has a decimal"),
+    "empty.csv": ("", "It is empty"),
     "title.csv": ("Clips of May\n" + CSV, "header seems to be on line 2"),
     "wide.csv": (CSV.encode("utf-16"), "UTF-16"),
     "wide.jsonl": (lines(*ROWS).encode("utf-16"), "UTF-16"),

@@ -37,6 +37,8 @@ def test_overriding_a_merged_key_is_no_duplicate(read):
         ("a: !!python/object/apply:os.getcwd []", "is not valid YAML"),
         ("a: !!binary aGk=", "is not valid YAML"),
         ("a: &a [*a]", "nests deeper"),
+        ("a:\xa01\nb: 2", "no-break spaces"),
+        ("a:\n\tb: 2", "a.yaml:2: .*Indent with spaces"),
         ("a: \0", "is not valid YAML"),
         ("a: 1".encode("utf-16"), "UTF-16"),
     ],

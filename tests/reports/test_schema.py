@@ -1,92 +1,149 @@
 import json
 import random
-from datetime import date
 
 import pytest
-from pytest_labgates.config.ruling import rule
 
-from pytest_labgates import Lab
-from pytest_labgates.config import Waiver
+from pytest_labgates import InputError, Lab
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.verdict import decide
+from pytest_labgates.core.waivers import Waiver
 from pytest_labgates.reports import Settings, check_schema, open_reports
 
 SCHEMA = {"type": "object", "required": ["ms"], "properties": {"ms": {"maximum": 10}}}
-SUBJECT = {"reports": {"runs": {"files": "runs/*.json", "schema": "schema.json"}}}
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 ID = "reports.schema[runs]"
 
 
 @pytest.fixture
-def judge(lab, run_gates):
+def judge(lab):
     def judge(*texts, schema=SCHEMA):
-        (lab / "schema.json").write_text(json.dumps(schema))
-        (lab / "runs").mkdir()
+        (lab / "schema.json").write_text(schema if isinstance(schema, str) else json.dumps(schema))
         for number, text in enumerate(texts):
-            (lab / "runs" / f"{number}.json").write_text(text)
-        return run_gates(SUBJECT)
+            (lab / f"{number}.json").write_text(text)
+        return check_schema(open_reports(Lab(lab), Settings(files="*.json", schema="schema.json")))
 
     return judge
 
 
-def test_valid_files_pass_and_are_listed_as_inputs(judge):
-    run = judge('{"ms": 10}', '\ufeff{"ms": 2}\r\n')
+def waiver(**narrowing):
+    return Waiver(ID, "known", "2999-01-01", **narrowing)
+
+
+def test_valid_files_pass_and_are_listed_as_inputs(lab, judge, run_gates):
+    assert judge('{"ms": 10}', '\ufeff{"ms": 2}\r\n').evidence.files_valid == 2
+    run = run_gates({"reports": {"runs": {"files": "*.json", "schema": "schema.json"}}})
     assert (run.exit_code, run[ID]["status"]) == (0, "pass")
-    assert [i["path"] for i in run[ID]["inputs"]] == ["schema.json", "runs/0.json", "runs/1.json"]
+    assert {i["path"] for i in run[ID]["inputs"]} == {"schema.json", "0.json", "1.json"}
 
 
 @pytest.mark.parametrize(
     ("text", "code", "where"),
     [
-        ('{"ms": 11}', "schema_violation", "runs/1.json $.ms"),
-        ("{}", "schema_violation", "runs/1.json $"),
-        ('{"ms": NaN}', "non_finite", "runs/1.json $.ms"),
-        ('{\n"ms": ', "invalid_json", "runs/1.json:2"),
+        ('{"ms": 11}', "schema_violation", "1.json $.ms"),
+        ("{}", "schema_violation", "1.json $"),
+        ('{"ms": NaN}', "non_finite", "1.json $.ms"),
+        ('{\n"ms": ', "invalid_json", "1.json:2"),
+        ('{"ms": 11, "ms": 1}', "invalid_json", "1.json"),
     ],
 )
 def test_a_bad_file_fails_and_is_located(judge, text, code, where):
-    run = judge('{"ms": 1}', text)
-    assert (run.exit_code, run[ID]["status"]) == (1, "fail")
-    assert [(f["code"], f["where"]) for f in run[ID]["findings"]] == [(code, where)]
-    assert "Traceback" not in run.output
+    seen = judge('{"ms": 1}', text)
+    assert (seen.status, [(f.code, f.where) for f in seen.findings]) == ("fail", [(code, where)])
 
 
-def test_no_matching_file_is_an_error(judge):
-    run = judge()
-    assert (run[ID]["status"], run.codes(ID)) == ("error", {"no_match"})
+def test_the_schema_is_not_one_of_the_files(judge):
+    with pytest.raises(InputError, match="matches no file"):
+        judge(schema={"type": "object"})
 
 
 @pytest.mark.parametrize(
-    "schema", [{}, True, {"title": "no rule"}, {"type": "thing"}, {"$ref": "other.json"}]
+    ("schema", "message"),
+    [
+        ({}, "has no rule"),
+        (True, "has no rule"),
+        ({"title": "no rule"}, "has no rule"),
+        ({"type": "thing"}, "is not a JSON Schema"),
+        ({"$ref": "other.json"}, "never fetched"),
+        ('{"required": ["a"], "required": ["ms"]}', "'required' twice"),
+        ({"type": "object", "requried": ["a"]}, "Did you mean 'required'"),
+        ({"properties": {"ms": {"type": "number", "max": 0}}}, "Did you mean 'maximum'"),
+        ({"anyOf": [{"type": "object", "min_properties": 2}]}, "Did you mean 'minProperties'"),
+        ({"type": "object", "ms": {"maximum": 0}}, "Move it into 'properties'"),
+        ({"type": "object", "dependencies": {"ms": ["a"]}}, "its draft ignores"),
+        (DRAFT_7 | {"type": "object", "dependentRequired": {"ms": ["a"]}}, "its draft ignores"),
+        (DRAFT_7 | {"$ref": "#/definitions/a", "required": ["a"]}, "beside a '\\$ref'"),
+    ],
 )
-def test_a_schema_that_cannot_judge_is_an_error(judge, schema):
-    run = judge('{"ms": 1}', schema=schema)
-    assert (run[ID]["status"], run.codes(ID)) == ("error", {"bad_schema"})
+def test_a_schema_that_cannot_judge_is_an_error(judge, schema, message):
+    with pytest.raises(InputError, match=f"^schema.json: .*{message}"):
+        judge('{"ms": 1}', schema=schema)
 
 
-def test_a_shipped_schema_is_found_by_name(lab, run_gates):
+@pytest.mark.parametrize(
+    "schema",
+    [
+        SCHEMA | {"title": "t", "version": 2, "unit": "ms", "x-ui": {"type": "table"}},
+        SCHEMA | {"default": {"type": "a"}, "$defs": {"type": {"type": "string"}}},
+        {"properties": {"ms": {"$ref": "#/Time"}}, "Time": {"type": "number"}},
+        {"properties": {"min": {"type": "string"}, "requried": True}, "required": ["ms"]},
+        DRAFT_4 | {"properties": {"ms": {"maximum": 2, "exclusiveMaximum": True}}},
+        DRAFT_7 | {"$ref": "#/definitions/a", "definitions": {"a": SCHEMA}},
+    ],
+)
+def test_notes_and_older_drafts_are_no_mistakes(judge, schema):
+    assert judge('{"ms": 1}', schema=schema).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"required": ["ms"]}, "null"),
+        ({"required": ["ms"]}, '[{"error": "out of memory"}]'),
+        ({"properties": {"ms": {"maximum": 10}}}, '{"millis": 11}'),
+        ({"properties": {"ms": {"maximum": 10}}}, '{"ms": "11"}'),
+    ],
+)
+def test_a_file_to_which_no_rule_applies_proves_nothing(judge, schema, text):
+    seen = judge('{"ms": 1}', text, schema=schema)
+    assert [(f.code, f.where) for f in seen.findings] == [("no_rule_applies", "1.json")]
+    assert (seen.status, seen.sound) == ("inconclusive", 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "status"),
+    [
+        ("date-time", "2030-01-31T10:00:00.123456789Z", "pass"),
+        ("date-time", "2030-01-31 10:00:00", "pass"),
+        ("date-time", "2030-01-32T10:00:00Z", "fail"),
+        ("date-time", "2030-01-31", "fail"),
+        ("date", "31/01/2030", "fail"),
+        ("uuid", "None", "fail"),
+    ],
+)
+def test_formats_are_checked(judge, kind, value, status):
+    assert judge(json.dumps(value), schema={"format": kind}).status == status
+
+
+@pytest.mark.parametrize("name", schemas.names())
+def test_a_shipped_schema_is_found_by_name(lab, name):
     (lab / "report.json").write_text('{"schema": "other"}')
-    run = run_gates({"reports": {"runs": {"files": "*.json", "schema": "labgates.report.v1"}}})
-    assert "report.json $.schema" in {finding["where"] for finding in run[ID]["findings"]}
+    seen = check_schema(open_reports(Lab(lab), Settings(files="*.json", schema=name)))
+    assert {finding.code for finding in seen.findings} == {"schema_violation"}
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_of_two_faults_a_waiver_for_one_leaves_the_result_red(lab, seed):
+def test_of_two_faults_a_waiver_for_one_leaves_the_result_red(judge, seed):
     chance = random.Random(seed)
-    texts = dict.fromkeys(range(6), '{"ms": 1}')
+    texts = ['{"ms": 1}'] * 6
     for number in chance.sample(range(6), 2):
         texts[number] = chance.choice(['{"ms": 11}', "{}", '{"ms": NaN}', "{"])
-    for number, text in texts.items():
-        (lab / f"run{number}.json").write_text(text)
-    (lab / "schema.json").write_text(json.dumps(SCHEMA))
-    seen = check_schema(open_reports(Lab(lab), Settings(files="run*.json", schema="schema.json")))
-    first, second = (Waiver(ID, "known", "2999-01-01", where=f.where) for f in seen.findings)
-    statuses = [
-        rule(seen, each, date.today()).status for each in ([first], [second], [first, second])
-    ]
+    seen = judge(*texts)
+    first, second = (waiver(where=finding.where) for finding in seen.findings)
+    statuses = [decide(seen, each).status for each in ([first], [second], [first, second])]
     assert statuses == ["fail", "fail", "waived"]
 
 
-def test_a_waiver_that_leaves_no_json_proves_nothing(lab):
-    (lab / "run.json").write_text("{")
-    (lab / "schema.json").write_text(json.dumps(SCHEMA))
-    seen = check_schema(open_reports(Lab(lab), Settings(files="run.json", schema="schema.json")))
-    ruling = rule(seen, [Waiver(ID, "known", "2999-01-01", code="invalid_json")], date.today())
-    assert (ruling.status, ruling.findings[0].code) == ("inconclusive", "nothing_left")
+def test_a_waiver_that_leaves_no_json_proves_nothing(judge):
+    verdict = decide(judge("{"), [waiver(code="invalid_json")])
+    assert (verdict.status, verdict.standing[0].code) == ("inconclusive", "nothing_left")

@@ -1,6 +1,6 @@
 """Make the JSON Schema of a dataclass.
 
-Importing pydantic takes 0.3 s, so the built-in schemas are generated at development time and
+Importing pydantic and building a schema take 0.1 s, so the built-in schemas are generated at development time and
 committed. Only another package's family is generated during a run.
 """
 

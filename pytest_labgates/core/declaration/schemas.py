@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping
 from datetime import date
@@ -106,7 +107,7 @@ def _plain(value: Any) -> Any:
 
 def non_finite(value: Any, path: str = "$") -> Iterable[str]:
     """The paths of NaN and infinity in parsed data. jsonschema lets NaN through any limit."""
-    if isinstance(value, float) and value - value != 0:
+    if isinstance(value, float) and not math.isfinite(value):
         yield path
     elif isinstance(value, dict):
         for key, item in value.items():

@@ -110,8 +110,6 @@ def _nanoseconds(values: pa.Array) -> pa.Array:
 
 
 def _where(keep: pa.Array, values: pa.Array) -> pa.Array:
-    if pc.all(keep, min_count=0).as_py():
-        return values
     return pc.if_else(keep, values, pa.scalar(None, values.type))
 
 

@@ -9,31 +9,23 @@ from __future__ import annotations
 import collections
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+
+from pytest_labgates.core.results import InputError
 
 MAX_FIELD_CHARACTERS = 2**17
 
 Line = tuple[int, str]
 
 
-class DelimitedError(Exception):
-    """What is wrong with the row that starts on `line`."""
-
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(line, message)
-        self.line, self.message = line, message
-
-
-def rows(lines: Iterable[str], default: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the number of its first line.
+class Rows:
+    """Each row that is not blank, with the number of its first line. `place` names a line.
 
     Commas, tabs or semicolons separate the fields: whichever the header has most of, or `default`.
     """
-    return iter(_Splitter(lines, default))
 
-
-class _Splitter:
-    def __init__(self, lines: Iterable[str], default: str) -> None:
+    def __init__(self, lines: Iterable[str], default: str, place: Callable[[int], str]) -> None:
+        self._place = place
         self._source = enumerate(lines, 1)
         self._read_ahead: collections.deque[Line] = collections.deque()
         self._delimiter = default
@@ -48,7 +40,7 @@ class _Splitter:
                 self._choose_delimiter(line)
             row = self._quoted(number, line) if '"' in line else self._bare(line)
             if len(line) > MAX_FIELD_CHARACTERS and max(map(len, row)) > MAX_FIELD_CHARACTERS:
-                raise _long_field(number)
+                raise self._long_field(number)
             if "".join(row).strip():
                 self._width = self._width or len(row)
                 yield number, row
@@ -89,7 +81,7 @@ class _Splitter:
         except IndexError:  # The reader asked for a second line.
             return self._multiline_csv(number, line)
         except csv.Error:
-            raise _long_field(number) from None
+            raise self._long_field(number) from None
 
     def _multiline_csv(self, number: int, line: str) -> list[str]:
         row, further = self._strictly(line, stop_at_rows=False)
@@ -97,8 +89,9 @@ class _Splitter:
         # Two stray quotes pair up too, around lines that are each a row.
         holds_rows = all(map(self._is_row_not_prose, texts)) and (self._width > 1 or len(texts) > 2)
         if row is None or holds_rows:
-            raise DelimitedError(
-                number,
+            raise InputError(
+                "bad_format",
+                self._place(number),
                 "opens a quote that is not closed in its row, and would swallow the rows after it. "
                 'Close it, or quote the whole field and write the quote inside it as "".',
             )
@@ -132,7 +125,6 @@ class _Splitter:
     def _next_line(self) -> Line | None:
         return self._read_ahead.popleft() if self._read_ahead else next(self._source, None)
 
-
-def _long_field(number: int) -> DelimitedError:
-    message = f"has a field of over {MAX_FIELD_CHARACTERS:,} characters. Use Parquet or JSON Lines."
-    return DelimitedError(number, message)
+    def _long_field(self, number: int) -> InputError:
+        message = f"has a field of over {MAX_FIELD_CHARACTERS:,} characters. Use Parquet instead."
+        return InputError("too_large", self._place(number), message)

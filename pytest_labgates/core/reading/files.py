@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import collections
 import functools
 import gzip
 import io
@@ -17,10 +18,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any, cast
 
-from pytest_labgates.core.reading import delimited
+from pytest_labgates.core.reading.delimited import Rows
 from pytest_labgates.core.reading.formats import named_by, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.storage.objects import ObjectStorage, Stored
+from pytest_labgates.core.text import clipped
 
 MAX_JSON_BYTES = 256 * 2**20
 MAX_LINE_BYTES = 16 * 2**20
@@ -137,14 +139,25 @@ def read_text(file: LabFile, max_bytes: int) -> str:
         return data.decode(ENCODING)
 
 
-def read_json(file: LabFile) -> Any:
+def read_json(file: LabFile, *, unique_keys: bool = False) -> Any:
     """A whole JSON document. NaN and Infinity are read as Python reads them."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(record := dict(pairs)) < len(pairs):
+            ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
+            message = f"has the key {clipped(key)!r} twice in one object, which hides a value."
+            raise InputError("bad_format", file.name, f"{message} Remove or rename one.")
+        return record
+
     try:
         with naming_foreign(file, ["JSON"]):
-            return json.loads(read_text(file, MAX_JSON_BYTES))
+            text = read_text(file, MAX_JSON_BYTES)
+            return json.loads(text, object_pairs_hook=unique if unique_keys else None)
     except json.JSONDecodeError as error:
         _refuse_other_text(file, error)
-        where, reason = file.line(error.lineno), f"{error.msg}, column {error.colno}"
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        where = file.line(error.lineno)
+        reason = f"{error.msg}, column {error.colno}: {repr(found) if found else 'no more text'}"
     except (RecursionError, ValueError):
         where, reason = file.name, "nested too deeply, or a number of thousands of digits"
     raise InputError("bad_format", where, f"is not valid JSON ({reason}). Repair or rewrite it.")
@@ -207,8 +220,7 @@ def _long_line(file: LabFile, number: int) -> InputError:
 
 def _without_bom(block: bytes) -> bytes:
     """Also proves that the whole lines are UTF-8. A torn last one may end inside a character."""
-    if not block.isascii():
-        block[: block.rfind(b"\n") + 1].decode(ENCODING)
+    block[: block.rfind(b"\n") + 1].decode(ENCODING)
     return block.removeprefix(codecs.BOM_UTF8)
 
 
@@ -244,10 +256,7 @@ def json_lines(file: LabFile) -> Iterator[tuple[int, dict[str, Any] | None]]:
 def csv_rows(file: LabFile) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, by the number of its first line, the header first."""
     with file.open() as stream, io.TextIOWrapper(stream, ENCODING, newline="") as text:
-        try:
-            yield from delimited.rows(_lines(file, text), "\t" if file.suffix == ".tsv" else ",")
-        except delimited.DelimitedError as error:
-            raise InputError("bad_format", file.line(error.line), error.message) from None
+        yield from Rows(_lines(file, text), "\t" if file.suffix == ".tsv" else ",", file.line)
 
 
 def _lines(file: LabFile, text: IO[str]) -> Iterator[str]:

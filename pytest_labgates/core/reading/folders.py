@@ -1,4 +1,7 @@
-"""List folders for a pattern, and tell of every place that may hide a match."""
+"""List folders for a pattern, and tell of every place that may hide a match.
+
+Names start at `root`. `named`, `inside` and `below` give folders, and files too with `with_files`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,6 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from pytest_labgates.core.reading.files import unreadable
 from pytest_labgates.core.results import InputError
@@ -17,23 +19,6 @@ from pytest_labgates.core.storage.urls import url_of
 
 Blocked = Callable[[str, InputError], None]
 """Told the name of a place that cannot be searched, and why."""
-
-
-class Folders(Protocol):
-    """Names start at `root`. Each method gives folders, and files too if `with_files` is on."""
-
-    root: Path
-
-    def named(self, name: str, blocked: Blocked, *, with_files: bool) -> list[str]:
-        """`name`, if it is there."""
-
-    def inside(
-        self, folder: str, fits: Callable[[str], bool], blocked: Blocked, *, with_files: bool
-    ) -> list[str]:
-        """What lies directly in `folder`, and has a base name that fits."""
-
-    def below(self, folder: str, blocked: Blocked, *, with_files: bool) -> list[str]:
-        """What lies at any depth in `folder`, hidden names apart."""
 
 
 class Disk:
@@ -45,6 +30,7 @@ class Disk:
         self._ignored = tuple(os.path.join(folder, "") for folder in ignored)
 
     def named(self, name: str, blocked: Blocked, *, with_files: bool) -> list[str]:
+        """`name`, if it is there."""
         if self._is_ignored(name):
             return []
         if not with_files:
@@ -59,6 +45,7 @@ class Disk:
     def inside(
         self, folder: str, fits: Callable[[str], bool], blocked: Blocked, *, with_files: bool
     ) -> list[str]:
+        """What lies directly in `folder`, and has a base name that fits."""
         return [
             name
             for name, entry in self._entries(folder, fits, blocked)
@@ -66,6 +53,7 @@ class Disk:
         ]
 
     def below(self, folder: str, blocked: Blocked, *, with_files: bool) -> list[str]:
+        """What lies at any depth in `folder`, hidden names apart."""
         found = self._walk(folder, blocked)
         return [name for name, is_folder in found if name != folder and (is_folder or with_files)]
 

@@ -35,18 +35,14 @@ _SIGNATURES = {
 }
 
 
-class UnreadFormatError(InputError):
-    """The file may be perfectly sound. It is only not in a format that is read here."""
-
-
 def unread_format(
     where: str, reads: Sequence[str], *, seen: str = "", advice: str = ""
-) -> UnreadFormatError:
-    """The error for such a file. `reads` lists what is read, and `seen` says what it is."""
+) -> InputError:
+    """The file may be sound. `reads` lists what is read, and `seen` says what it is."""
     what = f"is {seen}, which is a format" if seen else "is in a format"
     message = f"{what} that labgates does not read here. It reads: {', '.join(reads)}."
     remedy = advice or "Export the data in one of those, under that format's extension."
-    return UnreadFormatError("bad_format", where, f"{message} {remedy}")
+    return InputError("bad_format", where, f"{message} {remedy}")
 
 
 def named_by(head: bytes) -> str:

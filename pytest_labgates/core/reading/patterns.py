@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_labgates.core.reading.folders import Folders
+from pytest_labgates.core.reading.folders import Blocked, Bucket, Disk
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import natural_key
 
@@ -65,7 +65,7 @@ def fill(pattern: str, fields: Mapping[str, object]) -> str:
 
 
 def search(
-    folders: Folders, pattern: str, *, with_files: bool = True
+    folders: Disk | Bucket, pattern: str, *, with_files: bool = True
 ) -> tuple[list[Match], list[Obstacle]]:
     """What fits, in natural order, and the places that could not be searched.
 
@@ -97,11 +97,7 @@ def search(
 
 
 def _step(
-    folders: Folders,
-    folder: str,
-    part: str,
-    with_files: bool,
-    blocked: Callable[[str, InputError], None],
+    folders: Disk | Bucket, folder: str, part: str, with_files: bool, blocked: Blocked
 ) -> list[str]:
     """What one part of a pattern stands for inside `folder`."""
     if part == "**":

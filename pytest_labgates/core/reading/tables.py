@@ -176,7 +176,9 @@ def _paths(
 
 def _missing_column(file: LabFile, shape: dict[str, Any], column: Column) -> InputError:
     wanted = " or ".join(map(repr, column.candidates))
-    remedy = f"It has: {listed(clipped(name) for name in shape) or 'none'}. Add or rename one."
+    remedy = f"It has: {listed(clipped(name) for name in shape)}. Add or rename one."
+    if not shape:
+        remedy = "It is empty. Write it again."
     if file.suffix in CSV:
         for line, row in itertools.islice(csv_rows(file), 1, 20):
             if any(canonical(name) in canonical(",".join(row)) for name in column.candidates):
@@ -232,7 +234,7 @@ def _jsonl_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[RawBatc
     for index, (stored, places, unparsed) in enumerate(itertools.chain(first, blocks)):
         if index == 0 and len(unparsed) > len(places) / 2 and not header(file):
             _refuse_other_format(file)
-            advice = "It is not JSON Lines, which has one JSON object on each line."
+            advice = "It is not JSON Lines: one object on each line, with no [ ] around them all."
             raise unread_format(file.name, READS, advice=advice)
         absent = [c for c in columns if index == 0 and stored[c.name].null_count == len(places)]
         if absent:

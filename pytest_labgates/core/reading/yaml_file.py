@@ -14,7 +14,7 @@ import yaml
 from pytest_labgates.core.reading.files import LabFile, read_text
 from pytest_labgates.core.results import InputError
 
-MAX_BYTES = 2**20
+MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 
@@ -28,7 +28,9 @@ _SCALARS = {
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+    """libyaml parses. Python builds the tree, since deep nesting would overflow the C stack."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         None: [(_TAG + name, re.compile(rf"(?:{form})\Z")) for name, form in _SCALARS.items()]
     }
@@ -43,11 +45,23 @@ class _Loader(yaml.SafeLoader):
         _TAG + "int": lambda loader, node: int(loader.construct_scalar(node)),
     }
 
+    def __init__(self, file: LabFile, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+        self._file, self._nodes = file, 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._nodes += 1
+        if self._nodes > 2 * MAX_VALUES:  # Keys are nodes too.
+            raise _too_large(self._file)
+        return super().compose_node(parent, index)
+
 
 def read_yaml(file: LabFile) -> Any:
     """The one document in `file`."""
+    text = read_text(file, MAX_BYTES)
     try:
-        loader = _Loader(read_text(file, MAX_BYTES))
+        loader = _Loader(file, text)
         root = loader.get_single_node()
         if root is None:
             return None
@@ -60,11 +74,10 @@ def read_yaml(file: LabFile) -> Any:
         reason = ", ".join(filter(None, [error.context, error.problem]))
     except (yaml.YAMLError, ValueError, KeyError) as error:
         where, reason = file.name, str(error).partition("\n")[0]
-    raise InputError(
-        "bad_format",
-        where,
-        f"is not valid YAML ({reason}). Check the indentation, and quote text that has : * or {{.",
-    )
+    remedy = "Indent with spaces, and quote text that has : * or {."
+    if "\xa0" in text:
+        remedy = f"Replace its no-break spaces, which look like spaces. {remedy}"
+    raise InputError("bad_format", where, f"is not valid YAML ({reason}). {remedy}")
 
 
 def _check(file: LabFile, root: yaml.Node) -> None:

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.protocols import Validator
-from jsonschema.validators import validator_for
-from referencing.exceptions import Unresolvable
 
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
@@ -16,6 +12,7 @@ from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped, counted
 from pytest_labgates.core.verdict import Measurement
+from pytest_labgates.reports.checker import Checker
 from pytest_labgates.reports.files import JsonReports
 
 
@@ -35,50 +32,23 @@ class SchemaEvidence:
 def check_schema(reports: JsonReports) -> Measurement[SchemaEvidence]:
     """Every file is strict JSON and valid against the subject's schema."""
     name = reports.settings.schema
-    validator = _validator(reports)
-    try:
-        per_file = [list(_violations(validator, file)) for file in reports.files]
-    except Unresolvable as error:
-        raise InputError(
-            "bad_schema",
-            name,
-            f"refers to {error.ref!r}, which is never fetched. Move that part into its $defs.",
-        ) from None
+    checker = Checker(name, reports.schema)
+    per_file = [list(_faults(checker, file)) for file in reports.files]
     findings = [finding for found in per_file for finding in found]
     valid = per_file.count([])
-    # A file with a violation is still judged on the rest of it. One that is not JSON has no rest.
-    unparsed = sum(finding.code == "invalid_json" for finding in findings)
+    # A file with a violation is still judged on the rest of it. These two have no rest.
+    unjudged = sum(finding.code in ("invalid_json", "no_rule_applies") for finding in findings)
     return Measurement(
         f"{valid:,} of {counted(len(per_file), 'file')} valid against {name}",
         SchemaEvidence(name, len(per_file), valid, len(findings)),
         findings,
-        sound=len(per_file) - unparsed,
+        sound=len(per_file) - unjudged,
     )
 
 
-def _validator(reports: JsonReports) -> Validator:
-    name, schema = reports.settings.schema, reports.schema
-    dialect: type[Validator] = Draft202012Validator
-    if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
-        dialect = validator_for(schema, default=dialect)
+def _faults(checker: Checker, file: LabFile) -> Iterator[Finding]:
     try:
-        dialect.check_schema(schema)
-    except SchemaError as error:
-        raise InputError(
-            "bad_schema",
-            f"{name} {error.json_path}",
-            f"is not a JSON Schema: {clipped(error.message, 200)}. Correct it.",
-        ) from None
-    if not isinstance(schema, dict) or not schema.keys() & dialect.VALIDATORS.keys():
-        raise InputError(
-            "bad_schema", name, "has no rule that a file could break. Is it the right file?"
-        )
-    return dialect(schema, registry=schemas.REGISTRY)
-
-
-def _violations(validator: Validator, file: LabFile) -> Iterator[Finding]:
-    try:
-        document = read_json(file)
+        document = read_json(file, unique_keys=True)
     except InputError as error:
         problem = error.finding
         if problem.code == "bad_format":
@@ -86,16 +56,16 @@ def _violations(validator: Validator, file: LabFile) -> Iterator[Finding]:
         yield problem
         return
     for path in schemas.non_finite(document):
-        yield Finding(
-            "non_finite",
-            f"{file.name} {path}",
-            "is NaN or infinite, which JSON forbids. Write null.",
-            group=file.name,
+        message = "is NaN or infinite, which JSON forbids. Mend the program that wrote it."
+        yield Finding("non_finite", f"{file.name} {path}", message, group=file.name)
+    violations = checker.violations(document)
+    if violations is None:
+        message = (
+            f"holds {clipped(json.dumps(document), 40)}, to which no rule of the schema applies. "
+            "Write the file again, or give the schema a `type` and `required`."
         )
-    for violation in sorted(validator.iter_errors(document), key=lambda error: error.json_path):
-        yield Finding(
-            "schema_violation",
-            f"{file.name} {violation.json_path}",
-            f"{clipped(violation.message, 200)}. Correct the file, or the schema.",
-            group=file.name,
-        )
+        yield Finding.inconclusive("no_rule_applies", file.name, message, group=file.name)
+    for violation in violations or ():
+        message = f"{clipped(violation.message, 200)}. Correct the file, or the schema."
+        where = f"{file.name} {violation.json_path}"
+        yield Finding("schema_violation", where, message, group=file.name)
