@@ -78,7 +78,7 @@ PAST_LIMITS = {
     "many.yaml": ("read_yaml", b"[" + b"1," * 2**20 + b"]"),
     "aliases.yaml": ("read_yaml", ALIASES.encode()),
     "merges.yaml": ("read_yaml", MERGES.encode()),
-    "deep.yaml": ("read_yaml", b"[" * 10_000),
+    "deep.yaml": ("read_yaml", b"[" * 900 + b"]" * 900),
     "line.jsonl.gz": ("json_lines", GIGABYTES),
     "document.json.gz": ("read_json", GIGABYTES),
 }

@@ -72,7 +72,6 @@ def test_the_schema_is_not_one_of_the_files(judge):
         ({"type": "object", "ms": {"maximum": 0}}, "Move it into 'properties'"),
         ({"type": "object", "dependencies": {"ms": ["a"]}}, "its draft ignores"),
         (DRAFT_7 | {"type": "object", "dependentRequired": {"ms": ["a"]}}, "its draft ignores"),
-        (DRAFT_7 | {"$ref": "#/definitions/a", "required": ["a"]}, "beside a '\\$ref'"),
     ],
 )
 def test_a_schema_that_cannot_judge_is_an_error(judge, schema, message):
@@ -93,6 +92,11 @@ def test_a_schema_that_cannot_judge_is_an_error(judge, schema, message):
 )
 def test_notes_and_older_drafts_are_no_mistakes(judge, schema):
     assert judge('{"ms": 1}', schema=schema).status == "pass"
+
+
+def test_a_rule_beside_a_reference_applies_in_an_older_draft_too(judge):
+    schema = DRAFT_7 | {"$ref": "#/definitions/a", "required": ["a"], "definitions": {"a": SCHEMA}}
+    assert judge('{"ms": 1}', schema=schema).status == "fail"
 
 
 @pytest.mark.parametrize(

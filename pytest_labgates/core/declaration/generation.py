@@ -1,7 +1,7 @@
 """Make the JSON Schema of a dataclass.
 
-Importing pydantic and building a schema take 0.1 s, so the built-in schemas are generated at development time and
-committed. Only another package's family is generated during a run.
+pydantic would add 0.1 s to every start, so the built-in schemas are generated at development time
+and committed. Only another package's family is generated during a run.
 """
 
 from __future__ import annotations

@@ -28,7 +28,7 @@ _SCALARS = {
 }
 
 
-class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
     """libyaml parses. Python builds the tree, since deep nesting would overflow the C stack."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]

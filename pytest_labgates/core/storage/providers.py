@@ -64,14 +64,14 @@ def _google_file() -> dict[str, Any]:
     if not named and not os.path.isfile(path):
         return {}
     auth = require("google.auth", extra="cloud")
-    from google.auth.credentials import with_scopes_if_required
     from obstore.auth.google import GoogleCredentialProvider
 
     # It warns against files from strangers. `auth.default` would go on to the metadata address.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         credentials, _ = auth.load_credentials_from_file(path)
     scopes = ["https://www.googleapis.com/auth/cloud-platform"]
-    provider = GoogleCredentialProvider(with_scopes_if_required(credentials, scopes))
+    scoped = auth.credentials.with_scopes_if_required(credentials, scopes)
+    provider = GoogleCredentialProvider(scoped)
     return {"credential_provider": provider}
 
 
