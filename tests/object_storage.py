@@ -15,12 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
 from pytest_labgates.core.storage import providers, urls
-from pytest_labgates.core.storage.ranges import in_flight
 
 KEY, SECRET, REGION = "labgates-test-key", "labgates-test-secret", "us-east-1"
 QUICK_RETRIES = {
@@ -74,7 +74,8 @@ class ObjectServer:
         """Copy every file below `folder` to the same place below `url`."""
         self._store(urls.split(url)[0])
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]
-        list(in_flight(lambda p: self.put(f"{url}/{p.relative_to(folder)}", p), paths, 4))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda p: self.put(f"{url}/{p.relative_to(folder)}", p), paths))
 
     def fail(self, how, match="", times=-1, after=0):
         """Spoil requests whose `GET /bucket/key` fits `match`: for ever, or so many `times`.

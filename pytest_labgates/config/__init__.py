@@ -2,6 +2,5 @@
 
 from pytest_labgates.config.configuration import Configuration, Subject, configure
 from pytest_labgates.config.document import ConfigError
-from pytest_labgates.core.waivers import Waiver
 
-__all__ = ["ConfigError", "Configuration", "Subject", "Waiver", "configure"]
+__all__ = ["ConfigError", "Configuration", "Subject", "configure"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.results import InputError
 
 MOST_OPENED = 300
@@ -55,9 +56,10 @@ def candidates_in(
     start = os.path.join(folder, "")
     series: dict[str, list[str]] = {}
     for name in names:
-        series.setdefault(as_pattern(name), []).append(start + name)
+        pattern = as_pattern(name) if escape(name) == name else escape(name)
+        series.setdefault(pattern, []).append(start + name)
     return [
-        Candidate(start + pattern if len(paths) > 1 else paths[0], paths)
+        Candidate(escape(start) + pattern if len(paths) > 1 else escape(paths[0]), paths)
         for pattern, paths in series.items()
     ]
 

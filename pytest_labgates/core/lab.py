@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -17,11 +18,12 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.folders import Bucket, Disk
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.storage.objects import ObjectStorage
-from pytest_labgates.core.storage.ranges import in_flight
 from pytest_labgates.core.storage.urls import is_url, url_of
 from pytest_labgates.core.text import nearest
 
 Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE = 64
 
 Progress = Callable[[int, int, str], None]
 """Told how much is done, of how much, in what unit. Cheap enough to call once per chunk."""
@@ -89,6 +91,7 @@ class Lab:
 
     def file(self, path: str | Path) -> LabFile:
         """The regular file at `path`, which is relative to the lab."""
+        path = _plain(path)
         # Joining paths costs as much as reading a small file, and a match is whole already.
         whole = path if isinstance(path, Path) and path.is_absolute() else self.root / path
         name = self.name(path)
@@ -102,28 +105,28 @@ class Lab:
 
     def location(self, path: str | Path) -> str:
         """The absolute path or the URL, as another program would need it."""
-        name = self.name(path)
+        name = self.name(_plain(path))
         return name if is_url(name) else os.path.normpath(self.root / name)
 
     def is_file(self, path: str | Path) -> bool:
-        if is_url(path):
+        if is_url(path := _plain(path)):
             return self.storage.is_object(self.name(path))
         return os.path.isfile(self.root / path)
 
     def is_folder(self, path: str | Path) -> bool:
-        if is_url(path):
+        if is_url(path := _plain(path)):
             return self.storage.is_folder(self.name(path))
         return os.path.isdir(self.root / path)
 
     def exists(self, path: str | Path) -> bool:
         """Whether anything has this name, even a link to nothing."""
-        if is_url(path):
+        if is_url(path := _plain(path)):
             return self.storage.exists(self.name(path))
         return os.path.lexists(self.root / path)
 
     def walk(self, folder: str | Path) -> Iterator[str]:
         """The name of each file at any depth in a folder, as `**` finds them, in flat memory."""
-        name = self.name(folder)
+        name = self.name(_plain(folder))
         if is_url(name):
             return Bucket(self.root, self.storage).files(name)
         inside = f"{self.root}/"
@@ -160,7 +163,10 @@ class Lab:
             paths = [path for path in paths if path not in folders and not path.is_dir()]
         if not paths:
             raise no_match(pattern)
-        return list(in_flight(self.file, paths) if is_url(pattern) else map(self.file, paths))
+        if not is_url(pattern):
+            return [self.file(path) for path in paths]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(self.file, paths))
 
     def stored_path(self, stored: str, folder: Path) -> Path:
         """Where a path stored in a file now lies: by `path_map`, else from the file's folder."""
@@ -197,6 +203,11 @@ class Lab:
                 raise InputError("missing_code", reference, f"has no {part!r}. Is it {guess!r}?")
             found = getattr(found, part)
         return found
+
+
+def _plain(path: str | Path) -> str | Path:
+    """Text may come from a setting, where discovery or a `{field}` has escaped a name."""
+    return patterns.unescape(path) if isinstance(path, str) else path
 
 
 def no_match(pattern: str) -> InputError:

@@ -8,7 +8,6 @@ from typing import Any
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile, read_json
-from pytest_labgates.core.reading.patterns import unescape
 from pytest_labgates.reports.settings import Settings
 
 
@@ -26,7 +25,7 @@ def open_reports(lab: Lab, settings: Settings) -> JsonReports:
     name = settings.schema.removesuffix(".json")
     if name in schemas.names() and not lab.exists(settings.schema):
         return JsonReports(settings, lab.files(settings.files), schemas.load(name))
-    schema = lab.file(unescape(settings.schema))
+    schema = lab.file(settings.schema)
     # `*.json` may fit the schema too, which is no report.
     files = [file for file in lab.files(settings.files) if file.name != schema.name]
     if not files:

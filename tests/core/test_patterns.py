@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_labgates.config.expansion import expand
+from pytest_labgates.core.discovery import candidates_in
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.folders import Disk
 from pytest_labgates.core.reading.patterns import escape, fields_in, fill, search, unescape
@@ -159,6 +160,11 @@ def test_an_escaped_name_fits_itself_alone(lab):
     for name in names:
         assert unescape(escape(name)) == name
         assert fields_in(escape(name)) == []
+        assert lab.is_folder(escape(name))
+        assert lab.file(escape(f"{name}/{name}.json")).name == f"{name}/{name}.json"
+        for names_inside in ([f"{name}.json"], ["1.json", "2.json"]):
+            (candidate,) = candidates_in(name, names_inside, lambda name: "*.json")
+            assert [file.name for file in lab.files(candidate.pattern)] == [f"{name}/{name}.json"]
         for pattern in (escape(f"{name}/{name}.json"), f"{escape(name)}/*.json"):
             assert [file.name for file in lab.files(pattern)] == [f"{name}/{name}.json"]
 

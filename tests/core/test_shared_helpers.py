@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from pytest_labgates.core.capping import LIST_CAP, Overflow
-from pytest_labgates.core.discovery import Found, Remark, candidates_in, recognised
+from pytest_labgates.core.discovery import Found, candidates_in, recognised
 from pytest_labgates.core.statistics import share_at_least, share_at_most
 from pytest_labgates.core.text import beside_limit
 
@@ -48,8 +48,12 @@ def test_discovery_opens_the_likeliest_and_counts_the_rest():
         hint=re.compile("bench"),
         most=2,
     )
+    unopened = (
+        "1 of 3 possible tables were not opened, such as out/b.csv. "
+        "Name the subjects in a labgates.yaml."
+    )
     assert list(found) == [
         Found("out/bench-*.csv", {}),
         Found("out/a.csv", {}),
-        Remark("not opened: 1 of 3 possible tables, such as out/b.csv"),
+        Found("unopened", {}, lacks=unopened),
     ]

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 from pytest_labgates.config.ruling import rule
 
-from pytest_labgates.config import Waiver
+from pytest_labgates.core.waivers import Waiver
 from pytest_labgates.repeats import check_complete, measure_cv, measure_regression
 
 STEADY = [100, 100.2, 99.8, 100.1]
