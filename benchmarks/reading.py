@@ -14,9 +14,11 @@ import numpy as np
 
 from benchmarks.harness import Figure, in_turn
 from pytest_labgates.audio.containers.verdict import judge
+from pytest_labgates.config import configure
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.tables import read_batches
+from pytest_labgates.core.reading.yaml_file import read_yaml
 
 ROWS, FILES, CLIPS = 100_000, 5_000, 100
 RATE, SECONDS = 16000, 7
@@ -44,6 +46,19 @@ def our_pattern(folder: Path) -> Work:
 
 def plain_pattern(folder: Path) -> Work:
     return lambda: sorted(glob.glob("**/*.json", root_dir=folder, recursive=True))
+
+
+def load_waivers(path: Path, count: int, times: int) -> Work:
+    waiver = "- {{result: 'audio.scan[a]', where: {}.wav, reason: known, expires: 2030-01-31}}\n"
+    waivers = "".join(map(waiver.format, range(count)))
+    path.write_text(f"version: 1\naudio: {{a: {{manifest: m}}}}\nwaivers:\n{waivers}")
+    lab = Lab(path.parent)
+
+    def load() -> object:
+        return configure(lab, read_yaml(lab.file(path)), path.name)
+
+    load()
+    return lambda: [load() for _ in range(times)]
 
 
 def our_decode(path: Path, clips: int) -> Work:
@@ -96,6 +111,13 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
     _write_tree(tree, files)
     costs = in_turn(partial(our_pattern, tree), partial(plain_pattern, tree), repeats=2)
     yield Figure(f"`**/*.json`, {files:,} files", "`glob`, sorted", *costs)
+    many, few = in_turn(
+        partial(load_waivers, folder / "many.yaml", 7000, 1),
+        partial(load_waivers, folder / "few.yaml", 700, 10),
+        repeats=2,
+    )
+    is_linear = many.seconds <= 2 * few.seconds
+    yield Figure("Load 7,000 waivers", "700, ten times", many, few, "≥ 0.5×", is_linear)
     _write_m4a(clip)
     costs = in_turn(partial(our_decode, clip, clips), partial(plain_decode, clip, clips), repeats=2)
     yield Figure(f"`decoder: ffmpeg`, {clips:,} M4A clips", "decode each with PyAV", *costs)
