@@ -1,0 +1,142 @@
+"""Apply the lab's JSON Schema so that no rule of it is passed over.
+
+JSON Schema ignores a keyword that it does not know, a `format`, and a rule for another type of
+value: `{"required": ["loss"]}` accepts `null`. Each of those would be green with nothing proven.
+"""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from jsonschema import (
+    Draft7Validator,
+    Draft202012Validator,
+    FormatChecker,
+    SchemaError,
+    ValidationError,
+    validators,
+)
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import specification_with
+
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import clipped
+
+_ASSERTED_OF = {
+    object: "type enum const not",
+    dict: "required minProperties maxProperties additionalProperties unevaluatedProperties "
+    "dependencies dependentRequired",
+    list: "minItems maxItems uniqueItems contains unevaluatedItems additionalItems",
+    str: "minLength maxLength pattern format",
+    (int, float): "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
+}
+_ASSERTIONS = {word: kind for kind, words in _ASSERTED_OF.items() for word in words.split()}
+"""The keywords that judge a value themselves, each with the type of value that it judges."""
+
+_RULES = sorted({*Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS})
+_NO_RULES = re.compile(r"x-.*|\$defs|definitions|then|else|m..Contains|default|examples?|content.*")
+"""Keywords that only serve another, and notes."""
+
+_FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "regex", "uuid"])
+"""Those that need no further package, so that a verdict does not depend on what is installed."""
+
+
+@_FORMATS.checks("date-time", ValueError)
+def _is_date_time(value: object) -> bool:
+    """The zone may be left out, as `datetime.now().isoformat()` leaves it."""
+    if not isinstance(value, str):
+        return True
+    return bool(re.match(r"\d{4}-\d\d-\d\d[Tt ]", value) and datetime.fromisoformat(value.upper()))
+
+
+class Checker:
+    """A schema that is valid, has a rule, and has none that its draft would ignore."""
+
+    def __init__(self, name: str, schema: Any) -> None:
+        self._name = name
+        self._has_judged = False
+        dialect = self._dialect(schema)
+        noting = {
+            keyword: self._noting(dialect.VALIDATORS[keyword], kind)
+            for keyword, kind in _ASSERTIONS.items()
+            if keyword in dialect.VALIDATORS
+        }
+        # With `$schema`, a `$ref` to the root would go to a stock validator.
+        rules = {key: value for key, value in schema.items() if key != "$schema"}
+        # Unlike `extend`, this also applies the rules beside a `$ref`, which older drafts ignore.
+        extended = validators.create(
+            dialect.META_SCHEMA,
+            dialect.VALIDATORS | noting,
+            type_checker=dialect.TYPE_CHECKER,
+            id_of=dialect.ID_OF,
+        )
+        self._validator = extended(rules, registry=schemas.REGISTRY, format_checker=_FORMATS)
+
+    def violations(self, document: Any) -> list[ValidationError] | None:
+        """In the order of their paths. None if no rule applies to any value of the document."""
+        self._has_judged = False
+        try:
+            errors = sorted(self._validator.iter_errors(document), key=lambda e: e.json_path)
+        except Unresolvable as error:
+            message = f"refers to {error.ref!r}, which is never fetched. Move that into its $defs."
+            raise self._unusable(message) from None
+        return errors if errors or self._has_judged else None
+
+    def _noting(self, apply: Any, kind: Any) -> Any:
+        def noted(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
+            self._has_judged |= isinstance(value, kind)
+            return apply(validator, rule, value, schema)
+
+        return noted
+
+    def _dialect(self, schema: Any) -> Any:
+        dialect: Any = Draft202012Validator
+        if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+            dialect = validators.validator_for(schema, default=dialect)
+        try:
+            dialect.check_schema(schema)
+        except SchemaError as error:
+            reason = f"{error.json_path}: {clipped(error.message, 200)}"
+            raise self._unusable(f"is not a JSON Schema ({reason}). Correct it.") from None
+        if not isinstance(schema, dict) or not schema.keys() & dialect.VALIDATORS.keys():
+            raise self._unusable("has no rule that a file could break. Is it the right file?")
+        if ignored := next(_ignored_rules(schema, dialect, json.dumps(schema)), None):
+            raise self._unusable(ignored)
+        return dialect
+
+    def _unusable(self, message: str) -> InputError:
+        return InputError("bad_value", self._name, message)
+
+
+def _ignored_rules(schema: Any, dialect: Any, whole: str) -> Iterator[str]:
+    """What is wrong with each key, at any depth, that is meant as a rule and would be ignored."""
+    if not isinstance(schema, dict):
+        return
+    for key, value in schema.items():
+        if key in dialect.VALIDATORS or _NO_RULES.fullmatch(key):
+            continue
+        if key in _RULES and not isinstance(value, bool):  # Draft 4 has such flags.
+            yield f"has {key!r}, which its draft ignores. Name a draft that has it in '$schema'."
+        elif _holds_rules(value) and f"/{key}" not in whole:  # Unless a `$ref` leads there.
+            yield f"has rules under {key!r}, where they are ignored. Move it into 'properties'."
+        elif meant := _misspelled(key):
+            yield f"has {key!r}, which is no keyword and is ignored. Did you mean {meant!r}?"
+    draft = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
+    for part in draft.subresources_of(schema):
+        yield from _ignored_rules(part, dialect, whole)
+
+
+def _holds_rules(value: object) -> bool:
+    return isinstance(value, dict) and not value.keys().isdisjoint(_RULES)
+
+
+def _misspelled(key: str) -> str | None:
+    """The keyword that `key` is a slip for."""
+    close = difflib.get_close_matches(key, _RULES, n=1, cutoff=0.8)
+    return close[0] if close and close != [key] else {"min": "minimum", "max": "maximum"}.get(key)
