@@ -40,8 +40,11 @@ _ASSERTIONS = {word: kind for kind, words in _ASSERTED_OF.items() for word in wo
 """The keywords that judge a value themselves, each with the type of value that it judges."""
 
 _RULES = sorted({*Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS})
-_NO_RULES = re.compile(r"x-.*|\$defs|definitions|then|else|m..Contains|default|examples?|content.*")
-"""Keywords that only serve another, and notes."""
+_NO_RULES = re.compile(
+    r"\$defs|definitions|then|else|(min|max)Contains|exclusive(Min|Max)imum"
+    r"|default|examples?|contentSchema|x-.*"
+)
+"""Keywords that only serve another, in some draft, and notes."""
 
 _FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "regex", "uuid"])
 """Those that need no further package, so that a verdict does not depend on what is installed."""
@@ -121,7 +124,7 @@ def _ignored_rules(schema: Any, dialect: Any, whole: str) -> Iterator[str]:
     for key, value in schema.items():
         if key in dialect.VALIDATORS or _NO_RULES.fullmatch(key):
             continue
-        if key in _RULES and not isinstance(value, bool):  # Draft 4 has such flags.
+        if key in _RULES:
             yield f"has {key!r}, which its draft ignores. Name a draft that has it in '$schema'."
         elif _holds_rules(value) and f"/{key}" not in whole:  # Unless a `$ref` leads there.
             yield f"has rules under {key!r}, where they are ignored. Move it into 'properties'."
@@ -139,4 +142,4 @@ def _holds_rules(value: object) -> bool:
 def _misspelled(key: str) -> str | None:
     """The keyword that `key` is a slip for."""
     close = difflib.get_close_matches(key, _RULES, n=1, cutoff=0.8)
-    return close[0] if close and close != [key] else {"min": "minimum", "max": "maximum"}.get(key)
+    return close[0] if close else {"min": "minimum", "max": "maximum"}.get(key)

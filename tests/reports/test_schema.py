@@ -71,6 +71,7 @@ def test_the_schema_is_not_one_of_the_files(judge):
         ({"anyOf": [{"type": "object", "min_properties": 2}]}, "Did you mean 'minProperties'"),
         ({"type": "object", "ms": {"maximum": 0}}, "Move it into 'properties'"),
         ({"type": "object", "dependencies": {"ms": ["a"]}}, "its draft ignores"),
+        (DRAFT_7 | {"type": "object", "unevaluatedProperties": False}, "its draft ignores"),
         (DRAFT_7 | {"type": "object", "dependentRequired": {"ms": ["a"]}}, "its draft ignores"),
     ],
 )
