@@ -1,4 +1,4 @@
-"""A scatter's outputs differ from their exact sums by rounding, and by nothing else."""
+"""Two runs differ by rounding, and by nothing else."""
 
 from typing import Any
 
@@ -7,9 +7,11 @@ import pytest
 from pytest_labgates import Measurement
 from pytest_labgates.atomics import (
     CsrGraph,
+    Function,
     check_bound,
     check_budget,
     check_divergence,
+    check_function,
     check_graph,
 )
 
@@ -22,7 +24,7 @@ def test_graph_is_valid(csr_graph: CsrGraph) -> Measurement[Any]:
 
 @pytest.mark.gate("atomics.bound", "atomics.bound_cuda")
 def test_sums_stay_within_rounding(csr_graph: CsrGraph, device: str) -> Measurement[Any]:
-    """Every target of every run lies within the rounding bound of its exact sum."""
+    """Every output lies within the rounding bound of its exact sum, and no update is lost."""
     return check_bound(csr_graph, device)
 
 
@@ -34,5 +36,11 @@ def test_rounding_stays_within_budget(csr_graph: CsrGraph) -> Measurement[Any]:
 
 @pytest.mark.gate("atomics.divergence")
 def test_two_runs_part_only_through_rounding(csr_graph: CsrGraph) -> Measurement[Any]:
-    """Two runs have the same spikes, or recorded inputs show that rounding made them differ."""
+    """Two runs have the same spikes, or their recordings show that rounding made them differ."""
     return check_divergence(csr_graph)
+
+
+@pytest.mark.gate("atomics.repeatable", "atomics.repeatable_cuda")
+def test_a_step_repeats(csr_graph: Function, device: str) -> Measurement[Any]:
+    """From the same seeds and state, every torch operation of a step gives the same bits."""
+    return check_function(csr_graph, device)

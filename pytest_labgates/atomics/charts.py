@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pytest_labgates.core.charts import Chart, Plot, Series
+from pytest_labgates.core.charts import Chart, Plot, Series, Table
 
 
 def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
+    if evidence.get("differences"):
+        yield _operations(evidence["differences"], evidence["operations"])
     if evidence.get("worst_targets"):
         yield _errors(evidence["worst_targets"], evidence["targets_outside_bound"])
     scan = evidence.get("scan")
@@ -16,6 +18,26 @@ def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
         yield _steps(scan["profile"], evidence.get("max_error"))
     if evidence.get("raster"):
         yield _raster(evidence["raster"], evidence["first_differing_step"])
+
+
+def _operations(differences: Sequence[Mapping[str, Any]], operations: int) -> Table:
+    rows = [
+        [
+            f"{found['position'] + 1:,}",
+            found["operation"] + (f", in {found['backward']}" if found["backward"] else ""),
+            found["module"],
+            found["forward_line"] or found["line"],
+            found["cause"] + (", accepted" if found["accepted"] else ""),
+            found["cure"] or "",
+        ]
+        for found in differences
+    ]
+    return Table(
+        f"The operations that differ, the first on top (of {operations:,})",
+        ["Number", "Operation", "Module", "Line", "Cause", "Repeats under"],
+        rows,
+        [number for number, found in enumerate(differences) if not found["accepted"]],
+    )
 
 
 def _errors(targets: Sequence[Mapping[str, Any]], outside: int) -> Plot:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import PurePath
 
 from pytest_labgates.atomics.inputs.edges import CSR_FILES, csr_files
@@ -15,8 +15,10 @@ from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark, re
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile, read_text
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.reading.tables import header
 from pytest_labgates.core.reading.yaml_file import MAX_BYTES
+from pytest_labgates.core.results import InputError
 
 MAX_GRAPHS = 50
 
@@ -24,47 +26,47 @@ _TABLE = r".*\.(parquet|pq|feather|arrow|csv|tsv)(\.gz)?$"
 _EVENTS = re.compile(rf"(?i)(spike|event){_TABLE}")
 _NEURONS = re.compile(rf"(?i)(neuron|meta){_TABLE}")
 _MODEL = re.compile(r"(?i)\.ya?ml$")
+_MEANT = re.compile(r"(?i)spike|neuron|^model\.")
 _POLICY = re.compile(r"(?m)^sign_policy *:")
 
 
-@dataclass(frozen=True)
-class _Companions:
-    """The files of one kind that belong to each graph, the nearest first."""
-
-    paths: dict[str, list[str]]
-    remarks: list[Remark]
-
-
 def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
-    folders = [folder for folder, names in listing.items() if csr_files(names, "indptr")]
+    folders = [folder for folder, names in listing.items() if _holds_graph(names)]
     graphs = folders[:MAX_GRAPHS]
     if not graphs:
         return
-    events = _companions(lab, listing, graphs, _EVENTS, _has_spikes, "tables of spikes")
-    neurons = _companions(lab, listing, graphs, _NEURONS, _has_transmitters, "neuron tables")
-    models = _companions(lab, listing, graphs, _MODEL, _has_policy, "model files")
+    events, more_events = _companions(
+        lab, listing, graphs, _EVENTS, _has_spikes, "tables of spikes"
+    )
+    neurons, more_neurons = _companions(
+        lab, listing, graphs, _NEURONS, _has_transmitters, "neuron tables"
+    )
+    models, more_models = _companions(lab, listing, graphs, _MODEL, _has_policy, "model files")
 
     def subjects(candidate: Candidate) -> Iterator[Found]:
         graph = candidate.pattern
-        bare = _without_spikes(
-            lab, graph, listing[graph], neurons.paths[graph], models.paths[graph]
-        )
-        return _with_spikes(lab, bare, events.paths[graph])
+        bare = _without_spikes(lab, graph, listing[graph], neurons[graph], models[graph])
+        return _with_spikes(lab, bare, events[graph])
 
     candidates = [Candidate(folder, [folder]) for folder in folders]
     yield from recognised(candidates, subjects, noun="CSR folders", most=MAX_GRAPHS)
-    for companions in (events, neurons, models):
-        yield from companions.remarks
+    yield from (*more_events, *more_neurons, *more_models)
+
+
+def _holds_graph(names: Sequence[str]) -> bool:
+    """`indices.npy` alone may be anything, unless its name says that it is CSR."""
+    said = [name for name in csr_files(names, "indices") if "csr" in name.lower()]
+    return bool(said or csr_files(names, "indptr"))
 
 
 def _without_spikes(
     lab: Lab, graph: str, names: Sequence[str], neurons: Sequence[str], models: Sequence[str]
 ) -> Found:
-    settings = {"graph": graph or "."}
+    settings = {"graph": escape(graph) or "."}
     guesses = {"kernel": "Torch's scatter_add is judged, in float32. Name the one that you use."}
     for key, paths in (("neurons", neurons), ("model", models)):
         if paths:
-            settings[key] = paths[0]
+            settings[key] = escape(paths[0])
             guesses[key] = "It is the nearest such file. Is it this graph's?"
     if not models:
         guesses["model"] = "No sign policy was found, so weights count as signed and unscaled."
@@ -81,10 +83,15 @@ def _with_spikes(lab: Lab, bare: Found, events: Sequence[str]) -> Iterator[Found
     for path in events:
         name = f"{bare.name}-{_name(_trial(path, events))}" if len(events) > 1 else bare.name
         lacks = bare.lacks
-        if not lacks and not locate(header(lab.file(path)), "step"):
-            lacks = "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
+        with contextlib.suppress(InputError):  # The gates say what is wrong with the file.
+            columns = header(lab.file(escape(path)))
+            if not lacks and columns and not locate(columns, "step"):
+                lacks = "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
         yield Found(
-            name, {**bare.settings, "events": path}, {**bare.guesses, "events": advice}, lacks
+            name,
+            {**bare.settings, "events": escape(path)},
+            {**bare.guesses, "events": advice},
+            lacks,
         )
 
 
@@ -95,8 +102,11 @@ def _companions(
     named: re.Pattern[str],
     fits: Callable[[LabFile], bool],
     noun: str,
-) -> _Companions:
-    """Each fitting file goes to the graphs that share most of its path."""
+) -> tuple[dict[str, list[str]], list[Found | Remark]]:
+    """Each graph's fitting files, the nearest first, and what to say of those left unopened.
+
+    A file goes to the graphs that share most of its path.
+    """
     depths: dict[str, int] = {}
     owners: dict[str, Sequence[str]] = {}
     for folder, names in listing.items():
@@ -107,17 +117,26 @@ def _companions(
             owners |= dict.fromkeys(paths, tuple(g for g in graphs if shared[g] == depth))
 
     def fitting(candidate: Candidate) -> list[Found]:
-        return [Found(candidate.pattern, {})] if fits(lab.file(candidate.pattern)) else []
+        path = candidate.pattern
+        # One that is named for its role and lies beside a graph is left for the gate to refuse.
+        is_meant = _MEANT.search(os.path.basename(path)) and os.path.dirname(path) in graphs
+        try:
+            file = lab.file(escape(path))
+            belongs = fits(file) or (is_meant and file.size == 0)
+        except InputError:
+            belongs = is_meant
+        return [Found(path, {})] if belongs else []
 
     nearest_first = sorted(depths, key=lambda path: (-depths[path], path))
-    companions = _Companions({graph: [] for graph in graphs}, [])
+    belonging: dict[str, list[str]] = {graph: [] for graph in graphs}
+    unopened = []
     for found in recognised([Candidate(p, [p]) for p in nearest_first], fitting, noun=noun):
-        if isinstance(found, Remark):
-            companions.remarks.append(found)
+        if isinstance(found, Remark) or found.lacks:
+            unopened.append(found)
             continue
         for graph in owners[found.name]:
-            companions.paths[graph].append(found.name)
-    return companions
+            belonging[graph].append(found.name)
+    return belonging, unopened
 
 
 def _has_spikes(file: LabFile) -> bool:

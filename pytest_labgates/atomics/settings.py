@@ -18,6 +18,7 @@ _COLUMNS = (
     "pre",
     "post",
     "weight",
+    "delay",
     "id",
     "neurotransmitter",
     "step",
@@ -40,22 +41,34 @@ _POLICY = Rules(
     additionalProperties=False,
 )
 _KERNEL = Rules(pattern=r"^(scatter_add|index_add|index_put|[\w.]+:[\w.]+)$")
+_FUNCTION = Rules(pattern=r"^[\w.]+:[\w.]+$")
 _DEVICES = Rules(minItems=1, uniqueItems=True)
 
+_WITH_FUNCTION = {"function", "accept_rounding", "runs", "devices", "timeout_s"}
 _GRAPH_ONLY = ("columns", "neurons", "model", "sign_policy", "weight_scale", "events", "focus")
 _NEEDS = {
+    "accept_rounding": "function",
     "step": "events",
     "dt_s": "events",
     "trial": "events",
     "other_events": "events",
+    "inputs": "other_events",
     "other_inputs": "other_events",
+    "potentials": "threshold",
+    "threshold": "potentials",
     "weights": "values",
+    "ignore_index": "index",
     "sign_policy": "neurons",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(SubjectSettings):
+    function: Annotated[str, _FUNCTION] | None = None
+    """`module:name` of a function that runs torch, as `name()` or `name(device)`. It gives
+    `atomics.repeatable`, in place of the other gates."""
+    accept_rounding: bool = False
+    """Whether runs of `function` may differ where that is proven to be rounding."""
     index: Text | None = None
     """A `.npy` or `.safetensors` file of integers: the row to which each value is added."""
     values: Text | None = None
@@ -67,21 +80,23 @@ class Settings(SubjectSettings):
     kernel. With `events` it needs `step`."""
     kernel: Annotated[str, _KERNEL] = "scatter_add"
     """Use `scatter_add`, `index_add`, `index_put`, or `module:name` for your own."""
-    dtype: Dtype = "float32"
-    """The type of the output: `float32`, `float16`, `bfloat16` or `float64`. Without
-    `accumulate`, also that of the sums."""
+    dtype: Dtype | None = None
+    """The type of the output, and without `accumulate` of the sums: `float32`, `float16`,
+    `bfloat16` or `float64`. By default that of a recording, else of `values`, else float32."""
     accumulate: Dtype | None = None
     """A wider type in which the sums run, before they are rounded once to `dtype`."""
     reduce: Reduce = "sum"
-    """With `mean`, each sum is divided by its target's number of writes."""
-    runs: Annotated[int, Rules(minimum=1, maximum=1_000_000)] = 100
-    """How often the kernel runs in the given order."""
+    """`sum`, `mean`, `max` or `min`. A mean divides by its target's number of writes."""
+    ignore_index: int | None = None
+    """The value of `index` that marks a dropped token, such as -1."""
+    runs: Annotated[int, Rules(minimum=1, maximum=1_000_000)] | None = None
+    """How often the code runs: by default 100 times for a kernel, and 5 for a `function`."""
     shuffle: bool = True
     """Whether the kernel also runs in shuffled orders. Turn it off if it needs a sorted index."""
     require_deterministic: bool = False
     """Whether any difference between runs in the given order fails."""
     devices: Annotated[Sequence[Literal["cpu", "cuda"]], _DEVICES] = ("cpu", "cuda")
-    """Where the kernel runs: `atomics.bound` is on the CPU, and `atomics.bound_cuda` on a GPU."""
+    """Where the code runs. On a GPU, the gate's name ends in `_cuda`."""
     max_error: NonNegative | None = None
     """The largest bound that any step may have. It adds `atomics.budget`."""
     graph: Text | None = None
@@ -98,22 +113,28 @@ class Settings(SubjectSettings):
     events: Text | None = None
     """A table of spikes. Without it, every neuron fires once."""
     dt_s: Positive | None = None
-    """The length of a step in seconds, for spikes that are given as times."""
+    """The length of a step in seconds, for spikes and delays that are given as times."""
     trial: int | str | None = None
     """The trial to take from a table of spikes that has several."""
     step: Steps | None = None
-    """Judge the spikes that arrive at this step. By default, those of the worst step."""
+    """Judge the spikes that arrive at this step. By default, those of the three hardest steps."""
     delay: Steps | None = None
-    """The steps between a spike and its arrival. `step` and `other_inputs` need it."""
+    """The steps between a spike and its arrival, unless the edges have delays of their own."""
     focus: Annotated[Sequence[int | str], Rules(maxItems=MOST_FOCUSED)] = ()
-    """Up to 100 neurons whose incoming edges and outputs are reported."""
+    """Up to 100 neurons whose sums, outputs and bounds the evidence always has."""
     other_events: Text | None = None
     """The spikes of a second run of the same simulation. It adds `atomics.divergence`."""
+    inputs: Text | None = None
+    """A `.npy` or `.safetensors` file of steps × neurons: the summed input of the first run."""
     other_inputs: Text | None = None
-    """A `.npy` or `.safetensors` file of steps × neurons: the summed input of the second run."""
+    """The same, of the second run."""
+    potentials: Text | None = None
+    """The same kind of file: either run's potentials, as its threshold test saw them."""
+    threshold: float | None = None
+    """The potential at which a neuron fires."""
     columns: Annotated[Mapping[str, str], _RENAMED] = field(default_factory=dict)
-    """Other names for the columns `pre`, `post`, `weight`, `id`, `neurotransmitter`, `step`,
-    `time`, `trial` and `neuron_idx`."""
+    """Other names for the columns `pre`, `post`, `weight`, `delay`, `id`, `neurotransmitter`,
+    `step`, `time`, `trial` and `neuron_idx`."""
 
     def runs_on(self, device: str) -> bool:
         return device == "cpu" if self.recorded else device in self.devices
@@ -121,31 +142,39 @@ class Settings(SubjectSettings):
     def check(self) -> None:
         given = {key for key, value in self.given().items() if value not in ([], {})}
         mistakes = [*self._mistakes_in_inputs(given), *self._mistakes_in_runs(given)]
+        if self.function:
+            mistakes = list(self._mistakes_beside_function(given))
         if mistakes:
             raise ValueError(mistakes[0])
 
+    def _mistakes_beside_function(self, given: set[str]) -> Iterator[str]:
+        if stray := sorted(given - _WITH_FUNCTION):
+            yield f"has `function`, so it cannot use {', '.join(stray)}. Remove that."
+        if self.runs == 1:
+            yield "has `function`, so it needs 2 `runs` or more to compare."
+
     def _mistakes_in_inputs(self, given: set[str]) -> Iterator[str]:
         if given & {"graph", "index", "values"} not in ({"graph"}, {"index", "values"}):
-            yield "needs either `graph`, or both `index` and `values`."
+            yield "needs either `graph`, or both `index` and `values`, or `function`."
         stray = [key for key in _GRAPH_ONLY if key in given]
         if stray and "graph" not in given:
             yield f"has no `graph`, so it cannot use {', '.join(stray)}. Remove that."
+        if "potentials" in given and "other_events" not in given:
+            yield "has `potentials`, so it needs `other_events`."
         if "model" in given and given & {"sign_policy", "weight_scale"}:
             yield "has `model`, which holds the signs and the scale. Remove the inline ones."
-        if "step" in given and "delay" not in given:
-            yield "needs both `step` and `delay`. For no delay, write `delay: 0`."
         if "delay" in given and not given & {"step", "other_events"}:
             yield "needs both `step` and `delay`, or neither, unless it has `other_events`."
         for key, needed in _NEEDS.items():
             if key in given and needed not in given:
                 yield f"has `{key}`, so it needs `{needed}`."
-        if "other_inputs" in given and "delay" not in given:
-            yield "has `other_inputs`, so it needs `delay`. For no delay, write `delay: 0`."
 
     def _mistakes_in_runs(self, given: set[str]) -> Iterator[str]:
         if {"recorded", "events"} <= given and "step" not in given:
             yield "has `recorded` and `events`. Say which step it is, with `step` and `delay`."
         if {"recorded", "kernel"} <= given:
             yield "has `recorded`, so no `kernel` runs. Remove one of the two."
-        if self.accumulate and not holds(self.accumulate, self.dtype):
+        if self.reduce in ("max", "min") and given & {"weights", "accumulate", "max_error"}:
+            yield f"has `reduce: {self.reduce}`: remove `weights`, `accumulate` and `max_error`."
+        if self.accumulate and self.dtype and not holds(self.accumulate, self.dtype):
             yield f"has `accumulate: {self.accumulate}`, which must be wider than {self.dtype}."

@@ -1,4 +1,4 @@
-"""Demo: a spiking circuit with its own kernel, a GNN's aggregation, and two runs that part."""
+"""Demo: a training step, a circuit's kernel, a GNN's aggregation, and two runs that part."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from pytest_labgates.demo.atomics_network import Network
+from pytest_labgates.demo.atomics_network import THRESHOLD, Network
 from pytest_labgates.demo.section import Section
 
 NEURONS, STEPS = 400, 200
@@ -21,8 +21,8 @@ MODEL = {
 }
 PLANTED = {
     "atomics.bound[circuit]": "outside_bound",
-    "atomics.bound[aggregation]": "outside_bound",
     "atomics.budget[aggregation]": "over_budget",
+    "atomics.repeatable[training]": "uninitialised",
     "atomics.graph[relay]": "non_finite_weight",
     "atomics.divergence[two-runs]": "outside_bound",
 }
@@ -33,12 +33,15 @@ def build(folder: Path, broken: bool) -> Section:
     code = resources.files(__package__).joinpath("atomics_code.py")
     (folder / "demo_atomics.py").write_bytes(code.read_bytes())
     subjects = {
+        "training": {"function": f"demo_atomics:{'train_unpadded' if broken else 'train'}"},
         "circuit": _circuit(folder / "circuit", random, broken),
         "aggregation": _aggregation(folder / "aggregation", random, broken),
         "relay": _relay(folder / "relay", broken),
         "two-runs": _two_runs(folder / "two-runs", broken),
     }
-    return Section(subjects, frozenset({"circuit", "two-runs"}), PLANTED if broken else {})
+    return Section(
+        subjects, frozenset({"training", "circuit", "two-runs"}), PLANTED if broken else {}
+    )
 
 
 def _circuit(folder: Path, random: np.random.Generator, broken: bool) -> dict[str, Any]:
@@ -66,13 +69,13 @@ def _circuit(folder: Path, random: np.random.Generator, broken: bool) -> dict[st
 
 
 def _aggregation(folder: Path, random: np.random.Generator, broken: bool) -> dict[str, Any]:
-    """Runs in five orders. Broken, its features are not normalised and run 3 drops a message."""
+    """Runs in five orders. Broken, its features are not normalised."""
     folder.mkdir()
     index = random.integers(0, 100, 2000)
     values = (random.normal(size=(2000, 8)) * (1000 if broken else 1)).astype(np.float32)
     runs = np.zeros((5, 100, 8), np.float32)
-    for number, out in enumerate(runs):
-        order = random.permutation(len(index))[1 if broken and number == 3 else 0 :]
+    for out in runs:
+        order = random.permutation(len(index))
         np.add.at(out, index[order], values[order])
     arrays: dict[str, Any] = {"index": index, "values": values, "recorded": runs}
     for name, array in arrays.items():
@@ -94,16 +97,21 @@ def _two_runs(folder: Path, broken: bool) -> dict[str, Any]:
     folder.mkdir()
     network = Network.random(seed=0)
     first = network.simulate()
-    second = network.simulate(backwards=True, loses_update_at=8 if broken else None)
+    second = network.simulate(loses_update_at=4) if broken else network.simulate(backwards=True)
     pq.write_table(network.edges(), folder / "edges.parquet")
     pq.write_table(first.spikes, folder / "first.parquet")
     pq.write_table(second.spikes, folder / "second.parquet")
+    np.save(folder / "first-inputs.npy", first.inputs)
     np.save(folder / "second-inputs.npy", second.inputs)
+    np.save(folder / "potentials.npy", first.potentials)
     return {
         "graph": "two-runs/edges.parquet",
         "events": "two-runs/first.parquet",
         "other_events": "two-runs/second.parquet",
+        "inputs": "two-runs/first-inputs.npy",
         "other_inputs": "two-runs/second-inputs.npy",
+        "potentials": "two-runs/potentials.npy",
+        "threshold": float(THRESHOLD),
         "delay": network.delay,
         "runs": 5,
     }

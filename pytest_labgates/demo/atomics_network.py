@@ -19,6 +19,8 @@ class Run:
     spikes: pa.Table
     inputs: NDArray[np.float32]
     """Steps × neurons: the summed synaptic input."""
+    potentials: NDArray[np.float32]
+    """Steps × neurons: what the threshold was tested on."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Network:
     def simulate(self, backwards: bool = False, loses_update_at: int | None = None) -> Run:
         """`backwards` adds each step's terms in the opposite order."""
         fired, inputs = self.driven.copy(), np.zeros(self.driven.shape, np.float32)
-        potential = np.zeros_like(inputs[0])
+        potential, potentials = np.zeros_like(inputs[0]), np.zeros_like(inputs)
         for step in range(self.delay, len(fired)):
             edges = np.flatnonzero(fired[step - self.delay][self.pre])
             if backwards:
@@ -53,7 +55,8 @@ class Network:
                 edges = edges[1:]
             np.add.at(inputs[step], self.post[edges], self.weights[edges])
             potential = potential * DECAY + inputs[step]
+            potentials[step] = potential
             fired[step] |= potential >= THRESHOLD
             potential[fired[step]] = 0
         steps, neurons = np.nonzero(fired)
-        return Run(pa.table({"step": steps, "neuron_idx": neurons}), inputs)
+        return Run(pa.table({"step": steps, "neuron_idx": neurons}), inputs, potentials)

@@ -2,54 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
-from pytest_labgates.atomics.numerics.floats import finite
-from pytest_labgates.atomics.steps import findings
-from pytest_labgates.atomics.steps.comparison import ASSUMPTIONS, Comparison, Verdict, compare
-from pytest_labgates.atomics.steps.parting import History
+from pytest_labgates.atomics.inputs.positions import joined
+from pytest_labgates.atomics.inputs.spikes import Spikes
+from pytest_labgates.atomics.steps.explanation import DifferingNeuron, explain
+from pytest_labgates.atomics.steps.parting import Parting, first_difference
 from pytest_labgates.atomics.steps.raster import Raster, raster
+from pytest_labgates.atomics.steps.recording import Audit, Recording, audit_inputs
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count
+from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.core.verdict import Measurement
-
-
-@dataclass(frozen=True, kw_only=True)
-class DifferingNeuron:
-    """Steps are those at which spikes arrive."""
-
-    neuron: str
-    """Its name."""
-    fires_in: Literal["events", "other_events"]
-    """The run in which it fires."""
-    verdict: Verdict
-    """Whether rounding explains that."""
-    order_sensitive_sums: Count
-    """How many of its inputs, up to there, the order of summation can change."""
-    first_order_sensitive_step: int | None
-    """The earliest of them."""
-    bound: float | None
-    """The most that rounding can move that one."""
-    first_rounded_step: int | None
-    """The earliest of them that `other_inputs` shows to differ from its exact sum."""
-
-
-@dataclass(frozen=True)
-class InputOutsideBound:
-    step: int
-    """Its row in `other_inputs`."""
-    neuron: str
-    """The neuron that received it."""
-    observed: float | None
-    """Null if it is not finite."""
-    exact_sum: float
-    """What the spikes add up to."""
-    bound: float
-    """The most that rounding can explain."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,85 +32,119 @@ class DivergenceEvidence:
     """Null if the runs have the same spikes."""
     differing_neurons: Count
     """The neurons that fire at that step in only one run."""
-    unexplained_neurons: Count
-    """Those of them that rounding is not shown to explain."""
     neurons: list[DifferingNeuron]
-    """The first 100 differing neurons."""
+    """The first 100 of them."""
     input_steps_checked: Count
-    """The rows of `other_inputs` that were held to the bound."""
+    """The rows of `inputs` and `other_inputs`, which were all held to the bound."""
     inputs_outside_bound: Count
     """The values in them that no order of summation gives."""
-    first_input_outside_bound: InputOutsideBound | None
-    """The earliest of those."""
     raster: Raster | None
     """Both runs' spikes around the first difference."""
-    assumptions: str
-    """What the verdict takes for granted."""
 
 
 def check_divergence(graph: CsrGraph) -> Measurement[DivergenceEvidence]:
     """Compare `events` with `other_events`. No kernel runs, so this needs no torch."""
-    runs, overflow = compare(graph), Overflow()
-    parting, audit = runs.parting, runs.audit
-    neurons = [_described(runs, history) for history in runs.histories]
+    settings, other, overflow = graph.settings, _second_run(graph), Overflow()
+    parting = first_difference(graph.spikes, other)
+    audits = {
+        role: audit_inputs(graph, Recording(graph, role), spikes, parting)
+        for role, spikes in (("inputs", graph.spikes), ("other_inputs", other))
+        if getattr(settings, role)
+    }
+    potentials = Recording(graph, "potentials") if settings.potentials else None
+    neurons = list(explain(graph, parting, audits, potentials)) if parting else []
+    shared = graph.spikes.before(parting.step) if parting else graph.spikes
     evidence = DivergenceEvidence(
         spikes=len(graph.spikes.steps),
-        other_spikes=len(runs.other.steps),
-        shared_spikes=runs.shared_spikes,
+        other_spikes=len(other.steps),
+        shared_spikes=len(shared.steps),
         first_differing_step=parting.step if parting else None,
         differing_neurons=len(neurons),
-        unexplained_neurons=sum(neuron.verdict != "explained" for neuron in neurons),
         neurons=overflow.cap("neurons", neurons),
-        input_steps_checked=audit.steps if audit else 0,
-        inputs_outside_bound=audit.outside if audit else 0,
-        first_input_outside_bound=_first_outside(runs),
-        raster=raster(graph, runs.other, parting) if parting else None,
-        assumptions=ASSUMPTIONS,
+        input_steps_checked=sum(audit.recording.steps for audit in audits.values()),
+        inputs_outside_bound=sum(len(audit.faults) for audit in audits.values()),
+        raster=raster(graph, other, parting) if parting else None,
     )
+    findings = joined(
+        *(audit.faults for audit in audits.values()),
+        list(_unexplained(graph, other, parting, neurons)) if parting else [],
+        list(_doubts(graph, parting, audits)),
+    )
+    summary = _summary(evidence, is_proven=not findings)
+    return Measurement(summary, evidence, findings, overflow.artifacts, sound=len(shared.steps))
 
-    def remainder(waived: Waived) -> Remainder[DivergenceEvidence]:
-        waived_neurons = waived.count_of(findings.NEURON_CODES)
-        rest = dataclasses.replace(
-            evidence,
-            unexplained_neurons=evidence.unexplained_neurons - waived_neurons,
-            inputs_outside_bound=evidence.inputs_outside_bound - waived.count_of(["outside_bound"]),
+
+def _second_run(graph: CsrGraph) -> Spikes:
+    if graph.other_spikes is None:
+        raise ValueError("A divergence needs the setting `other_events`.")
+    graph.require_valid()
+    if not graph.is_recurrent:
+        message = (
+            f"has {graph.edges.sources.count:,} sources and {graph.edges.targets.count:,} targets. "
+            "To compare two runs, give the square matrix of the whole network."
         )
-        doubts = list(findings.conclusions(runs))
-        if waived_neurons:
-            doubts += findings.after_waived_neurons(runs)
-        return Remainder(rest, evidence.shared_spikes, doubts)
-
-    found = [*findings.faults(runs), *findings.conclusions(runs), *findings.warnings(runs)]
-    summary = _summary(evidence, is_proven=not any(finding.status.red for finding in found))
-    return Measurement(summary, evidence, found, overflow.artifacts, remainder=remainder)
+        raise InputError("bad_format", graph.name, message)
+    return graph.other_spikes
 
 
-def _described(runs: Comparison, history: History) -> DifferingNeuron:
-    step = history.first_sensitive_step
-    return DifferingNeuron(
-        neuron=runs.graph.edges.target_name(history.neuron),
-        fires_in="events" if runs.fires_in_first(history.neuron) else "other_events",
-        verdict=runs.verdict(history),
-        order_sensitive_sums=history.sensitive_sums,
-        first_order_sensitive_step=None if step is None else step + runs.delay,
-        bound=None if step is None else finite(history.first_sensitive_bound),
-        first_rounded_step=runs.audit.first_rounded.get(history.neuron) if runs.audit else None,
-    )
+def _unexplained(
+    graph: CsrGraph, other: Spikes, parting: Parting, neurons: Sequence[DifferingNeuron]
+) -> Iterator[Finding]:
+    """A fault is one neuron at one step, so that a waiver can name it."""
+    step, second = parting.step, graph.lab.name(graph.settings.other_events or "")
+    runs = {"events": (graph.run_name, other), "other_events": (second, graph.spikes)}
+    for neuron in sorted(neurons, key=lambda neuron: neuron.verdict != "not_rounding"):
+        if neuron.verdict == "explained":
+            continue
+        firing, silent = runs[neuron.fires_in]
+        message = f"is the first difference, and fires only in {firing}. {neuron.reason}"
+        if len(silent.steps) == 0 or silent.steps[-1] < step:
+            message += " The other run has no spike from there on: check that both are as long."
+        status = Status.FAIL if neuron.verdict == "not_rounding" else Status.INCONCLUSIVE
+        where = f"{second} step {step} neuron {neuron.neuron}"
+        yield Finding(neuron.verdict, where, message, status, group=second)
+    if parting.later_differences and all(neuron.verdict != "explained" for neuron in neurons):
+        message = (
+            f"differs in {counted(parting.later_differences, 'spike')} after step {step} too, "
+            "which only the first difference can explain."
+        )
+        yield Finding.inconclusive("later_differences", second, message, whole=True)
 
 
-def _first_outside(runs: Comparison) -> InputOutsideBound | None:
-    if runs.audit is None or (wrong := runs.audit.first_outside) is None:
-        return None
-    neuron = runs.graph.edges.target_name(wrong.neuron)
-    return InputOutsideBound(
-        wrong.step, neuron, finite(wrong.observed), wrong.exact_sum, wrong.bound
-    )
+def _doubts(
+    graph: CsrGraph, parting: Parting | None, audits: Mapping[str, Audit]
+) -> Iterator[Finding]:
+    """Why runs that show no fault may still prove nothing."""
+    settings, steps = graph.settings, graph.spikes.steps
+    second = graph.lab.name(settings.other_events or "")
+    if os.path.samefile(graph.lab.root / graph.run_name, graph.lab.root / second):
+        message = "is the same file as `events`. Give the spikes of a second run."
+        yield Finding.inconclusive("same_file", second, message, whole=True)
+    if parting is None and len(steps) == 0:
+        message = "has no spike, and nor has `events`. Record runs in which some neurons fire."
+        yield Finding.inconclusive("empty", second, message, whole=True)
+    last = parting.step if parting else steps.max(initial=-1)
+    for audit in audits.values():
+        name, rows = audit.recording.name, audit.recording.steps
+        if rows <= last:
+            message = f"has {counted(rows, 'step')}. Record steps 0 to {last}, or more."
+            yield Finding.inconclusive("partial_recording", name, message, whole=True)
+        if audit.overflowing:
+            message = (
+                f"has {counted(audit.overflowing, 'sum')} that can overflow. Use a wider dtype."
+            )
+            yield Finding.inconclusive("can_overflow", name, message, whole=True)
+        elif 2 * audit.weak > audit.colliding:
+            message = (
+                f"has {graph.dtype} bounds so wide that a typical lost update would pass in most "
+                "sums. Record runs in a wider dtype."
+            )
+            yield Finding.inconclusive("bound_too_wide", name, message, whole=True)
 
 
 def _summary(evidence: DivergenceEvidence, is_proven: bool) -> str:
-    if evidence.first_differing_step is None:
-        summary = f"the same {counted(evidence.spikes, 'spike')} in both runs"
-    else:
+    summary = f"the same {counted(evidence.spikes, 'spike')} in both runs"
+    if evidence.first_differing_step is not None:
         names = listed((neuron.neuron for neuron in evidence.neurons[:3]), most=3)
         summary = (
             f"the runs part at step {evidence.first_differing_step}, in "
@@ -152,8 +154,5 @@ def _summary(evidence: DivergenceEvidence, is_proven: bool) -> str:
         if is_proven:
             summary += ", explained by rounding"
     if evidence.input_steps_checked:
-        summary += (
-            f"; {counted(evidence.inputs_outside_bound, 'input')} outside the bound in "
-            f"{counted(evidence.input_steps_checked, 'step')}"
-        )
+        summary += f"; {counted(evidence.inputs_outside_bound, 'input')} outside the bound"
     return summary

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pyarrow.compute as pc
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
-from pytest_labgates.atomics.numerics.floats import Integers
+from pytest_labgates.atomics.inputs.positions import joined
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
-
-_EDGE_FAULTS = ("index_out_of_range", "non_finite_weight")
-_SPIKE_FAULTS = ("unknown_neuron", "duplicate_spike")
 
 
 @dataclass(frozen=True)
@@ -36,8 +34,8 @@ class GraphEvidence:
     """Where a term gets its sign."""
     weight_scale: float
     """What each weight is multiplied by."""
-    valid: bool
-    """Whether no fault was found."""
+    own_delays: bool
+    """Whether each edge has a delay of its own."""
 
 
 def check_graph(graph: CsrGraph) -> Measurement[GraphEvidence]:
@@ -50,52 +48,38 @@ def check_graph(graph: CsrGraph) -> Measurement[GraphEvidence]:
         steps=len(np.unique(graph.spikes.steps)),
         signs_from="policy" if graph.has_policy else "weights",
         weight_scale=graph.scale,
-        valid=not graph.faults,
+        own_delays=graph.edges.delays is not None,
     )
+    findings = joined(graph.faults, [*_signed_twice(graph), *_emptiness(graph, evidence)])
+    faults: Counter[str] = Counter()
+    for table in findings.tables():
+        counts = pc.value_counts(table["code"].cast("string")).to_pylist()
+        faults.update({count["values"]: count["counts"] for count in counts})
+    edges = evidence.edges - faults["index_out_of_range"] - faults["non_finite_weight"]
+    spikes = evidence.spikes - faults["unknown_neuron"] - faults["duplicate_spike"]
     size = f"{counted(evidence.edges, 'edge')} onto {counted(evidence.targets, 'target')}"
     if graph.settings.events:
         size += f", {counted(evidence.spikes, 'spike')}"
-    verdict = ", ".join(dict.fromkeys(fault.code for fault in graph.faults)) or "no fault"
-
-    def remainder(waived: Waived) -> Remainder[GraphEvidence]:
-        rest = dataclasses.replace(
-            evidence,
-            edges=max(evidence.edges - waived.count_of(_EDGE_FAULTS), 0),
-            spikes=max(evidence.spikes - waived.count_of(_SPIKE_FAULTS), 0),
-            valid=all(waived.covers(fault) for fault in graph.faults),
-        )
-        return Remainder(rest, rest.edges, list(_emptiness(graph, rest)))
-
-    findings = [*graph.faults, *_emptiness(graph, evidence), *_warnings(graph)]
-    return Measurement(f"{verdict} in {size}", evidence, findings, remainder=remainder)
+    summary = f"{', '.join(faults) or 'no fault'} in {size}"
+    return Measurement(summary, evidence, findings, sound=max(edges, 0) if spikes > 0 else 0)
 
 
 def _emptiness(graph: CsrGraph, evidence: GraphEvidence) -> Iterator[Finding]:
     if evidence.edges == 0:
         message = "has no edge. Is it the right graph?"
-        yield Finding("empty", graph.name, message, Status.INCONCLUSIVE, whole=True)
+        yield Finding.inconclusive("empty", graph.name, message, whole=True)
     if graph.settings.events and evidence.spikes == 0:
         message = "has no spike. Record a run in which some fire."
-        yield Finding("empty", graph.run_name, message, Status.INCONCLUSIVE, whole=True)
+        yield Finding.inconclusive("empty", graph.run_name, message, whole=True)
 
 
-def _warnings(graph: CsrGraph) -> Iterator[Finding]:
-    if graph.has_policy and graph.weights.min(initial=0) < 0:
-        yield Finding.warning(
-            "signed_twice",
-            graph.name,
-            "has negative weights, which the sign policy signs again. Remove the policy if the "
-            "weights already carry their signs.",
+def _signed_twice(graph: CsrGraph) -> Iterator[Finding]:
+    if not graph.has_policy or graph.weights.min(initial=0) >= 0:
+        return
+    sources = graph.indptr.searchsorted(np.flatnonzero(graph.weights < 0), "right") - 1
+    if np.isin(sources, np.flatnonzero(graph.signs < 0)).any():
+        message = (
+            "has negative weights that the sign policy makes positive, so inhibition would excite. "
+            "Remove the policy if the weights already carry their signs."
         )
-    if graph.settings.dt_s is not None and _look_like_milliseconds(graph.spikes.steps):
-        yield Finding.warning(
-            "coarse_times",
-            graph.run_name,
-            "has spikes only at multiples of 1,000 steps. If its times are in milliseconds, "
-            "save them in seconds.",
-        )
-
-
-def _look_like_milliseconds(steps: Integers) -> bool:
-    """Milliseconds that are read as seconds are on the grid, at every thousandth step."""
-    return not (steps % 1000).any() and len(np.unique(steps)) >= 3
+        yield Finding("signed_twice", graph.name, message, whole=True)

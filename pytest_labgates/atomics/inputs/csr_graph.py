@@ -6,7 +6,8 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,10 @@ from numpy.typing import NDArray
 from pytest_labgates.atomics.inputs import shapes
 from pytest_labgates.atomics.inputs.edge_table import read_edge_table
 from pytest_labgates.atomics.inputs.edges import Edges, read_folder, read_npz, scatter_edges
-from pytest_labgates.atomics.inputs.positions import Positions, non_finite
+from pytest_labgates.atomics.inputs.positions import Positions, joined, non_finite
 from pytest_labgates.atomics.inputs.signs import policy_and_scale, read_signs
 from pytest_labgates.atomics.inputs.spikes import Spikes, has_trials, read_spikes
-from pytest_labgates.atomics.numerics.floats import Floats, Integers, rounded
+from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, Floats, Integers, holds, rounded
 from pytest_labgates.atomics.numerics.scatter import Scatter
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.lab import Lab
@@ -27,11 +28,19 @@ from pytest_labgates.core.results import Finding, InputError
 
 @dataclass(frozen=True)
 class Arrivals:
-    """The edges of some neurons, neuron by neuron. `counts` are signed, and not yet scaled."""
+    """The edges of some bundles, one after another. `counts` are signed, and not yet scaled."""
 
     edges: Integers
     targets: Integers
     counts: Floats
+
+
+@dataclass(frozen=True)
+class Bundles:
+    """The edges of one source and one delay. They start at `indptr`, and arrive together."""
+
+    indptr: Integers
+    sources: Integers
 
 
 @dataclass(frozen=True)
@@ -78,63 +87,119 @@ class CsrGraph:
         return self.edges.sources.count == self.edges.targets.count
 
     @property
-    def adds_plainly(self) -> bool:
-        """Whether there are no weights, no mean and no wider accumulator."""
+    def lag(self) -> int:
+        """How many steps after its step in a schedule a sum arrives."""
+        return 0 if self.edges.delays is not None else self.settings.delay or 0
+
+    @cached_property
+    def dtype(self) -> Dtype:
+        """As set, or else the type of a recording, or else that of the values."""
         settings = self.settings
-        is_wider = settings.accumulate not in (None, settings.dtype)
-        return settings.weights is None and settings.reduce == "sum" and not is_wider
+        if settings.dtype:
+            return settings.dtype
+        stored = "float16" if self.weights.dtype == np.float16 else self.edges.dtype
+        for role in ("other_inputs", "inputs", "recorded"):
+            if path := getattr(settings, role):
+                stored = read_tensor(self.lab.file(path), role).dtype
+        dtype = cast("Dtype", stored if stored in FORMATS else "float32")
+        return dtype if holds(settings.accumulate or dtype, dtype) else settings.accumulate or dtype
+
+    @property
+    def adds_plainly(self) -> bool:
+        """Whether every value is added as it is, in the type of the output."""
+        settings = self.settings
+        is_plain = settings.weights is None and settings.ignore_index is None
+        return is_plain and settings.reduce == "sum" and settings.accumulate in (None, self.dtype)
 
     def require_valid(self) -> None:
         """Compiled code trusts the indices, and a bound on a wrong graph would prove nothing."""
         if self.faults:
             fault = self.faults[0]
             message = f"makes the graph invalid ({fault.code}). Correct what atomics.graph reports."
-            raise InputError("invalid_graph", fault.where, message)
+            raise InputError("blocked", fault.where, message)
+        settings = self.settings
+        is_timed = settings.step is not None or settings.inputs or settings.other_inputs
+        if is_timed and settings.delay is None and self.edges.delays is None:
+            message = (
+                "has no column `delay`, so `step` and recorded inputs need the setting `delay`. "
+                "For no delay, write `delay: 0`."
+            )
+            raise InputError("bad_setting", self.name, message)
 
-    def degrees(self, neurons: Integers) -> Integers:
-        return self.indptr[neurons + 1] - self.indptr[neurons]
+    @cached_property
+    def bundles(self) -> Bundles:
+        indptr, delays = self.indptr, self.edges.delays
+        if delays is None:
+            return Bundles(indptr, np.arange(self.edges.sources.count))
+        starts = np.union1d(indptr, np.flatnonzero(np.diff(delays)) + 1)
+        return Bundles(starts, indptr.searchsorted(starts[:-1], "right") - 1)
 
-    def arrivals(self, neurons: Integers) -> Arrivals:
-        degrees = self.degrees(neurons)
-        edges = (self.indptr[neurons] - (degrees.cumsum() - degrees)).repeat(degrees)
-        edges += np.arange(len(edges))
+    @cached_property
+    def schedule(self) -> Spikes:
+        return self.scheduled(self.spikes)
+
+    def scheduled(self, spikes: Spikes) -> Spikes:
+        """The bundles that spikes set off, each at `lag` steps before it arrives."""
+        if self.edges.delays is None:
+            return spikes
+        sources = self.bundles.sources
+        first = sources.searchsorted(spikes.neurons)
+        counts = sources.searchsorted(spikes.neurons, "right") - first
+        bundles = _ranges(first, counts)
+        delays = self.edges.delays[self.bundles.indptr[bundles]]
+        return Spikes.of(spikes.steps.repeat(counts) + delays, bundles)
+
+    def degrees(self, bundles: Integers) -> Integers:
+        return self.bundles.indptr[bundles + 1] - self.bundles.indptr[bundles]
+
+    def arrivals(self, bundles: Integers) -> Arrivals:
+        degrees = self.degrees(bundles)
+        edges = _ranges(self.bundles.indptr[bundles], degrees)
         counts = self.weights.take(edges, axis=0).astype(np.float64, copy=False)
         if self.has_policy:
-            counts *= self.signs[neurons].repeat(degrees)
+            counts *= self.signs[self.bundles.sources[bundles]].repeat(degrees)
         return Arrivals(edges, self.indices.take(edges).astype(np.int64, copy=False), counts)
 
     def scatter(self, index: Integers, counts: Floats, rows: int) -> Scatter:
         """The scatter of some arrivals' counts, scaled as a simulator scales them."""
         settings, values, factors = self.settings, counts, self.edges.factors
         if self.scale != 1:
-            is_double = "float64" in (settings.dtype, settings.accumulate)
+            is_double = "float64" in (self.dtype, settings.accumulate)
             values = rounded(counts, "float64" if is_double else "float32", self.scale)
         return Scatter(
             index,
             values,
             rows,
-            settings.dtype,
+            self.dtype,
             weights=None if factors is None else factors.astype(np.float64),
             accumulate=settings.accumulate,
             reduce=settings.reduce,
+            dropped=self.edges.dropped,
         )
+
+
+def _ranges(starts: Integers, lengths: Integers) -> Integers:
+    """`starts[i]` and the numbers after it, `lengths[i]` in all, for each `i` in turn."""
+    numbers: Integers = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
 
 
 def open_graph(lab: Lab, settings: Settings) -> CsrGraph:
     """Read a subject. What is readable but invalid is kept in `faults`, for `atomics.graph`."""
     edges = _read_edges(lab, settings)
     policy, scale = policy_and_scale(lab, settings)
-    count, faults = edges.sources.count, list(edges.faults)
+    count, faults = edges.sources.count, joined(edges.faults)
     signs = np.ones(count)
     if settings.neurons:
         signs, found = read_signs(lab.file(settings.neurons), settings.columns, policy, count)
-        faults += found
+        faults.extend(found)
     files = [lab.file(path) for path in (settings.events, settings.other_events) if path]
     runs = []
     for file in files:
         run, found = read_spikes(file, settings, edges.sources)
         runs.append(run)
-        faults += found
+        faults.extend(found)
     if settings.trial is not None and not any(has_trials(file, settings) for file in files):
         message = "has no column `trial`. Remove the setting, or name it as `columns.trial`."
         raise InputError("missing_column", files[0].name, message)
@@ -154,30 +219,31 @@ def open_graph(lab: Lab, settings: Settings) -> CsrGraph:
 def _read_edges(lab: Lab, settings: Settings) -> Edges:
     if settings.graph is None:
         return _read_scatter(lab, settings)
-    if os.path.isdir(lab.root / settings.graph):
-        return read_folder(lab, settings.graph)
+    if os.path.isdir(lab.location(settings.graph)):
+        return read_folder(lab, settings.graph, settings)
     file = lab.file(settings.graph)
     if file.suffix == ".npz":
         return read_npz(file)
     neurons = lab.file(settings.neurons) if settings.neurons else None
-    return read_edge_table(file, settings.columns, neurons)
+    return read_edge_table(file, settings, neurons)
 
 
 def _read_scatter(lab: Lab, settings: Settings) -> Edges:
     """All the batches of a batched index add into the same rows."""
     index_file, values_file = lab.file(settings.index or ""), lab.file(settings.values or "")
-    values = read_tensor(values_file, "values").values
-    index = shapes.unexpanded(read_tensor(index_file, "index").values, values.shape)
+    stored = read_tensor(values_file, "values")
+    shape = stored.values.shape
+    index = shapes.unexpanded(read_tensor(index_file, "index").values, shape)
     if index.ndim > 1:
-        shapes.check_batched(index.shape, values.shape, index_file.name)
-    edges = scatter_edges(
-        (shapes.flat(index, index.ndim), index_file.name),
-        (shapes.flat(values, index.ndim), values_file.name),
-    )
+        shapes.check_batched(index.shape, shape, index_file.name)
+    targets, dropped = shapes.unmarked(shapes.flat(index, index.ndim), settings.ignore_index)
+    values = shapes.without_garbage(shapes.flat(stored.values, index.ndim), dropped)
+    edges = scatter_edges((targets, index_file.name), (values, values_file.name))
+    edges = dataclasses.replace(edges, dropped=dropped, dtype=stored.dtype)
     if settings.weights is None:
         return edges
     file = lab.file(settings.weights)
-    stored = read_tensor(file, "weights").values
-    factors = shapes.flat_weights(stored, values.shape, index.ndim, file.name)
-    faults = [*edges.faults, *non_finite(factors, Positions.of_array(file.name, "edge"))]
+    factors = shapes.flat_weights(read_tensor(file, "weights").values, shape, index.ndim, file.name)
+    factors = shapes.without_garbage(factors, dropped)
+    faults = joined(edges.faults, non_finite(factors, Positions.of_array(file.name, "edge")))
     return dataclasses.replace(edges, factors=factors, faults=faults)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.atomics.inputs.edges import Edges, by_source, check_size
+from pytest_labgates.atomics.inputs.edges import Edges, by_source, check_size, delays_in_steps
 from pytest_labgates.atomics.inputs.names import UNKNOWN, Names, as_ids
-from pytest_labgates.atomics.inputs.positions import filled, non_finite, read_rows
+from pytest_labgates.atomics.inputs.positions import filled, joined, non_finite, read_rows
+from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.reading.columns import Column, Kind, converted
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding
@@ -19,10 +20,12 @@ _ID_COLUMNS = ("id", "root_id", "body_id", "bodyId", "neuron_id", "neuron_idx")
 _ALWAYS_POSITIONS = 1_000_000
 
 
-def read_edge_table(file: LabFile, renamed: Mapping[str, str], neurons: LabFile | None) -> Edges:
+def read_edge_table(file: LabFile, settings: Settings, neurons: LabFile | None) -> Edges:
+    renamed = settings.columns
     kinds: dict[str, Kind] = {"pre": "any", "post": "any", "weight": "float"}
     columns = [Column(name, kind, (renamed.get(name, name),)) for name, kind in kinds.items()]
-    table, places = read_rows(file, columns)
+    delay = Column("delay", "float", (renamed.get("delay", "delay"),), "delay" in renamed)
+    table, places = read_rows(file, [*columns, delay])
     ends = [as_ids(filled(table, name, places), file.name) for name in ("pre", "post")]
     if ends[0].type != ends[1].type:
         ends = [converted(filled(table, name, places), "text") for name in ("pre", "post")]
@@ -43,8 +46,13 @@ def read_edge_table(file: LabFile, renamed: Mapping[str, str], neurons: LabFile 
 
     weights = table["weight"].fill_null(np.nan).to_numpy()
     strays = np.flatnonzero((pre == UNKNOWN) | (post == UNKNOWN))
-    faults += places.faults("index_out_of_range", strays, unknown) + non_finite(weights, places)
-    return by_source((pre, post), weights, (names, names), faults)
+    faults = joined(
+        faults, places.faults("index_out_of_range", strays, unknown), non_finite(weights, places)
+    )
+    delays = None
+    if settings.events and table["delay"].null_count < table.num_rows:
+        delays = delays_in_steps(filled(table, "delay", places).to_numpy(), settings.dt_s, places)
+    return by_source((pre, post), weights, (names, names), faults, delays)
 
 
 def _implied(ends: list[pa.Array]) -> Names:
@@ -61,7 +69,7 @@ def _implied(ends: list[pa.Array]) -> Names:
 
 def _listed(
     neurons: LabFile, renamed: Mapping[str, str], pre: pa.Array
-) -> tuple[Names, list[Finding]]:
+) -> tuple[Names, Sequence[Finding]]:
     """The rows of the neuron table are the neurons, under its ids if the edges use those."""
     textual = pre.type == pa.string()
     usual = ("name", *_ID_COLUMNS) if textual else _ID_COLUMNS

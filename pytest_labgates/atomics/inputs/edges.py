@@ -8,18 +8,22 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.inputs.names import Names
-from pytest_labgates.atomics.inputs.positions import Positions, non_finite, out_of_range
-from pytest_labgates.atomics.inputs.shapes import name_in
-from pytest_labgates.atomics.numerics.floats import Integers
+from pytest_labgates.atomics.inputs.positions import Positions, joined, non_finite, out_of_range
+from pytest_labgates.atomics.inputs.shapes import names_in
+from pytest_labgates.atomics.numerics.floats import Integers, Mask
+from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.arrays import NPY_ERRORS, read_npy
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped, listed
 
@@ -45,17 +49,26 @@ class Edges:
     """Each edge's position in its file, if that has another order."""
     factors: NDArray[Any] | None = None
     """What a scatter's values are multiplied by: its setting `weights`."""
+    dropped: Mask | None = None
+    """The entries of a scatter's index that `ignore_index` marks."""
+    delays: Integers | None = None
+    """Each edge's own delay, in steps. A source's edges are sorted by it."""
+    dtype: str = "float32"
+    """The type in which their sums run, unless something else says."""
 
     @property
     def features(self) -> int:
         return math.prod(self.weights.shape[1:])
 
-    def target_name(self, target: int) -> str:
+    def target_names(self, targets: Integers) -> pa.Array:
         """`53` or `AVAL`, and where weights are N×F, `53[2]` for feature 2 of row 53."""
         if self.weights.ndim == 1:
-            return self.targets.of(target)
-        rows = target // self.features + 1  # A recording may have more rows than the index shows.
-        return name_in((rows, *self.weights.shape[1:]), target)
+            return self.targets.of_all(targets)
+        # A recording may have more rows than the index shows.
+        return names_in((MAX_TARGETS, *self.weights.shape[1:]), targets)
+
+    def target_name(self, target: int) -> str:
+        return str(self.target_names(np.array([target]))[0])
 
 
 def check_size(targets: int, where: str) -> None:
@@ -69,15 +82,37 @@ def by_source(
     weights: NDArray[Any],
     names: tuple[Names, Names],
     faults: Sequence[Finding],
+    delays: Integers | None = None,
 ) -> Edges:
     """From a list of edges. Duplicates stay apart, because each is an addition of its own."""
     pre, post = ends
     indptr = np.zeros(names[0].count + 1, np.int64)
     if faults:
         return Edges(indptr, post, weights, *names, faults)
-    order = np.argsort(pre, kind="stable")
+    order = np.argsort(pre, kind="stable") if delays is None else np.lexsort((delays, pre))
     indptr[1:] = np.bincount(pre.astype(np.int64), minlength=names[0].count).cumsum()
-    return Edges(indptr, post[order], weights[order], *names, faults, stored_at=order)
+    delays = None if delays is None else delays[order]
+    return Edges(
+        indptr, post[order], weights[order], *names, faults, stored_at=order, delays=delays
+    )
+
+
+def delays_in_steps(delays: NDArray[Any], dt_s: float | None, places: Positions) -> Integers:
+    """Whole numbers are steps. Others are seconds, and go to the nearest step, as in Brian2."""
+    in_seconds = bool((delays != np.rint(delays)).any())
+    limit = 1 if in_seconds else 2**31
+    unusable = ~((delays >= 0) & (delays < limit))
+    if unusable.any():
+        at = int(unusable.argmax())
+        message = f"has the delay {delays[at]}. Give whole steps, or seconds below 1, from 0 on."
+        raise InputError("bad_value", places.at(at), message)
+    if not in_seconds:
+        return delays.astype(np.int64)
+    if dt_s is None:
+        message = "has delays that are no whole steps. If they are seconds, set `dt_s`."
+        raise InputError("bad_setting", places.name, message)
+    steps: Integers = np.rint(delays / dt_s).astype(np.int64)
+    return steps
 
 
 def csr_files(names: Iterable[str], part: str) -> list[str]:
@@ -89,8 +124,8 @@ def csr_files(names: Iterable[str], part: str) -> list[str]:
     return []
 
 
-def read_folder(lab: Lab, folder: str) -> Edges:
-    names = sorted(path.name for path in (lab.root / folder).glob("*"))
+def read_folder(lab: Lab, folder: str, settings: Settings) -> Edges:
+    names = sorted(path.name for path in Path(lab.location(folder)).glob("*"))
     arrays = []
     for part, words in CSR_FILES.items():
         if len(found := csr_files(names, part)) != 1:
@@ -100,10 +135,22 @@ def read_folder(lab: Lab, folder: str) -> Edges:
                 f"needs one readable *{words[0]}*.npy, and has {listed(found) or 'none'}. "
                 "Keep one each of indptr, indices and weights in the folder.",
             )
-        file = lab.file(f"{folder}/{found[0]}")
+        file = lab.file(f"{folder}/{escape(found[0])}")
         arrays.append((read_npy(file), file.name))
     indptr, indices, weights = arrays
-    return _csr(indptr, indices, weights, max(indptr[0].size - 1, 0))
+    edges = _csr(indptr, indices, weights, max(indptr[0].size - 1, 0))
+    timed = [name for name in names if name.lower().endswith(("delay.npy", "delays.npy"))]
+    if edges.faults or not timed or not settings.events:
+        return edges
+    file = lab.file(f"{folder}/{escape(timed[-1])}")
+    stored = read_npy(file)
+    if stored.shape != edges.indices.shape or stored.dtype.kind not in "iuf":
+        message = f"holds {stored.dtype} of shape {stored.shape}. Save a delay for each edge."
+        raise InputError("bad_format", file.name, message)
+    delays = delays_in_steps(stored, settings.dt_s, Positions.of_array(file.name, "edge"))
+    pre = np.arange(edges.sources.count).repeat(np.diff(edges.indptr))
+    ends = (pre, edges.indices)
+    return by_source(ends, edges.weights, (edges.sources, edges.targets), [], delays)
 
 
 def read_npz(file: LabFile) -> Edges:
@@ -121,15 +168,18 @@ def read_npz(file: LabFile) -> Edges:
     sources, targets = Names(int(shape[0])), Names(int(shape[1]))
     first, second, weights = ((stored[part], f"{file.name} {part}") for part in parts)
     if layout == "coo":
-        faults = _edge_faults(second, weights, targets.count)
-        faults += [f for f in _edge_faults(first, weights, sources.count) if f not in faults]
+        faults = joined(
+            _weight_faults(weights),
+            _index_faults(second, weights, targets.count),
+            _index_faults(first, weights, sources.count),
+        )
         return by_source((first[0], second[0]), weights[0], (sources, targets), faults)
     major, minor = (sources, targets) if layout == "csr" else (targets, sources)
     edges = _csr(first, second, weights, minor.count)
-    faults = list(edges.faults)
+    faults = joined(edges.faults)
     if edges.sources != major:
         message = f"has {first[0].size:,} entries, not {major.count + 1:,}. Save the matrix again."
-        faults.append(Finding("length_mismatch", first[1], message))
+        faults.extend([Finding("length_mismatch", first[1], message)])
     if layout == "csr":
         return dataclasses.replace(edges, faults=faults)
     post = edges.indices if faults else np.arange(major.count).repeat(np.diff(edges.indptr))
@@ -142,7 +192,7 @@ def scatter_edges(index: Named, values: Named, rows: int | None = None) -> Edges
     _expect((targets, index_name), "iu")
     if rows is None:
         rows = int(targets.max(initial=0)) + 1
-    faults = _edge_faults((targets, index_name), values, rows, has_features=True)
+    faults = joined(_weight_faults(values, has_features=True), _index_faults(index, values, rows))
     check_size(rows * math.prod(terms.shape[1:]), values_name if terms.ndim > 1 else index_name)
     return Edges(np.array([0, len(targets)]), targets, terms, Names(1), Names(rows), faults)
 
@@ -161,35 +211,37 @@ def _unzipped(file: LabFile) -> dict[str, NDArray[Any]]:
 def _csr(indptr: Named, indices: Named, weights: Named, target_count: int) -> Edges:
     _expect(indptr, "iu")
     check_size(target_count, indptr[1])
-    faults = _edge_faults(indices, weights, target_count)
+    faults = joined(_weight_faults(weights), _index_faults(indices, weights, target_count))
     starts, edge_count = indptr[0].astype(np.int64), len(indices[0])
-    faults += Positions.of_array(indptr[1], "entry").faults(
+    falls = Positions.of_array(indptr[1], "entry").faults(
         "indptr_not_monotone",
         np.flatnonzero(starts[1:] < starts[:-1]) + 1,
         lambda at: f"falls from {starts[at - 1]} to {starts[at]}. Rebuild the graph.",
     )
+    faults.extend(falls)
     ends = [int(starts[0]), int(starts[-1])] if len(starts) else []
     if ends != [0, edge_count]:
         message = f"spans {ends}, and the edges span [0, {edge_count}]. Rebuild the graph."
-        faults.append(Finding("length_mismatch", indptr[1], message))
+        faults.extend([Finding("length_mismatch", indptr[1], message)])
     sources = Names(max(len(starts) - 1, 0))
     return Edges(starts, indices[0], weights[0], sources, Names(target_count), faults)
 
 
-def _edge_faults(
-    indices: Named, weights: Named, count: int, has_features: bool = False
-) -> list[Finding]:
-    _expect(indices, "iu")
+def _weight_faults(weights: Named, has_features: bool = False) -> Sequence[Finding]:
     _expect(weights, "biuf", has_features)
+    return non_finite(weights[0], Positions.of_array(weights[1], "edge"))
+
+
+def _index_faults(indices: Named, weights: Named, count: int) -> Sequence[Finding]:
+    _expect(indices, "iu")
     faults = out_of_range(indices[0], count, Positions.of_array(indices[1], "edge"))
-    faults += non_finite(weights[0], Positions.of_array(weights[1], "edge"))
-    if len(indices[0]) != len(weights[0]):
-        message = (
-            f"has {len(weights[0]):,} edges, and {indices[1]} has {len(indices[0]):,}. "
-            "Write both from the same graph."
-        )
-        faults.append(Finding("length_mismatch", weights[1], message))
-    return faults
+    if len(indices[0]) == len(weights[0]):
+        return faults
+    message = (
+        f"has {len(weights[0]):,} edges, and {indices[1]} has {len(indices[0]):,}. "
+        "Write both from the same graph."
+    )
+    return joined(faults, [Finding("length_mismatch", weights[1], message)])
 
 
 def _expect(named: Named, kinds: str, has_features: bool = False) -> None:

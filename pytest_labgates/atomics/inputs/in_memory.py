@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype
 from pytest_labgates.core.reading.tensors import StoredTensor
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.text import clipped
 
 
 def as_array(value: Any, name: str) -> StoredTensor:
@@ -26,7 +26,11 @@ def as_array(value: Any, name: str) -> StoredTensor:
     if np.ma.is_masked(value):
         message = "has masked entries. Leave them out, or give it as `.filled(0)`."
         raise InputError("bad_value", name, message)
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        message = f"is no array ({clipped(str(error))}). Give numbers, in rows of one length."
+        raise InputError("bad_value", name, message) from None
     if array.dtype.name == "bfloat16":
         return StoredTensor(array.astype(np.float32), "bfloat16")
     return StoredTensor(array, array.dtype.name)
@@ -38,8 +42,10 @@ def is_list_of_arrays(value: Any) -> bool:
     return all(isinstance(part, np.ndarray) or _is_tensor(part) for part in value)
 
 
-def check_separate(runs: Sequence[Any]) -> None:
-    """A kernel that writes every run into one buffer would be compared with itself."""
+def check_separate(runs: Any) -> None:
+    """A list or a stack whose runs share one buffer would be compared with itself."""
+    if isinstance(runs, np.ndarray):
+        runs = [runs[number, ...] for number in range(len(runs))]
     first_at: dict[object, int] = {}
     for number, run in enumerate(runs):
         first = first_at.setdefault(_address(run), number)
@@ -48,23 +54,23 @@ def check_separate(runs: Sequence[Any]) -> None:
                 f"has runs {first} and {number} in the same memory, so they cannot differ. "
                 "Copy each output before the next run, with `.clone()` or `.copy()`."
             )
-            raise InputError("bad_recording", "outputs", message)
+            raise InputError("bad_value", "outputs", message)
 
 
 def dtype_name(dtype: Any, option: str) -> Dtype:
     """`float32` for `"float32"`, `torch.float32` and `np.float32`."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     if name not in FORMATS:
-        raise InputError("wrong_dtype", option, f"is {name!r}. Use one of {', '.join(FORMATS)}.")
+        raise InputError("bad_value", option, f"is {name!r}. Use one of {', '.join(FORMATS)}.")
     return cast(Dtype, name)
 
 
 def _address(array: Any) -> object:
     if isinstance(array, np.ndarray):
         return array.ctypes.data
-    if array.layout == sys.modules["torch"].strided:
+    if _is_tensor(array) and array.layout == sys.modules["torch"].strided:
         return array.device, array.data_ptr()
-    return id(array)
+    return object()
 
 
 def _is_tensor(value: Any) -> bool:
@@ -73,8 +79,8 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _from_torch(tensor: Any, name: str) -> StoredTensor:
-    if tensor.is_meta:
-        message = "is on the meta device, which holds no values. Run the kernel on a real one."
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        message = "is a meta, nested or quantized tensor. Give a plain one, on a real device."
         raise InputError("bad_value", name, message)
     dtype = str(tensor.dtype).removeprefix("torch.")
     tensor = tensor.detach().cpu().to_dense()

@@ -26,6 +26,10 @@ class Names:
     def of(self, position: int) -> str:
         return str(position if self.ids is None else self.ids[position].as_py())
 
+    def of_all(self, positions: Integers) -> pa.Array:
+        named = pa.array(positions) if self.ids is None else self.ids.take(positions)
+        return named.cast(pa.string())
+
     def positions(self, ids: pa.Array) -> Integers:
         """The position of each id, or UNKNOWN."""
         textual = self.ids is not None and self.ids.type == pa.string()
@@ -49,7 +53,7 @@ def as_ids(values: pa.Array, where: str) -> pa.Array:
     )
     if len(damaged):
         raise InputError(
-            "rounded_ids",
+            "bad_value",
             where,
             f"has the id {damaged[0]}, which lost digits as a float, so neurons may have merged. "
             "Export the ids again, as integers or text.",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,44 +9,65 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.numerics.floats import Integers
+from pytest_labgates.core.findings import FindingTable, as_utf8
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 
+EXPLAINED = 100
+"""Faults of one kind that get a message of their own."""
+ROWS_AT_ONCE = 2**20
+
 
 @dataclass(frozen=True)
 class Positions:
-    """A file or an array in one, and how to name a position in it."""
+    """A file or an array in one. A position's place is `prefix` and its number."""
 
     name: str
-    at: Callable[[int], str]
+    prefix: str
+    numbers: Callable[[Integers], Integers] = np.asarray
 
     @classmethod
     def of_array(cls, name: str, unit: str) -> Positions:
-        return cls(name, lambda position: f"{name} {unit} {position}")
+        return cls(name, f"{name} {unit} ")
+
+    def at(self, position: int) -> str:
+        return f"{self.prefix}{self.numbers(np.array([position]))[0]}"
 
     def among(self, rows: Integers) -> Positions:
         """The positions of a table of which only these rows were kept."""
-        return Positions(self.name, lambda row: self.at(int(rows[row])))
+        return Positions(self.name, self.prefix, lambda kept: self.numbers(rows[kept]))
 
-    def places(self, positions: NDArray[Any]) -> Places:
-        return Places(len(positions), lambda: (self.at(int(position)) for position in positions))
+    def faults(self, code: str, positions: Integers, explain: Callable[[int], str]) -> FindingTable:
+        first = positions[:EXPLAINED].tolist()
+        faults = FindingTable(
+            Finding(code, self.at(at), explain(at), group=self.name) for at in first
+        )
+        for start in range(EXPLAINED, len(positions), ROWS_AT_ONCE):
+            where = spelled(self.prefix, self.numbers(positions[start : start + ROWS_AT_ONCE]))
+            faults.add(code, where, "has the same fault.", group=self.name)
+        return faults
 
-    def faults(
-        self, code: str, positions: NDArray[Any], explain: Callable[[int], str]
-    ) -> list[Finding]:
-        """A finding for each of a few positions, or one that stands for them all."""
-        shown = positions[: SHOWN_ALONE + 1].tolist()
-        findings = list(Finding(code, self.at(at), explain(at), group=self.name) for at in shown)
-        if len(positions) == len(shown):
-            return findings
-        (finding,) = findings
-        message = f"{finding.message.removesuffix('.')} and {len(positions) - len(shown):,} more."
-        return [dataclasses.replace(finding, message=message, places=self.places(positions))]
+
+def spelled(*parts: str | pa.Array | Integers) -> pa.Array:
+    """Texts and columns, joined row by row."""
+    texts = [
+        as_utf8(part) if isinstance(part, str) else pa.array(part).cast(pa.string())
+        for part in parts
+    ]
+    return pc.binary_join_element_wise(*texts, "")
+
+
+def joined(*parts: Sequence[Finding]) -> FindingTable:
+    faults = FindingTable()
+    for part in parts:
+        faults.extend(part)
+    return faults
 
 
 def read_rows(file: LabFile, columns: Sequence[Column]) -> tuple[pa.Table, Positions]:
@@ -57,8 +77,8 @@ def read_rows(file: LabFile, columns: Sequence[Column]) -> tuple[pa.Table, Posit
     def numbers() -> Integers:
         return np.concatenate([batch.places for batch in tables.read_batches(file, columns)])
 
-    places = Positions(file.name, lambda row: tables.place(file, int(numbers()[row])))
-    return tables.read_table(file, columns), places
+    prefix = tables.place(file, 0).removesuffix("0")
+    return tables.read_table(file, columns), Positions(file.name, prefix, lambda at: numbers()[at])
 
 
 def filled(table: pa.Table, name: str, places: Positions) -> pa.Array:
@@ -70,7 +90,7 @@ def filled(table: pa.Table, name: str, places: Positions) -> pa.Array:
     return values
 
 
-def out_of_range(indices: NDArray[Any], count: int, places: Positions) -> list[Finding]:
+def out_of_range(indices: NDArray[Any], count: int, places: Positions) -> Sequence[Finding]:
     """Two passes over a mapped array allocate nothing, so only a faulty one is searched."""
     if indices.size == 0 or 0 <= indices.min() <= indices.max() < count:
         return []
@@ -79,12 +99,12 @@ def out_of_range(indices: NDArray[Any], count: int, places: Positions) -> list[F
         np.flatnonzero((indices < 0) | (indices >= count)),
         lambda at: (
             f"points at {indices[at]}, and there are {count:,}, numbered from 0. "
-            "Correct the index, or rebuild the file."
+            "Correct it, or if a scatter marks dropped tokens so, set `ignore_index`."
         ),
     )
 
 
-def non_finite(weights: NDArray[Any], places: Positions) -> list[Finding]:
+def non_finite(weights: NDArray[Any], places: Positions) -> Sequence[Finding]:
     """The rows of `weights` that hold NaN or an infinity."""
     if weights.size == 0 or weights.dtype.kind != "f":
         return []
@@ -100,4 +120,4 @@ def non_finite(weights: NDArray[Any], places: Positions) -> list[Finding]:
 def refuse(faults: Sequence[Finding]) -> None:
     """Raise the first fault, for a caller that has no `atomics.graph` to report it."""
     if faults:
-        raise InputError(faults[0].code, faults[0].where, faults[0].message)
+        raise InputError("bad_value", faults[0].where, faults[0].message)

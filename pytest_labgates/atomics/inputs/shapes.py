@@ -15,9 +15,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from pytest_labgates.atomics.inputs.positions import Positions, out_of_range, refuse
+from pytest_labgates.atomics.inputs.positions import Positions, out_of_range, refuse, spelled
+from pytest_labgates.atomics.numerics.floats import Integers, Mask
 from pytest_labgates.core.results import InputError
 
 Shape = tuple[int, ...]
@@ -29,10 +31,17 @@ class Layout:
 
     index: NDArray[Any]
     out: Shape
+    dropped: Mask
+    """The entries of `index` that were marked as dropped, and now point at a first row."""
 
 
 def lay_out(
-    index: NDArray[Any], values: Shape, outputs: Shape, dim: int | None, is_stack: bool
+    index: NDArray[Any],
+    values: Shape,
+    outputs: Shape,
+    dim: int | None,
+    is_stack: bool,
+    ignore_index: int | None,
 ) -> Layout:
     """`outputs` is the shape of one output or of a stack. If both fit, it is one output."""
     one = outputs[1:] if is_stack else outputs
@@ -40,15 +49,33 @@ def lay_out(
         index = np.broadcast_to(index, values[:1])
     index = _without_feature_axes(index, values)
     if dim is not None:
-        return _along(index, values, one[-len(values) :], dim)
+        return _along(index, values, one[-len(values) :], dim, ignore_index)
     if len(one) >= len(values) and one[len(one) - len(values) + 1 :] == values[1:]:
         index = unexpanded(index, values)
     if index.ndim > 1:
         check_batched(index.shape, values, "index")
         if (axis := _scatter_axis(index.ndim, values, one)) is not None:
-            return _along(index, values, one[-len(values) :], axis)
+            return _along(index, values, one[-len(values) :], axis, ignore_index)
     out_axes = 1 + max(len(values) - index.ndim, 0)
-    return Layout(index, one[-out_axes:])
+    index, dropped = unmarked(index, ignore_index)
+    return Layout(index, one[-out_axes:], dropped)
+
+
+def unmarked(index: NDArray[Any], ignore_index: int | None) -> tuple[NDArray[Any], Mask]:
+    """The index with 0 for each dropped token, and which those are."""
+    if ignore_index is None or index.dtype.kind not in "iu":
+        return index, np.zeros(index.shape, np.bool_)
+    dropped = index == ignore_index
+    return np.where(dropped, 0, index), dropped
+
+
+def without_garbage(values: NDArray[Any], dropped: Mask) -> NDArray[Any]:
+    """A dropped token's values were perhaps never written, so they need not be finite."""
+    if not dropped.any() or values.dtype.kind != "f" or values.shape[:1] != dropped.shape:
+        return values
+    cleaned = values.copy()
+    cleaned[dropped] = np.nan_to_num(values[dropped], nan=1, posinf=1, neginf=1)
+    return cleaned
 
 
 def unexpanded(index: NDArray[Any], values: Shape) -> NDArray[Any]:
@@ -93,10 +120,13 @@ def flat_weights(weights: NDArray[Any], values: Shape, axes: int, name: str) -> 
     )
 
 
-def name_in(shape: Shape, target: int) -> str:
+def names_in(shape: Shape, targets: Integers) -> pa.Array:
     """`53`, or `53[2]` for feature 2 of row 53."""
-    row, *rest = np.unravel_index(target, shape or (1,))
-    return f"{row}[{','.join(map(str, rest))}]" if rest else str(row)
+    row, *rest = np.unravel_index(targets, shape or (1,))
+    if not rest:
+        return spelled(row)
+    features: list[Any] = [part for axis in rest for part in (",", axis)]
+    return spelled(row, "[", *features[1:], "]")
 
 
 def _without_feature_axes(index: NDArray[Any], values: Shape) -> NDArray[Any]:
@@ -118,7 +148,9 @@ def _scatter_axis(index_axes: int, values: Shape, out: Shape) -> int | None:
     return fitting[0] if fitting else None
 
 
-def _along(index: NDArray[Any], values: Shape, out: Shape, dim: int) -> Layout:
+def _along(
+    index: NDArray[Any], values: Shape, out: Shape, dim: int, ignore_index: int | None
+) -> Layout:
     axis = dim + len(values) if dim < 0 else dim
     if not 0 <= axis < len(values) == len(out) or _but(values, axis) != _but(out, axis):
         message = f"is {dim}, but values of shape {values} cannot give an output of shape {out}."
@@ -129,10 +161,11 @@ def _along(index: NDArray[Any], values: Shape, out: Shape, dim: int) -> Layout:
     if index.dtype.kind not in "iu" or index.ndim <= axis:
         message = f"holds {index.dtype} of shape {index.shape}. Give integers, with an axis {axis}."
         raise InputError("bad_format", "index", message)
+    index, dropped = unmarked(index, ignore_index)
     refuse(out_of_range(index.ravel(), out[axis], Positions.of_array("index", "edge")))
     coordinates: list[NDArray[Any]] = list(np.indices(index.shape, sparse=True))
     coordinates[axis] = index.astype(np.int64)
-    return Layout(np.asarray(np.ravel_multi_index(coordinates, out[: index.ndim])), out)
+    return Layout(np.asarray(np.ravel_multi_index(coordinates, out[: index.ndim])), out, dropped)
 
 
 def _but(shape: Shape, axis: int) -> Shape:

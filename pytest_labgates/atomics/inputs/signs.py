@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from pytest_labgates.atomics.inputs.positions import read_rows
+from pytest_labgates.atomics.inputs.positions import joined, read_rows
 from pytest_labgates.atomics.numerics.floats import Floats
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.declaration import schemas
@@ -36,7 +36,7 @@ def policy_and_scale(lab: Lab, settings: Settings) -> tuple[Policy | None, float
     policy, scale = _read_model(file)
     if policy is not None and settings.neurons is None:
         message = "has a sign policy. Set `neurons` to the table of each neuron's transmitter."
-        raise InputError("bad_model", file.name, message)
+        raise InputError("bad_setting", file.name, message)
     return policy, scale
 
 
@@ -46,13 +46,13 @@ def _read_model(file: LabFile) -> tuple[Policy | None, float]:
     scale = as_number(lookup(model, SCALE_KEY), file.name)
     if scale is None or not math.isfinite(scale):
         message = f"has no finite number at {SCALE_KEY}. Add it: 1 leaves the weights as they are."
-        raise InputError("bad_model", file.name, message)
+        raise InputError("bad_value", file.name, message)
     if (policy := lookup(model, "sign_policy")) is None:
         return None, scale
     if isinstance(policy, dict):
         policy = {key: _numbers(policy[key], file.name) for key in _POLICY_KEYS if key in policy}
     if problem := schemas.violation("settings/atomics", {"sign_policy": policy}):
-        raise InputError("bad_model", file.name, f"has a bad sign policy ({problem}). Correct it.")
+        raise InputError("bad_value", file.name, f"has a bad sign policy ({problem}). Correct it.")
     return policy, scale
 
 
@@ -66,7 +66,7 @@ def _numbers(signs: Any, where: str) -> Any:
 
 def read_signs(
     file: LabFile, renamed: Mapping[str, str], policy: Policy | None, neuron_count: int
-) -> tuple[Floats, list[Finding]]:
+) -> tuple[Floats, Sequence[Finding]]:
     """Each neuron's sign, from its row of the neuron table. Without a policy all are +1."""
     source = renamed.get(TRANSMITTER, TRANSMITTER)
     column = Column(TRANSMITTER, "text", (source,), required=policy is not None)
@@ -99,5 +99,6 @@ def read_signs(
         return message
 
     unsigned_rows = np.flatnonzero(np.isnan(signs[codes]))
-    faults += places.faults("unsigned_transmitter", unsigned_rows, unsigned)
-    return signs[codes], faults
+    return signs[codes], joined(
+        faults, places.faults("unsigned_transmitter", unsigned_rows, unsigned)
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.atomics.inputs.names import UNKNOWN, Names, as_ids
-from pytest_labgates.atomics.inputs.positions import Positions, filled, read_rows
+from pytest_labgates.atomics.inputs.positions import Positions, filled, joined, read_rows
 from pytest_labgates.atomics.numerics.floats import Floats, Integers, fits
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.reading.columns import Column, converted
@@ -34,6 +35,11 @@ class Spikes:
     neurons: Integers
 
     @classmethod
+    def of(cls, steps: Integers, neurons: Integers) -> Spikes:
+        order = np.argsort(steps, kind="stable")
+        return cls(steps[order], neurons[order])
+
+    @classmethod
     def all_at_once(cls, neuron_count: int) -> Spikes:
         return cls(np.zeros(neuron_count, np.int64), np.arange(neuron_count))
 
@@ -41,8 +47,14 @@ class Spikes:
         """The neurons that fire at `step`."""
         return self.neurons[self.steps.searchsorted(step) : self.steps.searchsorted(step, "right")]
 
+    def before(self, step: int) -> Spikes:
+        count = self.steps.searchsorted(step)
+        return Spikes(self.steps[:count], self.neurons[:count])
 
-def read_spikes(file: LabFile, settings: Settings, names: Names) -> tuple[Spikes, list[Finding]]:
+
+def read_spikes(
+    file: LabFile, settings: Settings, names: Names
+) -> tuple[Spikes, Sequence[Finding]]:
     columns = [
         _clock_column(file, settings),
         Column("neuron", "any", _sources(settings, "neuron_idx", NEURON_COLUMNS)),
@@ -58,7 +70,7 @@ def read_spikes(file: LabFile, settings: Settings, names: Names) -> tuple[Spikes
     ids = filled(table, "neuron", places)
     textual = names.ids is not None and names.ids.type == "string"
     neurons = names.positions(ids if textual else as_ids(ids, file.name))
-    faults = places.faults(
+    unknown = places.faults(
         "unknown_neuron",
         np.flatnonzero(neurons == UNKNOWN),
         lambda row: (
@@ -68,13 +80,12 @@ def read_spikes(file: LabFile, settings: Settings, names: Names) -> tuple[Spikes
     )
     order = np.lexsort((neurons, steps))
     repeats = order[1:][(np.diff(steps[order]) == 0) & (np.diff(neurons[order]) == 0)]
-    faults += places.faults(
+    repeated = places.faults(
         "duplicate_spike",
         np.sort(repeats[neurons[repeats] != UNKNOWN]),
         lambda row: f"fires neuron {ids[row]} a second time at step {steps[row]}. Remove one.",
     )
-    order = np.argsort(steps, kind="stable")
-    return Spikes(steps[order], neurons[order]), faults
+    return Spikes.of(steps, neurons), joined(unknown, repeated)
 
 
 def has_trials(file: LabFile, settings: Settings) -> bool:
@@ -109,13 +120,13 @@ def _one_trial(
         if len(known) == 1:
             return table, places
         message = f"has {len(known):,} trials: {listed(known)}. Set `trial` to one of them."
-        raise InputError("bad_trial", places.name, message)
+        raise InputError("bad_setting", places.name, message)
     name = str(wanted)
     if name not in known:
         name = str(as_ids(pa.array([name]), "trial")[0])  # `01` and `1.0` are read as 1.
     if name not in known:
         remedy = f"Set `trial` to one of {listed(known)}." if known else "It has no rows at all."
-        raise InputError("bad_trial", places.name, f"has no spike in trial {wanted}. {remedy}")
+        raise InputError("bad_setting", places.name, f"has no spike in trial {wanted}. {remedy}")
     rows = pc.indices_nonzero(pc.equal(trials, name))
     return table.take(rows), places.among(rows.to_numpy())
 
@@ -134,7 +145,7 @@ def _on_the_grid(times: Floats, dt_s: float, places: Positions) -> Integers:
     if not is_on.all():
         row = int(is_on.argmin())
         raise InputError(
-            "off_grid",
+            "bad_setting",
             places.at(row),
             f"has the time {times[row]:.12g}, which is {exact[row]:.12g} steps of {dt_s:g} s. "
             "Set `dt_s` to the simulation's step, and save the times in seconds, as float64.",

@@ -12,7 +12,7 @@ Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Number = TypeVar("Number", float, Floats)
 Dtype = Literal["float32", "float16", "bfloat16", "float64"]
-Reduce = Literal["sum", "mean"]
+Reduce = Literal["sum", "mean", "max", "min"]
 
 
 class Format(NamedTuple):

@@ -1,4 +1,4 @@
-"""Extend the bound of plain additions to products, means and a wider accumulator.
+"""Extend the bound of plain additions to products, means, extremes and a wider accumulator.
 
 The letters and the proofs are in docs/atomics-method.md.
 """
@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, rounded, two_product
-from pytest_labgates.atomics.numerics.scatter import Scatter
+from pytest_labgates.atomics.numerics.scatter import Product, Scatter
 from pytest_labgates.atomics.numerics.sums import Sums, add_up
 
 _ROUND_UP = 1 + 2.0**-20
@@ -22,7 +22,11 @@ _EXACT_PRODUCTS_FROM = 2.0**-960
 def exact_sums(scatter: Scatter) -> Sums:
     """Each target's exact result, and how far from it a correct kernel can land."""
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        if scatter.factors is None:
+        if not scatter.adds:
+            return _extremes(scatter)
+        if isinstance(scatter, Product):
+            sums = _matrix_product(scatter)
+        elif scatter.factors is None:
             sums = add_up(scatter, scatter.terms, scatter.start)
         else:
             sums = _sums_of_products(scatter, scatter.factors)
@@ -33,6 +37,42 @@ def exact_sums(scatter: Scatter) -> Sums:
         if scatter.sum_dtype != scatter.dtype:
             sums = _stored(sums, scatter.dtype)
     return sums
+
+
+def _extremes(scatter: Scatter) -> Sums:
+    """A maximum or a minimum never rounds. A target that nothing writes stays at zero."""
+    sign, start = (1 if scatter.reduce == "max" else -1), scatter.start
+    best = np.full(scatter.shape, -np.inf) if start is None else sign * start
+    np.maximum.at(best, scatter.index[scatter.kept], sign * scatter.terms[scatter.kept])
+    high = np.where(np.isneginf(best), 0, sign * best).ravel()
+    zeros = np.zeros(scatter.size)
+    return Sums(
+        terms=scatter.writes(),
+        high=np.nan_to_num(high, posinf=0, neginf=0),
+        low=zeros,
+        bound=np.where(np.isfinite(high), 0, np.inf),
+        positive=np.abs(high),
+        negative=zeros,
+        order_sensitive=zeros > 0,
+    )
+
+
+def _matrix_product(product: Product) -> Sums:
+    """Tensor cores may cut a sum off where others round it, which doubles u."""
+    format_, (a, b) = FORMATS[product.sum_dtype], product.matrices
+    high, magnitude = (a @ b).ravel(), (np.abs(a) @ np.abs(b)).ravel()
+    terms = ((a != 0).astype(np.float64) @ (b != 0).astype(np.float64)).ravel()
+    unit = 2 * format_.unit + FORMATS["float64"].unit  # `high` was rounded too.
+    bound = np.expm1(terms * unit) * magnitude + 2 * terms * format_.underflow
+    return Sums(
+        terms=terms.astype(np.int64),
+        high=high,
+        low=np.zeros_like(high),
+        bound=_checked(bound, magnitude, product.sum_dtype),
+        positive=(magnitude + high) / 2,
+        negative=(magnitude - high) / 2,
+        order_sensitive=terms > 1,
+    )
 
 
 def _sums_of_products(scatter: Scatter, given: Floats) -> Sums:
@@ -55,7 +95,7 @@ def _sums_of_products(scatter: Scatter, given: Floats) -> Sums:
     rounds = _total(scatter, (is_term & ~is_exact).astype(np.float64)) > 0
 
     moved = 2 * terms * format_.underflow + _moved_by_weights(scatter, given)
-    bound = terms * format_.unit * (sums.positive + sums.negative + moved) + moved
+    bound = terms * format_.unit * (sums.magnitude + moved) + moved
     return dataclasses.replace(
         sums,
         terms=terms,
@@ -97,7 +137,6 @@ def _means(scatter: Scatter, sums: Sums) -> Sums:
         bound=np.where(divides, bound, sums.bound),
         positive=sums.positive / counts,
         negative=sums.negative / counts,
-        smallest=sums.smallest / counts,
         order_sensitive=sums.terms > 1,
     )
 
@@ -105,7 +144,7 @@ def _means(scatter: Scatter, sums: Sums) -> Sums:
 def _divided_first(scatter: Scatter, sums: Sums, counts: Floats, skew: Floats) -> Floats:
     """The error of a sum of terms that were each multiplied by the reciprocal of the count."""
     format_ = FORMATS[scatter.sum_dtype]
-    magnitude, growth = sums.positive + sums.negative, sums.terms * format_.unit
+    magnitude, growth = sums.magnitude, sums.terms * format_.unit
     moved = np.zeros(scatter.size)
     underflows = 4.0 * sums.terms
     if scatter.factors is not None:

@@ -24,7 +24,6 @@ TALLY = np.dtype(
         ("positive", np.float64),
         ("negative", np.float64),
         ("quantum", np.float64),
-        ("smallest", np.float64),
         ("bound", np.float64),  # Infinite if the sum can overflow.
     ]
 )
@@ -33,7 +32,8 @@ STEP = np.dtype(
         ("bound", np.float64),
         ("target", np.int64),
         ("sensitive_target", np.int64),
-        ("most_terms", np.int64),
+        ("terms", np.int64),
+        ("collisions", np.int64),  # The terms that meet an earlier one.
     ]
 )
 NOBODY = -1
@@ -72,7 +72,6 @@ def _add(tally: Any, term: float) -> None:
     tally["positive"] = _add_up(tally["positive"], max(term, 0.0))
     tally["negative"] = _add_up(tally["negative"], max(-term, 0.0))
     tally["quantum"] = min(tally["quantum"], _quantum(size))
-    tally["smallest"] = min(tally["smallest"], size)
 
 
 @jit
@@ -80,7 +79,7 @@ def _start(tally: Any, target: int, term: float) -> None:
     tally["target"], tally["terms"] = target, 1
     tally["high"], tally["low"], tally["dropped"] = term, 0.0, 0.0
     tally["positive"], tally["negative"] = max(term, 0.0), max(-term, 0.0)
-    tally["quantum"], tally["smallest"] = _quantum(abs(term)), abs(term)
+    tally["quantum"] = _quantum(abs(term))
 
 
 @jit
@@ -154,13 +153,14 @@ def scan_steps(
     """Fill `steps[i]` with the worst of the edges from `offsets[i]` to `offsets[i + 1]`."""
     for number in range(len(steps)):
         step, first, last = steps[number], offsets[number], offsets[number + 1]
-        step["bound"], step["most_terms"] = 0.0, 0
+        step["bound"], step["terms"], step["collisions"] = 0.0, 0, 0
         step["target"], step["sensitive_target"] = NOBODY, NOBODY
         for row in range(
             tally_targets(targets[first:last], terms[first:last], format_, slots, table)
         ):
             tally = table[row]
-            step["most_terms"] = max(step["most_terms"], tally["terms"])
+            step["terms"] += tally["terms"]
+            step["collisions"] += tally["terms"] - 1
             if tally["bound"] > step["bound"]:
                 step["bound"], step["target"] = tally["bound"], tally["target"]
             # Two terms may round, but they commute: order can matter only from three on.

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pytest_labgates.atomics.numerics.floats import Dtype, Floats, Integers, Reduce, rounded
+from pytest_labgates.atomics.numerics.floats import Dtype, Floats, Integers, Mask, Reduce, rounded
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,16 @@ class Scatter:
     """Its axes are the leading ones of `values`."""
     accumulate: Dtype | None = None
     reduce: Reduce = "sum"
+    dropped: Mask | None = None
+    """The edges that are marked to write nothing. Their index is valid all the same."""
+
+    @property
+    def adds(self) -> bool:
+        return self.reduce in ("sum", "mean")
+
+    @property
+    def kept(self) -> Mask:
+        return np.ones(len(self.index), np.bool_) if self.dropped is None else ~self.dropped
 
     @property
     def sum_dtype(self) -> Dtype:
@@ -39,7 +49,7 @@ class Scatter:
 
     @property
     def features(self) -> int:
-        return math.prod(self.values.shape[1:])
+        return math.prod(self.shape[1:])
 
     @property
     def size(self) -> int:
@@ -48,7 +58,9 @@ class Scatter:
     @cached_property
     def terms(self) -> Floats:
         """The values in the type of the sums, before any weight."""
-        return rounded(self.values, self.sum_dtype)
+        terms = rounded(self.values, self.sum_dtype)
+        terms[~self.kept] = 0
+        return terms
 
     @property
     def start(self) -> Floats | None:
@@ -65,4 +77,37 @@ class Scatter:
 
     def writes(self) -> Integers:
         """How many edges write to each target, those of weight zero included."""
-        return np.bincount(self.index, minlength=self.rows).repeat(self.features)
+        return np.bincount(self.index[self.kept], minlength=self.rows).repeat(self.features)
+
+    def terms_of(self, target: int) -> Floats:
+        """What is added at one target, before any division: the initial value, then each edge."""
+        row, *feature = np.unravel_index(target, self.shape)
+        at = (np.flatnonzero((self.index == row) & self.kept), *feature)
+        shape = (len(self.index), *self.shape[1:])
+        terms: Floats = np.broadcast_to(self.terms, shape)[at]
+        if self.factors is not None:
+            terms = terms * np.broadcast_to(self.factors, shape)[at]
+        if self.initial is None:
+            return terms
+        return np.append(rounded(self.initial.flat[[target]], self.dtype), terms)
+
+
+class Product(Scatter):
+    """`a @ b`, as a scatter onto one row whose K terms are outer products that are never formed."""
+
+    @classmethod
+    def of(cls, a: Floats, b: Floats, dtype: Dtype, accumulate: Dtype | None) -> Product:
+        """`a` and `b` have the same batch axes."""
+        weights, values = np.moveaxis(a, -1, 0)[..., None], np.moveaxis(b, -2, 0)[..., None, :]
+        index = np.zeros(len(values), np.int64)
+        return cls(index, values, 1, dtype, weights=weights, accumulate=accumulate)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1, *self.matrices[0].shape[:-1], self.values.shape[-1])
+
+    @cached_property
+    def matrices(self) -> tuple[Floats, Floats]:
+        assert self.weights is not None
+        a = rounded(np.moveaxis(self.weights[..., 0], 0, -1), self.sum_dtype)
+        return a, np.moveaxis(self.terms[..., 0, :], 0, -2)

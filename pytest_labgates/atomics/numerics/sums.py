@@ -9,7 +9,7 @@ import numpy as np
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, Integers, Mask, two_sum
 from pytest_labgates.atomics.numerics.scatter import Scatter
 
-_TALLIED = ("terms", "high", "low", "bound", "positive", "negative", "smallest")
+_TALLIED = ("terms", "high", "low", "bound", "positive", "negative")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +25,6 @@ class Sums:
     positive: Floats
     """The sum of the positive terms. `negative` is the size of the sum of the others."""
     negative: Floats
-    smallest: Floats
-    """The size of the smallest term that is not zero."""
     order_sensitive: Mask
 
     @property
@@ -35,9 +33,10 @@ class Sums:
         return np.maximum(self.positive, self.negative)
 
     @property
-    def lost_update_shows(self) -> Mask:
+    def magnitude(self) -> Floats:
+        """A: the sum of the terms' sizes."""
         with np.errstate(over="ignore"):
-            return self.smallest > 2 * self.bound
+            return self.positive + self.negative
 
     def error(self, outputs: Floats | float) -> Floats:
         """The distance of each output from its exact sum. That of a non-finite one is infinite."""

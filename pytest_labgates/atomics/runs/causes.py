@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +11,13 @@ import numpy as np
 
 from pytest_labgates.atomics.numerics.floats import FORMATS, fits, holds, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
-from pytest_labgates.atomics.numerics.scatter import Scatter
+from pytest_labgates.atomics.numerics.scatter import Product
+from pytest_labgates.atomics.numerics.sums import Sums
 from pytest_labgates.atomics.runs.case import Case
 from pytest_labgates.atomics.runs.outputs import outside
 
 WIDESPREAD = 0.05
-"""Sums in a narrower type than declared put at least this share of the targets outside."""
+"""Arithmetic that is coarser than declared puts at least this share of the targets outside."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,6 @@ class Cause:
     name: str
     advice: str
 
-
-Reading = tuple[Cause, dict[str, Any]]
-"""A cause, and the fields of the scatter that it changes."""
 
 _SORT = Cause(
     "sorted_index",
@@ -38,123 +35,178 @@ _SORT = Cause(
 
 def innocent_cause(case: Case) -> Cause | None:
     """The first other reading of the scatter under which every output is within its bound."""
-    seen = case.seen
-    if seen.shuffled is not None and not outside(case.sums, seen.given).any():
-        advice = (
-            "Only shuffled orders fail. If the kernel needs a sorted index, set `shuffle: false`."
-        )
-        return Cause("given_order", advice)
-    if seen.in_sorted_order is not None and not outside(case.sums, seen.in_sorted_order).any():
-        return _SORT
-    readings = itertools.chain(_other_reductions(case), _other_types(case), _skipped_row(case))
-    for cause, changes in readings:
-        if _explains(case, dataclasses.replace(case.scatter, **changes)):
-            return cause
-    return None
+    return next(_causes(case), None)
 
 
-def _explains(case: Case, scatter: Scatter) -> bool:
-    """Whether every output fits this reading. One under which zeros would fit does not count."""
-    sums = exact_sums(scatter)
+def _causes(case: Case) -> Iterator[Cause]:
+    yield from _nothing_added(case)
+    yield from _orders(case)
+    if not isinstance(case.scatter, Product):
+        yield from _reductions(case)
+        yield from _narrow_count(case)
+        yield from _skipped_row(case)
+    if not case.miscounted.any():  # No precision puts a probe off.
+        yield from _types(case)
+        yield from _coarse_arithmetic(case)
+
+
+def _fits(case: Case, **changes: Any) -> bool:
+    return _fits_sums(case, exact_sums(dataclasses.replace(case.scatter, **changes)))
+
+
+def _fits_sums(case: Case, sums: Sums) -> bool:
+    """Whether every output fits these sums. Those that zeros would fit do not count."""
     has_power = np.isfinite(sums.bound).all() and (sums.error(0.0) > sums.bound).any()
-    return bool(has_power) and not outside(sums, case.seen.given).any()
+    return bool(has_power) and not outside(sums, case.given).any()
 
 
-def _other_reductions(case: Case) -> Iterator[Reading]:
+def _nothing_added(case: Case) -> Iterator[Cause]:
+    given, untouched = case.given, case.writes == 0
+    if (given.highest.values == case.start).all() and not given.varies.any():
+        advice = "Every output is zero. Check that the kernel ran before the output was taken."
+        if case.kernel:
+            advice = "The kernel left `out` at zero. It must add in place: its result is ignored."
+        if not case.start.any():
+            yield Cause("nothing_added", advice)
+        advice = (
+            "Every output equals `initial`. If the scatter ran in place, it overwrote that "
+            "tensor: give a clone that was taken before."
+        )
+        yield Cause("initial_is_output", advice)
+    is_all_off = case.outside[untouched].all() and case.outside.mean() > 1 - WIDESPREAD
+    if not case.kernel and untouched.any() and is_all_off:
+        advice = "Even targets that nothing writes are off. Start at zero, or give the `initial`."
+        yield Cause("other_initial", advice)
+
+
+def _orders(case: Case) -> Iterator[Cause]:
+    index, kernel = case.scatter.index, case.kernel
+    if kernel is None:
+        if (np.diff(index) < 0).any() and _fits(case, index=np.sort(index)):
+            yield _SORT
+    elif not outside(case.sums, case.given).any() and not case.miscounted.any():
+        advice = "Only shuffled orders fail. If it needs a sorted index, set `shuffle: false`."
+        yield Cause("given_order", advice)
+    elif kernel.in_sorted_order and not outside(case.sums, kernel.in_sorted_order).any():
+        yield _SORT
+
+
+def _reductions(case: Case) -> Iterator[Cause]:
     scatter = case.scatter
-    if scatter.reduce == "sum":
-        advice = "Every output fits the mean of its terms. If that is meant, set `reduce: mean`."
-        yield Cause("mean", advice), {"reduce": "mean"}
-    else:
-        advice = "Every output fits the sum of its terms. Divide it, or set `reduce: sum`."
-        yield Cause("sum", advice), {"reduce": "sum"}
-    if scatter.initial is None:
+    others = ("sum", "mean") if scatter.weights is not None else ("sum", "mean", "max", "min")
+    for reduce in others:
+        if reduce != scatter.reduce and _fits(case, reduce=reduce):
+            advice = f"Every output fits the {reduce}. If that is meant, set `reduce: {reduce}`."
+            yield Cause(reduce, advice)
+    reduce = "mean" if scatter.adds else scatter.reduce
+    if scatter.initial is None and _fits(case, reduce=reduce, initial=np.zeros(scatter.shape)):
         advice = (
-            "Every output fits a mean that counts the initial zero too, as torch's "
-            "`include_self=True` does. Turn that off, or from Python pass `initial=0` for a mean."
+            f"Every output fits a {reduce} that counts the initial zero too, as torch's "
+            "`include_self=True` does. Turn that off, or from Python pass `initial=0`."
         )
-        changes = {"reduce": "mean", "initial": np.zeros(scatter.shape)}
-        yield Cause("mean_with_initial", advice), changes
-    if case.seen.is_recording and (np.diff(scatter.index) < 0).any():
-        yield _SORT, {"index": np.sort(scatter.index)}
+        yield Cause(f"{reduce}_with_initial", advice)
 
 
-def _other_types(case: Case) -> Iterator[Reading]:
-    scatter, dtype = case.scatter, case.scatter.dtype
-    for wide in ("float32", "float64"):
-        if not holds(scatter.sum_dtype, wide):
-            advice = (
-                f"Every output fits sums that ran in {wide} and were rounded once to {dtype}. "
-                f"If they did, set `accumulate: {wide}`."
-            )
-            yield Cause("wider_accumulator", advice), {"accumulate": wide}
-    yield from _narrower_types(case)
-    yield from _rounded_values(scatter)
-    if scatter.sum_dtype == dtype:
+def _narrow_count(case: Case) -> Iterator[Cause]:
+    """A count that is kept in floats stops at 2**p, or is rounded at the end."""
+    if case.scatter.reduce != "mean":
         return
-    if scatter.factors is not None:
-        advice = (
-            f"Every output fits products that were rounded to {dtype} before they were added. "
-            "If that is meant, give those products as `values`, with no `weights`."
-        )
-        with np.errstate(over="ignore"):
-            products = rounded(scatter.factors * scatter.terms, dtype)
-        yield Cause("rounded_products", advice), {"values": products, "weights": None}
-    if case.outside.sum() >= WIDESPREAD * case.written.sum():
-        advice = (
-            f"Every output fits sums that ran in {dtype}, not in {scatter.sum_dtype}. "
-            "Widen the kernel's accumulator, or remove `accumulate`."
-        )
-        yield Cause("narrower_accumulator", advice), {"accumulate": None}
+    sums, counts = case.sums, np.maximum(case.writes + (case.scatter.initial is not None), 1)
+    for narrow in ("bfloat16", "float16"):
+        for kept in (np.minimum(counts, 2 ** FORMATS[narrow].precision), rounded(counts, narrow)):
+            scaled = {key: getattr(sums, key) * counts / kept for key in ("high", "low", "bound")}
+            if _fits_sums(case, dataclasses.replace(sums, **scaled)):
+                advice = f"Every output fits a count that was kept in {narrow}. Count in integers."
+                yield Cause("narrow_count", advice)
 
 
-def _rounded_values(scatter: Scatter) -> Iterator[Reading]:
-    """Autocast narrows a kernel's values and leaves its sums wide."""
-    for narrow in FORMATS:
-        values = rounded(scatter.values, narrow)
-        if not holds(narrow, scatter.sum_dtype) and np.isfinite(values).all():
-            advice = (
-                f"Every output fits values that were rounded to {narrow} before they were added. "
-                "If that is meant, give the rounded ones as `values`."
-            )
-            yield Cause("rounded_values", advice), {"values": values}
-
-
-def _skipped_row(case: Case) -> Iterator[Reading]:
+def _skipped_row(case: Case) -> Iterator[Cause]:
     """An embedding's `padding_idx` gets no gradient."""
     scatter = case.scatter
     rows = np.unique(np.flatnonzero(case.outside) // scatter.features)
     if len(rows) != 1 or scatter.features == 1:
         return
-    values = scatter.values.copy()
-    values[scatter.index == rows[0]] = 0
-    advice = (
-        "Every update of that one row was lost, and every other row fits. If it is skipped on "
-        "purpose, as an embedding's `padding_idx` is, set its values to zero."
-    )
-    yield Cause("skipped_row", advice), {"values": values}
-
-
-def _narrower_types(case: Case) -> Iterator[Reading]:
-    """NumPy has no bfloat16, and so it is often saved as float32."""
-    scatter, given = case.scatter, case.seen.given
-    for narrow in FORMATS:
-        if narrow == scatter.dtype or not holds(scatter.dtype, narrow):
-            continue
-        if not (fits(given.lowest.values, narrow) and fits(given.highest.values, narrow)):
-            continue
-        if fits(scatter.terms, narrow):
-            fitting = "The values and the outputs are"
-        else:
-            fitting = "The outputs are"
-            advice = (
-                f"Every output fits a sum that was rounded once to {narrow}. If it was, set "
-                f"`dtype: {narrow}` and `accumulate: {scatter.sum_dtype}`."
-            )
-            changes = {"dtype": narrow, "accumulate": scatter.sum_dtype}
-            yield Cause("narrower_dtype", advice), changes
+    if _fits(case, dropped=~scatter.kept | (scatter.index == rows[0])):
         advice = (
-            f"{fitting} all {narrow} numbers, and every output is within the bound of {narrow}. "
-            f"If the sums ran in that, set `dtype: {narrow}`."
+            "Every update of that one row was lost, and every other row fits. If it is skipped on "
+            f"purpose, as an embedding's `padding_idx` is, set `ignore_index: {rows[0]}`."
         )
-        yield Cause("narrower_dtype", advice), {"dtype": narrow, "accumulate": None}
+        yield Cause("skipped_row", advice)
+
+
+def _types(case: Case) -> Iterator[Cause]:
+    scatter, dtype, given = case.scatter, case.scatter.dtype, case.given
+    for wide in ("float32", "float64"):
+        if not holds(scatter.sum_dtype, wide) and _fits(case, accumulate=wide):
+            advice = (
+                f"Every output fits sums that ran in {wide} and were rounded once to {dtype}. "
+                f"If they did, set `accumulate: {wide}`."
+            )
+            yield Cause("wider_accumulator", advice)
+    # NumPy has no bfloat16, and so it is often saved as float32.
+    for narrow in ("bfloat16", "float16", "float32"):
+        is_narrower = narrow != dtype and holds(dtype, narrow)
+        if is_narrower and fits(given.lowest.values, narrow) and fits(given.highest.values, narrow):
+            fitting = f"The outputs are all {narrow} numbers, and fit"
+            wide = scatter.sum_dtype
+            if _fits(case, dtype=narrow, accumulate=wide):
+                advice = (
+                    f"{fitting} sums in {wide}. Set `dtype: {narrow}` and `accumulate: {wide}`."
+                )
+                yield Cause("narrower_dtype", advice)
+            if _fits(case, dtype=narrow, accumulate=None):
+                advice = f"{fitting} its bound. If the sums ran in that, set `dtype: {narrow}`."
+                yield Cause("narrower_dtype", advice)
+    # Autocast narrows a kernel's values and leaves its sums wide.
+    for narrow in FORMATS:
+        values = rounded(scatter.values, narrow)
+        if holds(narrow, scatter.sum_dtype) or not np.isfinite(values).all():
+            continue
+        weights = None if scatter.weights is None else rounded(scatter.weights, narrow)
+        if _fits(case, values=values) or _fits(case, values=values, weights=weights):
+            advice = (
+                f"Every output fits values that were rounded to {narrow} before they were added. "
+                "If that is meant, give the rounded ones."
+            )
+            yield Cause("rounded_values", advice)
+
+
+def _coarse_arithmetic(case: Case) -> Iterator[Cause]:
+    scatter, dtype, sums = case.scatter, case.scatter.dtype, case.sums
+    if _is_truncated(case):
+        advice = f"Every output fits a sum that was cut off to {dtype}. Round to nearest to store."
+        yield Cause("truncating_store", advice)
+    is_wide, is_product = scatter.sum_dtype != dtype, isinstance(scatter, Product)
+    if is_wide and scatter.factors is not None and not is_product:
+        with np.errstate(over="ignore"):
+            products = rounded(scatter.factors * scatter.terms, dtype)
+        if _fits(case, values=products, weights=None):
+            advice = (
+                f"Every output fits products that were rounded to {dtype} before they were added. "
+                "If that is meant, give those products as `values`, with no `weights`."
+            )
+            yield Cause("rounded_products", advice)
+    if case.outside.sum() < WIDESPREAD * np.count_nonzero(sums.terms):
+        return
+    if is_wide and _fits(case, accumulate=None):
+        advice = (
+            f"Every output fits sums that ran in {dtype}, not in {scatter.sum_dtype}. "
+            f"Widen the kernel's accumulator, or set `accumulate: {dtype}`."
+        )
+        yield Cause("narrower_accumulator", advice)
+    with_tf32 = dataclasses.replace(sums, bound=sums.bound + 2.0**-9 * sums.magnitude)
+    if is_product and dtype == "float32" and _fits_sums(case, with_tf32):
+        advice = "Every output fits factors that were rounded to TF32. Turn that off in the kernel."
+        yield Cause("tf32", advice)
+
+
+def _is_truncated(case: Case) -> bool:
+    """Whether every output is a wider sum, cut off towards zero."""
+    scatter, format_ = case.scatter, FORMATS[case.scatter.dtype]
+    wide = "float32" if format_.precision < FORMATS["float32"].precision else "float64"
+    sums = exact_sums(dataclasses.replace(scatter, dtype=wide, accumulate=None))
+    last_place = np.ldexp(format_.unit, np.frexp(np.abs(sums.high) + sums.bound)[1])
+    half = np.maximum(last_place, format_.smallest) / 2 * (sums.terms > 0)
+    high = sums.high - np.sign(sums.high) * half
+    cut = dataclasses.replace(sums, high=high, bound=sums.bound + half * (1 + 2.0**-20))
+    return scatter.dtype != wide and _fits_sums(case, cut)

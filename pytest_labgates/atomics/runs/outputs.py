@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,63 +28,47 @@ class Outputs:
     runs: int
     lowest: Extreme
     highest: Extreme
-    watched: Floats
-    """Runs × the few targets whose every value was asked for."""
 
     @property
     def varies(self) -> Mask:
         return self.highest.values > self.lowest.values
 
-    def widest_range(self, among: Mask) -> float:
-        varying = self.varies & among
+    @property
+    def widest_range(self) -> float:
         with np.errstate(over="ignore"):
-            ranges = self.highest.values[varying] - self.lowest.values[varying]
+            ranges = self.highest.values[self.varies] - self.lowest.values[self.varies]
         return float(ranges.max(initial=0))
 
 
-def collect(runs: Iterable[NDArray[Any]], size: int, watch: Sequence[int] = ()) -> Outputs:
+def collect(runs: Iterable[NDArray[Any]], size: int) -> Outputs:
     lowest = Extreme(np.full(size, np.inf), np.zeros(size, np.int32))
     highest = Extreme(np.full(size, -np.inf), np.zeros(size, np.int32))
-    watched = []
+    run = -1
     for run, output in enumerate(runs):
         flat = output.reshape(size)
-        watched.append(flat[list(watch)])
         moved = np.flatnonzero(~((flat >= lowest.values) & (flat <= highest.values)))
         values = np.where(np.isfinite(flat[moved]), flat[moved], np.inf)
         for extreme, beyond in ((lowest, np.less), (highest, np.greater)):
             new = beyond(values, extreme.values[moved])
             extreme.values[moved[new]], extreme.runs[moved[new]] = values[new], run
-    return Outputs(len(watched), lowest, highest, np.array(watched, np.float64))
-
-
-@dataclass(frozen=True)
-class Observations:
-    """The runs of a kernel, or of a recording, which has the given order alone."""
-
-    given: Outputs
-    shuffled: Outputs | None = None
-    ones: Outputs | None = None
-    """Runs in which every value and weight is 1."""
-    in_sorted_order: Outputs | None = None
-    """A run with the edges sorted by target. It explains a failure, and is not judged."""
-    is_recording: bool = True
+    return Outputs(run + 1, lowest, highest)
 
 
 @dataclass(frozen=True)
 class Farthest:
-    """For each target, the output that lies farthest from what it should be."""
+    """For each target, the output that lies farthest from its exact result."""
 
     error: Floats
     value: Floats
     run: Integers
 
 
-def farthest(distance: Callable[[Floats], Floats], *series: Outputs | None) -> Farthest:
+def farthest(sums: Sums, *series: Outputs | None) -> Farthest:
     """Runs are numbered on from one series to the next."""
     found, first_run = None, 0
     for outputs in filter(None, series):
         for extreme in (outputs.lowest, outputs.highest):
-            error, run = distance(extreme.values), extreme.runs.astype(np.int64) + first_run
+            error, run = sums.error(extreme.values), extreme.runs.astype(np.int64) + first_run
             found = found or Farthest(error, extreme.values.copy(), run)
             farther = error > found.error
             found.error[farther] = error[farther]
@@ -95,6 +79,6 @@ def farthest(distance: Callable[[Floats], Floats], *series: Outputs | None) -> F
     return found
 
 
-def outside(sums: Sums, *series: Outputs | None) -> Mask:
+def outside(sums: Sums, outputs: Outputs) -> Mask:
     """The targets that some run puts outside their bound."""
-    return farthest(sums.error, *series).error > sums.bound
+    return farthest(sums, outputs).error > sums.bound

@@ -1,79 +1,158 @@
-"""Turn a case into a measurement, and judge what waivers leave of it."""
+"""Turn a case into a measurement. A fault is one target, so that a waiver can name it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
-from pytest_labgates.atomics.runs import findings
+from pytest_labgates.atomics.inputs.positions import ROWS_AT_ONCE, joined, spelled
+from pytest_labgates.atomics.numerics.floats import Integers
+from pytest_labgates.atomics.runs import power
 from pytest_labgates.atomics.runs.case import Case
-from pytest_labgates.atomics.runs.causes import innocent_cause
-from pytest_labgates.atomics.runs.evidence import ScatterEvidence, TargetError, evidence_of
-from pytest_labgates.core.text import beside_limit, counted
+from pytest_labgates.atomics.runs.causes import Cause, innocent_cause
+from pytest_labgates.atomics.runs.evidence import (
+    ScatterEvidence,
+    evidence_of,
+    outside_table,
+    summary_of,
+)
+from pytest_labgates.core.findings import FindingTable
+from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 
+_FAULTS = {
+    "outside_bound": (Status.FAIL, "is outside its rounding bound."),
+    "count_mismatch": (Status.FAIL, "is wrong in an exact probe."),
+    "nondeterministic": (Status.FAIL, "differs between runs in one order."),
+    "can_overflow": (Status.INCONCLUSIVE, "has a sum that can overflow."),
+    "bound_too_wide": (Status.INCONCLUSIVE, "has a bound within which lost updates could hide."),
+}
+"""Each code's status, and its message for every target but the first."""
 
-def judge(case: Case, extend: Callable[[ScatterEvidence], Evidence]) -> Measurement[Evidence]:
-    """`extend` adds the caller's own keys to the evidence."""
+
+def judge(case: Case, needs_collision: bool = True) -> Measurement[ScatterEvidence]:
     cause = innocent_cause(case) if case.outside.any() else None
-    faults, evidence = list(findings.faults(case, cause)), evidence_of(case, cause)
-
-    def remainder(waived: Waived) -> Remainder[Evidence]:
-        gone = np.zeros_like(case.kept)
-        for finding, targets in faults:
-            if waived.covers(finding):
-                gone |= targets
-        rest = case.without(gone)
-        conclusions = list(findings.conclusions(rest))
-        return Remainder(extend(evidence_of(rest)), int(rest.written.sum()), conclusions)
-
-    found = [finding for finding, _ in faults]
+    evidence = evidence_of(case, cause)
+    faults = [_at_targets(case, *fault) for fault in _faults(case, cause)]
+    proving = case.colliding if case.colliding.any() else case.updates > 0
     return Measurement(
-        _summary(evidence),
-        extend(evidence),
-        [*found, *findings.conclusions(case), *findings.warnings(case)],
-        {"outside_bound": _outside_table(case)} if case.outside.any() else {},
-        remainder=remainder,
+        summary_of(case, evidence),
+        evidence,
+        joined(*faults, list(_conclusions(case, needs_collision))),
+        {"outside_bound": outside_table(case)} if case.outside.any() else {},
+        sound=int((proving & case.sound).sum()),
     )
 
 
-def _outside_table(case: Case) -> pa.Table:
-    targets = case.ranked[: case.outside.sum()]
-    return pa.table(
-        {
-            "target": [case.naming.target(target) for target in targets.tolist()],
-            "terms": case.sums.terms[targets],
-            "exact_sum": case.sums.high[targets],
-            "observed": case.farthest.value[targets],
-            "error": case.farthest.error[targets],
-            "bound": case.sums.bound[targets],
-            "run": case.farthest.run[targets],
-        }
+def _faults(case: Case, cause: Cause | None) -> Iterator[tuple[str, Integers, str]]:
+    """Each code with its targets, and what to say of the first and of them all."""
+    if case.outside.any():
+        yield "outside_bound", case.ranked[: case.outside.sum()], _outside_bound(case, cause)
+    if len(hidden := np.flatnonzero(case.miscounted & ~case.outside)):
+        advice = cause.advice if cause else _probed(case)
+        yield (
+            "count_mismatch",
+            hidden,
+            f"is within its bound, but wrong on small integers. {advice}",
+        )
+    if len(varying := np.flatnonzero(case.nondeterministic & ~case.outside)):
+        yield "nondeterministic", varying, _varying(case, varying[0])
+    if case.overflows.any():
+        message = f"has a sum that can overflow {case.scatter.dtype}. Use a wider dtype."
+        yield "can_overflow", np.flatnonzero(case.overflows), message
+    if case.blind.any():
+        message = f"has a {case.scatter.sum_dtype} bound that hides lost updates. "
+        yield "bound_too_wide", np.flatnonzero(case.blind), message + power.more_power(case)
+
+
+def _at_targets(case: Case, code: str, targets: Integers, first: str) -> FindingTable:
+    (status, others), naming = _FAULTS[code], case.naming
+    group = naming.source if status is Status.FAIL else naming.at_step(naming.input)
+    prefix = f"{naming.at_step(group) if status is Status.FAIL else group} target "
+    where = prefix + naming.target(targets[0])
+    faults = FindingTable([Finding(code, where, first, status, group=group)])
+    for start in range(1, len(targets), ROWS_AT_ONCE):
+        names = naming.targets(targets[start : start + ROWS_AT_ONCE])
+        faults.add(code, spelled(prefix, names), others, status, group=group)
+    return faults
+
+
+def _conclusions(case: Case, needs_collision: bool) -> Iterator[Finding]:
+    """Why runs that break no bound may still prove nothing."""
+    where = case.naming.at_step(case.naming.input)
+    if needs_collision and not case.colliding.any():
+        message = (
+            f"has {counted(len(case.scatter.index), 'edge')}, and no two updates meet at a target, "
+            "so no order or race is put to the test. Choose a busier step or input."
+        )
+        yield Finding.inconclusive("no_collision", where, message, whole=True)
+    if case.kernel is None:
+        yield from power.doubts(case)
+    if not case.require_deterministic:
+        return
+    if case.given.runs < 2:
+        remedy = "Raise `runs`" if case.kernel else "Give a stack of outputs"
+        message = f"has 1 run, and `require_deterministic` needs 2 or more to compare. {remedy}."
+        yield Finding.inconclusive("too_few_runs", case.naming.source, message, whole=True)
+    elif case.kernel is None and case.scatter.adds and not case.sums.order_sensitive.any():
+        message = (
+            "has no sum that the order can change, so atomic adds would give identical runs too. "
+            "Record runs on values whose sums round, with three or more at a target."
+        )
+        yield Finding.inconclusive("order_insensitive", where, message, whole=True)
+
+
+def _outside_bound(case: Case, cause: Cause | None) -> str:
+    worst, given, sums = int(case.ranked[0]), case.given, case.sums
+    value, run = case.farthest.value[worst], int(case.farthest.run[worst])
+    when = f"run {run}" if run < given.runs else f"shuffled run {run - given.runs}"
+    observed = f"{value:.9g}" if np.isfinite(value) else "not finite"
+    advice = cause.advice if cause else _probed(case)
+    return (
+        f"is {observed} in {when}, where the exact {case.scatter.reduce} of "
+        f"{counted(int(sums.terms[worst]), 'term')} is {sums.high[worst]:.9g} ± "
+        f"{sums.bound[worst]:.2g}. {advice}"
     )
 
 
-def _summary(evidence: ScatterEvidence) -> str:
-    if evidence.power.targets_with_terms == 0 and not evidence.worst_targets:
-        return f"no non-zero term in {counted(evidence.fanout_edges, 'edge')}"
-    parts = [f"{counted(evidence.targets_outside_bound, 'target')} outside the bound"]
-    if evidence.targets_miscounted:
-        parts.append(f"{evidence.targets_miscounted:,} miscounted")
-    if evidence.require_deterministic:
-        runs = counted(evidence.observed_repetitions, "run")
-        varying = evidence.varying_targets
-        parts.append(f"{varying:,} varying over {runs}" if varying else f"identical in {runs}")
-    if evidence.worst_targets:
-        parts.append(_worst(evidence.worst_targets[0]))
-    return ", ".join(parts)
+def _probed(case: Case) -> str:
+    """What the probes say of a fault that no innocent cause fits."""
+    if case.kernel is None:
+        return (
+            "No order, type or other reduction explains that: look for a race, or a lost or "
+            "doubled update, if the run had these very terms."
+        )
+    if not case.miscounted.any():
+        return (
+            "Exact probes find every update in its place: look for a step that loses precision, "
+            "or for a rare race, which more `runs` would show."
+        )
+    if (update := case.kernel.probed.update) is None:
+        return "An exact probe is wrong too, and no one edge is at fault: look for a race."
+    target, scatter = case.naming.target(update.target), case.scatter
+    if update.edge is None:
+        return f"Target {target} is {update.observed:g} even if every value is zero."
+    fault = f"gives target {target} {update.observed:g} in place of {update.expected:g}"
+    if (
+        not scatter.kept[update.edge]
+        or update.target // scatter.features != scatter.index[update.edge]
+    ):
+        fault = f"reaches target {target}, which is not its own"
+    elif update.observed == 0:
+        fault = f"never reaches target {target}"
+    elif np.isclose(update.observed, 2 * update.expected, rtol=0.05, atol=0):
+        fault = f"is added twice to target {target}"
+    edge = update.edge if case.naming.edges is None else case.naming.edges[update.edge]
+    return f"In an exact probe, edge {edge} {fault}: make each update one atomic operation."
 
 
-def _worst(target: TargetError) -> str:
-    """The target with the largest error outside the bound, or else the one nearest its bound."""
-    limit = f"(limit {target.bound:.3g})"
-    if target.error is None:
-        return f"an output that is not finite {limit}"
-    if target.error > target.bound:
-        return f"largest error {beside_limit(target.error, target.bound, 3)} {limit}"
-    return f"worst error against its bound {target.error:.3g} {limit}"
+def _varying(case: Case, target: int) -> str:
+    low, high = case.compared.lowest, case.compared.highest
+    values = "" if case.compared is case.given else ", on values whose order matters"
+    return (
+        f"is {float(low.values[target])!r} in run {low.runs[target]} and "
+        f"{float(high.values[target])!r} in run {high.runs[target]}{values}. Add in a fixed "
+        "order, or remove `require_deterministic`."
+    )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
+from pytest_labgates.atomics.inputs.spikes import Spikes
 from pytest_labgates.atomics.numerics.floats import Floats, Integers, Mask
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.sums import Sums
@@ -37,14 +38,15 @@ class Deliveries:
     """A sum for each target that is written at each step, in the order of the steps."""
 
     steps: Integers
-    """The step of the spikes, not of their arrival."""
+    """The sums arrive `graph.lag` steps later."""
     targets: Integers
     sums: Sums
 
 
-def chunks(graph: CsrGraph, steps: Integers, most_steps: int = CHUNK_EDGES) -> Iterator[Chunk]:
-    """Whole steps, few enough to stay in the cache. `steps` are sorted."""
-    spikes = graph.spikes
+def chunks(
+    graph: CsrGraph, spikes: Spikes, steps: Integers, most_steps: int = CHUNK_EDGES
+) -> Iterator[Chunk]:
+    """Whole steps of scheduled spikes, few enough to stay in the cache. `steps` are sorted."""
     chosen = np.isin(spikes.steps, steps)
     neurons = spikes.neurons[chosen]
     first_spikes = np.append(spikes.steps[chosen].searchsorted(steps), len(neurons))

@@ -18,63 +18,38 @@ class Parting:
 
     step: int
     neurons: Integers
-    last_cause: int
-    """The last step whose spikes can have caused it. Until then both runs have the same spikes."""
+    later_differences: int
+    """The spikes after that step which only one run has."""
 
 
-@dataclass
-class History:
-    """The sums into one neuron until the runs part. Steps are those of the spikes."""
-
-    neuron: int
-    last_step: int | None = None
-    """The last that delivered a term."""
-    sensitive_sums: int = 0
-    first_sensitive_step: int | None = None
-    first_sensitive_bound: float = 0.0
-
-
-def first_difference(graph: CsrGraph) -> Parting | None:
-    """None if there is no second run, or if it has the same spikes, in whatever order."""
-    one, other = graph.spikes, graph.other_spikes
-    if other is None:
+def first_difference(one: Spikes, other: Spikes) -> Parting | None:
+    """None if the runs have the same spikes, in whatever order."""
+    steps, neurons = np.append(one.steps, other.steps), np.append(one.neurons, other.neurons)
+    order = np.lexsort((neurons, steps))
+    steps, neurons = steps[order], neurons[order]
+    pairs = np.flatnonzero((np.diff(steps) == 0) & (np.diff(neurons) == 0))
+    alone = np.ones(len(steps), np.bool_)
+    alone[pairs] = alone[pairs + 1] = False
+    if not alone.any():
         return None
-    first, second = _in_order(one), _in_order(other)
-    common = min(len(first), len(second))
-    differing = np.flatnonzero((first[:common] != second[:common]).any(axis=1))
-    at = differing[0] if len(differing) else common
-    if at == len(first) == len(second):
-        return None
-    step = min(int(spikes[at, 0]) for spikes in (first, second) if at < len(spikes))
-    # Even with no delay, a spike cannot cause one of its own step.
-    last_cause = step - max(graph.settings.delay or 0, 1)
-    return Parting(step, np.setxor1d(one.at(step), other.at(step)), last_cause)
+    step = int(steps[alone][0])
+    return Parting(step, neurons[alone & (steps == step)], int((alone & (steps > step)).sum()))
 
 
-def histories(graph: CsrGraph, parting: Parting) -> list[History]:
-    found = {neuron: History(neuron) for neuron in parting.neurons.tolist()}
+def reorderable_sums(graph: CsrGraph, parting: Parting) -> dict[int, int]:
+    """For each differing neuron, how many sums into it until then could depend on their order.
+
+    A run that records its inputs sums them from zero. Any other may add each to the potential,
+    and then two that meet are enough.
+    """
     wanted = np.zeros(graph.edges.targets.count, np.bool_)
     wanted[parting.neurons] = True
-    steps = np.unique(graph.spikes.steps)
-    for chunk in chunks(graph, steps[steps <= parting.last_cause]):
+    from_zero = graph.settings.inputs or graph.settings.other_inputs
+    counts = np.zeros(len(wanted), np.int64)
+    spikes = graph.scheduled(graph.spikes.before(parting.step))
+    steps = np.unique(spikes.steps)
+    for chunk in chunks(graph, spikes, steps[steps + graph.lag <= parting.step]):
         delivered = deliveries(graph, chunk.onto(wanted))
-        steps_of, targets, sums = delivered.steps, delivered.targets, delivered.sums
-        latest_first = np.flatnonzero(sums.terms)[::-1]
-        _, lasts = np.unique(targets[latest_first], return_index=True)
-        for at in latest_first[lasts]:
-            found[targets[at]].last_step = int(steps_of[at])
-        sensitive = np.flatnonzero(sums.order_sensitive)
-        _, firsts, counts = np.unique(targets[sensitive], return_index=True, return_counts=True)
-        for at, count in zip(sensitive[firsts], counts.tolist(), strict=True):
-            history = found[targets[at]]
-            history.sensitive_sums += count
-            if history.first_sensitive_step is None:
-                history.first_sensitive_step = int(steps_of[at])
-                history.first_sensitive_bound = float(sums.bound[at])
-    return list(found.values())
-
-
-def _in_order(spikes: Spikes) -> Integers:
-    """Rows of a step and a neuron, sorted by both."""
-    order = np.lexsort((spikes.neurons, spikes.steps))
-    return np.column_stack([spikes.steps[order], spikes.neurons[order]])
+        sums = delivered.sums
+        np.add.at(counts, delivered.targets, sums.order_sensitive if from_zero else sums.terms > 1)
+    return {neuron: int(counts[neuron]) for neuron in parting.neurons.tolist()}

@@ -36,11 +36,11 @@ class Raster:
 
 
 def raster(graph: CsrGraph, other: Spikes, parting: Parting) -> Raster:
-    count, around = graph.edges.sources.count, STEPS_AROUND
+    count = graph.edges.sources.count
 
     def keys(spikes: Spikes) -> Integers:
         """Each nearby spike as one number, from its distance in steps and its neuron."""
-        near = np.abs(spikes.steps - parting.step) <= around
+        near = np.abs(spikes.steps - parting.step) <= STEPS_AROUND
         return (spikes.steps[near] - parting.step) * count + spikes.neurons[near]
 
     def dots(chosen: Integers) -> Dots:

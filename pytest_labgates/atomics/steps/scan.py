@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
@@ -16,13 +17,13 @@ from pytest_labgates.core.declaration.rules import Count
 
 WORST_STEPS = 10
 PROFILE_POINTS = 200
-CURE = "Sum the signed integer counts and scale afterwards: that sum is exact in every order."
+CURE = "Sum the signed integer counts, which is exact in every order, and scale afterwards"
 
 
 @dataclass(frozen=True)
 class StepBound:
     step: int
-    """The step of the spikes."""
+    """That of the spikes, or where edges have their own delays, of the arrival."""
     target: str
     """The target with the step's largest bound."""
     bound: float | None
@@ -67,7 +68,16 @@ class Scan:
 
     def worst_first(self) -> Integers:
         """Among equal bounds, as when every sum is exact, the most contended step is the worst."""
-        return np.lexsort((-self.rows["most_terms"], -self.bounds))
+        return np.lexsort((-self.rows["collisions"], -self.bounds))
+
+    def hardest(self) -> list[int]:
+        """The step with the largest bound, the busiest, and the one with most collisions."""
+        rows = [
+            self.worst_first()[0],
+            self.rows["terms"].argmax(),
+            self.rows["collisions"].argmax(),
+        ]
+        return list(dict.fromkeys(self.steps[rows].tolist()))
 
     def at(self, row: int) -> StepBound:
         target = self.graph.edges.target_name(int(self.rows["target"][row]))
@@ -92,14 +102,15 @@ class Scan:
         )
 
     def table(self) -> pa.Table:
-        name = self.graph.edges.target_name
-        targets = [None if target < 0 else name(target) for target in self.rows["target"].tolist()]
+        targets = self.rows["target"]
+        names = self.graph.edges.target_names(targets.clip(0)) if self.graph.indices.size else None
         return pa.table(
             {
                 "step": self.steps,
                 "bound": self.bounds,
-                "target": pa.array(targets, pa.string()),
-                "most_terms": self.rows["most_terms"],
+                "target": pc.if_else(targets < 0, pa.scalar(None, pa.string()), names),
+                "terms": self.rows["terms"],
+                "collisions": self.rows["collisions"],
                 "order_sensitive": self.rows["sensitive_target"] >= 0,
             }
         )
@@ -108,11 +119,11 @@ class Scan:
 def scan_run(graph: CsrGraph) -> Scan:
     from pytest_labgates.atomics.numerics.rounding import STEP
 
-    steps = np.unique(graph.spikes.steps)
+    steps = np.unique(graph.schedule.steps)
     parts = [np.empty(0, STEP)]
-    for chunk in chunks(graph, steps):
+    for chunk in chunks(graph, graph.schedule, steps):
         if graph.adds_plainly:
-            terms = rounded(chunk.counts, graph.settings.dtype, graph.scale)
+            terms = rounded(chunk.counts, graph.dtype, graph.scale)
             parts.append(_worst_of_additions(graph, chunk, terms))
         else:
             parts.append(_worst_of_reductions(graph, chunk))
@@ -124,7 +135,7 @@ def counts_sum_exactly(graph: CsrGraph, steps: Integers) -> bool:
     return graph.adds_plainly and all(
         (chunk.counts == np.rint(chunk.counts)).all()
         and not _worst_of_additions(graph, chunk, chunk.counts)["bound"].any()
-        for chunk in chunks(graph, steps)
+        for chunk in chunks(graph, graph.schedule, steps)
     )
 
 
@@ -132,7 +143,7 @@ def _worst_of_additions(graph: CsrGraph, chunk: Chunk, terms: Floats) -> NDArray
     """A row for each step, from compiled code that keeps no sum longer than its step."""
     from pytest_labgates.atomics.numerics import rounding
 
-    count, format_ = graph.edges.targets.count, FORMATS[graph.settings.dtype]
+    count, format_ = graph.edges.targets.count, FORMATS[graph.dtype]
     slots = np.full(count, rounding.NOBODY)
     table = np.empty(min(count, np.diff(chunk.offsets).max()), rounding.TALLY)
     columns = terms.reshape(len(terms), graph.edges.features).T
@@ -143,7 +154,7 @@ def _worst_of_additions(graph: CsrGraph, chunk: Chunk, terms: Floats) -> NDArray
         for key in ("target", "sensitive_target"):
             rows[key] = np.where(rows[key] < 0, rows[key], rows[key] * len(columns) + feature)
     worst: NDArray[Any] = np.take_along_axis(found, found["bound"].argmax(axis=0)[None], axis=0)[0]
-    for key in ("sensitive_target", "most_terms"):
+    for key in ("sensitive_target", "terms", "collisions"):
         worst[key] = found[key].max(axis=0)
     return worst
 
@@ -158,7 +169,8 @@ def _worst_of_reductions(graph: CsrGraph, chunk: Chunk) -> NDArray[Any]:
     rows["target"] = NOBODY
     rows["sensitive_target"] = NOBODY
     np.maximum.at(rows["bound"], row_of_sum, sums.bound)
-    np.maximum.at(rows["most_terms"], row_of_sum, sums.terms)
+    np.add.at(rows["terms"], row_of_sum, sums.terms)
+    np.add.at(rows["collisions"], row_of_sum, np.maximum(sums.terms - 1, 0))
     is_worst = (sums.bound == rows["bound"][row_of_sum]) & (sums.bound > 0)
     for key, chosen in (("target", is_worst), ("sensitive_target", sums.order_sensitive)):
         np.maximum.at(rows[key], row_of_sum[chosen], delivered.targets[chosen])

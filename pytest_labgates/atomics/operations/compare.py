@@ -1,0 +1,239 @@
+"""Record a first run, and compare each later run with it, operation by operation."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from torch import Tensor, UntypedStorage
+
+from pytest_labgates.atomics.operations import bounds
+from pytest_labgates.atomics.operations.places import Place
+from pytest_labgates.atomics.operations.tensors import digest, leaves, storage_of
+from pytest_labgates.atomics.operations.watch import Operation, Record, Watcher, poison_for
+
+Cause = Literal["race", "generator", "uninitialised", "outside", "unbounded", "rounding", "unkept"]
+"""The most telling first. An `unkept` output can be judged once the first run's is kept."""
+Site = tuple[str, str, str]
+
+RETRIES = 8
+"""Threads that happen not to overlap hide atomics, so an indexed write is run again by itself."""
+RESULT = Record("the result", Place("the step"), (), (), None)
+
+
+@dataclass(frozen=True)
+class Difference:
+    record: Record
+    position: int
+    """That of the operation in the run."""
+    cause: Cause
+    detail: str = ""
+
+
+class FirstRun(Watcher):
+    """Keeps digests, and the outputs only of scatters and of the sites that are asked for."""
+
+    def __init__(self, root: Path, sites: Set[Site], known: Set[UntypedStorage]) -> None:
+        super().__init__(root)
+        self._sites, self._known = sites, known
+        self.records: list[Record] = []
+        self.kept: dict[int, list[Any]] = {}
+
+    def observe(self, operation: Operation) -> None:
+        record = operation.record
+        if record.site in self._sites or bounds.scatters(operation):
+            outputs = [x.clone() if isinstance(x, Tensor) else x for x in operation.outputs]
+            self.kept[len(self.records)] = outputs
+        self.records.append(record)
+        written = {id(output) for output in operation.outputs}
+        if any(id(x) not in written and self._is_foreign(x) for x in operation.inputs):
+            self.unwatched[f"an input of {record.operator} at {record.place.line}"] = None
+
+    def finish(self, results: Sequence[object]) -> None:
+        if any(map(self._is_foreign, results)):
+            self.unwatched["a result of the step"] = None
+
+    def _is_foreign(self, value: object) -> bool:
+        """Whether code that the dispatcher does not see has written it in this run."""
+        if (storage := storage_of(value)) is None or not storage.nbytes():
+            return False
+        if storage in self.allocated:
+            return storage not in self.written
+        return all(storage not in seen for seen in (self.state.made, self._known, self.entered))
+
+
+class LaterRun(Watcher):
+    """A differing output is replaced by the first run's, so that what follows is judged too.
+
+    Poisoned memory and a kernel's second outputs may differ and do no harm. They make what they
+    reach a suspect, and count only if that is a result.
+    """
+
+    def __init__(self, first: FirstRun, poisoned: bool = False, retries: int = 0) -> None:
+        super().__init__(first.root, poisoned)
+        self._first, self._retries, self._position = first, retries, -1
+        self._suspects: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()
+        self._blamed: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()
+        self.last_suspect: Difference | None = None
+        self.differences: list[Difference] = []
+        self.stopped_at: int | None = None
+        """The operation from which the runs could not be compared."""
+        self.wanted: Site | None = None
+        """The site whose outputs the first run must keep for the comparison to go on."""
+
+    def observe(self, operation: Operation) -> None:
+        self._position += 1
+        if self.stopped_at is not None:
+            return
+        record, records = operation.record, self._first.records
+        first = records[self._position] if self._position < len(records) else RESULT
+        if (record.operator, len(record.inputs)) != (first.operator, len(first.inputs)):
+            self._branch(record, f"runs where the first run has {first.operator}")
+            return
+        changed = [operation.inputs[at] for at in _differing(record.inputs, first.inputs)]
+        differing = _differing(record.outputs, first.outputs)
+        if not differing and not changed:
+            differing = self._retried(operation)
+        if not differing:
+            return
+        if suspect := self._suspect(operation, changed, differing):
+            self._pass_on(suspect, operation, differing)
+            return
+        if record.place.backward:  # A workspace that the forward kernel left partly unwritten.
+            changed = [x for x in changed if _lookup(self._suspects, x) is None]
+        self.differences.append(self._explained(operation, first, changed, differing))
+        self._replace(operation, differing)
+
+    def finish(self, results: Sequence[object]) -> None:
+        if self.stopped_at is not None:
+            return
+        if self._position + 1 < len(self._first.records):
+            self._position += 1
+            self._branch(self._first.records[self._position], "runs only in the first run")
+        elif not results and self.last_suspect:
+            self.differences.append(self.last_suspect)
+        for at in _differing(self.results, self._first.results):
+            result = results[at] if at < len(results) else None
+            found = self._source(result, result) or _lookup(self._blamed, result)
+            if found is None and self.stopped_at is None:
+                found = Difference(RESULT, self._position + 1, "outside", self._entry([result]))
+            self.differences += [found] if found else []
+
+    def _branch(self, record: Record, how: str) -> None:
+        detail = f"{how}, so the step branches on something that changes"
+        branch = Difference(record, self._position, "outside", detail)
+        self.differences.append(
+            self.last_suspect if self.poisoned and self.last_suspect else branch
+        )
+        self.stopped_at = self._position
+
+    def _retried(self, operation: Operation) -> list[int]:
+        if bounds.scatters(operation) or bounds.overwrites(operation):
+            for _ in range(self._retries):
+                output = operation.again()[0]
+                if digest(output) != operation.record.outputs[0]:
+                    operation.outputs[0].copy_(output)
+                    return [0]
+        return []
+
+    def _suspect(
+        self, operation: Operation, changed: Sequence[object], differing: Sequence[int]
+    ) -> Difference | None:
+        record = operation.record
+        before = dict(
+            zip(map(id, operation.inputs), leaves([operation.args, operation.kwargs]), strict=True)
+        )
+        for suspect in filter(None, (self._source(x, before[id(x)]) for x in changed)):
+            if suspect.cause == "uninitialised" and suspect.record.operator == "torch.empty":
+                is_read = not bounds.overwrites(operation)
+                reader = dataclasses.replace(suspect, record=record, position=self._position)
+                return reader if is_read else suspect
+            if suspect.cause == "uninitialised" or not record.place.backward:
+                return suspect
+        is_forward = bounds.name_of(operation) and not record.place.backward
+        if is_forward and not changed and isinstance(operation.result, tuple) and differing[0] > 0:
+            return Difference(record, self._position, "unbounded")
+        return None
+
+    def _source(self, value: object, held: Any) -> Difference | None:
+        """The suspect difference in a value, which `held` this before the operation."""
+        place = _lookup(self.allocated, value)
+        if (suspect := _lookup(self._suspects, value)) or not (self.poisoned and place):
+            return suspect
+        poison = poison_for(held)
+        if not (held == poison if poison == 1 else held.isnan()).any():
+            return None
+        allocation = Record("torch.empty", place, (), (), None)
+        return Difference(allocation, self._position, "uninitialised", place.line)
+
+    def _pass_on(self, suspect: Difference, operation: Operation, differing: Sequence[int]) -> None:
+        if suspect.cause == "uninitialised" and suspect.record.operator != "torch.empty":
+            self.last_suspect = suspect
+        for at in differing:
+            if (storage := storage_of(operation.outputs[at])) is not None:
+                self._suspects[storage] = suspect
+            else:  # It leaves torch, as through `item`.
+                self.differences.append(suspect)
+                self.stopped_at = self._position
+
+    def _explained(
+        self, operation: Operation, first: Record, changed: Sequence[object], differing: list[int]
+    ) -> Difference:
+        record, kept = operation.record, self._first.kept.get(self._position)
+        if changed:
+            found = Difference(record, self._position, "outside", self._entry(changed))
+            storage = storage_of(changed[0])
+            return found if storage is None else self._blamed.setdefault(storage, found)
+        if record.generator != first.generator:
+            return Difference(record, self._position, "generator")
+        if bounds.overwrites(operation):
+            detail = "as writes to one element race. Add them up, or make the index unique"
+            return Difference(record, self._position, "race", detail)
+        if kept is None:
+            return Difference(record, self._position, "unkept")
+        return Difference(record, self._position, *bounds.judge(operation, kept, differing))
+
+    def _entry(self, changed: Sequence[object]) -> str:
+        value = changed[0]
+        if place := _lookup(self.entered, value):
+            return f"gets other numbers from NumPy or Python at {place.line}"
+        if place := _lookup(self.allocated, value):
+            return (
+                f"gets a tensor that was allocated at {place.line}, and that a kernel outside "
+                "torch's dispatcher fills differently"
+            )
+        if isinstance(value, Tensor | UntypedStorage):
+            return (
+                "gets a differing tensor that no watched operation wrote: from a compiled graph, "
+                "an extension, another thread or an earlier run"
+            )
+        return "gets a differing value from Python"
+
+    def _replace(self, operation: Operation, differing: Sequence[int]) -> None:
+        kept = self._first.kept.get(self._position)
+        if kept is None:
+            self.wanted, self.stopped_at = operation.record.site, self._position
+            return
+        for at in differing:
+            output = operation.outputs[at]
+            if isinstance(output, Tensor) and output.shape == kept[at].shape:
+                output.copy_(kept[at])
+            elif output is operation.result:
+                operation.result = kept[at].clone() if isinstance(output, Tensor) else kept[at]
+            else:
+                self.stopped_at = self._position
+
+
+def _differing(these: Sequence[object], those: Sequence[object]) -> list[int]:
+    if len(these) != len(those):
+        return [0]
+    return [at for at, (this, that) in enumerate(zip(these, those, strict=True)) if this != that]
+
+
+def _lookup(table: WeakKeyDictionary[UntypedStorage, Any], value: object) -> Any:
+    storage = value if isinstance(value, UntypedStorage) else storage_of(value)
+    return None if storage is None else table.get(storage)

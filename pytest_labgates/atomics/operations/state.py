@@ -1,0 +1,72 @@
+"""Give every run of a step the same seeds and the same state."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from weakref import WeakSet
+
+import numpy as np
+import torch
+from torch import Tensor, UntypedStorage
+
+from pytest_labgates.atomics.operations.tensors import storage_of
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """The global generators of Python, NumPy and torch start at seed 0, and are put back."""
+    python, numpy = random.getstate(), np.random.get_state()
+    cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(cards, device_type="cuda"):
+            random.seed(0)
+            np.random.seed(0)
+            torch.manual_seed(0)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+class State:
+    """What one run changed of what was there before it: memory, gradients and generators."""
+
+    def __init__(self) -> None:
+        self.made: WeakSet[UntypedStorage] = WeakSet()
+        self._memory: dict[UntypedStorage, UntypedStorage] = {}
+        self._gradients: dict[Tensor, Tensor | None] = {}
+        self._generators: list[tuple[torch.Generator, Tensor]] = []
+
+    def note(self, arguments: Iterable[object], written: Sequence[Tensor]) -> None:
+        """Call this before an operation runs."""
+        for value in arguments:
+            if isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
+                self._gradients.setdefault(value, value.grad)
+            elif isinstance(value, torch.Generator) and _has_chosen_seed(value):
+                self._generators.append((value, value.get_state()))
+        for tensor in written:
+            storage = storage_of(tensor)
+            if storage is not None and storage not in self.made and storage not in self._memory:
+                self._memory[storage] = storage.clone()
+
+    def changes(self) -> list[object]:
+        """What the run leaves behind."""
+        gradients = [leaf.grad for leaf in self._gradients if leaf.grad is not None]
+        return [*gradients, *self._memory]
+
+    def restore(self) -> None:
+        for storage, before in self._memory.items():
+            if storage.nbytes() == before.nbytes():
+                storage.copy_(before)
+        for leaf, gradient in self._gradients.items():
+            leaf.grad = gradient
+        for generator, state in reversed(self._generators):
+            generator.set_state(state)
+
+
+def _has_chosen_seed(generator: torch.Generator) -> bool:
+    """`seed()` draws 53 bits or more. Another process would not get those, so nor does a run."""
+    seed = generator.initial_seed()
+    return seed < 2**32 or seed == torch.Generator().initial_seed()

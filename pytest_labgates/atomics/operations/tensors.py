@@ -1,0 +1,92 @@
+"""The tensors that an operation reads and writes, and digests of their bits."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from fastcrc import crc64
+from torch import Tensor, UntypedStorage
+
+Digest = int | str
+_UNDECLARED = ("running_mean", "running_var")
+"""Batch normalisation writes these, though its schema does not say so."""
+
+
+def leaves(value: object) -> Iterator[Any]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def storage_of(value: object) -> UntypedStorage | None:
+    """torch keeps one Python object for each storage, so it can be a weak key."""
+    is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+    return value.untyped_storage() if isinstance(value, Tensor) and is_dense else None
+
+
+def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    written = [
+        args[position] if position < len(args) else kwargs.get(name)
+        for position, name in _written_arguments(operator)
+    ]
+    return [leaf for leaf in leaves(written) if isinstance(leaf, Tensor)]
+
+
+@functools.cache
+def _written_arguments(operator: Any) -> list[tuple[int, str]]:
+    return [
+        (position, argument.name)
+        for position, argument in enumerate(operator._schema.arguments)
+        if argument.name in _UNDECLARED or (argument.alias_info and argument.alias_info.is_write)
+    ]
+
+
+def digest(value: object) -> Digest:
+    """Equal for equal bits. An object that is no array, number or text has only its type."""
+    if isinstance(value, UntypedStorage):
+        value = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+    if isinstance(value, Tensor):
+        return hash((value.shape, value.dtype, *map(_checksum, _parts(value.detach()))))
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return hash((value.shape, crc64.xz(value.tobytes())))
+    return repr(value) if isinstance(value, numbers.Number | str | bytes) else type(value).__name__
+
+
+def _parts(tensor: Tensor) -> list[Tensor]:
+    """Dense tensors that hold all of its bits."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        names = tensor.__tensor_flatten__()[0]
+        inner = [getattr(tensor, name) for name in names]
+        return [part for held in inner if isinstance(held, Tensor) for part in _parts(held)]
+    if tensor.is_meta:
+        return []
+    if tensor.is_nested:
+        return list(tensor.unbind())
+    if tensor.is_quantized:
+        return [tensor.int_repr()]
+    if tensor.layout == torch.strided:
+        return [tensor]
+    if tensor.is_mkldnn:
+        return [tensor.to_dense()]
+    listed = tensor.to_sparse_coo()
+    return [listed._indices(), listed._values()]
+
+
+def _checksum(tensor: Tensor) -> int:
+    if not tensor.is_contiguous():
+        # In the order of memory, and without the axes that only repeat, few tensors need a copy.
+        axes = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
+        sizes = [size if stride else min(size, 1) for stride, size in axes]
+        tensor = tensor.as_strided(sizes, [stride for stride, _ in axes])
+    flat = tensor.resolve_conj().resolve_neg().contiguous().cpu()
+    bits = flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy()
+    return int(crc64.xz(bits.data))

@@ -1,0 +1,222 @@
+"""One run of a step, with every operation seen through torch's dispatcher."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from pytest_labgates.atomics.operations.places import Locator, Place
+from pytest_labgates.atomics.operations.state import State, seeded
+from pytest_labgates.atomics.operations.tensors import (
+    Digest,
+    digest,
+    leaves,
+    storage_of,
+    written_by,
+)
+
+Step = Callable[[], object]
+
+_ALLOCATING = {
+    f"aten.{name}"
+    for name in (
+        "empty",
+        "empty_like",
+        "empty_permuted",
+        "empty_strided",
+        "new_empty",
+        "new_empty_strided",
+    )
+}
+_IDLE = ("profiler", "prim")
+_ASYNCHRONOUS = ("c10d", "_c10d_functional")
+_ELEMENTWISE = ("aten._foreach_", "aten._fused_", "aten.copy_", "aten.fill_", "aten.zero_")
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is remembered of an operation."""
+
+    operator: str
+    place: Place
+    inputs: Sequence[Digest]
+    outputs: Sequence[Digest]
+    generator: Digest | None
+    """The state of the generator that it drew from."""
+
+    @property
+    def site(self) -> tuple[str, str, str]:
+        return self.operator, self.place.line, self.place.backward
+
+
+@dataclass
+class Operation:
+    """An operation that has just run. `args` and `kwargs` are as they were before it,
+    unless it is elementwise."""
+
+    function: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    inputs: Sequence[Any]
+    result: Any
+    outputs: Sequence[Any]
+    """The leaves of the result, then anything else that it wrote."""
+    record: Record
+
+    def again(self, convert: Callable[[Tensor], Tensor] = torch.clone, **changes: Any) -> list[Any]:
+        """Its results on converted copies of its tensors, with some named arguments changed."""
+        given = tree_map_only(Tensor, convert, self.named)
+        given |= {name: change(given[name]) for name, change in changes.items() if name in given}
+        args = [given.pop(name) for name in list(given)[: len(self.args)]]
+        return list(leaves(self.function(*args, **given)))
+
+    @property
+    def named(self) -> dict[str, Any]:
+        names = [argument.name for argument in self.function._schema.arguments]
+        return dict(zip(names, self.args, strict=False)) | dict(self.kwargs)
+
+
+class Watcher(TorchDispatchMode):
+    """Subclasses `observe` each operation. Fresh memory is zero, unless it is `poisoned`."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, root: Path, poisoned: bool = False) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.root, self.poisoned, self.state = root, poisoned, State()
+        self.seen: WeakSet[UntypedStorage] = WeakSet()
+        self.allocated: WeakKeyDictionary[UntypedStorage, Place] = WeakKeyDictionary()
+        """Memory from `torch.empty`."""
+        self.written: WeakSet[UntypedStorage] = WeakSet()
+        self.entered: WeakKeyDictionary[UntypedStorage, Place] = WeakKeyDictionary()
+        """Tensors that were made from Python's or NumPy's numbers."""
+        self.unwatched: dict[str, None] = {}
+        self.devices: set[str] = set()
+        self.results: list[Digest] = []
+        self._within: list[str] = []
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise a compiled function would run eagerly, and another program be judged."""
+        return True
+
+    def run(self, step: Step) -> None:
+        self._locator = Locator(sys._getframe(), self.root)
+        try:
+            # A thread for each device would interleave the backward operations at random.
+            with seeded(), torch.autograd.set_multithreading_enabled(False), self:
+                returned = step()
+            results = results_of(returned, self.state)
+            self.results = [digest(result) for result in results]
+            self.finish(results)
+        finally:
+            self.state.restore()
+
+    def observe(self, operation: Operation) -> None:
+        """May change the operation's outputs, or its result."""
+
+    def finish(self, results: Sequence[object]) -> None:
+        """Called before the state is put back."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, torch._ops.OpOverload) or func.namespace in _ASYNCHRONOUS:
+            self.unwatched[f"{func.name()} at {self._locator.here().line}"] = None
+            return func(*args, **kwargs)
+        if any(kind is not Tensor for kind in types):
+            return NotImplemented  # A subclass turns it into plain operations, which come here.
+        if func.namespace in _IDLE:
+            return func(*args, **kwargs)
+        name, place = str(func.overloadpacket), self._locator.here()
+        inputs = list(leaves([args, kwargs]))
+        if func.is_view or torch.Tag.inplace_view in func.tags or name == "aten._unsafe_view":
+            self.state.note(inputs, [])
+            if name == "aten.lift_fresh" and (storage := storage_of(args[0])) is not None:
+                self.entered[storage] = place
+            return func(*args, **kwargs)
+        if name in _ALLOCATING:
+            return self._filled(func(*args, **kwargs), place)
+        return self._watched(func, args, kwargs, inputs, place)
+
+    def _filled(self, tensor: Tensor, place: Place) -> Tensor:
+        if (storage := storage_of(tensor)) is not None and not tensor.is_quantized:
+            storage.fill_(0)
+            if self.poisoned:
+                tensor.fill_(poison_for(tensor))
+            self.state.made.add(storage)
+            self.allocated[storage] = place
+        return tensor
+
+    def _watched(
+        self, func: Any, args: Sequence[Any], kwargs: Any, inputs: list[Any], place: Place
+    ) -> Any:
+        name, written = str(func.overloadpacket), written_by(func, args, kwargs)
+        self.state.note(inputs, written)
+        digests, generator = [digest(value) for value in inputs], _generator(func, inputs)
+        before = args, kwargs
+        is_elementwise = torch.Tag.pointwise in func.tags or name.startswith(_ELEMENTWISE)
+        if written and (self.poisoned or not is_elementwise):
+            copies = {id(tensor): tensor.clone() for tensor in written}
+            before = tree_map_only(Tensor, lambda tensor: copies.get(id(tensor), tensor), before)
+
+        result = self._call(func, args, kwargs, inputs)
+
+        outputs = list(leaves(result))
+        outputs += [tensor for tensor in written if not any(tensor is out for out in outputs)]
+        operator = " in ".join([name, *self._within[-1:]])
+        record = Record(operator, place, digests, [digest(out) for out in outputs], generator)
+        operation = Operation(func, *before, inputs, result, outputs, record)
+        self.observe(operation)
+        read, wrote = _storages(inputs), _storages(outputs)
+        self.seen.update(read)
+        self.state.made.update(wrote - read)
+        self.devices.update(storage.device.type for storage in wrote)
+        self.written.update(_storages(written))
+        return operation.result
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: Any, inputs: list[Any]) -> Any:
+        """A custom operator is watched from within too, where it may call torch's own."""
+        tensors = [value for value in inputs if isinstance(value, Tensor)]
+        kinds = {tensor.device.type if storage_of(tensor) is not None else "" for tensor in tensors}
+        if func.namespace == "aten" or kinds not in ({"cpu"}, {"cuda"}):
+            return func(*args, **kwargs)
+        key = getattr(torch._C.DispatchKey, kinds.pop().upper())
+        self._within.append(str(func.overloadpacket))
+        try:
+            with self:
+                return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+        finally:
+            self._within.pop()
+
+
+def results_of(returned: object, state: State) -> list[object]:
+    return [value for value in leaves(returned) if value is not None] + state.changes()
+
+
+def poison_for(tensor: Tensor) -> float:
+    """An integer may be an index, so it must stay small."""
+    return torch.nan if tensor.is_floating_point() or tensor.is_complex() else 1
+
+
+def _storages(values: Sequence[object]) -> set[UntypedStorage]:
+    return {storage for value in values if (storage := storage_of(value)) is not None}
+
+
+def _generator(func: Any, inputs: Sequence[object]) -> Digest | None:
+    if torch.Tag.nondeterministic_seeded not in func.tags:
+        return None
+    if given := [value for value in inputs if isinstance(value, torch.Generator)]:
+        return digest(given[0].get_state())
+    cards = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return hash(tuple(digest(one.get_state()) for one in (torch.default_generator, *cards)))
