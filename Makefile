@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/installed
 PEERS := .venv/peers
+PLUGINS := .venv/plugins
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -ra
 
 # .ci/run puts the programs that some tests need here: minio and actionlint.
@@ -18,10 +19,10 @@ demo: $(INSTALLED)
 	$(BIN)/labgates demo build/demo-lab
 	$(BIN)/pytest gates/ -q --lab-data=build/demo-lab
 
-test: $(INSTALLED)
+test: $(INSTALLED) $(PLUGINS)
 	$(PYTEST) -m "not slow"
 
-test-slow: $(INSTALLED)
+test-slow: $(INSTALLED) $(PLUGINS)
 	$(PYTEST) -m slow
 
 lint: $(INSTALLED)
@@ -49,6 +50,12 @@ bench: $(INSTALLED) $(PEERS)
 $(PEERS): | $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --target $@ \
 		HolisticTraceAnalysis==0.5.0 plotly==7.3.0 narwhals==2.31.0
+
+# Other plugins to test beside. Only those tests have them on their path.
+$(PLUGINS): | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --target $@ \
+		pytest-asyncio==1.5.0 pytest-rerunfailures==16.7 pytest-timeout==2.4.0 \
+		pytest-fail-slow==0.6.0 pytest-cov==7.1.0 coverage==7.18.1 pytest-randomly==5.1.0
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

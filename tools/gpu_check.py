@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes import cards
-from pytest_labgates.core.processes.apart import ChildRunner
+from pytest_labgates.core.processes.sandbox import Sandbox
 from pytest_labgates.core.results import Status
 from pytest_labgates.demo.lab import write_lab
 from pytest_labgates.output.report import Report, Result
@@ -43,11 +44,8 @@ def main() -> int:
 
 
 def _has_card() -> bool:
-    child = ChildRunner()
-    try:
-        return bool(child(Lab(ROOT), cards.visible, ()))
-    finally:
-        child.close()
+    with contextlib.closing(Sandbox()) as child:
+        return bool(child.call(cards.visible))
 
 
 def _python(start: float, module: str, *arguments: str) -> int:

@@ -45,9 +45,16 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("help") or config.getoption("version"):
         return
     if lab := _lab(config):
+        from pytest_labgates.plugin.process import GateProcess
+
+        process = GateProcess()
+        config.add_cleanup(process.kill)
+        if config.getoption("lab_data") and not config.getoption("numprocesses", None):
+            with contextlib.suppress(OSError):  # A full disk is reported later, in good order.
+                process.started({})  # It imports what it needs while this process does.
         from pytest_labgates.plugin.session.startup import activate
 
-        activate(config, lab)
+        activate(config, lab, process)
     else:
         config.pluginmanager.register(_Dormant(config))
 

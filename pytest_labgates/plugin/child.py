@@ -37,7 +37,7 @@ from pytest_labgates.plugin import failures
 OF_PYTEST = ("monkeypatch", "subtests")
 """pytest's fixtures that act on the process in which the gate runs."""
 
-_THREADS_END_S = 5.0
+_THREADS_END_S = 30.0
 _spare = Spare()
 
 
@@ -79,7 +79,7 @@ class Call:
     opener: Opener
 
     def measure(self) -> Measurement[Any]:
-        with _failing_threads(), contextlib.ExitStack() as stack:
+        with _failing_threads(self.opener.gate), contextlib.ExitStack() as stack:
             ours = {name: self.opener.open(name, stack) for name in self.opened}
             returned = self.function(**self.values, **ours)
             if inspect.iscoroutine(returned):
@@ -99,21 +99,28 @@ class Call:
 
 
 @contextlib.contextmanager
-def _failing_threads() -> Iterator[None]:
-    """Wait a little for the threads that the block starts, and raise what the first one raised."""
+def _failing_threads(gate: str) -> Iterator[None]:
+    """Wait for the threads that the block starts, and raise what the first one raised."""
     errors: list[BaseException | None] = []
     earlier, hook = set(threading.enumerate()), threading.excepthook
     threading.excepthook = lambda failure: errors.append(failure.exc_value)
     try:
         yield
-        for thread in set(threading.enumerate()) - earlier:
-            if not thread.daemon and not thread.name.startswith("ThreadPoolExecutor"):
-                thread.join(_THREADS_END_S)
+        for thread in filter(_is_a_task, set(threading.enumerate()) - earlier):
+            thread.join(_THREADS_END_S)
+            if thread.is_alive():
+                raise RuntimeError(f"{gate} leaves {thread.name} running. Join it in the gate")
     finally:
         threading.excepthook = hook
     for error in errors:
         if error is not None and not isinstance(error, SystemExit):
             raise error
+
+
+def _is_a_task(thread: threading.Thread) -> bool:
+    """Whether the thread is meant to end, unlike a daemon or the idle thread of a pool."""
+    module = getattr(getattr(thread, "_target", None), "__module__", None) or ""
+    return type(thread) is threading.Thread and not thread.daemon and "concurrent." not in module
 
 
 @dataclass(frozen=True)
@@ -125,6 +132,7 @@ class Request:
     subject: str
     lab: Lab
     path: Sequence[str]
+    dont_write_bytecode: bool
     test_modules: Mapping[str, str]
     """The file of the gate's module and of each conftest.py, by module name."""
     warning_filters: bytes | None
@@ -140,13 +148,10 @@ class Answer:
     """Whether the process may serve another gate."""
 
 
-def start() -> None:
-    """Importing this module is most of a child's start, which no time limit should count."""
-
-
 def answer(request: Request) -> Answer:
     """The child's side of a gate."""
     sys.path[:] = request.path
+    sys.dont_write_bytecode = request.dont_write_bytecode
     tempfile.tempdir = request.temporary_folder  # The run removes what a killed gate leaves.
     lab, healthy = request.lab, True
     traceback: list[str] = []

@@ -23,12 +23,8 @@ from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped
 from pytest_labgates.output.folder import safe_name
 from pytest_labgates.plugin import child, console, failures, fixtures, frames
+from pytest_labgates.plugin.process import GateProcess
 from pytest_labgates.plugin.run import RUN, TRIAL, Trial
-
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-"""Uncapped, the thread pools of xdist workers fight, and results depend on `-n`."""
-_RELEASE_S = 30.0
-"""How long a killed child may take to give back its memory, a card's included."""
 
 
 class NoGpu(pytest.skip.Exception):  # type: ignore[name-defined,misc]
@@ -40,41 +36,15 @@ class _TimedOutError(Exception):
         self.finding = finding
 
 
-class _Process:
-    """A child that serves gate after gate, for as long as a new one would start the same."""
-
-    def __init__(self) -> None:
-        self._sandbox = sandbox.Sandbox()
-        self._started_in: object = None
-
-    def ready(self, variables: Mapping[str, str]) -> sandbox.Sandbox:
-        environment = {**os.environ, **_ONE_THREAD, **variables}
-        environment.pop("PYTEST_CURRENT_TEST", None)
-        surroundings = (os.getcwd(), environment, sys.dont_write_bytecode)
-        if self._sandbox.died_idle or self._started_in != surroundings:
-            self.finish()
-            self._sandbox, self._started_in = sandbox.Sandbox(environment), surroundings
-            self._sandbox.call(child.start)
-        return self._sandbox
-
-    def finish(self) -> None:
-        self._sandbox.finish()
-        self._started_in = None
-
-    def kill(self) -> None:
-        self._sandbox.close(_RELEASE_S)
-        self._started_in = None
-
-
 class Runner:
     """Built-in gates and own gates have a child each, so that no own gate can alter a built-in."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, built_in: GateProcess) -> None:
         self._config = config
         self._run = config.stash[RUN]
         self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
         self._console = console.Console()
-        self._built_in, self._own = _Process(), _Process()
+        self._built_in, self._own = built_in, GateProcess()
         self._selected: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
         self._cards: list[cards.Card] | None = None
         self._card: cards.Card | None = None
@@ -87,7 +57,6 @@ class Runner:
         self._own.finish()  # Its `atexit` functions may have work to do, as coverage has.
 
     def pytest_unconfigure(self) -> None:
-        self._built_in.kill()
         self._own.kill()
         self._console.close()
 
@@ -142,7 +111,7 @@ class Runner:
 
     def _free_card(self, trial: Trial) -> contextlib.AbstractContextManager[cards.Card]:
         if self._cards is None:
-            self._cards = self._built_in.ready({}).call(cards.visible)
+            self._cards = self._built_in.started({}).call(cards.visible)
             if self._cards:
                 self._built_in.kill()  # It has started CUDA, which a CPU gate must not inherit.
         if self._cards:
@@ -175,10 +144,10 @@ class Runner:
             return True
         process = self._built_in if families.is_built_in(trial.gate) else self._own
         if self._card:
-            process = _Process()  # It sees no other card, and ends before this one is free.
+            process = GateProcess()  # It sees no other card, and ends before this one is free.
         healthy = False
         try:
-            healthy = self._ask(process.ready(variables), self._request(pyfuncitem, call), trial)
+            healthy = self._ask(process.started(variables), self._request(pyfuncitem, call), trial)
         finally:
             if self._card or not healthy:
                 process.kill()
@@ -196,6 +165,7 @@ class Runner:
             subject=opener.subject.name,
             lab=opener.lab,
             path=sys.path,
+            dont_write_bytecode=sys.dont_write_bytecode,
             test_modules={module.__name__: module.__file__ for module in [*modules, item.module]},
             warning_filters=cloudpickle.dumps(warnings.filters) if is_own else None,
             temporary_folder=str(self._run.scratch),
@@ -204,8 +174,9 @@ class Runner:
     def _ask(self, process: sandbox.Sandbox, request: child.Request, trial: Trial) -> bool:
         """Put the child's answer into the trial. Returns whether the child may serve again."""
         process.listener = self._console.progress(trial.id)
-        process.watch = self._watch(process, trial)
         try:
+            process.call(os.getpid)  # No time limit counts the child's start.
+            process.watch = self._watch(process, trial)
             answer = process.call(child.answer, request)
         except _TimedOutError as error:
             trial.measurement = failures.unmeasured(error.finding)

@@ -122,7 +122,7 @@ def test_a_lost_process_says_how_and_where_and_is_replaced(pool, action):
     lost = pool.submit(misbehave, action).exception()
     assert isinstance(lost, ProcessLostError)
     assert (lost.item, lost.crashed, lost.stalled) == (7, action == "crash", action == "stall")
-    assert (lost.reading, lost.finding.code) == (action == "stall", "worker_killed")
+    assert (lost.reading, lost.finding.code) == (action == "stall", "crash")
     assert pool.submit(abs, -1).result() == 1
 
 

@@ -20,10 +20,12 @@ def job(tmp_path):
     def job(name, statuses, finished=True, artifact=None, **environment):
         folder = ReportFolder(tmp_path / name)
         folder.begin(Report({}))
+        (folder.path / "artifacts").mkdir()
+        (folder.path / "artifacts/log.json").write_text(json.dumps({"job": name}))
         results = [
             Result(
                 *(result, result.partition("[")[0], "a", Status(status), name),
-                artifacts={"log": artifact or folder.save_artifact(result, "log", {"job": name})},
+                artifacts={"log": artifact or "artifacts/log.json"},
             )
             for result, status in statuses.items()
         ]
@@ -115,11 +117,11 @@ def test_a_missing_or_damaged_report_is_red_and_replaces_a_green_one(job, merge,
     assert (code, "lost/report.json" in output) == (1, True)
 
 
-def test_merging_into_an_input_is_refused_and_loses_nothing(job):
-    whole = job("whole", {CPU: "pass", GPU: "pass"})
-    before = (whole / "report.json").read_text()
-    assert main(["merge", str(whole), str(whole)]) == 4
-    assert (whole / "report.json").read_text() == before
+def test_merging_into_a_jobs_report_is_refused_and_loses_nothing(job):
+    red, green = job("red", {CPU: "fail"}), job("green", {CPU: "pass", GPU: "pass"})
+    before = (red / "report.json").read_text()
+    assert main(["merge", str(red), str(red)]) == main(["merge", str(red), str(green)]) == 4
+    assert (red / "report.json").read_text() == before
 
 
 def test_an_artifact_outside_its_folder_is_not_copied(job, merge, tmp_path):

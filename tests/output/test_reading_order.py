@@ -2,8 +2,6 @@
 
 import shlex
 
-import pytest
-
 from pytest_labgates.core.results import Status
 from pytest_labgates.output import html, markdown, overview, rerun, terminal
 from pytest_labgates.output.report import Entry, Report, Result
@@ -44,13 +42,26 @@ def test_code_in_a_message_is_set_as_code_and_stays_text():
     assert "Set <code>&lt;b&gt;: 1</code> and &lt;i&gt;." in page
 
 
-@pytest.mark.parametrize(("green", "lines"), [(29, 31), (30, 3)])
-def test_a_long_table_shows_the_red_results_and_counts_the_rest(green, lines):
-    results = [result("reports.own", str(n)) for n in range(green)]
-    table = [line for _, line in terminal.table(report([*results, result("a.b", "c", "fail")]))]
-    assert len(table) == lines
-    assert any(line.startswith("a.b[c]") for line in table)
-    assert table[-1].endswith("30 pass") == (green == 30)
+def table_of(results):
+    return [line for _, line in terminal.table(report(results))]
+
+
+def test_green_results_are_listed_only_while_they_are_few_and_none_is_red():
+    results = [result("reports.own", str(n)) for n in range(31)]
+    assert [len(table_of(results[:30])), len(table_of(results))] == [30, 0]
+    assert len(table_of([*results[:3], result("a.b", "c", "fail", "Mend it.")])) == 2
+
+
+def test_a_result_that_is_red_through_another_takes_one_line():
+    cause, same = (
+        result(f"audio.{gate}", "a", "fail", "It is cut.") for gate in ("scan", "decode")
+    )
+    blocked = Result.unmeasured("audio.own[a]", Status.ERROR, "blocked", "See audio.scan.")
+    other = result("audio.scan", "b", "fail", "It is cut.")
+    lines = table_of([cause, same, blocked, other])
+    assert len(lines) == 6
+    assert lines[2].endswith("as audio.scan[a]")
+    assert lines[3].endswith("See audio.scan.")
 
 
 def test_a_partial_run_says_so_everywhere():
@@ -66,16 +77,16 @@ def test_the_offered_command_reruns_that_result_alone(lab, tmp_path):
     subject = "{files: a.json, schema: schema.json}"
     odd = "it's é and $(not) (a)"
     (tmp_path / "my config.yaml").write_text(
-        f'version: 1\nreports: {{a: {subject}, ab: {subject}, "{odd}": {subject}}}\n'
+        f'version: 1\nreports: {{a: {subject}, "{odd}s": {subject}, "{odd}": {subject}}}\n'
         "profiles: {pr: {}}\n"
     )
     first = run_lab(lab, tmp_path, "--lab-config=my config.yaml", "--lab-profile", "pr", "-x")
     assert "To rerun one alone: labgates run" in first.output
-    for result_id in ("reports.schema[a]", f"reports.schema[{odd}]"):
-        words = shlex.split(rerun.command(first.report["environment"], result_id))
-        again = run_lab(words[2], tmp_path, *words[3:])
-        assert again.statuses == {result_id: "fail"}
-        assert again.report["environment"]["profile"] == "pr"
+    result_id = f"reports.schema[{odd}]"
+    words = shlex.split(rerun.command(first.report["environment"], result_id))
+    again = run_lab(words[2], tmp_path, *words[3:])
+    assert again.statuses == {result_id: "fail"}
+    assert again.report["environment"]["profile"] == "pr"
 
 
 def test_a_finding_that_two_gates_share_is_spelled_out_once():

@@ -14,6 +14,7 @@ from conftest import GATES, GateRun, forget_modules_in
 
 REPORTS_GATES = str(GATES / "test_reports.py")
 GOOD = {"files": "good.json", "schema": "schema.json"}
+GREEN = {"schema": "labgates.report.v1", "status": "pass", "results": []}
 BAD = {"files": "bad.json", "schema": "schema.json"}
 
 
@@ -44,8 +45,8 @@ class Project:
 
     def leave_green_report(self):
         self.report.mkdir(exist_ok=True)
-        (self.report / "report.json").write_text('{"status": "pass"}')
-        (self.report / "report.html").write_text("pass")
+        (self.report / "report.json").write_text(json.dumps(GREEN))
+        (self.report / "report.html").write_text("<title>labgates: pass</title>")
 
     def is_green(self):
         path = self.report / "report.json"

@@ -36,4 +36,4 @@ def test_a_fixture_of_the_repository_cannot_choose_the_device_of_a_gate(project)
     project.pytester.makeconftest("import pytest\n@pytest.fixture\ndef device(): return 'mps'")
     gate = "import pytest\n@pytest.mark.gate('reports.schema')\ndef test_it(device): pass"
     run = project.run(gates=str(project.pytester.makepyfile(gate)))
-    assert run.codes("reports.schema[good]") == {"fixture_shadowed"}
+    assert run.codes("reports.schema[good]") == {"bad_code"}

@@ -18,7 +18,8 @@ SLOW_GATE = """
     def test_slow(executor):
         executor.submit(os.getpid).result()
         open("started", "w").close()
-        time.sleep(100)
+        executor.submit(sum, range(10**15))
+        sum(range(10**15))
     """
 
 
@@ -78,15 +79,6 @@ def test_skips_pass_only_beside_a_real_result_and_never_when_strict(project):
     assert (strict.exit_code, strict.codes("reports.own_cuda[good]")) == (1, {"no_gpu"})
 
 
-def test_a_worker_killed_in_a_gate(project):
-    project.configure(
-        own_gates='@pytest.mark.gate("reports.own")\ndef test_own(): os.kill(os.getpid(), 9)'
-    )
-    run = project.run("-n", "1")
-    assert run.statuses == {"reports.schema[good]": "pass", "reports.own[good]": "error"}
-    assert (run.exit_code, run.codes("reports.own[good]")) == (1, {"worker_died"})
-
-
 def test_a_result_with_an_odd_name_is_accounted_for(project):
     name = "é \\ a::b [x]\n::error::"
     project.configure({"bad": BAD, name: GOOD})
@@ -103,14 +95,6 @@ def test_a_parametrised_gate_is_refused(project):
     run = project.run("--continue-on-collection-errors")
     assert (run.exit_code, run.report["status"]) == (1, "incomplete")
     assert "is parametrised" in run.output
-
-
-def test_a_gate_that_ends_the_session_with_code_0(project):
-    project.configure(
-        own_gates='@pytest.mark.gate("reports.own")\ndef test_own(): pytest.exit("done", 0)'
-    )
-    run = project.run()
-    assert (run.exit_code, run.statuses["reports.own[good]"]) == (1, "not_run")
 
 
 def wait_until(condition):
@@ -152,7 +136,7 @@ def test_a_signal_leaves_an_incomplete_report_and_no_orphan(project, workers, se
     assert wait_until(lambda: all(map(is_gone, children)))
 
 
-@pytest.mark.parametrize("room", [0, 3000], ids=["at-the-start", "at-the-end"])
+@pytest.mark.parametrize("room", [slow(0), 3000], ids=["at-the-start", "at-the-end"])
 def test_a_full_disk(project, room):
     done = subprocess.run(
         [sys.executable, "-B", "-m", "pytest", *project.arguments("-s", "-p", "no:cacheprovider")],

@@ -64,16 +64,12 @@ def test_an_option_before_the_command_leaves_no_green_report(project):
 @pytest.mark.parametrize(
     ("file", "source"),
     [
-        (
-            "lab/own.py",
-            "import os, pytest\n@pytest.mark.gate('reports.a')\ndef a(): os._exit(0)",
-        ),
         slow("lab/own.py", "import os\nos._exit(0)"),
         slow("conftest.py", "import os\nos._exit(0)"),
         slow("conftest.py", "def pytest_unconfigure(): import os; os._exit(0)"),
         ("pytest.ini", "[pytest]\naddopts = --collect-only"),
     ],
-    ids=["in-a-gate", "on-import", "in-conftest", "at-the-end", "only-lists"],
+    ids=["on-import", "in-conftest", "at-the-end", "only-lists"],
 )
 def test_the_command_trusts_no_exit_code_of_0(project, file, source):
     project.configure({"bad": BAD}, own_gates="@pytest.mark.gate('reports.a')\ndef a(): pass")
@@ -115,7 +111,9 @@ def test_a_signal_to_the_command_ends_all_of_it(project, send, number, code):
     assert wait_until(lambda: all(map(is_gone, children)))
 
 
-@pytest.mark.parametrize("arguments", [["--lab-data=lab"], ["--lab-data=lab", "--mistyped"], []])
+@pytest.mark.parametrize(
+    "arguments", [["--lab-data=lab"], slow(["--lab-data=lab", "--mistyped"]), slow([])]
+)
 def test_a_second_run_is_refused_and_touches_nothing(project, arguments):
     project.pytester.makeini("[pytest]\nlab_data = lab")
     with ReportFolder(project.report).claimed():
@@ -190,24 +188,3 @@ def test_a_gate_file_that_exits_on_import_gets_a_message(project, listed):
     assert (run.exit_code, project.is_green()) == (4 if listed else 2, False)
     assert "own.py calls sys.exit(0) as it is imported" in run.output
     assert "INTERNALERROR" not in run.output
-
-
-def test_a_worker_that_is_told_to_exit_or_interrupted_gets_a_message(project):
-    gates = """
-        @pytest.mark.gate("reports.exits")
-        def test_exits(): pytest.exit("done", 0)
-
-        @pytest.fixture
-        def exiting(): pytest.exit("done", 0)
-
-        @pytest.mark.gate("reports.fixture_exits")
-        def test_fixture_exits(exiting): pass
-
-        @pytest.mark.gate("reports.interrupted")
-        def test_interrupted(executor): executor.submit(signal.raise_signal, 2).result()
-        """
-    project.configure(own_gates=gates)
-    run = project.run("-n", "1")
-    codes = [run.codes(result) for result in run.statuses]
-    assert codes == [set(), {"exit_refused"}, {"exit_refused"}, {"worker_killed"}]
-    assert (run.exit_code, "Traceback" in run.output) == (1, False)

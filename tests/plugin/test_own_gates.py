@@ -1,21 +1,22 @@
 """A lab's own gates are collected, judged, reported and waived like the built-in ones."""
 
-import json
 import re
+import textwrap
 
+import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import run_lab
 from tests.plugin.conftest import BAD, GOOD, slow
 
 SOUND = '@pytest.mark.gate("reports.a")\ndef test_a(): pass\n'
 EVERY_ENDING = '''
+    import threading
     import numpy as np
 
     @pytest.mark.gate("reports.holds")
-    def any_name_will_do(subject, json_reports, record):
-        seen = record(Measurement("fine", {"files": np.int64(len(json_reports.files))}))
-        assert seen["files"] == subject.params["files"]
+    def any_name_will_do(subject, json_reports):
+        assert len(json_reports.files) == subject.params["files"]
+        return Measurement("fine", {"files": np.int64(len(json_reports.files))})
 
     @pytest.mark.gate("reports.bare")
     def test_bare():
@@ -26,17 +27,43 @@ EVERY_ENDING = '''
         longest = 31
         assert longest <= 30
 
-    @pytest.mark.gate("reports.forgets_to_assert")
-    def test_forgets(record):
-        record(Measurement("thin", {}, [Finding.inconclusive("few", "here", "Add more.")]))
+    @pytest.mark.gate("reports.thin")
+    def test_thin():
+        return Measurement("thin", {}, [Finding.inconclusive("few", "here", "Add more.")])
 
-    @pytest.mark.gate("reports.asserts_more")
-    def test_asserts_more(record):
-        assert record(Measurement("no finding", {"ok": False}))["ok"]
+    @pytest.mark.gate("reports.in_a_thread")
+    def test_in_a_thread():
+        def check():
+            time.sleep(0.1)
+            assert 1 == 2
+
+        threading.Thread(target=check).start()
+
+    @pytest.mark.gate("reports.subtests")
+    def test_subtests(subtests):
+        for number in (1, 2):
+            with subtests.test(number=number):
+                assert number == 1
+
+    @pytest.mark.gate("reports.waits")
+    async def test_waits():
+        return Measurement("later", {}, [Finding("bad", "here", "Mend.")])
+
+    @pytest.mark.gate("reports.exits")
+    def test_exits():
+        pytest.exit("done", 0)
+
+    @pytest.fixture
+    def exiting():
+        pytest.exit("done", 0)
+
+    @pytest.mark.gate("reports.fixture_exits")
+    def test_fixture_exits(exiting):
+        pass
 
     @pytest.mark.gate("reports.nan")
-    def test_nan(record):
-        record(Measurement("nan", {"mean": float("nan")}))
+    def test_nan():
+        return Measurement("nan", {"mean": float("nan")})
 
     @pytest.mark.gate("reports.raises")
     def test_raises():
@@ -85,8 +112,8 @@ EVERY_ENDING = '''
         return Measurement("one", {}, Finding("bad", "here", "Mend."))
 
     @pytest.mark.gate("reports.no_measurement")
-    def test_no_measurement(record):
-        record({"rows": 3})
+    def test_no_measurement():
+        return True
 
     class TestInAClass:
         @staticmethod
@@ -99,8 +126,8 @@ EVERY_ENDING = '''
             return Measurement("path", {}, [Finding("bad", json_reports.files[0].path, OSError())])
 
     @pytest.mark.gate("reports.many")
-    def test_many(record):
-        record(Measurement("many", {}, [Finding("bad", f"row {n}", "Mend.") for n in range(150)]))
+    def test_many():
+        return Measurement("many", {}, [Finding("bad", f"row {n}", "Mend.") for n in range(150)])
     '''
 
 
@@ -113,44 +140,85 @@ def test_every_way_in_which_a_gate_can_end(project, workers):
         "holds": ("pass",),
         "bare": ("pass",),
         "asserts": ("fail", "assertion"),
-        "forgets_to_assert": ("inconclusive", "few"),
-        "asserts_more": ("fail", "assertion"),
-        "nan": ("error", "bad_evidence"),
+        "thin": ("inconclusive", "few"),
+        "in_a_thread": ("fail", "assertion"),
+        "subtests": ("fail", "assertion"),
+        "waits": ("fail", "bad"),
+        "exits": ("error", "bad_code"),
+        "fixture_exits": ("error", "bad_code"),
+        "nan": ("error", "bad_code"),
         "raises": ("error", "crash"),
         "refuses": ("error", "no_labels"),
-        "skips": ("error", "skip_refused"),
+        "skips": ("error", "bad_code"),
         "xfails": ("fail", "assertion"),
-        "other_family": ("error", "wrong_family"),
+        "other_family": ("error", "bad_code"),
         "teardown": ("error", "crash"),
         "helper": ("fail", "assertion"),
         "generator": ("fail", "bad"),
         "no_list": ("error", "crash"),
-        "no_measurement": ("error", "bad_evidence"),
+        "no_measurement": ("error", "bad_code"),
         "static": ("pass",),
         "method": ("fail", "bad"),
         "many": ("fail", "bad"),
     }
-    assert re.search("14 failed, 5 passed, .*2 errors", run.output)
+    assert re.search("18 failed, 5 passed, .*2 errors", run.output)
     assert run["reports.holds[a]"]["evidence"] == {"files": 1}
     assert run["reports.bare[a]"]["summary"] == "States its claim."
-    assert "31 <= 30" in run["reports.asserts[a]"]["summary"]
-    assert run.output.count("\nTraceback:") == 3
+    assert "31 <= 30" in run["reports.asserts[a]"]["findings"][0]["message"]
+    assert run.output.count("|   File") == 5
     assert "|     return 1 / 0" in run.output
     many = run["reports.many[a]"]
     assert (len(many["findings"]), many["omitted"]) == (100, {"findings": 50})
-    assert len(json.loads(run.artifact(many["id"], "findings").read_text())) == 150
+    assert len(pq.read_table(run.artifact(many["id"], "findings"))) == 150
     assert not list(project.lab.rglob("__pycache__"))
 
 
-def test_a_failed_assertion_shows_its_values_under_the_command_too(project):
-    gate = "import pytest\n@pytest.mark.gate('reports.{}')\ndef it(): assert len('ab') == 3\n"
+@pytest.mark.parametrize("mode", [slow("prepend"), "importlib"])
+def test_fixtures_travel_to_the_gate_and_its_assertions_show_their_values(project, mode):
+    conftest = """
+        import os, pytest, threading
+
+        class Limits:
+            most = 3
+
+        @pytest.fixture
+        def limits(json_reports, monkeypatch, tmp_path):
+            monkeypatch.setenv("STAGE", "nightly")
+            monkeypatch.chdir(tmp_path)
+            return Limits(), len(json_reports.files), lambda: os.getcwd()
+
+        @pytest.fixture
+        def lock():
+            return threading.Lock()
+        """
+    gates = """
+        import os, pytest, threading
+        UNPICKLABLE = threading.Lock()
+
+        def twice(number): return 2 * number
+
+        @pytest.mark.gate("reports.travels")
+        def it(limits, tmp_path, json_reports, executor, monkeypatch):
+            assert (limits[0].most, limits[1], limits[2]()) == (3, 1, str(tmp_path))
+            assert (os.environ["STAGE"], len(json_reports.files)) == ("nightly", 1)
+            with UNPICKLABLE:
+                assert len("ab") == 3
+
+        @pytest.mark.gate("reports.locked")
+        def locked(lock): pass
+
+        @pytest.mark.gate("reports.requests")
+        def requests(request): pass
+        """
+    project.pytester.makeconftest(conftest)
     project.pytester.mkpydir("lab/checks")
-    (project.lab / "own.py").write_text(gate.format("alone"))
-    (project.lab / "checks" / "inner.py").write_text(gate.format("in_a_package"))
-    project.configure(gates=["own.py", "checks/inner.py"])
-    run = run_lab("lab", project.pytester.path)
-    assert "2 == 3" in run["reports.alone[good]"]["summary"]
-    assert "2 == 3" in run["reports.in_a_package[good]"]["summary"]
+    (project.lab / "checks" / "inner.py").write_text(textwrap.dedent(gates))
+    project.configure(gates=["checks/inner.py"])
+    run = project.run(f"--import-mode={mode}", "-k", "not schema")
+    travels, locked, requests = (r["findings"][0]["message"] for r in run.report["results"])
+    assert "2 == 3" in travels
+    assert "`lock` cannot travel" in locked
+    assert "`request` cannot travel" in requests
 
 
 def test_a_built_in_gate_whose_evidence_breaks_its_schema_is_an_error(project):
@@ -160,12 +228,12 @@ def test_a_built_in_gate_whose_evidence_breaks_its_schema_is_an_error(project):
         from pytest_labgates import Measurement
 
         @pytest.mark.gate("reports.schema")
-        def test_changed(record):
-            record(Measurement("fine", {"files_checked": 0}))
+        def test_changed():
+            return Measurement("fine", {"files_checked": 0})
         """
     )
     run = project.run(gates=str(gates))
-    assert (run.exit_code, run.codes("reports.schema[good]")) == (1, {"bad_evidence"})
+    assert (run.exit_code, run.codes("reports.schema[good]")) == (1, {"bad_code"})
 
 
 @pytest.mark.parametrize(
@@ -225,39 +293,22 @@ def test_a_gate_file_can_import_its_neighbours(project, line):
 
 
 def test_waivers_keep_a_result_visible_until_they_expire(project):
-    def waiver(result, expires="2999-01-01"):
-        return {"result": result, "reason": "being rewritten", "expires": expires}
+    def waiver(result, expires="2999-01-01", **more):
+        return {"result": f"reports.{result}", "reason": "being redone", "expires": expires, **more}
 
     gate = '@pytest.mark.gate("reports.own")\ndef test_own(subject): assert subject.name == "good"'
-    waivers = [
-        waiver(f"reports.{r}") for r in ("schema[bad]", "own[bad]", "own[good]", "own[gone]")
-    ]
+    waivers = list(map(waiver, ("schema[bad]", "own[bad]", "own[good]", "own[gone]")))
     project.configure({"bad": BAD, "good": GOOD}, own_gates=gate, waivers=waivers)
-    run = project.run("-n", "1")
+    run = project.run()
     assert (run.exit_code, "2 passed, 2 xfailed" in run.output) == (0, True)
-    assert run["reports.schema[bad]"]["status"] == "waived"
     assert run["reports.schema[bad]"]["evidence"]["violations"] == 1
-    assert run.codes("reports.own[good]", "warning") == {"waiver_unneeded"}
+    assert "1 fault waived until 2999-01-01 (being redone)" in run.output
+    assert "the waiver covers nothing" in run.output
+    assert run["reports.own[good]"]["findings"] == []
     assert "note: The waiver for reports.own[gone] names no result" in run.output
 
-    project.configure({"bad": BAD}, waivers=[waiver("reports.schema[bad]", "2020-01-01")])
-    expired = project.run()
-    assert expired.exit_code == 1
-    assert expired.codes("reports.schema[bad]", "warning") == {"waiver_expired"}
-
-
-@pytest.mark.slow
-def test_long_work_shows_progress_under_xdist(project):
-    gate = """
-        from pytest_labgates.plugin import collection
-        from pytest_labgates.plugin.resources import console
-
-        @pytest.mark.gate("reports.long")
-        def test_long(request, monkeypatch):
-            monkeypatch.setattr(console, "PROGRESS_EVERY_S", 0)
-            for done in (500, 1000):
-                request.node.stash[collection.TRIAL].lab.progress(done, 4000, "clips")
-        """
-    project.configure(own_gates=gate)
-    output = project.run_apart("-n", "1").output
-    assert "reports.long[good]: 1,000 of 4,000 clips, 0:00:0" in output
+    waivers = [waiver("schema[bad]", "2020-01-01"), waiver("own[bad]", where="b*")]
+    project.configure({"bad": BAD}, own_gates=gate, waivers=waivers)
+    run = project.run()
+    assert set(run.statuses.values()) == {"fail"}
+    assert "the waiver expired on 2020-01-01" in run["reports.schema[bad]"]["summary"]

@@ -13,19 +13,19 @@ BOTH = {"bad": BAD, "good": GOOD}
 
 
 @pytest.mark.parametrize("workers", ["0", slow("2")])
-def test_a_run_ends_with_one_table_a_report_and_junit(project, workers):
+def test_a_run_ends_with_one_table_a_report_and_junit(project, workers, monkeypatch):
+    monkeypatch.setenv("CI", "true")
     project.configure(BOTH)
     before = sorted(project.lab.rglob("*"))
     run = project.run("-n", workers, "--junitxml=junit.xml")
     assert (run.exit_code, run.report["status"]) == (1, "fail")
     assert run.statuses == {"reports.schema[bad]": "fail", "reports.schema[good]": "pass"}
     assert schemas.violation("labgates.report.v1", run.report) is None
-    *_, heading, bad, good, _rerun, verdict, _ = run.output.splitlines()
-    assert heading.split()[:2] == ["result", "status"]
+    *_, bad, finding, _rerun, verdict, _ = run.output.splitlines()
     assert bad.split()[:2] == ["reports.schema[bad]", "fail"]
-    assert "1 of 1 file valid" in good
     assert verdict.startswith("labgates: FAIL (1 fail, 1 pass)")
-    assert "[schema_violation] bad.json $.ms: 11 is greater" in run.output
+    assert "[schema_violation] bad.json $.ms: 11 is greater" in finding
+    assert run.output.count("11 is greater") == 1
     assert "Traceback" not in run.output
     assert sorted(project.lab.rglob("*")) == before
 
@@ -102,12 +102,3 @@ def test_collecting_every_gate_loads_nothing_heavy(project):
     output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
     assert "1 test collected" in output
     assert output.splitlines()[-1] == "[]"
-
-
-@pytest.mark.parametrize("workers", ["0", slow("2")])
-def test_a_red_result_is_explained_once_in_ci(project, monkeypatch, workers):
-    monkeypatch.setenv("CI", "true")
-    project.configure({"bad": BAD})
-    run = project.run("-n", workers)
-    (finding,) = run["reports.schema[bad]"]["findings"]
-    assert run.output.count(f"[{finding['code']}]") == 1

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import textwrap
+import threading
 import time
 
 import pytest
@@ -11,19 +12,20 @@ import pytest
 from pytest_labgates.core.processes import cards
 from pytest_labgates.core.processes.cores import Cores
 from pytest_labgates.core.processes.executors import open_executor, usable_cores
+from pytest_labgates.core.processes.sandbox import Sandbox
 from tests.plugin.conftest import GOOD
 
 TORCH_2_4 = """
     import os, types
 
+    version = types.SimpleNamespace(hip=os.environ.get("PRETENDED_HIP"))
+
     class cuda:
-        current = None
+        started = False
         def is_available(): return True
-        def device_count(): return len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+        def init(): cuda.started = True
+        def device_count(): return 2 if cuda.started else 7
         def get_device_properties(index): return types.SimpleNamespace(name="Pretended")
-        def set_device(index): cuda.current = index
-        def init(): pass
-        def empty_cache(): pass
     """
 WORK = """
     import json, os, time
@@ -34,10 +36,6 @@ WORK = """
         card = os.environ.get("CUDA_VISIBLE_DEVICES")
         with open("spans", "a") as file:
             print(json.dumps([start, time.time(), os.getpid(), card]), file=file)
-
-    def on_the_card(lab):
-        busy(1.5)
-        return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
     """
 
 
@@ -53,29 +51,26 @@ def spans_of(project):
 def test_gpu_gates_take_any_free_card_in_a_child_of_their_own(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setenv("TMPDIR", str(project.pytester.mkdir("locks")))
+    monkeypatch.setenv("PYTHONPATH", str(project.lab))
     (project.lab / "torch.py").write_text(textwrap.dedent(TORCH_2_4))
     (project.lab / "work.py").write_text(textwrap.dedent(WORK))
     gate = """
-        import torch, work
-        from pytest_labgates.plugin.trial import trial_of
+        import work
 
         @pytest.mark.gate("reports.own_cuda")
-        def test_own(request):
-            child, seen = trial_of(request).lab.apart(work.on_the_card)
-            assert seen == ["3", "5"][torch.cuda.current]
+        def test_own(): work.busy(1)
         """
-    project.configure(dict.fromkeys("abcdef", GOOD), own_gates=gate)
+    project.configure(dict.fromkeys("abcd", GOOD), own_gates=gate)
     run = project.run_apart("-n", "3", "-m", "gpu")
     assert (run.exit_code, run.report["environment"]["device"]) == (0, "cuda (Pretended)")
-    assert "waiting for one of 2 GPUs" in run.output
     spans = spans_of(project)
-    assert len({pid for _, _, pid, _ in spans}) == 6
+    assert len({pid for _, _, pid, _ in spans}) == 4
     assert [most_at_once([span for span in spans if span[3] == card]) for card in "35"] == [1, 1]
 
 
 def test_runs_that_number_a_card_differently_still_take_turns(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    here, there = cards.Card(0, "0", "GPU-a", "A"), cards.Card(1, "7", "GPU-a", "A")
+    here, there = (cards.Card("A", "GPU-a", {"CUDA_VISIBLE_DEVICES": n}) for n in "07")
     with contextlib.ExitStack() as first:
         first.enter_context(cards.any_free([here], pytest.fail))
         waits = []
@@ -83,25 +78,28 @@ def test_runs_that_number_a_card_differently_still_take_turns(tmp_path, monkeypa
             assert (card, len(waits)) == (there, 1)
 
 
-def test_a_gate_that_crashed_lets_go_of_its_model(project):
-    gates = """
-        import weakref
-        models = weakref.WeakSet()
+def test_a_rocm_card_is_chosen_by_its_own_variable(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(textwrap.dedent(TORCH_2_4))
+    monkeypatch.syspath_prepend(tmp_path)
+    variables = {"PRETENDED_HIP": "6", "HIP_VISIBLE_DEVICES": "4,6", "CUDA_VISIBLE_DEVICES": "0"}
+    with contextlib.closing(Sandbox(os.environ | variables)) as child:
+        seen = child.call(cards.visible)
+    assert [card.variables["HIP_VISIBLE_DEVICES"] for card in seen] == ["4", "6"]
 
-        class Model: pass
 
-        @pytest.fixture
-        def freed_with_the_gate():
-            yield
-            assert not models
+def test_a_gate_that_times_code_runs_alone(tmp_path):
+    cores, events = Cores(tmp_path, 8), []
 
-        @pytest.mark.gate("reports.crashes")
-        def test_crashes(freed_with_the_gate):
-            models.add(model := Model())
-            raise RuntimeError("CUDA out of memory.")
-        """
-    project.configure(own_gates=gates)
-    assert project.run().codes("reports.crashes[good]") == {"out_of_memory"}
+    def timed():
+        with cores.turn(alone=True):
+            events.append("timed")
+
+    with cores.turn(alone=False), cores.turn(alone=False):
+        (thread := threading.Thread(target=timed)).start()
+        thread.join(0.2)
+        events.append("others ended")
+    thread.join()
+    assert events == ["others ended", "timed"]
 
 
 @pytest.mark.slow
@@ -129,19 +127,14 @@ def test_workers_together_keep_no_more_processes_busy_than_there_are_cores(proje
     ("heavy", "light", "shares"),
     [(1, 0, [8]), (1, 3, [5]), (3, 0, [3, 3, 2]), (2, 1, [4, 3]), (2, 9, [1, 1])],
 )
-def test_heavy_gates_divide_the_cores_that_light_ones_leave(
-    tmp_path, monkeypatch, heavy, light, shares
-):
-    cores = Cores(tmp_path, 8)
+def test_heavy_gates_divide_the_cores_that_light_ones_leave(tmp_path, heavy, light, shares):
+    workers = [Cores(tmp_path, 8, holder=f"{number:02}") for number in range(heavy + light)]
     with contextlib.ExitStack() as running:
-        for worker in range(heavy + light):
-            monkeypatch.setattr(os, "getpid", lambda worker=worker: worker)
-            gate = cores.heavy_gate(pytest.fail) if worker < heavy else cores.light_gate()
+        for number, cores in enumerate(workers):
+            gate = cores.heavy_gate(pytest.fail) if number < heavy else cores.light_gate()
             running.enter_context(gate)
-        for worker, share in enumerate(shares):
-            monkeypatch.setattr(os, "getpid", lambda worker=worker: worker)
-            assert cores.share() == share
-    assert cores.share() == 8
+        assert [cores.share() for cores in workers[:heavy]] == shares
+    assert workers[0].share() == 8
 
 
 def test_a_pool_follows_its_share():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import fcntl
+import importlib
 import itertools
 import mmap
 import os
@@ -37,7 +38,7 @@ _SHOW_STACK = signal.SIGURG
 # Python's own handler of SIGINT would print a traceback, which the parent reports better.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
-    f"sys.path[:] = sys.argv[5:]; import {__name__} as child; child._serve()"
+    f"sys.path[:] = sys.argv[6:]; import {__name__} as child; child._serve()"
 )
 _RETURNED, _RAISED, _TOLD = range(3)
 
@@ -114,6 +115,10 @@ class Sandbox:
         self._closed = False
         self._child: _Child | None = None
 
+    def start(self, importing: str) -> None:
+        """Start the child now, and have it import a module while this process goes on."""
+        self._child = _Child(self._environment, importing)
+
     def call(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         """`function(*args, **kwargs)`, or ProcessLostError."""
         request = pickle.dumps((function, args, kwargs))
@@ -159,7 +164,7 @@ class Sandbox:
 
 
 class _Child:
-    def __init__(self, environment: Mapping[str, str] | None) -> None:
+    def __init__(self, environment: Mapping[str, str] | None, importing: str = __name__) -> None:
         self._connection, theirs = Pipe()
         their_lifeline, self._lifeline = Pipe(duplex=False)
         with theirs, their_lifeline, tempfile.TemporaryFile(buffering=0) as shared:
@@ -168,7 +173,7 @@ class _Child:
             self._shared = os.dup(shared.fileno())
             descriptors = (theirs.fileno(), shared.fileno(), their_lifeline.fileno())
             flags = ["-u", "-B"] if sys.dont_write_bytecode else ["-u"]
-            arguments = map(str, (os.getpid(), *descriptors, *sys.path))
+            arguments = map(str, (importing, os.getpid(), *descriptors, *sys.path))
             # In a group of its own, the child leaves Ctrl-C to its parent.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", *flags, "-c", _START, *arguments],
@@ -259,7 +264,8 @@ class _Child:
 
 def _serve() -> None:
     global _pulse, _parent
-    parent, pipe, shared, lifeline = map(int, sys.argv[1:5])
+    importing = sys.argv[1]
+    parent, pipe, shared, lifeline = map(int, sys.argv[2:6])
     del sys.argv[1:]
     os.set_inheritable(pipe, False)
     _parent = Connection(pipe)
@@ -270,6 +276,7 @@ def _serve() -> None:
     faulthandler.enable(shared, all_threads=False)
     faulthandler.register(_SHOW_STACK, shared, all_threads=False)
     server = os.getpid()
+    importlib.import_module(importing)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             answer = _answer(_parent.recv_bytes())

@@ -55,7 +55,7 @@ def begin_report(config: pytest.Config, notes: Sequence[str] = ()) -> None:
             config.stash[_CLAIMED] = True
         folder.begin(Report(environment(config), notes=notes))
     except InputError as error:
-        raise pytest.UsageError(*map(printable, [*notes, str(error)])) from None
+        raise pytest.UsageError(*map(printable, dict.fromkeys([*notes, str(error)]))) from None
     except OSError as error:
         raise pytest.UsageError(*map(printable, [*notes, unwritable(folder, error)])) from None
 

@@ -24,6 +24,7 @@ from pytest_labgates.core.text import printable
 from pytest_labgates.discovery import discover, looked_for
 from pytest_labgates.output.folder import VERDICT, ReportFolder
 from pytest_labgates.plugin import collection, fixtures, is_worker, outcome, own_gates
+from pytest_labgates.plugin.process import GateProcess
 from pytest_labgates.plugin.run import RUN, Run
 from pytest_labgates.plugin.runner import Runner
 from pytest_labgates.plugin.session import supervised
@@ -38,7 +39,7 @@ from pytest_labgates.plugin.session.reporting import (
 )
 
 
-def activate(config: pytest.Config, root: Path) -> None:
+def activate(config: pytest.Config, root: Path, process: GateProcess) -> None:
     """The controller reads the configuration, and workers take it from the controller."""
     for name in families.names():
         config.addinivalue_line("markers", f"{name}: a gate of the {name} family")
@@ -55,12 +56,12 @@ def activate(config: pytest.Config, root: Path) -> None:
         supervised.join(config)
         try:
             run = _settle(config, root)
-        except (ConfigError, InputError) as error:
+        except (ConfigError, InputError, OSError) as error:
             raise refuse(config, str(error)) from None
         config.pluginmanager.register(Ledger(config, run), "labgates-ledger")
     config.stash[RUN] = run
     own_gates.add_to_arguments(config, run)
-    for plugin in (collection, fixtures, fixtures.plugin(), outcome, Runner(config)):
+    for plugin in (collection, fixtures, fixtures.plugin(), outcome, Runner(config, process)):
         config.pluginmanager.register(plugin)
 
 
