@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,10 +83,11 @@ class Discovery:
         return "\n".join(lines) + "\n"
 
 
-def discover(lab: Lab) -> Discovery:
+def discover(lab: Lab, wanted: Sequence[str] = ()) -> Discovery:
+    """What the `wanted` families recognise in the lab: by default, all of them."""
     listing, remarks = _list_files(lab)
     found = {}
-    for name in families.names():
+    for name in wanted or families.names():
         answers = list(families.family(name).discover(lab, listing))
         found[name] = _unique([answer for answer in answers if isinstance(answer, Found)])
         remarks += [answer.text for answer in answers if isinstance(answer, Remark)]

@@ -8,7 +8,7 @@ import yaml
 
 from pytest_labgates import discovery
 from pytest_labgates.cli import main
-from pytest_labgates.core.declaration.family import Found
+from pytest_labgates.core.discovery import Found
 from pytest_labgates.core.lab import Lab
 from tests.conftest import run_lab
 
@@ -67,3 +67,10 @@ def test_any_name_stays_text_in_the_written_configuration():
     subjects = [Found(odd, {"manifest": odd}, {"manifest": odd}), Found("b", {}, lacks=odd)]
     found = discovery.Discovery({"audio": subjects}, [odd])
     assert yaml.safe_load(found.yaml()) == json.loads(json.dumps(found.document()))
+
+
+def test_what_is_recognised_and_not_judged_is_inconclusive(lab):
+    found = discovery.Discovery({"audio": [Found("a", {}, lacks="Name its shards.")]}, [])
+    configuration = found.configuration(Lab(lab), None)
+    assert configuration.result_ids(["audio.own"]) == ["audio.discovered[a]"]
+    assert discovery.unjudged(configuration.subjects[0]).status == "inconclusive"

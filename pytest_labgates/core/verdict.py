@@ -97,7 +97,8 @@ def _untolerated(findings: FindingTable, allowed: int) -> FindingTable:
         return findings
     rest = FindingTable()
     for table in findings.tables():
-        rest.add_table(table.filter((pc.field("rows") == 0) | (pc.field("status") == "error")))
+        never = pc.or_(pc.equal(table["rows"], 0), pc.equal(table["status"], Status.ERROR.value))
+        rest.add_table(table.filter(never))
     return rest
 
 

@@ -19,7 +19,7 @@ from pytest_labgates.core.results import Status
 
 Rows = np.ndarray[Any, Any]
 
-_WAIVABLE = pa.array([Status.FAIL.value, Status.INCONCLUSIVE.value])
+_WAIVABLE = [Status.FAIL.value, Status.INCONCLUSIVE.value]
 _WILDCARDS = {"*": r"[^\x00]*", "?": r"[^\x00]"}
 _GLOBS_AT_ONCE = 512
 """More make too large a regular expression."""
@@ -86,7 +86,7 @@ def cover(findings: FindingTable, uses: Sequence[WaiverUse]) -> tuple[FindingTab
 
 
 def _covered(table: pa.Table, uses: Sequence[WaiverUse]) -> Rows:
-    waivable = np.asarray(pc.is_in(table["status"], _WAIVABLE))
+    waivable = np.asarray(pc.is_in(table["status"], pa.array(_WAIVABLE)))
     whole = np.asarray(table["whole"])
     codes = pc.dictionary_encode(table["code"].cast(pa.string())).combine_chunks()
     numbers = {code: number for number, code in enumerate(codes.dictionary.to_pylist())}

@@ -157,7 +157,7 @@ def _groups(findings: FindingTable, status: Status) -> list[_Group]:
     """The first groups that have this status, in order. No Python runs for each fault."""
     groups: dict[str, _Group] = {}
     for table in findings.tables():
-        table = table.filter(pc.field("status") == status.value)
+        table = table.filter(pc.equal(table["status"], status.value))
         parts = [table[name].cast(pa.string()) for name in ("code", "group")]
         keys = pc.dictionary_encode(pc.binary_join_element_wise(*parts, " ").combine_chunks())
         numbers = np.asarray(keys.indices)
