@@ -82,7 +82,7 @@ def test_a_subject_that_needs_torch_gets_the_install_command(environment, tmp_pa
 @pytest.mark.parametrize(("limit", "status"), [(30, "pass"), (0.5, "fail")])
 def test_the_documented_gate_runs_from_another_repository(environment, tmp_path, limit, status):
     write_documented_lab(tmp_path / "lab")
-    (gate,), (configuration,) = (blocks("docs/own-gates.md", kind) for kind in ("python", "yaml"))
+    gate, configuration = (blocks("docs/extending.md", kind)[0] for kind in ("python", "yaml"))
     assert len(gate.splitlines()) < 20
     (tmp_path / "clip_length.py").write_text(gate)
     (tmp_path / "labgates.yaml").write_text(configuration.replace("30", str(limit)))

@@ -56,11 +56,11 @@ def test_the_documented_gate_passes_only_clips_that_are_proven_short(
     lab, run_gates, durations, status
 ):
     (lab / "speech").mkdir()
-    (lab / "clip_length.py").write_text(*blocks("docs/own-gates.md", "python"))
+    (lab / "clip_length.py").write_text(blocks("docs/extending.md", "python")[0])
     columns = dict.fromkeys(["tar_path", "tar_offset_data", "tar_nbytes"], pa.nulls(len(durations)))
     table = pa.table(columns | {"duration_s": pa.array(durations, pa.float64())})
     pq.write_table(table, lab / "speech/train_manifest.parquet")
-    run = run_gates(*configurations("docs/own-gates.md", lab), "-k", "short_clips")
+    run = run_gates(*configurations("docs/extending.md", lab), "-k", "short_clips")
     assert run.statuses == {"audio.short_clips[train]": status}
 
 

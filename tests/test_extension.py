@@ -86,6 +86,6 @@ def test_their_settings_are_checked_explained_and_discovered(lab, tmp_path):
 
 def test_the_manual_shows_the_code_that_is_tested():
     code = "".join(path.read_text() for path in PACKAGE.iterdir() if path.is_file())
-    shown = [*blocks("docs/architecture.md", "python"), *blocks("docs/architecture.md", "toml")]
+    shown = [*blocks("docs/extending.md", "python")[1:], *blocks("docs/extending.md", "toml")]
     assert len(shown) >= 4
     assert [block for block in shown if block not in code] == []

@@ -3,6 +3,7 @@ name: gates
 
 on:
   pull_request:
+  merge_group:
   schedule:
     - cron: "0 2 * * *"
 
