@@ -40,13 +40,14 @@ SCHEMA = pa.schema(
         # From the checks.
         "rank": pa.int64(),  # The row's place in a random sample.
         "shard_bytes": pa.int64(),
-        "shard_version": pa.string(),  # Its ETag or mtime.
+        "shard_version": pa.string(),  # Its ETag, or its mtime and ctime.
         "seconds": pa.float64(),  # Null until the clip has been examined.
         "found_rate": pa.int64(),
         "found_channels": pa.int64(),
         "trait": pa.string(),  # What is notable about a sound clip.
-        "digest": pa.uint64(),  # Of the clip's bytes: the first of them, unless all were asked for.
-        "read_at": pa.int64(),  # When the clip was examined, in seconds of Unix time.
+        "example": pa.uint64(),  # A digest of its name in its shard and its first bytes, or 0.
+        "digest": pa.uint64(),  # Of all its bytes, where that was asked for.
+        "read_at": pa.int64(),  # The Unix time of a verdict that an earlier pass gave.
         "code": pa.string(),
         "detail": pa.string(),
     }
@@ -131,20 +132,28 @@ def replaced(clips: pa.Table, **columns: Any) -> pa.Table:
     return clips
 
 
+def coalesced(clips: pa.Table, **columns: pa.Array) -> pa.Table:
+    """With these values where the columns are still null."""
+    given = {name: values.cast(_TYPES[name]) for name, values in columns.items()}
+    for name in (name for name in given if clips[name].null_count < len(clips)):
+        given[name] = pc.coalesce(clips[name], given[name])
+    return replaced(clips, **given)
+
+
 def marked(clips: pa.Table, faults: Mapping[int, tuple[str, str]]) -> pa.Table:
     """With a code and a detail at each of these positions. A row keeps its first fault."""
     clips = filled_in(clips, "code", {row: code for row, (code, _) in faults.items()})
     return filled_in(clips, "detail", {row: detail for row, (_, detail) in faults.items()})
 
 
-def filled_in(clips: pa.Table, name: str, texts: Mapping[int, str]) -> pa.Table:
+def filled_in(clips: pa.Table, name: str, texts: Mapping[int, str | None]) -> pa.Table:
     """With these texts at these positions of a column, where it is still null."""
     if not texts:
         return clips
     picks = np.full(len(clips), -1)
     picks[list(texts)] = np.arange(len(texts))
     given = pa.array(texts.values(), pa.string()).take(pa.array(picks, mask=picks < 0))
-    return replaced(clips, **{name: pc.coalesce(clips[name], given)})
+    return coalesced(clips, **{name: given})
 
 
 def all_marked(clips: pa.Table, code: str, detail: str) -> pa.Table:
@@ -166,13 +175,20 @@ def split(clips: pa.Table, mask: Any) -> tuple[pa.Table, pa.Table]:
     return clips.filter(mask), clips.filter(~mask)
 
 
+def cleared(clips: pa.Table, mask: Any, *names: str) -> pa.Table:
+    """With these columns null where the mask is true."""
+    return replaced(clips, **{name: pc.if_else(mask, None, clips[name]) for name in names})
+
+
 def pending(clips: pa.Table) -> NDArray[np.bool_]:
     """Which rows have no verdict yet."""
     return np.asarray(pc.and_(clips["code"].is_null(), clips["seconds"].is_null()))
 
 
-def _in_one(column: pa.ChunkedArray) -> pa.Array:
+def _in_one(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """`combine_chunks` copies even a single chunk."""
+    if isinstance(column, pa.Array):
+        return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

@@ -33,7 +33,7 @@ def _bits(column: pa.Array | pa.ChunkedArray) -> Keys:
         return clips.numbers(column, 0).astype(np.uint64)
     if pa.types.is_floating(column.type):
         return clips.numbers(column, 0).astype(np.float64).view(np.uint64)
-    labels, texts = clips.labelled(pa.chunked_array([column]))
+    labels, texts = clips.labelled(column)
     return np.array([crc64.xz((text or "").encode()) for text in texts], np.uint64)[labels]
 
 

@@ -11,8 +11,9 @@ import pyarrow as pa
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.containers.verdict import Depth, require_decoder
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.pipeline import examine, locate
+from pytest_labgates.audio.pipeline import examine, known, locate
 from pytest_labgates.audio.pipeline.grouping import ByShard
 from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.core.spool import Spool
@@ -46,6 +47,7 @@ class Pass:
         located = self._workers.located(self._rows.tables())
         for table in self._counted(self._workers.examined(located, len(self._rows))):
             verdicts.add(table)
+        self._workers.finish()
         return verdicts
 
     def _counted(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -80,6 +82,19 @@ class Pass:
         return [self._absent[name] for name in names]
 
 
+def examiners(manifest: Manifest, executor: Executor, depth: Depth) -> Workers:
+    """Workers that read no clip again which an interrupted or a reused run found sound."""
+    require_decoder(manifest.settings.decoder)
+    lab, job = manifest.lab, manifest.job(depth)
+    earlier = lab.reusable.get("audio.decode" if depth == "decode" else "audio.scan", {})
+    return Workers(executor, job, known.Known(job, earlier.get(known.ARTIFACT), lab.cache))
+
+
+def all_decoded(manifest: Manifest, workers: Workers) -> Spool:
+    """Every row with the verdict of its decoding, by whichever gate of the run asks first."""
+    return manifest.lab.once("audio-decoded", Pass(manifest, workers).examined)
+
+
 def located(manifest: Manifest, executor: Executor) -> Iterator[pa.Table]:
     """Every row with its range of bytes or its fault."""
     return Pass(manifest, Workers(executor, manifest.job("headers"))).located()
@@ -94,11 +109,5 @@ def digests(
 
 
 def headers_of(manifest: Manifest, table: pa.Table) -> list[Header | ClipError]:
-    """For discovery: what the clips of a few rows turn out to be, read in this process."""
-    table = clips.plain(table.select(clips.SCHEMA.names))
-    table = table.filter(table["code"].is_null())
-    if not len(table):
-        return []
-    job = manifest.job("headers", complete=False).begun(table)
-    with examine.Examiner(job) as examiner:
-        return [found for _, found in examiner.verdicts(locate.locate(job, table))]
+    """For discovery: what the clip of each of a few rows turns out to be."""
+    return examine.headers_of(manifest.job("headers"), table)

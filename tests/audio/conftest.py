@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from pytest_labgates import audio
+from pytest_labgates.audio.pipeline import workers
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
@@ -37,6 +38,13 @@ def check(lab, pool):
         return measurement
 
     return check
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Each shard is a task of its own, however few its rows."""
+    monkeypatch.setattr(workers, "LEAST_ROWS", dict.fromkeys(workers.LEAST_ROWS, 1))
+    monkeypatch.setattr(workers, "_TASKS_PER_WORKER", 2**20)
 
 
 @pytest.fixture

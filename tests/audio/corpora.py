@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import soundfile
 
 from pytest_labgates.audio.codes import WHOLE_SHARD
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.verdict import decide
 
 RATE = 16000
@@ -84,6 +85,13 @@ def corpus(lab, clips, **columns):
     return write_rows(lab, [row | columns for row in pack(lab / "shard.tar", clips)])
 
 
+def reusing(lab, measurement):
+    """The lab of a run whose `--lab-reuse` names the report of this scan or decode."""
+    gate = "audio.scan" if hasattr(measurement.evidence, "depth") else "audio.decode"
+    measurement.artifacts["sound_clips"].save(path := lab.parent / "sound_clips.parquet")
+    return Lab(lab, reusable={gate: {"sound_clips": path}})
+
+
 def bad_rows(measurement):
     table = measurement.artifacts["bad_rows"]
     return dict(zip(table["row"].to_pylist(), table["code"].to_pylist(), strict=True))
@@ -98,7 +106,7 @@ def findings(measurement):
 
 
 def without_timings(measurement):
-    timings = ("rows_reused", "oldest_verdict")
+    timings = ("rows_reused", "requests", "bytes_read")
     evidence = {
         key: value for key, value in vars(measurement.evidence).items() if key not in timings
     }

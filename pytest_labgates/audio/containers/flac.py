@@ -7,8 +7,8 @@ pass a cut between frames, so the frames must also count up to STREAMINFO's tota
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
-from collections.abc import Mapping
 
 import numpy as np
 from fastcrc import crc8, crc16
@@ -23,6 +23,8 @@ from pytest_labgates.audio.containers.header import (
 )
 
 _STREAMINFO = struct.Struct(">4xB3sHH3x3sQ16s")
+_USUAL_START = struct.Struct(">8s2xH2xIQ")
+_USUAL_FIRST_BYTES = (b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << shift for shift in range(8)))
 _RATES = (
     *(0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000),
@@ -38,10 +40,16 @@ _NUMBER_BYTES = [max(7 - (byte ^ 0xFF).bit_length(), 0) for byte in range(256)]
 _DEPTHS = (0, 8, 12, 0, 16, 20, 24, 32)
 _USUAL_DEPTHS = (8, 16, 24)
 _FIXED_SYNC, _VARIABLE_SYNC = b"\xff\xf8", b"\xff\xf9"
-_STEREO_LAYOUTS = (1, 8, 9, 10)
-_MOST_PREDICTED = 2048
-"""Frames. Later ones have numbers of three bytes."""
+_SIZE_CODES = {size: code for code, size in enumerate(_BLOCK_SIZES) if size}
+_RATE_CODES = {rate: code for code, rate in enumerate(_RATES[:12]) if rate}
+_PAIRINGS = (0x80, 0x90, 0xA0)
 
+COMPILED_AFTER = 2**13
+"""Loading compiled code takes as long as it saves on about so many clips, so fewer go without."""
+_whole_clips = itertools.count()
+
+Format = tuple[int, int, int]
+"""A rate, channels and a length in samples."""
 Frame = tuple[int, int, int, int, int]
 """Its number, samples, rate, channels and depth. A rate or depth of 0 defers to STREAMINFO."""
 
@@ -56,19 +64,58 @@ def flac(data: Data, start: int, whole: bool) -> Header:
     if kind & 0x7F or size != b"\0\0\x22" or not rate:
         raise ClipError("corrupt", "the FLAC does not begin with a valid STREAMINFO")
     header = Header("FLAC", rate, channels, total, False, bits, md5 if any(md5) else None)
-    tail_bytes = int.from_bytes(largest) or block * channels * bits // 8 + 64
+    tail_bytes = int.from_bytes(largest) or _most_bytes(block, channels, bits)
     ends_well = _ends_well(data[-tail_bytes:], header, block)
     if whole or not ends_well:
         content = data[:]
         metadata = read_metadata(content, start)
-        plain = ends_well and _frames_are_as_predicted(content, metadata.end, header, block)
-        if not plain:
+        if not (ends_well and _frames_count_up(content, metadata.end, header, block)):
             _check_frames(content, metadata.end, header)
         if whole and total and not _fits_frames(content, metadata, least_block, block, total):
             header = header._replace(doubt="the FLAC's metadata is damaged or unusual")
-        elif plain and not start:
+        elif ends_well and not start:
             header = Header("FLAC", rate, channels, total, False, bits, header.md5, plain=True)
     return header if bits in _USUAL_DEPTHS else header._replace(frames=None, plain=False)
+
+
+def usual_end(head: bytes) -> tuple[Format, int, bytes] | None:
+    """What the first bytes of a FLAC state, if it is as the common encoders write it.
+
+    That is its format, the most bytes that its last frame has, and how that frame begins.
+    """
+    first, block, largest, packed = _USUAL_START.unpack_from(head)
+    total, layout = packed & 0xFFFFFFFFF, _usual_layout(first, packed >> 36)
+    if not (layout and 0 < total <= block << 15):
+        return None
+    rate, channels, bits, rate_code, code = layout
+    number, last = divmod(total - 1, block)
+    spelled = b"" if last + 1 in _SIZE_CODES else last.to_bytes(1 + (last > 255))
+    size_code = 5 + len(spelled) if spelled else _SIZE_CODES[last + 1]
+    start = bytes((0xFF, 0xF8, size_code << 4 | rate_code, code)) + chr(number).encode() + spelled
+    return (rate, channels, total), largest & 0xFFFFFF or _most_bytes(block, channels, bits), start
+
+
+@functools.lru_cache(maxsize=64)
+def _usual_layout(first: bytes, stated: int) -> tuple[int, int, int, int, int] | None:
+    """The rate, channels and depth, and the codes that spell them in a frame's header."""
+    rate, channels, bits = stated >> 8, (stated >> 5 & 7) + 1, (stated & 31) + 1
+    if first not in _USUAL_FIRST_BYTES or rate not in _RATE_CODES or bits not in _USUAL_DEPTHS:
+        return None
+    return rate, channels, bits, _RATE_CODES[rate], (channels - 1) << 4 | _DEPTHS.index(bits) << 1
+
+
+def is_whole_frame(tail: bytes, end: int, start: bytes) -> bool:
+    """Whether the bytes up to `end` close with a frame that begins as `usual_end` says."""
+    at = tail.rfind(start, 0, end)
+    if at < 0 and start[3] >> 4 == 1:  # Each stereo frame chooses how to pair its channels.
+        paired = (start[:3] + bytes([way | start[3] & 15]) + start[4:] for way in _PAIRINGS)
+        at = max(tail.rfind(each, 0, end) for each in paired)
+    return at >= 0 and not crc16.umts(tail[at:end])
+
+
+def _most_bytes(block: int, channels: int, bits: int) -> int:
+    """Of a frame, where STREAMINFO does not say."""
+    return block * channels * bits // 8 + 64
 
 
 def frame_at(data: bytes, at: int) -> Frame | None:
@@ -96,12 +143,12 @@ def _frame(head: bytes) -> Frame | None:
 
 def _ends_well(tail: bytes, header: Header, block: int) -> bool:
     """Whether the bytes end with a whole frame of the stated format that holds the last sample."""
+    stated = (header.rate, header.channels, header.bits)
     at = len(tail) - 1
     while (at := tail.rfind(0xFF, 0, at)) >= 0:  # `rfind` is quick only for one byte.
         if tail[at + 1] in (0xF8, 0xF9) and (frame := frame_at(tail, at)):
             samples_per_number = block if tail[at + 1] == 0xF8 else 1
             if frame[0] * samples_per_number + frame[1] == header.frames:
-                stated = (header.rate, header.channels, header.bits)
                 return frame[2:] == stated and not crc16.umts(tail[at:])
     return False
 
@@ -121,46 +168,16 @@ def _fits_frames(data: bytes, metadata: Metadata, least_block: int, block: int, 
     return True
 
 
-def _frames_are_as_predicted(data: bytes, first: int, header: Header, block: int) -> bool:
-    """The quick proof of a usual FLAC that ends well. Anything else is for `_check_frames`.
-
-    One CRC covers all frames, and the header of each whole block is known before it is read.
-    """
+def _frames_count_up(data: bytes, first: int, header: Header, block: int) -> bool:
+    """The quick proof of a usual FLAC that ends well: one CRC covers all its frames."""
+    if next(_whole_clips) < COMPILED_AFTER or not data.startswith(_FIXED_SYNC, first):
+        return False
     if frame_at(data, first) != (0, block, header.rate, header.channels, header.bits):
         return False
-    count = (header.frames or 0) // block
-    if count > _MOST_PREDICTED or not data.startswith(_FIXED_SYNC, first):
-        return False
-    head = data[first : first + 5 + _FIELD_BYTES[data[first + 2]]]
-    number_of = _predicted(head, header.channels).get
-    # Every header starts with the same three bytes, of which two fall in one aligned pair.
-    pairs = np.frombuffer(data, "<u2", (len(data) - first) // 2, first)
-    is_start = pairs == head[0] | head[1] << 8
-    is_start |= pairs == head[1] | head[2] << 8
-    find, pair, found = is_start.tobytes().find, 0, 0
-    while pair >= 0:
-        at = first + 2 * pair
-        if data[at] != 0xFF:
-            at -= 1
-        if (number := number_of(data[at : at + 6])) is not None:
-            if number != found:
-                return False
-            found += 1
-        pair = find(1, pair + 1)
-    return found == count and not crc16.umts(memoryview(data)[first:])
+    from pytest_labgates.audio.containers.flac_frames import count_in_order
 
-
-@functools.lru_cache(maxsize=64)
-def _predicted(first: bytes, channels: int) -> Mapping[bytes, int]:
-    """From the first six bytes of each frame that is laid out like the first, to its number."""
-    numbers = {}
-    for layout in _STEREO_LAYOUTS if channels == 2 else (channels - 1,):
-        start = first[:3] + bytes([layout << 4 | first[3] & 15])
-        for number in range(_MOST_PREDICTED):
-            head = start + chr(number).encode() + first[5:]
-            head += bytes([crc8.smbus(head)])
-            numbers[head[:6]] = number
-    return numbers
+    count = count_in_order(np.frombuffer(data, np.uint8, offset=first), header.channels == 2)
+    return count == (header.frames or 0) // block and not crc16.umts(memoryview(data)[first:])
 
 
 def _syncs(data: bytes, start: int, end: int) -> list[int]:

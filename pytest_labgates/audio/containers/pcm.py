@@ -46,6 +46,8 @@ def wav(data: Data, start: int, whole: bool) -> Header:
         return Header("WAV", lossy=tag not in _PLAIN, trait="streamed")
     if bits not in _PLAIN.get(tag, ()) or frame_bytes != channels * bits // 8:
         return Header("WAV", lossy=tag not in _PLAIN, trait=trait)
+    if trait and _is_cut(data, size, frame_bytes):
+        raise ClipError("truncated", "the WAV states no length, and ends inside a sample")
     pcm_at = at if (tag, bits, order) == (1, 16, "<") else 0
     is_exact = magic == b"RIFF" and not start and riff_end == at + size == len(data)
     plain = whole and is_exact and not trait and size > 0 and data[at : at + 4] not in _DISGUISED
@@ -56,6 +58,12 @@ def wav(data: Data, start: int, whole: bool) -> Header:
 def _is_placeholder(size: int) -> bool:
     """A writer that cannot seek back states about 2**31 or 2**32, rounded to its own blocks."""
     return abs(size - 2**31) <= _NEAR or 2**32 - _NEAR <= size < 2**32
+
+
+def _is_cut(data: Data, size: int, frame_bytes: int) -> bool:
+    """A byte may pad an odd size, and some writers add their tags after the samples."""
+    is_padded = size % 2 == 0 and (size - 1) % frame_bytes == 0
+    return size % frame_bytes > 0 and not is_padded and b"LIST" not in data[-1024:]
 
 
 def _joined() -> ClipError:

@@ -54,11 +54,21 @@ def _webm(data: Data) -> Header:
         return Header(WEBM, lossy=True)
     size, at = _ebml_size(data, at + len(_SEGMENT))
     if size is None:
+        _follow_elements(data[:], at)
         return Header(WEBM, lossy=True, trait="streamed")
     if at + size > len(data):
         detail = f"the WebM promises {at + size:,} bytes, and {len(data):,} are there"
         raise ClipError("truncated", detail)
     return Header(WEBM, lossy=True)
+
+
+def _follow_elements(data: bytes, at: int) -> None:
+    """A streamed WebM must end with a whole element. One of unknown size holds those after it."""
+    while at < len(data):
+        size, at = _ebml_size(data, at + 9 - data[at].bit_length())
+        at += size or 0
+    if at > len(data):
+        raise ClipError("truncated", "the WebM states no length, and ends inside a block")
 
 
 def _ebml_size(data: Data, at: int) -> tuple[int | None, int]:

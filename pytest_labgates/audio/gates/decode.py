@@ -12,11 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.audio import clips
+from pytest_labgates.audio import clips, passes
 from pytest_labgates.audio.codes import SHARD_FAULTS, SKIPPED, UNJUDGED
-from pytest_labgates.audio.containers.verdict import require_decoder
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.passes import Pass
 from pytest_labgates.audio.pipeline import sampling
 from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.audio.verdicts import bounds, conclusions
@@ -63,8 +61,7 @@ class _Outcome:
 def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeEvidence]:
     """At least `min_success` of the clips decode as their rows declare them."""
     settings = manifest.settings
-    require_decoder(settings.decoder)
-    workers = Workers(executor, manifest.job("decode"))
+    workers = passes.examiners(manifest, executor, "decode")
     outcome = _decode(manifest, workers)
     tally, risk = outcome.tally, outcome.risk
     if outcome.method == "all":
@@ -93,7 +90,7 @@ def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeE
 
 
 def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
-    settings, tables = manifest.settings, None
+    settings = manifest.settings
     if looks := bounds.plan(settings):
         seed = secrets.randbits(32) if settings.seed == "random" else int(settings.seed)
         with workers.on_a_sample():
@@ -104,7 +101,10 @@ def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
                 return _decode_drawn(manifest, workers, drawn, looks, seed)
         rows = clips.replaced(drawn.sample.sort_by("row"), rank=pa.nulls(drawn.rows, pa.int64()))
         tables = itertools.chain([rows], drawn.aside.tables())
-    tally = tallied(manifest, workers, Pass(manifest, workers, tables).examined().tables)
+        verdicts = passes.Pass(manifest, workers, tables).examined()
+    else:
+        verdicts = passes.all_decoded(manifest, workers)
+    tally = tallied(manifest, workers, verdicts.tables)
     return _Outcome(tally, tally.judged + tally.unjudged)
 
 
@@ -127,6 +127,7 @@ def _decode_drawn(
     extras = _extras(rows.filter(ranks < 0), tested, manifest.layout.storage != "files")
     for table in workers.examined([extras], len(extras)):
         tally.add(table, counts=False)
+    workers.finish()
     total = drawn.rows
     for table in drawn.aside.tables():
         tally.add(table, counts=False)

@@ -35,7 +35,7 @@ class ManifestEvidence(Counts):
     declared_hours: NonNegative
     """The durations that the sound rows state, added up."""
     fingerprint: str
-    """A digest of the settings, and of the name, size and ETag or mtime of every file."""
+    """A digest of the settings, and of the name, size and version of every file."""
 
 
 def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[ManifestEvidence]:
@@ -43,7 +43,7 @@ def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[Manife
     settings, layout = manifest.settings, manifest.layout
     workers, tally = Workers(executor, manifest.job("headers")), Tally(manifest)
     seconds, digest = 0.0, 0
-    for table in Pass(manifest, workers).located():
+    for table in Pass(manifest, workers, layout.examples(workers)).located():
         if table["code"].null_count:
             table = with_declared_formats_checked(settings, table)
             table = _without_clashes(table, has_ranges=layout.storage != "embedded")

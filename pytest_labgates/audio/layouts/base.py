@@ -111,6 +111,10 @@ class Layout:
             values = {name: [entry.get(name) for entry in batch] for name in own}
             yield rows.with_own(rows.table_of(batch), values, self.name, required=index == 0)
 
+    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
+        """As `read`, with `label` filled."""
+        return self.read((), executor)
+
     def own(self, wanted: Sequence[str]) -> list[str]:
         """The wanted columns that the layout does not make, and so must find in the corpus."""
         return [name for name in wanted if name not in self.offers]

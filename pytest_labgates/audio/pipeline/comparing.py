@@ -1,114 +1,141 @@
-"""Hold what a clip turns out to be against its row and the settings."""
+"""Hold what clips turn out to be against their rows and the settings, a table at a time."""
 
 from __future__ import annotations
 
-import functools
-import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.header import Header
 from pytest_labgates.audio.containers.ogg import OPUS_RATE
-from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.settings import Allowed, Settings
 
+Columns = Mapping[str, NDArray[Any]]
+Check = tuple[NDArray[np.bool_], str, str]
+"""Which rows have a fault, its code, and its detail with the names of columns in braces."""
+
+_CLAIMS = ("rate", "channels", "resampled_to", "length", "frames", "start", "duration")
 _ROUNDING_S = 1e-6
 _MAY_BE_OPUS = r"(?i)\.(opus|ogg|oga|webm)$"
 
 
-class Claims:
-    """What the rows of a table say of their clips."""
+class Found(NamedTuple):
+    """What each row's clip is. The numbers are NaN where no clip was read."""
 
-    def __init__(self, settings: Settings, table: pa.Table) -> None:
-        times = [_floats(table[key]) for key in ("length", "start", "duration", "frames")]
-        self._times: list[tuple[float, ...]] = list(zip(*times, strict=True))
-        self._formats = _declared_formats(table)
-        self._tolerances = [settings.tolerance_s(lossy) + _ROUNDING_S for lossy in (False, True)]
-        self._format_fault = functools.cache(functools.partial(_format_fault, settings))
-
-    def seconds(self, row: int, header: Header) -> float:
-        """How much audio the row has, or a ClipError. A time that the row does not give is NaN."""
-        if not header.frames:
-            raise ClipError("empty", "the clip has no samples")
-        found = header.codec == "Opus", header.rate, header.channels
-        if fault := self._format_fault(found, self._formats[row]):
-            raise ClipError(*fault)
-        length, start, duration, frames = self._times[row]
-        seconds, tolerance = header.frames / header.rate, self._tolerances[header.lossy]
-        if abs(seconds - length) > tolerance:
-            raise _wrong_duration(seconds, f"says {length:.3f} s")
-        if abs(frames - header.frames) > tolerance * header.rate:
-            detail = f"it has {header.frames:,} samples, and the row says {frames:,.0f}"
-            raise ClipError("duration", detail)
-        if math.isnan(start):
-            return seconds
-        if math.isnan(duration):
-            if start >= seconds:
-                raise _wrong_duration(seconds, f"starts at {start:.3f} s")
-            return seconds - start
-        if start + duration - seconds > tolerance:
-            raise _wrong_duration(seconds, f"ends at {start + duration:.3f} s")
-        return duration
+    rate: NDArray[np.float64]
+    channels: NDArray[np.float64]
+    frames: NDArray[np.float64]
+    is_lossy: NDArray[np.bool_]
+    is_opus: NDArray[np.bool_]
 
 
-def _floats(column: pa.ChunkedArray) -> list[float]:
-    if column.null_count == len(column):
-        return [math.nan] * len(column)
-    values: list[float] = clips.numbers(column.cast(pa.float64(), safe=False), math.nan).tolist()
-    return values
-
-
-def _declared_formats(table: pa.Table) -> list[tuple[int, int, int]]:
-    """Each row's rate, channels and the rate after resampling, with 0 for what it does not say."""
-    keys = ("rate", "channels", "resampled_to")
-    if all(table[key].null_count == len(table) for key in keys):
-        return [(0, 0, 0)] * len(table)
-    return list(zip(*(clips.numbers(table[key], 0).tolist() for key in keys), strict=True))
-
-
-def _wrong_duration(seconds: float, claim: str) -> ClipError:
-    return ClipError("duration", f"it lasts {seconds:.3f} s, and the row {claim}")
-
-
-def _format_fault(
-    settings: Settings, found: tuple[bool, int, int], declared: tuple[int, int, int]
-) -> tuple[str, str] | None:
-    is_opus, rate, channels = found
-    row_rate, row_channels, resampled_to = declared
+def compared(settings: Settings, table: pa.Table, found: Found) -> pa.Table:
+    """The rows with their faults or else their seconds of audio."""
+    row = _claims(table)
+    rate, channels, frames, is_lossy, is_opus = found
+    is_read, is_segment = ~np.isnan(rate), ~np.isnan(row["start"])
     # Opus has no rate of its own: libsndfile goes by a hint, and other decoders give 48 kHz.
-    rates = [rate, OPUS_RATE] if is_opus else [rate]
-    if row_rate and row_rate not in rates:
-        return "sample_rate", f"the rate is {rate} Hz, and the row says {row_rate}"
-    if not any(map(settings.allows_rate, [*rates, resampled_to or rate])):
-        return "sample_rate", f"the rate is {rate} Hz, not {_either(settings.sample_rate)}"
-    if row_channels and row_channels != channels:
-        return "channels", f"the channel count is {channels}, and the row says {row_channels}"
-    if not settings.allows_channels(channels):
-        return "channels", f"the channel count is {channels}, not {_either(settings.channels)}"
-    return None
-
-
-def _either(allowed: object) -> str:
-    return " or ".join(map(str, allowed)) if isinstance(allowed, list) else str(allowed)
+    rates = [rate, np.where(is_opus, OPUS_RATE, rate)]
+    seconds, end = frames / np.maximum(rate, 1), row["start"] + row["duration"]
+    tolerance = np.where(is_lossy, settings.tolerance_s(True), settings.tolerance_s(False))
+    tolerance = tolerance + _ROUNDING_S
+    its_rate, its_channels = "the rate is {hz:.0f} Hz", "the channel count is {count:.0f}"
+    lasts = "it lasts {seconds:.3f} s, and the row "
+    checks: list[Check] = [
+        (frames == 0, "empty", "the clip has no samples"),
+        (
+            _differs(row["rate"], *rates),
+            "sample_rate",
+            its_rate + ", and the row says {rate:.0f}",
+        ),
+        (
+            _is_refused(settings.sample_rate, *rates, row["resampled_to"]),
+            "sample_rate",
+            f"{its_rate}, not {_either(settings.sample_rate)}",
+        ),
+        (
+            _differs(row["channels"], channels),
+            "channels",
+            its_channels + ", and the row says {channels:.0f}",
+        ),
+        (
+            _is_refused(settings.channels, channels),
+            "channels",
+            f"{its_channels}, not {_either(settings.channels)}",
+        ),
+        (abs(seconds - row["length"]) > tolerance, "duration", lasts + "says {length:.3f} s"),
+        (
+            abs(frames - row["frames"]) > tolerance * rate,
+            "duration",
+            "it has {samples:,.0f} samples, and the row says {frames:,.0f}",
+        ),
+        (np.isnan(end) & (row["start"] >= seconds), "duration", lasts + "starts at {start:.3f} s"),
+        (end - seconds > tolerance, "duration", lasts + "ends at {end:.3f} s"),
+    ]
+    shown = row | {"hz": rate, "count": channels, "samples": frames, "seconds": seconds, "end": end}
+    table = _marked(table, is_read, checks, shown)
+    of_segment = np.where(np.isnan(end), seconds - row["start"], row["duration"])
+    is_sound = is_read & np.asarray(table["code"].is_null())
+    own = pa.array(np.where(is_segment, of_segment, seconds), mask=~is_sound)
+    return clips.coalesced(table, seconds=own)
 
 
 def with_declared_formats_checked(settings: Settings, table: pa.Table) -> pa.Table:
     """Mark each row that itself declares other audio than the settings allow. No clip is read."""
     if table["rate"].null_count == table["channels"].null_count == len(table):
         return table
-    faults = {}
-    for row, (rate, channels, resampled_to) in enumerate(_declared_formats(table)):
-        if rate and not any(map(settings.allows_rate, (rate, resampled_to or rate))):
-            detail = f"the manifest declares {rate} Hz, not {_either(settings.sample_rate)}"
-            faults[row] = ("sample_rate", detail)
-        elif channels and not settings.allows_channels(channels):
-            detail = f"the manifest's channel count is {channels}, not {_either(settings.channels)}"
-            faults[row] = ("channels", detail)
-    for column in ("shard", "member"):
-        # Only the clip can say which rates an Opus stream has.
-        for row in clips.positions(pc.match_substring_regex(table[column], _MAY_BE_OPUS)):
-            if row in faults and faults[row][0] == "sample_rate":
-                del faults[row]
+    row = _claims(table)
+    name = pc.coalesce(table["member"], table["shard"], "")
+    # Only the clip can say which rates an Opus stream has.
+    has_rate = (row["rate"] > 0) & ~np.asarray(pc.match_substring_regex(name, _MAY_BE_OPUS))
+    checks: list[Check] = [
+        (
+            has_rate & _is_refused(settings.sample_rate, row["rate"], row["resampled_to"]),
+            "sample_rate",
+            "the manifest declares {rate:.0f} Hz, not " + _either(settings.sample_rate),
+        ),
+        (
+            (row["channels"] > 0) & _is_refused(settings.channels, row["channels"]),
+            "channels",
+            "the manifest's channel count is {channels:.0f}, not " + _either(settings.channels),
+        ),
+    ]
+    return _marked(table, np.ones(len(table), bool), checks, row)
+
+
+def _claims(table: pa.Table) -> dict[str, NDArray[Any]]:
+    """What a row does not state is NaN, which fails every comparison."""
+    floats = (table[name].cast(pa.float64(), safe=False) for name in _CLAIMS)
+    return {name: np.asarray(column) for name, column in zip(_CLAIMS, floats, strict=True)}
+
+
+def _differs(stated: NDArray[Any], *found: NDArray[Any]) -> NDArray[np.bool_]:
+    differs: NDArray[np.bool_] = (stated > 0) & (stated != np.array(found)).all(0)
+    return differs
+
+
+def _is_refused(allowed: Allowed | None, *values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether a setting allows none of a row's values."""
+    if allowed is None or allowed == "any":
+        return np.zeros(len(values[0]), bool)
+    return np.asarray(~np.isin(values, allowed).any(0))
+
+
+def _either(allowed: object) -> str:
+    return " or ".join(map(str, allowed)) if isinstance(allowed, list) else str(allowed)
+
+
+def _marked(
+    table: pa.Table, among: NDArray[np.bool_], checks: Sequence[Check], shown: Columns
+) -> pa.Table:
+    """With the first fault that each row has."""
+    faults = {
+        at: (code, detail.format_map({name: values[at] for name, values in shown.items()}))
+        for is_bad, code, detail in reversed(checks)
+        for at in np.flatnonzero(is_bad & among).tolist()
+    }
     return clips.marked(table, faults)

@@ -15,8 +15,8 @@ from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import REMEDIES, UNJUDGED, ClipError
 from pytest_labgates.audio.containers import verdict
 from pytest_labgates.audio.pipeline import fetching
+from pytest_labgates.audio.pipeline.examine import located_here
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.locate import locate
 from pytest_labgates.core.results import InputError
 
 Samples = NDArray[np.float32]
@@ -38,10 +38,7 @@ class Decoded:
 
 def decoded(job: Job, table: pa.Table, columns: list[dict[str, Any]]) -> Iterator[Decoded]:
     """Each row of `table`, with the same row of `columns`."""
-    table = clips.replaced(clips.plain(table), rank=np.arange(len(table)))
-    job = job.begun(table)
-    table = locate(job, table)
-    table = table.filter(table["rank"].is_valid()).sort_by("rank")
+    job, table = located_here(job, table)
     audio = _audio(job, table)
     members = pc.binary_join_element_wise(table["shard"], table["member"], ":")
     places = pc.coalesce(clips.lines(table), members, table["shard"], "").to_pylist()
@@ -58,13 +55,15 @@ def decoded(job: Job, table: pa.Table, columns: list[dict[str, Any]]) -> Iterato
 
 def _audio(job: Job, table: pa.Table) -> Iterator[tuple[Samples, int] | ClipError]:
     """The samples and rate of the clip of each row that has no fault yet."""
-    for clip, source in fetching.sources(job, table):
+    wanted, which = fetching.distinct_clips(table)
+    sharing = np.bincount(which[which >= 0]).tolist()
+    for (clip, source), rows in zip(fetching.sources(job, wanted), sharing, strict=True):
         found: tuple[Samples, int] | ClipError
         try:
             found = verdict.samples(fetching.content(clip, source), job.settings.decoder)
         except ClipError as error:
             found = error
-        yield from [found] * len(clip.rows)
+        yield from [found] * rows
 
 
 def _stretch(samples: Samples, rate: int, row: Mapping[str, Any]) -> Samples:

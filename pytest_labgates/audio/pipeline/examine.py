@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
+import operator
 import os
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +16,36 @@ from fastcrc import crc64
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED, ClipError
-from pytest_labgates.audio.containers.header import Data, Header
+from pytest_labgates.audio.containers import flac
+from pytest_labgates.audio.containers.header import Header
 from pytest_labgates.audio.containers.verdict import judge
+from pytest_labgates.audio.hashing import Keys, hashed
 from pytest_labgates.audio.pipeline import fetching
-from pytest_labgates.audio.pipeline.comparing import Claims
-from pytest_labgates.audio.pipeline.fetching import Clip
+from pytest_labgates.audio.pipeline.comparing import Found, compared
+from pytest_labgates.audio.pipeline.fetching import HEAD_BYTES, Clip, Indices
 from pytest_labgates.audio.pipeline.job import Job
+from pytest_labgates.audio.pipeline.locate import locate
 from pytest_labgates.audio.storage import tar
-from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.audio.storage.shard import NEAR_BYTES, Shard
+from pytest_labgates.audio.storage.tar import BLOCK
+
+_UNREAD = (math.nan,) * 3
+
+
+class _Reading:
+    """What was read of each clip. Only the loops that fill this in run Python for each."""
+
+    def __init__(self, wanted: Sequence[Clip]) -> None:
+        self.wanted = wanted
+        self.formats: list[tuple[float, float, float]] = [_UNREAD] * len(wanted)
+        """The rate, channels and frames."""
+        self.blocks = [b""] * len(wanted)
+        """What lies before the clip, where its tar header should be."""
+        self.starts = [0] * len(wanted)
+        """A digest of the first bytes."""
+        self.headers: dict[int, Header] = {}
+        """Of the clips that are not usual FLACs."""
+        self.errors: dict[int, ClipError] = {}
 
 
 @contextlib.contextmanager
@@ -38,110 +61,172 @@ def _quiet() -> Iterator[None]:
         os.close(stderr)
 
 
-@_quiet()
 def examine(job: Job, table: pa.Table) -> pa.Table:
-    """The rows, each with its seconds of audio and any trait, or with its fault."""
-    claims, faults = Claims(job.settings, table), {}
-    seconds = np.array(clips.numbers(table["seconds"], math.nan))
-    rates, channels = np.zeros((2, len(table)), np.int64)
-    traits, members = {}, {}
-    is_named = np.asarray(table["member"].is_valid())
-    with Examiner(job) as examiner:
-        for clip, found in examiner.verdicts(table):
-            for row in clip.rows:
-                try:
-                    if isinstance(found, ClipError):
-                        raise ClipError(found.code, found.detail)
-                    seconds[row] = claims.seconds(row, found)
-                    rates[row], channels[row] = found.rate, found.channels
-                except ClipError as error:
-                    faults[row] = (error.code, error.detail)
-                    if error.code in UNJUDGED:
-                        continue
-                else:
-                    if not found.trait:
-                        continue
-                    traits[row] = found.trait
-                if not is_named[row] and (member := examiner.member(clip)):
-                    members[row] = member
-    table = clips.replaced(table, found_rate=rates, found_channels=channels)
-    table = clips.replaced(table, seconds=pa.array(seconds, from_pandas=True))
-    table = clips.filled_in(table, "member", members)
-    return clips.marked(clips.filled_in(table, "trait", traits), faults)
+    """The rows, each with its fault or with what was found of its clip."""
+    wanted, which = fetching.distinct_clips(table)
+    if not wanted:
+        return table
+    reading = _read(job, wanted)
+    # A row with no clip to read has -1 in `which`, and so takes an entry that is added at the end.
+    formats = np.fromiter(itertools.chain(*reading.formats, _UNREAD), float).reshape(-1, 3)
+    formats[list(reading.errors)] = math.nan
+    is_lossy, is_opus = np.zeros((2, len(formats)), bool)
+    traits: list[str | None] = [None] * len(formats)
+    for index, header in reading.headers.items():
+        is_lossy[index], is_opus[index] = header.lossy, header.codec == "Opus"
+        traits[index] = header.trait
+    rate, channels, frames = formats[which].T
+    table = clips.coalesced(
+        _with_errors(table, which, reading.errors),
+        found_rate=pa.array(np.nan_to_num(rate), mask=which < 0),
+        found_channels=pa.array(np.nan_to_num(channels), mask=which < 0),
+        trait=pa.array(traits, pa.string()).take(which % len(traits)),
+        example=pa.array(_examples(job, table, reading, which), mask=which < 0),
+    )
+    found = Found(rate, channels, frames, is_lossy[which], is_opus[which])
+    return _with_members(job, compared(job.settings, table, found), reading, which)
 
 
 def digest(job: Job, table: pa.Table) -> pa.Table:
     """The rows, each with the digest of all its clip's bytes, or with why they cannot be read."""
     job = dataclasses.replace(job, depth="checksums").begun(table)
-    digests: list[int | None] = [None] * len(table)
-    faults = {}
-    for clip, source in fetching.sources(job, table):
-        job.session.item = clip.rows[0]
+    wanted, which = fetching.distinct_clips(table)
+    digests, errors = np.zeros(len(wanted) + 1, np.uint64), {}
+    for index, (clip, source) in enumerate(fetching.sources(job, wanted)):
+        job.session.item = clip.row
         try:
-            found = crc64.xz(fetching.content(clip, source))
+            digests[index] = crc64.xz(fetching.content(clip, source))
         except ClipError as error:
-            faults |= dict.fromkeys(clip.rows, (error.code, error.detail))
-            continue
-        for row in clip.rows:
-            digests[row] = found
-    return clips.marked(clips.replaced(table, digest=digests), faults)
+            errors[index] = ClipError(error.code, error.detail)
+    found = pa.array(digests[which], mask=np.isin(which, [-1, *errors]))
+    return _with_errors(clips.replaced(table, digest=found), which, errors)
 
 
-class Examiner:
-    """Judges clips one after another. The rows that are segments of one share a single reading."""
+def headers_of(job: Job, table: pa.Table) -> list[Header | ClipError]:
+    """What the clip of each of a few rows turns out to be, in their order, read in this process."""
+    job, table = located_here(dataclasses.replace(job, complete=False), table)
+    by_place = clips.sorted_by(table, "shard", "offset", "rank")
+    wanted, which = fetching.distinct_clips(by_place)
+    reading = _Reading(wanted)
+    _judge(job, reading, range(len(wanted)))
+    found = reading.headers | reading.errors
+    rows = by_place.select(["rank", "code", "detail"]).to_pylist()
+    ranked = {
+        row["rank"]: ClipError(row["code"], row["detail"]) if index < 0 else found[index]
+        for row, index in zip(rows, which.tolist(), strict=True)
+    }
+    return [ranked[rank] for rank in range(len(table))]
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._session = job, job.session
-        self._block = b""
-        self._tar: tuple[Shard, tar.Archive] | None = None
-        self._open_shards = contextlib.ExitStack()
 
-    def __enter__(self) -> Self:
-        return self
+def located_here(job: Job, table: pa.Table) -> tuple[Job, pa.Table]:
+    """The job with a session in this process, and the rows in their order with their ranges."""
+    table = clips.replaced(clips.plain(table.select(clips.SCHEMA.names)), rank=range(len(table)))
+    job = job.begun(table)
+    table = locate(job, table) if len(table) else table
+    return job, table.filter(table["rank"].is_valid()).sort_by("rank")
 
-    def __exit__(self, *error: object) -> None:
-        self._open_shards.close()
 
-    def verdicts(self, table: pa.Table) -> Iterator[tuple[Clip, Header | ClipError]]:
-        depth, decoder, session = self._job.depth, self._job.settings.decoder, self._session
-        for clip, source in fetching.sources(self._job, table):
-            session.item = clip.rows[0]
-            found: Header | ClipError
-            try:
-                path = clip.shard if session.loose else ""
-                found = judge(self._data(clip, source), depth, decoder, session.decoding, path)
-            except ClipError as error:
-                # A copy, since the original's traceback would keep the clip's bytes alive.
-                found = ClipError(error.code, error.detail)
-            except MemoryError:
-                found = ClipError("too_large", "it does not fit in memory")
-            yield clip, found
+def _read(job: Job, wanted: Sequence[Clip]) -> _Reading:
+    reading = _Reading(wanted)
+    if job.depth == "headers" and job.storage in ("offsets", "members"):
+        with contextlib.suppress(ClipError):  # The clip meets it again, and gets the blame.
+            _read_usual_flacs(job, reading)
+    _judge(job, reading, [at for at, found in enumerate(reading.formats) if found is _UNREAD])
+    if job.storage == "offsets":
+        is_odd = ~tar.announce(reading.blocks, [clip.size for clip in wanted])
+        odd = np.flatnonzero(is_odd).tolist()
+        judged = [
+            at for at in odd if not (at in reading.errors and reading.errors[at].code in UNJUDGED)
+        ]
+        for index, archive in _archives(job, wanted, judged):
+            if fault := archive.fault(reading.blocks[index], *wanted[index][2:4]):
+                reading.errors[index] = fault
+    return reading
 
-    def member(self, clip: Clip) -> str | None:
-        """The name in its tar of the clip that was judged last."""
-        if self._job.storage != "offsets":
-            return None
+
+def _read_usual_flacs(job: Job, reading: _Reading) -> None:
+    """The headers of FLACs in a tar on a quick disk, with one read for each.
+
+    That read has the end of one clip and the start of the next. No clip is called bad here.
+    """
+    session, index, both = job.session, -1, BLOCK + HEAD_BYTES
+    for name, group in itertools.groupby(reading.wanted, operator.attrgetter("shard")):
+        run = list(group)
+        reaches = [clip.offset + HEAD_BYTES * (clip.size >= HEAD_BYTES) for clip in run[1:]]
+        with Shard(job, name) as shard:
+            read, ahead = shard.read, b""
+            for (session.item, _, offset, size, _), reach in zip(run, [*reaches, 0], strict=True):
+                if session.is_slow or offset < BLOCK or size < HEAD_BYTES:
+                    return
+                ahead = ahead or read(offset - BLOCK, both)
+                block, head, end, index = ahead[:BLOCK], ahead[BLOCK:], offset + size, index + 1
+                if not (usual := flac.usual_end(head)):
+                    return
+                found, most, start = usual
+                most = most if most < size else size
+                more = reach - end if both <= reach - end <= NEAR_BYTES else 0
+                tail = read(end - most, most + more)
+                ahead = tail[-both:] if more else b""
+                if flac.is_whole_frame(tail, most, start):
+                    reading.formats[index], reading.blocks[index] = found, block
+                    reading.starts[index] = crc64.xz(head)
+
+
+@_quiet()
+def _judge(job: Job, reading: _Reading, indices: Sequence[int]) -> None:
+    depth, decoder, session = job.depth, job.settings.decoder, job.session
+    sources = fetching.sources(job, [reading.wanted[index] for index in indices])
+    for index, (clip, source) in zip(indices, sources, strict=True):
+        session.item, path = clip.row, clip.shard if session.loose else ""
         try:
-            return self._archive(clip.shard).name(self._block, clip.offset)
-        except ClipError:
-            return None
+            reading.blocks[index], head, data = fetching.opened(clip, source, depth != "headers")
+            reading.starts[index] = crc64.xz(head)
+            reading.headers[index] = header = judge(data, depth, decoder, session.decoding, path)
+            reading.formats[index] = header.rate, header.channels, header.frames or 0
+        except ClipError as error:
+            # A copy, since the original's traceback would keep the clip's bytes alive.
+            reading.errors[index] = ClipError(error.code, error.detail)
+        except MemoryError:
+            reading.errors[index] = ClipError("too_large", "it does not fit in memory")
 
-    def _data(self, clip: Clip, source: Shard | bytes | ClipError) -> Data:
-        if isinstance(source, ClipError):
-            raise ClipError(source.code, source.detail)
-        if isinstance(source, bytes):
-            return source
-        self._block, data = fetching.opened(source, clip, self._job.depth != "headers")
-        if self._job.storage == "offsets" and not tar.announces(self._block, clip.size):
-            archive = self._archive(clip.shard)
-            # Clips that are merely laid end to end still decode. Only a scan insists on a tar.
-            if self._job.depth != "decode" or archive.members:
-                archive.check(self._block, clip.offset, clip.size)
-        return data
 
-    def _archive(self, name: str) -> tar.Archive:
-        if self._tar is None or self._tar[0].name != name:
-            self._open_shards.close()
-            shard = self._open_shards.enter_context(Shard(self._job, name))
-            self._tar = shard, tar.Archive(shard)
-        return self._tar[1]
+def _with_errors(table: pa.Table, which: Indices, errors: Mapping[int, ClipError]) -> pa.Table:
+    rows = np.flatnonzero(np.isin(which, list(errors))).tolist()
+    return clips.marked(
+        table, {at: (errors[which[at]].code, errors[which[at]].detail) for at in rows}
+    )
+
+
+def _archives(
+    job: Job, wanted: Sequence[Clip], indices: Sequence[int]
+) -> Iterator[tuple[int, tar.Archive]]:
+    """Each of these clips' tars, which is listed only if the block before a clip does not do."""
+    for name, group in itertools.groupby(indices, lambda index: wanted[index].shard):
+        with Shard(job, name) as shard:
+            archive = tar.Archive(shard)
+            for index in group:
+                job.session.item = wanted[index].row
+                yield index, archive
+
+
+def _examples(job: Job, table: pa.Table, reading: _Reading, which: Indices) -> Keys:
+    """A digest of each clip's name in its shard and of its first bytes. 0 if it has no name."""
+    starts = np.array([*reading.starts, 0], np.uint64)[which]
+    names = hashed(table["member"])
+    if job.storage == "offsets" and table["member"].null_count:
+        names = np.array([*map(tar.name_digest, reading.blocks), 0], np.uint64)[which]
+    return np.where((names > 0) & (job.storage != "files"), names + starts, 0)
+
+
+def _with_members(job: Job, table: pa.Table, reading: _Reading, which: Indices) -> pa.Table:
+    """A manifest of offsets does not name its clips, so the tar names the bad ones."""
+    if job.storage != "offsets" or table["code"].null_count == len(table):
+        return table
+    is_bad = np.asarray(table["code"].is_valid()) & ~np.asarray(clips.has_code(table, UNJUDGED))
+    rows = np.flatnonzero(is_bad & np.asarray(table["member"].is_null()) & (which >= 0)).tolist()
+    wanted = reading.wanted
+    names = {
+        index: archive.name(reading.blocks[index], wanted[index].offset)
+        for index, archive in _archives(job, wanted, np.unique(which[rows]).tolist())
+    }
+    return clips.filled_in(table, "member", {row: names[which[row]] for row in rows})

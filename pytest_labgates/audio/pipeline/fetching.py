@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
@@ -21,17 +22,11 @@ from pytest_labgates.audio.containers.header import Data
 from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.storage.session import IN_FLIGHT, Errand
-from pytest_labgates.audio.storage.shard import (
-    NEAR_BYTES,
-    Range,
-    Shard,
-    Stream,
-    Window,
-)
+from pytest_labgates.audio.storage.shard import NEAR_BYTES, Range, Shard, Stream, Window
 from pytest_labgates.audio.storage.sources import MAX_CLIP_BYTES
 from pytest_labgates.audio.storage.tar import BLOCK
 
-_HEAD_BYTES = 1024
+HEAD_BYTES = 1024
 _RUN_BYTES = 2**22
 _FEWEST_REQUESTS, _MOST_REQUESTS = 4, 16
 """Of a run. Short runs put more in flight, and each costs one more request."""
@@ -42,50 +37,59 @@ _BYTES_IN_FLIGHT = {"headers": 2**29, "checksums": 2**26, "decode": 2**26}
 class Clip(NamedTuple):
     """Bytes that one row names, or several rows that are segments of it."""
 
-    rows: list[int]
+    row: int
+    """The position in its table of the first such row."""
     shard: str
     offset: int
     size: int
+    group: int
+    """Its row group, if it lies in a table."""
 
 
-def distinct_clips(table: pa.Table) -> list[Clip]:
-    """Those of the located rows that have no verdict yet."""
-    rows = np.flatnonzero(clips.pending(table))
-    keys = table.select(["shard", "offset", "nbytes"]).take(rows)
-    starts = np.flatnonzero(clips.changes(*keys.columns))
-    listed = rows.tolist()
-    spans = [
-        listed[start:stop] for start, stop in itertools.pairwise([*starts.tolist(), len(rows)])
-    ]
-    keys = keys.take(starts)
-    labels, names = clips.labelled(keys["shard"])
-    shards = [names[label] or "" for label in labels.tolist()]
-    offsets, sizes = (clips.numbers(keys[key], 0).tolist() for key in ("offset", "nbytes"))
-    return list(map(Clip._make, zip(spans, shards, offsets, sizes, strict=True)))
+Source = Shard | bytes | ClipError
+Indices = NDArray[np.intp]
 
 
-def opened(shard: Shard, clip: Clip, whole: bool) -> tuple[bytes, Data]:
-    """The block before the clip, where its tar header should be, and the clip."""
-    _, _, offset, size = clip
-    read, before = shard.read, BLOCK if offset >= BLOCK else 0
+def distinct_clips(table: pa.Table) -> tuple[list[Clip], Indices]:
+    """The clips of the located rows that have no verdict yet, and which each row has, or -1."""
+    is_pending = clips.pending(table)
+    is_new = clips.changes(table["shard"], table["offset"], table["nbytes"], pa.array(is_pending))
+    is_new &= is_pending
+    rows = np.flatnonzero(is_new)
+    labels, names = clips.labelled(table["shard"])
+    shards = np.array(names, object)[labels[rows]]
+    places = (clips.numbers(table[key], 0)[rows] for key in ("offset", "nbytes", "position"))
+    columns = (column.tolist() for column in (rows, shards, *places))
+    return list(map(Clip._make, zip(*columns, strict=True))), np.where(
+        is_pending, np.cumsum(is_new) - 1, -1
+    )
+
+
+def opened(clip: Clip, source: Source, whole: bool) -> tuple[bytes, bytes, Data]:
+    """The block before the clip, where its tar header should be, its first bytes, and the clip."""
+    if not isinstance(source, Shard):
+        data = content(clip, source)
+        return b"", data[:HEAD_BYTES], data
+    _, _, offset, size, _ = clip
+    read, before = source.read, BLOCK if offset >= BLOCK else 0
     if whole:
-        return read(offset - before, before) if before else b"", read(offset, size)
-    head = read(offset - before, before + min(size, _HEAD_BYTES))
-    return head[:before], Window(read, offset, size, head[before:])
+        block, data = read(offset - before, before) if before else b"", read(offset, size)
+        return block, data[:HEAD_BYTES], data
+    both = read(offset - before, before + (size if size < HEAD_BYTES else HEAD_BYTES))
+    head = both[before:]
+    return both[:before], head, Window(read, offset, size, head)
 
 
-def content(clip: Clip, source: Shard | bytes | ClipError) -> bytes:
+def content(clip: Clip, source: Source) -> bytes:
     """All the bytes of a clip that `sources` gave."""
     if isinstance(source, ClipError):
         raise ClipError(source.code, source.detail)
     return source if isinstance(source, bytes) else source.read(clip.offset, clip.size)
 
 
-def sources(job: Job, table: pa.Table) -> Iterator[tuple[Clip, Shard | bytes | ClipError]]:
-    """Each clip that has no verdict yet, with its bytes or the shard to read them from."""
-    if job.storage == "embedded":
-        return _embedded(job, table)
-    return _in_shards(job, distinct_clips(table))
+def sources(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Source]]:
+    """Each clip with its bytes, or with the shard to read them from."""
+    return (_embedded if job.storage == "embedded" else _in_shards)(job, wanted)
 
 
 def _in_shards(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]:
@@ -105,7 +109,7 @@ def _read_ahead(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]
     budget = _BYTES_IN_FLIGHT[job.depth]
     errands = (
         Errand(
-            run[0].rows[0],
+            run[0].row,
             functools.partial(_read_run, job, run),
             sum(clip.size for clip in run) / budget,
         )
@@ -119,7 +123,7 @@ def _read_ahead(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]
 def _first_range(job: Job, clip: Clip) -> Range:
     """What is sure to be read of a clip."""
     is_whole = job.depth != "headers" and clip.size <= MAX_CLIP_BYTES
-    size = clip.size if is_whole else min(clip.size, _HEAD_BYTES)
+    size = clip.size if is_whole else min(clip.size, HEAD_BYTES)
     return clip.offset - (BLOCK if clip.offset >= BLOCK else 0), clip.offset + size
 
 
@@ -160,21 +164,19 @@ def _read_run(job: Job, run: list[Clip]) -> tuple[list[Clip], Shard]:
         shard.plan(sorted(_first_range(job, clip) for clip in run))
         for clip in run:
             with contextlib.suppress(ClipError, MemoryError, _DecoderNeededError):
-                _, data = opened(shard, clip, whole=False)
+                _, _, data = opened(clip, shard, whole=False)
                 if job.depth == "headers":
                     judge(data, job.depth, job.settings.decoder, _stop, path)
     return run, shard
 
 
-def _embedded(job: Job, table: pa.Table) -> Iterator[tuple[Clip, bytes | ClipError]]:
+def _embedded(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Source]]:
     """Each clip that lies in a cell of a table, read a row group at a time."""
-    groups = clips.numbers(table["position"], 0)
-    by_group = itertools.groupby(distinct_clips(table), lambda c: (c.shard, int(groups[c.rows[0]])))
-    for (name, group), members in by_group:
-        wanted = list(members)
-        job.session.item = wanted[0].rows[0]
+    for (name, group), members in itertools.groupby(wanted, operator.attrgetter("shard", "group")):
+        cells = list(members)
+        job.session.item = cells[0].row
         with Shard(job, name) as shard:
-            yield from zip(wanted, _cells(job, shard, group, wanted), strict=False)
+            yield from zip(cells, _cells(job, shard, group, cells), strict=False)
 
 
 def _cells(job: Job, shard: Shard, group: int, wanted: list[Clip]) -> Iterator[bytes | ClipError]:

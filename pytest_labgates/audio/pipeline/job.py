@@ -42,7 +42,8 @@ class Job:
 
     @functools.cached_property
     def session(self) -> Session:
-        return Session(self.root, self.objects, self.storage == "files", self.patience_s)
+        is_loose = self.storage == "files"
+        return Session(self.root, self.objects, is_loose, self.unpacks, self.patience_s)
 
     def begun(self, rows: pa.Table) -> Job:
         """The job with a new session, which knows the files that these rows were located in."""

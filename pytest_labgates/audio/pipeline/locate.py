@@ -84,6 +84,8 @@ def _looked_at(job: Job, table: pa.Table, look: Callable[[Shard], object]) -> pa
 
 
 def _in_ranges(job: Job, table: pa.Table) -> pa.Table:
+    if job.unpacks:  # The rows come from a walk of their tars, so their ranges are there.
+        return stat(job, table)
     table = _looked_at(job, table, _refuse_compressed)
     ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
     sizes = clips.numbers(table["shard_bytes"], 0)
@@ -95,9 +97,8 @@ def _in_ranges(job: Job, table: pa.Table) -> pa.Table:
 
 
 def _refuse_compressed(shard: Shard) -> None:
-    size = shard.stat().size
     shard.plan([])
-    tar.refuse_compressed(shard.read(0, min(size, 8)))
+    tar.refuse_compressed(shard)
 
 
 def _in_members(job: Job, table: pa.Table) -> pa.Table:

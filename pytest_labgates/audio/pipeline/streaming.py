@@ -1,7 +1,8 @@
 """Stream a remote tar once, for a full pass that must first find the members in it.
 
 Following the headers would take a request for each member, and judging them would fetch the tar
-again. So a worker downloads it to a temporary file, and does both there.
+again. So a worker downloads it to a temporary file, and does both there. A compressed tar is
+unpacked once in the same way.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.pipeline.examine import examine
 from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.storage.session import Errand
+from pytest_labgates.audio.storage.shard import is_packed
 from pytest_labgates.audio.storage.sources import Object
 from pytest_labgates.core.storage.urls import is_url
 
@@ -27,10 +29,10 @@ _TASK_BYTES = 2**27
 
 
 def is_worthwhile(job: Job, table: pa.Table) -> bool:
-    """Whether every byte of these shards is wanted, and lies in a bucket."""
+    """Whether every byte of these shards is wanted, and each reading of it is dear."""
     if job.depth == "headers" or not job.complete or job.storage not in ("offsets", "members"):
         return False
-    return any(is_url(name or "") for name in table["shard"].unique().to_pylist())
+    return any(is_url(name) or is_packed(name) for name in clips.counts(table["shard"]))
 
 
 def tasks(table: pa.Table) -> Iterator[pa.Table]:

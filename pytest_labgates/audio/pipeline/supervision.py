@@ -23,7 +23,7 @@ ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Batch:
     """Rows on their way to or from another process."""
 
     rows: pa.Table
@@ -34,8 +34,8 @@ class Parcel:
         return _unpacked, (clips.serialized(self.rows), self.traffic)
 
 
-def _unpacked(data: bytes, traffic: Traffic | None) -> Parcel:
-    return Parcel(clips.restored(data), traffic)
+def _unpacked(data: bytes, traffic: Traffic | None) -> Batch:
+    return Batch(clips.restored(data), traffic)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Part:
     suspect: bool = False
 
 
-def supervised(work: Work, shortcut: Work | None, job: Job, task: Parcel) -> Parcel:
+def supervised(work: Work, shortcut: Work | None, job: Job, task: Batch) -> Batch:
     """`work` on the task's rows. Whatever happens to the child, every row comes back.
 
     A `shortcut` does more than `work`, and is given up at the first loss.
@@ -57,7 +57,7 @@ def supervised(work: Work, shortcut: Work | None, job: Job, task: Parcel) -> Par
     while todo:
         part = todo.popleft()
         try:
-            result = isolated(_metered, work, job, Parcel(part.rows))
+            result = isolated(_metered, work, job, Batch(part.rows))
             done.append(result.rows)
             traffic += result.traffic or Traffic()
         except ProcessLostError as lost:
@@ -75,11 +75,11 @@ def supervised(work: Work, shortcut: Work | None, job: Job, task: Parcel) -> Par
                 done.append(_all_marked(part.rows, code, f"the decoder {lost.how}, twice"))
             else:
                 todo.extendleft(reversed(_around(part.rows, lost.item)))
-    return Parcel(done[0] if len(done) == 1 else clips.joined(done), traffic)
+    return Batch(done[0] if len(done) == 1 else clips.joined(done), traffic)
 
 
-def _metered(work: Work, job: Job, task: Parcel) -> Parcel:
-    return Parcel(work(job.begun(task.rows), task.rows), job.objects.take_traffic())
+def _metered(work: Work, job: Job, task: Batch) -> Batch:
+    return Batch(work(job.begun(task.rows), task.rows), job.objects.take_traffic())
 
 
 def _trouble(job: Job, rows: pa.Table, lost: ProcessLostError) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
@@ -17,8 +18,8 @@ from pytest_labgates.audio.codes import UNJUDGED
 from pytest_labgates.audio.pipeline import grouping, locate, streaming
 from pytest_labgates.audio.pipeline.examine import digest, examine
 from pytest_labgates.audio.pipeline.job import Job, Work
-from pytest_labgates.audio.pipeline.resume import Checkpoints
-from pytest_labgates.audio.pipeline.supervision import Parcel, supervised
+from pytest_labgates.audio.pipeline.known import Known
+from pytest_labgates.audio.pipeline.supervision import Batch, supervised
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import in_order, workers_of
@@ -35,15 +36,17 @@ CHUNKS = {"headers": (8192, 2**32), "checksums": (4096, 2**28), "decode": (2048,
 """The rows and bytes of a task: a few seconds of work at most, all that a crash can cost."""
 _SHARDS_PER_TASK = {"offsets": 256, "members": 4, "files": 2048, "embedded": 256}
 _REMOTE_TARS_PER_TASK = 32
-_FEWEST_TASKS = 8
+LEAST_ROWS = {"headers": 4096, "checksums": 1024, "decode": 64}
+"""Small shards share a task of so many rows, or handing it over would cost more than it does."""
 _TASKS_PER_WORKER = 4
 
 
 class Workers(Executor):
     """An executor with one gate's job. A layout that is given it hands it on to `map_shards`."""
 
-    def __init__(self, executor: Executor, job: Job, saved: Checkpoints | None = None) -> None:
-        self.job, self.saved, self._executor = job, saved, executor
+    def __init__(self, executor: Executor, job: Job, known: Known | None = None) -> None:
+        self.job, self.known, self._executor = job, known, executor
+        self._was_troubled = False
         self._traffic = Traffic()
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
@@ -54,15 +57,19 @@ class Workers(Executor):
         self._traffic += self.job.objects.take_traffic()
         return {"requests": self._traffic.requests, "bytes_read": self._traffic.bytes}
 
+    def finish(self) -> None:
+        """Only after a failed read or a killed process does the next run resume from this one."""
+        if self.known and not self._was_troubled:
+            self.known.finish()
+
     @contextmanager
     def on_a_sample(self) -> Iterator[None]:
-        """Meanwhile shards come with only some of their rows, and nothing is saved."""
-        job, saved = self.job, self.saved
-        self.job, self.saved = dataclasses.replace(job, complete=False), None
+        """Meanwhile shards come with only some of their rows."""
+        job, self.job = self.job, dataclasses.replace(self.job, complete=False)
         try:
             yield
         finally:
-            self.job, self.saved = job, saved
+            self.job = job
 
     def located(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """`tables` are sorted by shard, and never share one. So are those that come back."""
@@ -75,57 +82,55 @@ class Workers(Executor):
 
     def examined(self, tables: Iterable[pa.Table], total: int) -> Iterator[pa.Table]:
         """Located rows, of which there are about `total`, with their verdicts."""
-        return self.run(examine, self._chunks(tables, self.job.depth, total), self.saved)
+        if self.known:
+            tables = map(self.known.recalled, tables)
+        return self.run(examine, self._chunks(tables, self.job.depth, total))
 
     def digested(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Located rows, with the `digest` of all their clips' bytes."""
-        unread = (
-            clips.replaced(table, seconds=pa.nulls(len(table), pa.float64())) for table in tables
-        )
-        return self.run(digest, self._chunks(unread, "checksums", 2**16))
+        unread = (clips.cleared(table, True, "seconds") for table in tables)
+        return self.run(digest, self._chunks(unread, "checksums", 0))
 
     def _chunks(self, tables: Iterable[pa.Table], depth: str, total: int) -> Iterator[pa.Table]:
         rows, size = CHUNKS[depth]
-        fewest_tasks = max(_FEWEST_TASKS, _TASKS_PER_WORKER * workers_of(self._executor))
-        packed = min(rows, total // fewest_tasks)
+        shared_out = total // (_TASKS_PER_WORKER * workers_of(self._executor))
+        packed = min(rows, max(shared_out, LEAST_ROWS[depth]))
         for table in tables:
             yield from grouping.chunks(table, self.job.storage, rows, size, packed)
 
     def in_tars(self, find: Work, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The rows that `find` locates by walking tars. Those that were streamed have verdicts."""
-        is_streamed = functools.partial(streaming.is_worthwhile, self.job)
-        for streamed, group in itertools.groupby(tables, is_streamed):
-            if streamed:
-                stamped = (self._stamped(table) for table in group)
-                tasks = (task for table in stamped for task in streaming.tasks(table))
-                yield from self.run(
-                    find, tasks, self.saved, functools.partial(streaming.on_copies, find)
-                )
-            else:
-                yield from self.run(find, group)
+        shortcut = functools.partial(streaming.on_copies, find)
+        for is_streamed, group in itertools.groupby(self._routed(tables), operator.itemgetter(0)):
+            yield from self.run(
+                find, (task for _, task in group), shortcut if is_streamed else None
+            )
+
+    def _routed(self, tables: Iterable[pa.Table]) -> Iterator[tuple[bool, pa.Table]]:
+        """Whether to stream each task's tars. Of those that are known, the headers will do."""
+        for table in tables:
+            if not streaming.is_worthwhile(self.job, table):
+                yield False, table
+                continue
+            for task in streaming.tasks(self._stamped(table)):
+                yield not (self.known and self.known.has_files(task)), task
 
     def run(
-        self,
-        work: Work,
-        tasks: Iterable[pa.Table],
-        saved: Checkpoints | None = None,
-        shortcut: Work | None = None,
+        self, work: Work, tasks: Iterable[pa.Table], shortcut: Work | None = None
     ) -> Iterator[pa.Table]:
         """The result of `work` on each task, in order."""
 
-        def known(task: Parcel) -> Parcel | None:
-            if not clips.pending(task.rows).any():
-                return task
-            result = saved.load(task.rows) if saved else None
-            return None if result is None else Parcel(result)
+        def if_done(task: Batch) -> Batch | None:
+            return None if clips.pending(task.rows).any() else task
 
         supervisor, troubled = functools.partial(supervised, work, shortcut, self.job), 0
-        for task, done in in_order(self._executor, supervisor, map(Parcel, tasks), known):
+        for _, done in in_order(self._executor, supervisor, map(Batch, tasks), if_done):
             if done.traffic is not None:
                 self._traffic += done.traffic
-                if saved:
-                    saved.save(task.rows, done.rows)
+                if self.known:
+                    self.known.note(done.rows)
             lost = clips.positions(clips.has_code(done.rows, ["io", "worker_killed"]))
+            self._was_troubled |= bool(lost)
             troubled = troubled + 1 if 2 * len(lost) > len(done.rows) else 0
             if troubled == MAX_TROUBLED_TASKS:
                 raise _stopped(*done.rows.take(lost[-1:]).to_pylist())
@@ -138,7 +143,7 @@ class Workers(Executor):
         return _SHARDS_PER_TASK[self.job.storage]
 
     def _stamped(self, table: pa.Table) -> pa.Table:
-        """With the versions on which checkpoints depend. A worker meets any fault again."""
+        """With the versions by which shards are known. A worker meets any fault again."""
         job = self.job.begun(table)
         job.session.is_slow = True
         locate.stat(job, table)

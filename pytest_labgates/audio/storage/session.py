@@ -21,7 +21,7 @@ _POLL_S = 0.1
 
 
 class Stamp(NamedTuple):
-    """A file's size and its ETag or mtime."""
+    """A file's size and its ETag, or its mtime and ctime."""
 
     size: int
     version: str
@@ -38,8 +38,10 @@ class Errand(NamedTuple, Generic[Result]):
 class Session:
     """It belongs to the thread that made it, which alone speaks to the supervisor."""
 
-    def __init__(self, root: str, objects: ObjectStorage, loose: bool, patience_s: float) -> None:
-        self.root, self.objects, self.loose = root, objects, loose
+    def __init__(
+        self, root: str, objects: ObjectStorage, loose: bool, unpacks: bool, patience_s: float
+    ) -> None:
+        self.root, self.objects, self.loose, self.unpacks = root, objects, loose, unpacks
         self.item = 0
         """The position of the row in hand."""
         self.stamps: dict[str, Stamp] = {}

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
+import gzip
 import io
+import os
+import tempfile
+import threading
+import zlib
 from collections.abc import Sequence
-from typing import Any, Protocol, Self
+from typing import IO, Any, Protocol, Self
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.session import Session, Stamp
@@ -16,6 +22,11 @@ NEAR_BYTES = 2**15
 """Ranges that are no further apart are read as one."""
 _LEAST_AHEAD, _MOST_AHEAD = 2**13, 2**22
 _MOST_KEPT_BYTES = 2**23
+MAX_UNPACKED_BYTES = 2**36
+_MOST_COPIES = 2
+
+_copies: dict[object, IO[bytes]] = {}
+_unpacking = threading.Lock()
 
 Range = tuple[int, int]
 """A start and an end."""
@@ -27,12 +38,17 @@ class InSession(Protocol):
 
 
 class Shard:
-    """Whatever goes wrong is a ClipError."""
+    """A `.tar.gz` is read through an unpacked copy. Whatever goes wrong is a ClipError."""
 
-    def __init__(self, job: InSession, name: str) -> None:
-        self.name, self._session = name, job.session
-        self.is_remote = is_url(name) and name not in self._session.copies
-        self._source = (Object if self.is_remote else File)(self._session, name)
+    def __init__(self, job: InSession, name: str, as_stored: bool = False) -> None:
+        self.name, self._job, self._session = name, job, job.session
+        copy = self._session.copies.get(name)
+        self._is_remote = is_url(name) and copy is None
+        self._source = (
+            Object(job.session, name) if self._is_remote else File(job.session, name, copy)
+        )
+        self._is_packed = self._session.unpacks and is_packed(name) and not as_stored
+        self._unpacked_size: int | None = None
         self._failure = ""
         self._plan: Sequence[Range] | None = None
         self._kept = _Kept()
@@ -49,14 +65,28 @@ class Shard:
             self._session.stamps[self.name] = self._source.stat()
         return self._session.stamps[self.name]
 
+    @property
+    def size(self) -> int:
+        """How many bytes there are to read."""
+        self._unpack()
+        return self.stat().size if self._unpacked_size is None else self._unpacked_size
+
+    def _unpack(self) -> None:
+        if self._is_packed:
+            copy = _unpacked(Shard(self._job, self.name, as_stored=True), self._session)
+            self._source, self._is_remote = File(self._session, self.name, copy), False
+            self._unpacked_size, self._is_packed = os.fstat(copy.fileno()).st_size, False
+
     def plan(self, ranges: Sequence[Range]) -> None:
         """From now on keep all that is read, and let a read take in the near ones of `ranges`."""
         self._plan = ranges
 
     @property
     def read(self) -> Read:
-        """Gives exactly `size` bytes from `offset`, which `stat` has shown to be there."""
-        is_direct = self._plan is None and not self.is_remote
+        """Gives exactly `size` bytes from `offset`, which must be there."""
+        if self._is_packed:
+            self._unpack()
+        is_direct = self._plan is None and not self._is_remote
         return self._source.read if is_direct else self._read_and_keep
 
     def _read_and_keep(self, offset: int, size: int) -> bytes:
@@ -82,8 +112,40 @@ class Shard:
         """Enough for the next few tar headers, and more each time that they prove to be dense."""
         is_dense = abs(start - self._last_end) <= NEAR_BYTES
         self._ahead = min(2 * self._ahead, _MOST_AHEAD) if is_dense else _LEAST_AHEAD
-        self._last_end = max(end, min(start + self._ahead, self.stat().size))
+        self._last_end = max(end, min(start + self._ahead, self.size))
         return self._last_end
+
+
+def is_packed(name: str) -> bool:
+    return name.endswith((".tar.gz", ".tgz"))
+
+
+def _unpacked(stored: Shard, session: Session) -> IO[bytes]:
+    """A temporary copy. The last few stay, as a shard is opened again for each step of a pass."""
+    with stored, _unpacking:
+        key = session.root, stored.name, stored.stat()
+        if key not in _copies:
+            if len(_copies) == _MOST_COPIES:
+                del _copies[next(iter(_copies))]
+            _copies[key] = _inflated(io.BufferedReader(Stream(stored), _MOST_AHEAD), session)
+        return _copies[key]
+
+
+def _inflated(stored: io.BufferedReader, session: Session) -> IO[bytes]:
+    """As far as it goes: a walk of the copy then finds where it was cut."""
+    source = gzip.GzipFile(fileobj=stored) if stored.peek().startswith(b"\x1f\x8b") else stored
+    try:
+        with tempfile.TemporaryFile() as copy:
+            with contextlib.suppress(EOFError):
+                while piece := source.read1(_MOST_AHEAD):
+                    session.reading()
+                    if copy.write(piece) and copy.tell() > MAX_UNPACKED_BYTES:
+                        raise ClipError("too_large", "it unpacks to over the limit of 64 GiB")
+            return io.FileIO(os.dup(copy.fileno()))
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise ClipError("corrupt_shard", f"its gzip stream is damaged ({error})") from None
+    except OSError as error:
+        raise ClipError("io", f"cannot be unpacked in TMPDIR ({error.strerror})") from None
 
 
 def _end_with_near(ranges: Sequence[Range], start: int, end: int) -> int:
@@ -145,7 +207,7 @@ class Stream(io.RawIOBase):
     """A shard as a file that can seek, for a library that reads its format."""
 
     def __init__(self, shard: Shard) -> None:
-        self._shard, self._size, self._at = shard, shard.stat().size, 0
+        self._shard, self._size, self._at = shard, shard.size, 0
         self.failure: ClipError | None = None
         """Why a read failed, which the library may pass on as an error of its own."""
 

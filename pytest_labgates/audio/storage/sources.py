@@ -11,7 +11,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.session import Session, Stamp
@@ -46,10 +46,10 @@ def _in_pieces(read: Read, offset: int, size: int) -> bytes:
 
 
 class File:
-    """Opened when first read. An error that may pass is tried again."""
+    """It, or its `copy`, is opened when first read. An error that may pass is tried again."""
 
-    def __init__(self, session: Session, name: str) -> None:
-        self._session, self._name = session, name
+    def __init__(self, session: Session, name: str, copy: IO[bytes] | None = None) -> None:
+        self._session, self._name, self._copy = session, name, copy
         self._descriptor: int | None = None
         self._failures = 0
 
@@ -66,7 +66,7 @@ class File:
             raise self._why_absent()
         if not stat.S_ISREG(info.st_mode):
             raise _missing(self._session, "this is a folder, a pipe or a device, not a file")
-        return Stamp(info.st_size, str(info.st_mtime_ns))
+        return Stamp(info.st_size, f"{info.st_mtime_ns} {info.st_ctime_ns}")
 
     def read(self, offset: int, size: int) -> bytes:
         """Exactly `size` bytes."""
@@ -115,8 +115,8 @@ class File:
         return data
 
     def _open(self) -> int:
-        if copy := self._session.copies.get(self._name):
-            return os.dup(copy.fileno())
+        if self._copy:
+            return os.dup(self._copy.fileno())
         return os.open(os.path.join(self._session.root, self._name), os.O_RDONLY)
 
     def _retried(self, error: OSError, action: Callable[[], Result]) -> Result:

@@ -1,26 +1,38 @@
-"""Tar headers: check the one before a clip, or follow them all.
+"""Tar headers: check the ones before clips, or follow them all.
 
-`tarfile` decodes each header. Its own walk is not used, because it takes a damaged header for
-the end of the archive.
+`tarfile` is not used, because it takes a damaged header for the end of the archive.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-import tarfile
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+from fastcrc import crc64
+from numpy.typing import NDArray
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.shard import Shard
 
 BLOCK = 512
+_NAME, _SIZE, _CHECKSUM, _TYPE, _PREFIX = (
+    slice(0, 100),
+    slice(124, 136),
+    slice(148, 156),
+    156,
+    slice(345, 500),
+)
+_FILES, _DATALESS, _PAX, _LONG_NAME = b"0\x007", b"125", ord("x"), ord("L")
+_BLANK_CHECKSUM = 8 * ord(" ")
 _MAX_EXTENSION_BYTES = 2**20
 _MAX_PADDING_BYTES = 2**20
 _COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
 _PAX_RECORD = re.compile(rb"(?:^|\n)[0-9]+ (path|size)=([^\n]*)")
-_DATALESS = (tarfile.LNKTYPE, tarfile.SYMTYPE, tarfile.DIRTYPE)
 
 
 class Member(NamedTuple):
@@ -29,72 +41,98 @@ class Member(NamedTuple):
     size: int
 
 
-def announces(block: bytes, size: int) -> bool:
-    """Whether this is the usual header of a file of `size` bytes. If not, ask `Archive`."""
-    try:
-        stated, checksum = int(block[124:136].rstrip(b"\0"), 8), int(block[148:155].strip(b"\0"), 8)
-    except ValueError:
-        return False
-    # The low half of Adler-32 is one more than the sum of the bytes, and four times as quick.
-    total = (zlib.adler32(block[:148] + block[156:]) & 0xFFFF) - 1 + 8 * ord(" ")
-    return stated == size and total == checksum and block[156] in b"0\0"
+def announce(blocks: Sequence[bytes], sizes: Sequence[int]) -> NDArray[np.bool_]:
+    """Whether each block is the usual header of a file of its size. If not, ask `Archive`."""
+    joined = b"".join(block or bytes(BLOCK) for block in blocks)
+    headers = np.frombuffer(joined, np.uint8).reshape(-1, BLOCK)
+    totals = headers.sum(1, np.uint32) - headers[:, _CHECKSUM].sum(1, np.uint32) + _BLANK_CHECKSUM
+    is_usual = np.isin(headers[:, _TYPE], list(_FILES))
+    for field, digits, values in ((_SIZE, 11, np.array(sizes)), (_CHECKSUM, 6, totals)):
+        spelled = (values[:, None] >> 3 * np.arange(digits)[::-1] & 7) + ord("0")
+        is_usual &= (headers[:, field][:, :digits] == spelled).all(1)
+        is_usual &= np.isin(headers[:, field.start + digits], list(b"\0 "))
+    return is_usual
 
 
-def refuse_compressed(start: bytes) -> None:
+def name_digest(block: bytes) -> int:
+    """Of as much of a member's name as its own header holds."""
+    return crc64.xz(block[_NAME] + block[_PREFIX])
+
+
+def refuse_compressed(shard: Shard) -> None:
+    start = shard.read(0, min(shard.size, 8))
     for magic, name in _COMPRESSED.items():
         if start.startswith(magic):
-            detail = f"it is compressed with {name}, so no clip lies at an offset that can be read"
-            raise ClipError("compressed_shard", detail)
+            raise ClipError("bad_format", f"it is compressed with {name}")
 
 
 def walk(shard: Shard) -> tuple[list[Member], ClipError | None]:
     """The whole files of a tar, and the damage that ended the walk early."""
-    size = shard.stat().size
-    refuse_compressed(shard.read(0, min(size, 8)))
+    refuse_compressed(shard)
     members: list[Member] = []
     overrides: dict[bytes, bytes] = {}
-    at = 0
-    while at + BLOCK <= size:
-        block = shard.read(at, BLOCK)
+    read, end, at = shard.read, shard.size, 0
+    while at + BLOCK <= end:
+        block = read(at, BLOCK)
         if not any(block):
-            return members, _after_end(shard, at, size)
-        header = _decoded(block, overrides)
-        if header is None:
+            return members, _after_end(shard, at)
+        member = _member(block, at + BLOCK, overrides)
+        if member is None:
             return members, ClipError("corrupt_shard", f"there is no tar header at byte {at:,}")
-        at += BLOCK
-        if at + header.size > size:
+        _, at, size = member
+        if at + size > end:
             break
-        if header.type in (tarfile.XHDTYPE, tarfile.GNUTYPE_LONGNAME):
-            text = shard.read(at, min(header.size, _MAX_EXTENSION_BYTES))
-            is_pax = header.type == tarfile.XHDTYPE
-            overrides |= dict(_PAX_RECORD.findall(text)) if is_pax else {b"path": text}
+        if block[_TYPE] in (_PAX, _LONG_NAME):
+            text = read(at, min(size, _MAX_EXTENSION_BYTES))
+            overrides |= (
+                dict(_PAX_RECORD.findall(text)) if block[_TYPE] == _PAX else {b"path": text}
+            )
         else:
-            if header.isfile():
-                members.append(Member(header.name, at, header.size))
+            if _is_file(block, member):
+                members.append(member)
             overrides = {}
-        at += -(-header.size // BLOCK) * BLOCK
-    return members, ClipError("short_shard", f"the tar is cut off at byte {size:,}")
+        at += -(-size // BLOCK) * BLOCK
+    return members, ClipError("short_shard", f"the tar is cut off at byte {end:,}")
 
 
-def _decoded(block: bytes, overrides: dict[bytes, bytes]) -> tarfile.TarInfo | None:
-    """A header, with what the PAX or GNU headers before it say of its file."""
+def _member(block: bytes, offset: int, overrides: dict[bytes, bytes]) -> Member | None:
+    """What a header announces, with what the PAX or GNU headers before it say of its file."""
     try:
-        header = tarfile.TarInfo.frombuf(block, "utf-8", "replace")
-        if header.isfile():
-            header.size = int(overrides.get(b"size", header.size))
-    except (tarfile.HeaderError, ValueError):
+        # The low half of Adler-32 is one more than the sum of the bytes, modulo 65,521.
+        halves = block[: _CHECKSUM.start] + block[-104:], block[_CHECKSUM.stop : -104]
+        total = sum((zlib.adler32(half) & 0xFFFF) - 1 for half in halves)
+        if len(block) < BLOCK or _number(block[_CHECKSUM]) != total + _BLANK_CHECKSUM:
+            return None
+        size = 0 if block[_TYPE] in _DATALESS else _number(block[_SIZE])
+        if block[_TYPE] in _FILES:
+            size = int(overrides.get(b"size", size))
+    except ValueError:
         return None
-    header.name = overrides.get(b"path", b"").rstrip(b"\0").decode(errors="replace") or header.name
-    if header.type in _DATALESS:
-        header.size = 0
-    return header if header.size >= 0 else None
+    name = overrides.get(b"path", b"").rstrip(b"\0")
+    if not name:
+        name, prefix = block[_NAME].partition(b"\0")[0], block[_PREFIX].partition(b"\0")[0]
+        name = prefix + b"/" + name if prefix else name
+    return Member(name.decode(errors="replace"), offset, size) if size >= 0 else None
 
 
-def _after_end(shard: Shard, at: int, size: int) -> ClipError | None:
+def _number(field: bytes) -> int:
+    """In octal or, after a first byte of 0x80, in binary."""
+    if field.startswith(b"\x80"):
+        return int.from_bytes(field[1:])
+    return int(field.partition(b"\0")[0].strip() or b"0", 8)
+
+
+def _is_file(block: bytes, member: Member) -> bool:
+    """The oldest tars mark a folder only by the slash that ends its name."""
+    return block[_TYPE] in _FILES and not member.name.endswith("/")
+
+
+def _after_end(shard: Shard, at: int) -> ClipError | None:
     """A loader stops at the first block of zeros, and would silently lose whatever follows."""
-    if size - at <= _MAX_PADDING_BYTES and not shard.read(at, size - at).strip(b"\0"):
+    left = shard.size - at
+    if left <= _MAX_PADDING_BYTES and not shard.read(at, left).strip(b"\0"):
         return None
-    return ClipError("corrupt_shard", f"zeros end the tar at byte {at:,} of {size:,}")
+    return ClipError("corrupt_shard", f"zeros end the tar at byte {at:,} of {shard.size:,}")
 
 
 class Archive:
@@ -104,36 +142,46 @@ class Archive:
         self._shard = shard
 
     @functools.cached_property
-    def members(self) -> dict[int, Member]:
+    def _members(self) -> dict[int, Member]:
         return {member.offset: member for member in walk(self._shard)[0]}
 
     @functools.cached_property
-    def _offsets_by_size(self) -> dict[int, list[int]]:
-        offsets: dict[int, list[int]] = {}
-        for member in self.members.values():
-            offsets.setdefault(member.size, []).append(member.offset)
-        return offsets
+    def _by_size(self) -> dict[int, list[Member]]:
+        members: dict[int, list[Member]] = {}
+        for member in self._members.values():
+            members.setdefault(member.size, []).append(member)
+        return members
 
     def name(self, block: bytes, offset: int) -> str | None:
         """The name of the member at `offset`, of which `block` may hold only a stand-in."""
-        header = _decoded(block, {})
-        if header and (block[99] or "?" in header.name) and offset in self.members:
-            return self.members[offset].name
-        return header.name if header and header.isfile() else None
+        member = _member(block, offset, {})
+        if member is None or not _is_file(block, member):
+            return None
+        with contextlib.suppress(ClipError):
+            if block[_NAME.stop - 1] or "?" in member.name:
+                member = self._members.get(offset, member)
+        return member.name
 
-    def check(self, block: bytes, offset: int, size: int) -> None:
-        """Unless a member lies exactly here, say where the row should have pointed."""
-        header = _decoded(block, {})
-        here = header if header and header.isfile() and header.size else self.members.get(offset)
-        if here and here.size == size:
-            return
-        offsets = self._offsets_by_size.get(size)
-        if offsets:
-            right = self.members[min(offsets, key=lambda other: abs(other - offset))]
+    def fault(self, block: bytes, offset: int, size: int) -> ClipError | None:
+        """Unless a member lies exactly here, say where the row should have pointed.
+
+        A shard that is no tar has no such fault: clips that are laid end to end load as well.
+        """
+        here = _member(block, offset, {})
+        try:
+            if not (here and here.size and _is_file(block, here)):
+                here = self._members.get(offset)
+            if (here and here.size == size) or not (here or self._members):
+                return None
+            alike = self._by_size.get(size)
+        except ClipError as error:
+            return error
+        if alike:
+            right = min(alike, key=lambda member: abs(member.offset - offset))
             hint = f"{right.name} has the row's size, at offset {right.offset}"
             found = f"is that of a member of {here.size:,} bytes" if here else "follows no header"
-            raise ClipError("bad_offset", f"offset {offset} {found}; {hint}")
+            return ClipError("bad_offset", f"offset {offset} {found}; {hint}")
         if here:
-            raise ClipError("bad_size", f"the member has {here.size:,} bytes, the row {size:,}")
-        hint = "no member has the row's size" if self.members else "the shard is not a tar"
-        raise ClipError("bad_offset", f"offset {offset} follows no tar header, and {hint}")
+            return ClipError("bad_size", f"the member has {here.size:,} bytes, the row {size:,}")
+        detail = f"offset {offset} follows no tar header, and no member has the row's size"
+        return ClipError("bad_offset", detail)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -55,15 +56,22 @@ def measurement(
         f"{summary}, limit {percent(limit)}",
         tally.unjudged and f"{tally.unjudged:,} not checked",
         tally.traits["silence"] and f"{tally.traits['silence']:,} silent",
+        tally.reused and _reuse(tally),
     ]
     return Measurement(
         "; ".join(filter(None, facts)),
         kind(**tally.counts() | fields, min_success=limit, lower_bound=lower),
         findings,
-        tally.faults.artifacts(),
+        tally.artifacts(),
         sound=tally.success,
         allowed=bad if is_undecided else max(allowed, 0),
     )
+
+
+def _reuse(tally: Tally) -> str:
+    hours = max(time.time() - tally.oldest, 0) / 3600
+    age = f"{hours:.1f} hours" if hours < 48 else f"{hours / 24:.0f} days"
+    return f"{tally.judged - tally.reused:,} read now, and the oldest verdict is {age} old"
 
 
 def _too_few_samples(manifest: Manifest, sound: int, bad: int, risk: float | None) -> Finding:

@@ -34,13 +34,14 @@ def tallied(manifest: Manifest, workers: Workers, tables: Tables) -> Tally:
         for key, counts in votes.items():
             counts.update(_unbound(sound, key).tolist())
             del counts[0]
-        named = _named(manifest, sound)
+        named = _named(sound)
         examples.add(_examples(named))
         sizes.update(clips.counts(named["shard"]))
     usual = {key: max(sorted(each), key=each.__getitem__) for key, each in votes.items() if each}
     repeats = _repeats(manifest, workers, tables, examples.repeated(), sizes)
 
     tally = Tally(manifest)
+    tally.sound_clips = workers.known and workers.known.artifact(tables())
     for table in tables():
         if repeats:
             rows = enumerate(table["row"].to_pylist())
@@ -62,15 +63,14 @@ def _unbound(table: pa.Table, key: str) -> np.typing.NDArray[np.int64]:
     return np.where(table[own].is_null(), clips.numbers(values, 0), 0)
 
 
-def _named(manifest: Manifest, table: pa.Table) -> pa.Table:
+def _named(table: pa.Table) -> pa.Table:
     """The sound rows whose clips have a name in a shard. A loose file's name is its own alone."""
-    if manifest.layout.storage == "files":
-        return table.slice(0, 0)
-    return clips.split(table, pc.and_(table["member"].is_valid(), table["code"].is_null()))[0]
+    is_named = clips.numbers(table["example"], 0) > 0
+    return clips.split(table, is_named & np.asarray(table["code"].is_null()))[0]
 
 
-def _examples(table: pa.Table) -> Keys:
-    return hashed(*table.select(["member", "label", "start", "duration", "nbytes", "digest"]))
+def _examples(table: pa.Table, *more: str) -> Keys:
+    return hashed(*table.select(["example", "nbytes", "start", "duration", *more]).columns)
 
 
 def _repeats(
@@ -78,17 +78,25 @@ def _repeats(
 ) -> dict[int, tuple[str, str]]:
     """The fault of each row that repeats one of another shard. `sizes` has each shard's rows.
 
-    A scan has seen only how each clip begins, so those that are `alike` so far are read whole.
+    Only the rows that are `alike` in name, size and first bytes have all their bytes and their
+    labels read.
     """
     if not alike:
         return {}
-    named = (_named(manifest, table) for table in tables())
-    suspects = clips.joined(table.filter(alike.has(_examples(table))) for table in named)
-    suspects = clips.joined(workers.digested([_in_several_shards(suspects)]))
-    rows = _in_several_shards(suspects.filter(suspects["digest"].is_valid())).sort_by("row")
+    named = map(_named, tables())
+    rows = _in_several_shards(clips.joined(t.filter(alike.has(_examples(t))) for t in named))
+    rows = clips.joined(workers.digested([rows]))
+    rows = _in_several_shards(rows.filter(rows["digest"].is_valid()), "digest").sort_by("row")
+    if not len(rows):
+        return {}
+    with workers.on_a_sample():
+        labelled = (table.select(["row", "label"]) for table in manifest.layout.examples(workers))
+        wanted = pc.field("row").isin(rows["row"].combine_chunks())
+        labels = pa.concat_tables(table.filter(wanted) for table in labelled).sort_by("row")
+    rows = clips.replaced(rows, label=labels["label"])
     firsts: dict[int, str] = {}
     copies = []
-    keys, shards = _examples(rows).tolist(), rows["shard"].to_pylist()
+    keys, shards = _examples(rows, "digest", "label").tolist(), rows["shard"].to_pylist()
     for row, key, shard in zip(rows["row"].to_pylist(), keys, shards, strict=True):
         if (first := firsts.setdefault(key, shard)) != shard:
             copies.append((row, shard, first))
@@ -101,9 +109,9 @@ def _repeats(
     }
 
 
-def _in_several_shards(rows: pa.Table) -> pa.Table:
+def _in_several_shards(rows: pa.Table, *more: str) -> pa.Table:
     """Repeats within one shard are for the gate that reads no audio."""
-    keys = _examples(rows)
+    keys = _examples(rows, *more)
     pairs = pa.table({"key": keys, "shard": rows["shard"]}).group_by(["key", "shard"]).aggregate([])
     found, shards = np.unique(clips.numbers(pairs["key"]), return_counts=True)
     return rows.filter(np.isin(keys, found[shards > 1]))

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import SKIPPED, TRAITS, UNJUDGED
 from pytest_labgates.audio.manifest import Manifest
+from pytest_labgates.audio.pipeline import known
 from pytest_labgates.audio.verdicts.faults import Faults
 from pytest_labgates.core.capping import LIST_CAP
 from pytest_labgates.core.declaration.rules import Count, Rules, Share
+from pytest_labgates.core.spool import Spool
 
 NO_LANGUAGE = "unknown"
 
@@ -31,6 +35,8 @@ class Counts:
     """The entries that were passed over by a stated rule, such as NeMo's `_skipme`."""
     rows_unjudged: Count
     """The rows that could not be checked."""
+    rows_reused: Count
+    """The rows whose verdicts come from `--lab-reuse` or from an interrupted run."""
     success: Count
     """The rows that were checked and are sound."""
     failed: Count
@@ -59,9 +65,13 @@ class Tally:
     def __init__(self, manifest: Manifest) -> None:
         self.faults = Faults(manifest.name, loose=manifest.layout.storage == "files")
         self.success = self.failed = self.skipped = self.unjudged = 0
+        self.reused, self.oldest = 0, math.inf
+        """How many verdicts an earlier pass gave, and the Unix time of the oldest."""
         self.timed = 0
         """How many of the sound rows state a duration."""
         self.seconds = 0.0
+        self.sound_clips: Spool | None = None
+        """What `--lab-reuse` needs of this run."""
         self.traits: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
         self._failed_groups: Counter[str] = Counter()
@@ -83,6 +93,9 @@ class Tally:
         self.skipped += len(skipped)
         self.faults.add(faults, counts)
         if counts:
+            if reused := len(table) - table["read_at"].null_count:
+                self.reused += reused
+                self.oldest = min(self.oldest, pc.min(table["read_at"]).as_py())
             self._count_sound(sound)
             self._count_bad(clips.split(faults, faults["row"].is_valid())[0])
 
@@ -104,6 +117,10 @@ class Tally:
             self._failed_groups.update(clips.counts(self.faults.groups(bad)))
             self._failed_languages.update(clips.counts(bad["language"], NO_LANGUAGE))
 
+    def artifacts(self) -> dict[str, object]:
+        kept = {} if self.sound_clips is None else {known.ARTIFACT: self.sound_clips}
+        return self.faults.artifacts() | kept
+
     def counts(self) -> dict[str, Any]:
         """The fields of Counts that need no limit. Where a list is capped, the worst stay."""
         sound, failed = self._sound_languages, self._failed_languages
@@ -113,6 +130,7 @@ class Tally:
             "rows": self.judged + self.unjudged,
             "rows_skipped": self.skipped,
             "rows_unjudged": self.unjudged,
+            "rows_reused": self.reused,
             "success": self.success,
             "failed": self.failed,
             "success_rate": round(100 * self.success / self.judged, 4) if self.judged else None,

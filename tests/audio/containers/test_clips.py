@@ -184,6 +184,11 @@ def test_a_streamed_wav_passes_whatever_its_placeholder(depth, size):
     assert (header.frames, header.trait) == (3 * RATE, "streamed")
 
 
+def test_a_streamed_wav_must_end_with_a_whole_sample():
+    with pytest.raises(ClipError, match="ends inside a sample"):
+        judge(streamed(2**31)[:-1], "headers", "soundfile", lambda: None)
+
+
 def test_joined_wavs_are_found_though_the_first_states_no_size():
     with pytest.raises(ClipError, match="a second WAV follows"):
         judge(streamed(2**31) * 2, "checksums", "soundfile", lambda: None)
@@ -229,7 +234,8 @@ def test_odd_but_sound_clips_are_counted(lab, check):
     }
     found = check("decode", **corpus(lab, clips))
     warned = found.artifacts["trait_rows"].to_pydict()
-    assert list(zip(warned["member"], warned["code"], strict=True)) == [
+    names = [list(clips)[row] for row in warned["row"]]
+    assert list(zip(names, warned["code"], strict=True)) == [
         ("silent.flac", "silence"),
         ("constant.wav", "silence"),
         ("loud.wav", "clipping"),

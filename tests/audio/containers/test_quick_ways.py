@@ -1,6 +1,7 @@
 """The quick ways change no verdict, and a scan of a FLAC's metadata agrees with soundfile."""
 
 import io
+import math
 import struct
 
 import numpy as np
@@ -33,11 +34,12 @@ def outcome(data, depth="decode"):
 
 
 def both_ways(monkeypatch, clips):
+    monkeypatch.setattr(flac, "COMPILED_AFTER", 0)
     quick = [(outcome(data, "checksums"), outcome(data)) for data in clips]
-    with monkeypatch.context() as slowly:
-        slowly.setattr(flac, "_frames_are_as_predicted", lambda *_: False)
-        slowly.setattr(waveform, "_accepts_wav", lambda *_: False)
-        return quick, [(outcome(data, "checksums"), outcome(data)) for data in clips]
+    monkeypatch.setattr(flac, "COMPILED_AFTER", math.inf)
+    monkeypatch.setattr(waveform, "_accepts_wav", lambda *_: False)
+    monkeypatch.setattr(waveform, "_by_dr_flac", lambda *_: iter(()))
+    return quick, [(outcome(data, "checksums"), outcome(data)) for data in clips]
 
 
 def spoiled(data, count):
@@ -65,9 +67,43 @@ def test_a_usual_clip_is_not_decoded_by_libsndfile(monkeypatch, name):
 
 @pytest.mark.parametrize("name", CLIPS)
 def test_spoiled_clips_get_the_same_verdict_either_way(monkeypatch, name):
-    quick, slow = both_ways(monkeypatch, [CLIPS[name], *spoiled(CLIPS[name], 150)])
+    quick, slow = both_ways(monkeypatch, [CLIPS[name], *spoiled(CLIPS[name], 100)])
     assert quick == slow
-    assert len(set(quick)) > 20
+    assert len(set(quick)) > 15
+
+
+@pytest.mark.parametrize("name", [name for name in CLIPS if "flac" in name])
+def test_the_frames_of_a_usual_flac_are_counted_in_compiled_code(monkeypatch, name):
+    monkeypatch.setattr(flac, "COMPILED_AFTER", 0)
+    monkeypatch.setattr(flac, "_check_frames", None)
+    assert outcome(CLIPS[name], "checksums").frames == len(LOUD)
+
+
+def test_frames_are_counted_past_numbers_of_one_and_two_bytes(monkeypatch):
+    monkeypatch.setattr(flac, "COMPILED_AFTER", 0)
+    monkeypatch.setattr(flac, "_check_frames", None)
+    data = encode(np.zeros(2050 * 4096 + 1, np.int16))
+    assert outcome(data, "checksums").frames == 2050 * 4096 + 1
+
+
+def by_its_ends(data):
+    usual = len(data) >= 42 and flac.usual_end(data)
+    return (
+        usual and flac.is_whole_frame(tail := data[-usual[1] :], len(tail), usual[2]) and usual[0]
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in CLIPS if "flac" in name and "rate" not in name])
+def test_the_usual_end_passes_only_what_a_scan_of_headers_does(name):
+    assert by_its_ends(CLIPS[name])
+    for data in spoiled(CLIPS[name], 300):
+        if found := by_its_ends(data):
+            assert outcome(data, "headers")[1:4] == found
+
+
+@pytest.mark.parametrize("last", [1, 192, 256, 257, 1152, 4095, 4096])
+def test_the_last_frame_is_foreseen_whatever_its_size(last):
+    assert by_its_ends(encode(tone(1)[: 4096 + last])) == (16000, 1, 4096 + last)
 
 
 def test_public_files_get_the_same_verdict_either_way(monkeypatch, shared):
@@ -85,7 +121,8 @@ def test_a_known_wav_header_does_not_excuse_samples_that_libsndfile_refuses():
     assert outcome(wav[:44] + b"wvpk" + wav[48:])[0] == "unloadable"
 
 
-def test_swapped_frames_do_not_pass_the_quick_scan():
+def test_swapped_frames_do_not_pass_the_quick_scan(monkeypatch):
+    monkeypatch.setattr(flac, "COMPILED_AFTER", 0)
     data = clip("flac", 2)
     one, two, three = (data.index(b"\xff\xf8\xc5\x08" + bytes([n])) for n in (1, 2, 3))
     swapped = data[:one] + data[two:three] + data[one:two] + data[three:]

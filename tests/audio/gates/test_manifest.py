@@ -94,7 +94,7 @@ def test_a_clip_may_end_with_its_shard(lab, check, rows):
 def test_a_compressed_shard_is_explained(lab, check, rows):
     (lab / "shard.tar").write_bytes(gzip.compress((lab / "shard.tar").read_bytes()))
     found = check("manifest", **write_rows(lab, rows))
-    assert (findings(found), bad_rows(found)) == ({("compressed_shard", "shard.tar", "error")}, {})
+    assert (findings(found), bad_rows(found)) == ({("bad_format", "shard.tar", "error")}, {})
 
 
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -123,14 +123,14 @@ def test_a_damaged_tar_header_is_found(lab, check, rows):
     assert bad_rows(check("headers", **write_rows(lab, rows))) == {9: "bad_offset"}
 
 
-def test_clips_laid_end_to_end_decode_but_are_no_tar(lab, check):
+def test_clips_that_are_laid_end_to_end_need_no_tar(lab, check):
     (lab / "blob").write_bytes(CLIP * 2)
     rows = [
         {"tar_path": "blob", "tar_offset_data": at, "tar_nbytes": len(CLIP)}
         for at in (0, len(CLIP))
     ]
     assert check("decode", **write_rows(lab, rows)).status == "pass"
-    assert "not a tar" in check("headers", **write_rows(lab, rows)).findings[0].message
+    assert check("headers", **write_rows(lab, rows)).status == "pass"
 
 
 def test_every_form_of_a_manifest_gives_the_same_evidence(lab, check, rows):

@@ -85,12 +85,12 @@ def test_a_process_that_is_killed_every_time_blames_no_clip_either(decode, trap)
     assert (found.status, bad_rows(found), found.evidence.rows_unjudged) == ("error", {}, 5)
 
 
-def test_the_run_after_a_kill_resumes_and_is_judged(lab, check, trap, tmp_path):
+def test_the_run_after_a_kill_resumes_and_is_judged(lab, check, trap, tmp_path, small_tasks):
     rows = pack(lab / "0.tar", [GOOD]) + pack(lab / "1.tar", [trap("decode", "kill", 1)])
     settings = write_rows(lab, rows) | {"within": Lab(lab, cache=tmp_path)}
     with open_executor(1) as fresh:
         first, second = (check("decode", **settings, executor=fresh) for _ in range(2))
-    assert (first.status, second.status, second.evidence.rows_resumed) == ("error", "pass", 1)
+    assert (first.status, second.status, second.evidence.rows_reused) == ("error", "pass", 2)
 
 
 def stuck_process(path):
@@ -132,7 +132,9 @@ def test_the_cluster_option_sends_the_work_there(lab, run_gates, tmp_path):
     assert any("sndfile" in path for path in mapped)
 
 
-def test_a_cluster_that_loses_a_worker_finds_the_same_bad_rows(lab, check, trap, tmp_path):
+def test_a_cluster_that_loses_a_worker_finds_the_same_bad_rows(
+    lab, check, trap, tmp_path, small_tasks
+):
     pytest.importorskip("distributed")
     shards = [[GOOD, BAD, GOOD], [GOOD, trap("decode", "hang", 1)], [trap("decode", "crash"), BAD]]
     rows = [row for n, clips in enumerate(shards) for row in pack(lab / f"{n}.tar", clips)]

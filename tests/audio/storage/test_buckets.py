@@ -168,7 +168,7 @@ def test_a_bucket_that_only_a_manifest_names_is_not_contacted(lab, check, remote
     settings = write_rows(lab, [row | {"tar_path": upload.at + "0.tar"} for row in rows])
     for depth in ("manifest", "checksums", "decode"):
         found = check(depth, executor=remote_pool, **settings)
-        assert findings(found) == {("bucket_not_named", f"{upload.at}0.tar", "error")}
+        assert findings(found) == {("bad_setting", f"{upload.at}0.tar", "error")}
         assert (s3.requests, bad_rows(found)) == ([], {})
     assert '"s3://audio": "s3://audio"` under `path_map`' in found.findings[0].message
     allowed = Lab(lab, path_map={"s3://audio": "s3://audio"})
@@ -177,7 +177,9 @@ def test_a_bucket_that_only_a_manifest_names_is_not_contacted(lab, check, remote
 
 @pytest.mark.parametrize("write", [every_layout.offsets, every_layout.tarred_nemo])
 @pytest.mark.parametrize("replaced", [False, True])
-def test_resuming_goes_by_the_etag(lab, remotely, upload, s3, tmp_path, write, replaced):
+def test_resuming_goes_by_the_etag(
+    lab, remotely, upload, s3, tmp_path, small_tasks, write, replaced
+):
     keys = upload(write(lab, [GOOD] * 4))
 
     def interrupt(done, total, unit):
@@ -189,7 +191,7 @@ def test_resuming_goes_by_the_etag(lab, remotely, upload, s3, tmp_path, write, r
     content = first.read_bytes()
     s3.put(upload.at + first.name, flipped(content, 2000) if replaced else content)
     found = remotely("checksums", lab={"cache": tmp_path}, **keys)
-    assert (found.evidence.rows_resumed > 0, found.evidence.failed) == (not replaced, replaced)
+    assert (found.evidence.rows_reused > 0, found.evidence.failed) == (not replaced, replaced)
 
 
 def test_an_own_gate_reads_samples_from_a_bucket(lab, upload, tmp_path):

@@ -1,0 +1,93 @@
+"""Faults that no clip shows by itself."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from pytest_labgates.audio import hashing
+from tests.audio import every_layout
+from tests.audio.corpora import bad_rows, clip, encode, findings, pack, tone, write_rows
+from tests.audio.every_layout import SECONDS, placed
+
+ONE, TWO, THREE = (encode(tone(0.2, seed=seed), "wav") for seed in range(3))
+SHARDS = {"format": "webdataset", "shards": "*.tar"}
+
+
+def at_rate(rate, channels=1):
+    return encode(np.stack([tone(SECONDS, rate)] * channels, 1), rate=rate)
+
+
+@pytest.mark.parametrize("depth", ["headers", "decode"])
+@pytest.mark.parametrize("write", [every_layout.webdataset, every_layout.nemo])
+def test_with_no_setting_the_clips_must_agree(lab, check, write, depth):
+    usual = at_rate(24000, 2)
+    keys = placed(write(lab, [at_rate(16000, 2), usual, usual, at_rate(24000), usual]))
+    found = check(depth, **keys)
+    assert bad_rows(found) == {0: "sample_rate", 3: "channels"}
+    assert "the rate is 16000 Hz, and most clips have 24000" in found.findings[0].message
+    assert check(depth, **keys, sample_rate="any", channels="any")
+
+
+def test_only_a_manifest_of_offsets_must_be_16_khz_mono(lab, check):
+    assert check("headers", **placed(every_layout.files(lab, [at_rate(8000, 2)] * 2)))
+    keys = placed(every_layout.offsets(lab, [at_rate(8000), at_rate(8000), at_rate(16000, 2)]))
+    assert bad_rows(check("headers", **keys)) == {0: "sample_rate", 1: "sample_rate", 2: "channels"}
+
+
+def test_a_row_that_states_its_rate_need_not_agree_with_the_others(lab, check):
+    rows = []
+    for index, rate in enumerate((16000, 16000, 8000)):
+        (lab / f"{index}.flac").write_bytes(at_rate(rate))
+        source = {"type": "file", "channels": [0], "source": f"{index}.flac"}
+        facts = {"sampling_rate": rate, "num_samples": round(SECONDS * rate), "duration": SECONDS}
+        rows.append({"id": str(index), "sources": [source], **facts})
+    assert check("headers", **write_rows(lab, rows, "m.jsonl"), format="lhotse")
+
+
+def test_a_sample_must_agree_too(lab, check):
+    keys = placed(every_layout.files(lab, [at_rate(8000)] * 8 + [at_rate(16000)] * 4))
+    assert set(bad_rows(check("decode", **keys, samples=9)).values()) == {"sample_rate"}
+
+
+@pytest.mark.parametrize("depth", ["headers", "checksums", "decode"])
+@pytest.mark.parametrize("has_offsets", [False, True])
+def test_a_copy_of_a_shard_fails_whatever_its_share(lab, check, depth, has_offsets):
+    same = {"a.wav": ONE, "b.flac": clip()}
+    shards = [same, {"c.wav": ONE, "d.wav": TWO}, same]
+    rows = [row for n, clips in enumerate(shards) for row in pack(lab / f"{n}.tar", clips)]
+    found = check(depth, **write_rows(lab, rows) if has_offsets else SHARDS, min_success=0.1)
+    assert findings(found) == {("copied_shard", "2.tar", "fail")}
+    assert found.findings[0].message.startswith("all its clips are those of 0.tar")
+    assert list(bad_rows(found)) == [4, 5]
+
+
+def test_an_example_is_repeated_only_with_the_same_name_and_all_its_bytes(lab, check):
+    pack(lab / "0.tar", {"a.wav": ONE, "b.wav": TWO, "c.wav": THREE})
+    pack(lab / "1.tar", {"a.wav": ONE[:-2] + b"!!", "b.wav": TWO, "d.wav": THREE})
+    found = check("headers", **SHARDS)
+    assert bad_rows(found) == {4: "duplicate"}
+    assert found.findings[0].where == "1.tar:b.wav"
+
+
+@pytest.mark.parametrize(("text", "bad"), [(b"hello", {1: "duplicate"}), (b"hallo", {})])
+def test_one_clip_with_two_labels_is_two_examples(lab, check, text, bad):
+    pack(lab / "0.tar", {"a.wav": ONE, "a.txt": b"hello"})
+    pack(lab / "1.tar", {"a.wav": ONE, "a.txt": text})
+    assert bad_rows(check("headers", **SHARDS)) == bad
+
+
+def test_an_index_on_disk_finds_what_a_set_does(monkeypatch):
+    monkeypatch.setattr(hashing, "RUN_KEYS", 100)
+    numbers = np.random.default_rng(0).integers(0, 1000, 750)
+    index, every = hashing.Index(np.dtype("i8")), hashing.hashed(pa.array(range(1000)))
+    for part in np.split(numbers, 25):
+        index.add(every[part], part)
+    times = np.bincount(numbers, minlength=1000)
+    is_found, records = index.find(every)
+    assert list(records[is_found]) == list(np.flatnonzero(times))
+    assert list(index.repeated().has(every)) == list(times > 1)
+
+
+def test_keys_tell_columns_and_nulls_apart():
+    rows = [(1, None), (None, 1), (0, None), (None, None), (1, 2), (2, 1), (1, 1), (0, 0)]
+    assert len(set(hashing.hashed(*map(pa.array, zip(*rows, strict=True))))) == len(rows)
