@@ -44,7 +44,7 @@ _VERDICT = {
 }
 _RECORD = np.dtype([("key", "u8"), *_VERDICT.items(), ("trait", "u1")])
 _NAMES = _RECORD.names or ()
-_TRAITS = pa.array([None, *TRAITS])
+_TRAITS = [None, *TRAITS]
 
 _version = functools.cache(version)
 
@@ -67,7 +67,8 @@ class Known:
         is_known, records = self._index.find(self._keys(table, _ROW))
         is_known &= clips.pending(table)
         found = {name: pa.array(records[name], mask=~is_known) for name in _VERDICT}
-        return clips.coalesced(table, **found, trait=_TRAITS.take(records["trait"] * is_known))
+        traits = pa.array(_TRAITS).take(records["trait"] * is_known)
+        return clips.coalesced(table, **found, trait=traits)
 
     def has_files(self, table: pa.Table) -> bool:
         """Whether clips of every shard of these stamped rows have been judged."""
@@ -104,7 +105,7 @@ class Known:
         records["key"] = self._keys(table, _ROW)
         for name in _VERDICT:
             records[name] = clips.numbers(table[name], int(time.time()) if name == "read_at" else 0)
-        records["trait"] = clips.numbers(pc.index_in(table["trait"], _TRAITS))
+        records["trait"] = clips.numbers(pc.index_in(table["trait"], pa.array(_TRAITS)))
         is_first = clips.changes(table["shard"]) & self._has_shards
         shards = records[is_first]
         shards["key"] = self._keys(table.select(_FILE).filter(is_first), _FILE)

@@ -124,7 +124,7 @@ def _number(field: bytes) -> int:
 
 def _is_file(block: bytes, member: Member) -> bool:
     """The oldest tars mark a folder only by the slash that ends its name."""
-    return block[_TYPE] in _FILES and not member.name.endswith("/")
+    return block[_TYPE] in _FILES and (block[_TYPE] > 0 or not member.name.endswith("/"))
 
 
 def _after_end(shard: Shard, at: int) -> ClipError | None:

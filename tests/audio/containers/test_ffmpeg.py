@@ -61,9 +61,8 @@ def test_sound_clips_have_their_length(clips, depth):
 
 
 @pytest.mark.parametrize("depth", DEPTHS)
-def test_a_cut_shows_wherever_the_clip_states_its_length(clips, depth):
+def test_a_cut_shows_even_in_a_live_recording(clips, depth):
     cut = {name: outcome(data[: len(data) * 2 // 3], depth) for name, data in clips.items()}
-    assert cut.pop("live webm") == pytest.approx(2, abs=0.2)
     assert set(cut.values()) <= {"truncated", "corrupt", "empty"}
 
 

@@ -136,7 +136,11 @@ def test_a_cluster_that_loses_a_worker_finds_the_same_bad_rows(
     lab, check, trap, tmp_path, small_tasks
 ):
     pytest.importorskip("distributed")
-    shards = [[GOOD, BAD, GOOD], [GOOD, trap("decode", "hang", 1)], [trap("decode", "crash"), BAD]]
+    shards = [
+        [GOOD, BAD, GOOD],
+        [GOOD[:-1] + b"!", trap("decode", "hang", 1)],
+        [trap("decode", "crash"), BAD],
+    ]
     rows = [row for n, clips in enumerate(shards) for row in pack(lab / f"{n}.tar", clips)]
     settings = write_rows(lab, rows)
     with (

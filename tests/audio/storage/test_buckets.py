@@ -8,11 +8,12 @@ import pytest
 from pytest_labgates import audio
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
-from pytest_labgates.core.storage import objects
+from pytest_labgates.core.storage import providers
 from tests.audio import every_layout
 from tests.audio.corpora import bad_rows, clip, findings, flipped, pack, write_rows
 from tests.audio.every_layout import SECONDS, placed
 from tests.core.test_executors import dask_cluster
+from tests.object_storage import QUICK_RETRIES
 
 GOOD = clip("flac", SECONDS)
 LONG = clip("flac", 6)
@@ -21,7 +22,7 @@ _folders = itertools.count()
 
 
 def retry_at_once():
-    objects.PAUSES_S = (0, 0)
+    providers.RETRIES = QUICK_RETRIES
 
 
 @pytest.fixture(scope="module")
