@@ -10,6 +10,10 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from benchmarks import alignment_traces as traces
 from benchmarks.harness import Cost, Figure, in_turn, measure
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate, write_recorder
@@ -18,6 +22,8 @@ from pytest_labgates.demo.alignment_training import simulate_job, write_logs
 ITERATIONS = 100_000
 RANKS = 8
 LOG_STEPS = 10_000
+MANY_RANKS = 1024
+MEETINGS = 10_000
 TRACE_MB = 100
 PEER_MB = 20
 """HolisticTraceAnalysis is timed on a trace of this size, and its time is scaled up."""
@@ -28,7 +34,7 @@ def ours(path: Path) -> Callable[[], object]:
     from pytest_labgates.core.lab import Lab
 
     def work(name: str = path.name) -> None:
-        settings = Settings(capture=name, backend="vllm", ranks=RANKS)
+        settings = Settings(capture=name, ranks=RANKS)
         assert not group_records(open_capture(Lab(path.parent), settings)).status.red
 
     work("warm-up.jsonl")
@@ -55,10 +61,8 @@ def judge_logs(folder: Path) -> Callable[[], object]:
     columns = {"time": "timestamp", "duration": "step_time_ms", "work": "compute_ms"}
     settings = Settings(
         capture="rank{rank}.csv",
-        backend="steps",
         ranks=RANKS,
         columns=columns,
-        max_straggler_share=0.5,
     )
 
     def work(folder: Path = folder) -> None:
@@ -77,6 +81,47 @@ def parse_logs(folder: Path) -> Callable[[], object]:
     return lambda: [rows(path) for path in folder.glob("*.csv")]
 
 
+def judge_many(path: Path) -> Callable[[], object]:
+    from pytest_labgates.alignment import Settings, find_straggler, open_capture
+    from pytest_labgates.core.lab import Lab
+
+    def work(name: str = path.name) -> None:
+        settings = Settings(capture=name, ranks=MANY_RANKS, columns={"work": "work_s"})
+        evidence = find_straggler(open_capture(Lab(path.parent), settings)).evidence
+        assert [cause.name for cause in evidence.causes] == ["rank 700"]
+
+    work("few-meetings.parquet")
+    return work
+
+
+def load_many(path: Path) -> Callable[[], object]:
+    return partial(pq.read_table, path, use_threads=False)
+
+
+def _write_many(path: Path, meetings: int) -> None:
+    job = simulate_job(MANY_RANKS, meetings, late={700: 0.008})
+    steps, ranks = np.indices(job.end.shape, np.int32)
+    columns = {
+        "received_at_ns": (job.end * 1e9).astype(np.int64),
+        "step": steps,
+        "rank": ranks,
+        "wall_time": job.duration,
+        "work_s": job.work,
+    }
+    table = pa.table({name: values.ravel() for name, values in columns.items()})
+    pq.write_table(table, path, use_dictionary=False)
+
+
+def _many_ranks(folder: Path) -> Figure:
+    path = folder / "many-ranks.parquet"
+    _write_many(folder / "few-meetings.parquet", 40)
+    _write_many(path, MEETINGS)
+    cost, baseline = in_turn(partial(judge_many, path), partial(load_many, path), repeats=1)
+    work = f"Read, join and name the straggler of {MANY_RANKS:,} ranks × {MEETINGS:,} steps"
+    met = cost.seconds < 60 and cost.peak_mb < 2000
+    return Figure(work, "Load the Parquet file, and no more", cost, baseline, "< 60 s, < 2 GB", met)
+
+
 def read_trace(read: Callable[[Path], object], path: Path) -> Callable[[], object]:
     read(path.with_name("warm-up.json"))
     return partial(read, path)
@@ -90,6 +135,8 @@ def json_load(path: Path) -> object:
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     yield from _sequence(scale, folder)
     yield _logs(scale, folder)
+    if scale == 1:
+        yield _many_ranks(folder)
     yield from _trace(scale, folder)
 
 

@@ -1,7 +1,7 @@
 """`python -m benchmarks.alignment_accuracy [FIRST_SEED]` prints docs/alignment-method.md's tables.
 
 The first scores the aligner on simulated captures. The second spoils alignments on purpose, and
-counts how often the verdict is fooled. The third counts how often even ranks are called stragglers.
+counts how often the verdict is fooled.
 """
 
 from __future__ import annotations
@@ -17,11 +17,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.signal import lfilter
 
 from pytest_labgates.alignment import Settings, open_capture
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.groups.lateness import lateness
 from pytest_labgates.alignment.sequence.aligner import Alignment, align
 from pytest_labgates.alignment.sequence.error_rate import judge
 from pytest_labgates.alignment.sequence.findings import findings_on
@@ -70,7 +68,7 @@ def aligned(capture: pa.Table, scenario: Scenario, folder: Path) -> Case:
     settings = Settings(
         capture="capture.parquet", backend="vllm", ranks=scenario.ranks, clock=scenario.clock
     )
-    (session,) = open_capture(Lab(folder), settings).sessions
+    (session,) = open_capture(Lab(folder), settings).read().sessions
     alignment = align(session.streams, scenario.clock == "per_rank")
     return Case(session, alignment, capture["true_iteration"].to_numpy())
 
@@ -127,27 +125,6 @@ def _spoiled_outcomes(
     yield kind, aligned(jumped, scenario, folder).outcome()
 
 
-def false_straggler_rate(ranks: int, steps: int, persistence: float, runs: int) -> float:
-    """How often even ranks fail at the strictest limit allowed, which is their true share.
-
-    `persistence` is the correlation of a rank's work from one step to the next.
-    """
-    random = np.random.default_rng([ranks, steps])
-    noise = random.normal(size=(runs, steps + 50, ranks))
-    work = lfilter([1], [1, -persistence], noise, axis=1)[:, 50:]
-    verdicts = (lateness("", range(ranks), run, run_s=1, suspects=ranks) for run in work)
-    return sum(max(r.share_lower_bound for r in run) > 1 / ranks for run in verdicts) / runs
-
-
-def _print_false_stragglers() -> None:
-    columns = [(40, 0), (400, 0), (40, 0.8), (400, 0.8)]
-    print("\n| Ranks | 40 steps | 400 steps | 40, correlated | 400, correlated |")
-    print("| --- " * 5 + "|")
-    for ranks in (2, 4, 8, 16, 32, 64):
-        rates = (false_straggler_rate(ranks, *column, runs=2000) for column in columns)
-        print(f"| {ranks} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
-
-
 def main(first_seed: int, folder: Path) -> None:
     seeds, random = itertools.count(first_seed), np.random.default_rng(first_seed)
     tallies: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
@@ -182,4 +159,3 @@ def main(first_seed: int, folder: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000, Path(scratch))
-    _print_false_stragglers()

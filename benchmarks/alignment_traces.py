@@ -72,7 +72,7 @@ def our_steps(path: Path) -> Steps:
     from pytest_labgates.core.lab import Lab
 
     settings = Settings(capture=path.name, backend="steps", ranks=1024)
-    records = open_capture(Lab(path.parent), settings).records
+    records = open_capture(Lab(path.parent), settings).read().records
     keys = zip(records.rank.tolist(), records.counter.tolist(), strict=True)
     times = zip(1e6 * records.wall_time, 1e6 * records.waited, strict=True)
     return dict(zip(keys, times, strict=True))

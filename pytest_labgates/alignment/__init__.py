@@ -1,24 +1,51 @@
-"""The records of data-parallel ranks are valid, rightly grouped, and show no straggler."""
+"""The ranks of a job are all there, meet alike, and lose little time waiting for each other."""
 
-from pytest_labgates.alignment.capture.opened import RankCapture, open_capture
+from pytest_labgates.alignment.capture.opened import RankCapture, first_format, open_capture
 from pytest_labgates.alignment.charts import charts
 from pytest_labgates.alignment.discover import discover
 from pytest_labgates.alignment.gates.capture import CaptureEvidence, check_capture
+from pytest_labgates.alignment.gates.collectives import CollectivesEvidence, check_collectives
 from pytest_labgates.alignment.gates.correlation import CorrelationEvidence, audit_ordinals
 from pytest_labgates.alignment.gates.groups import GroupsEvidence, group_records
 from pytest_labgates.alignment.gates.straggler import StragglerEvidence, find_straggler
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.declaration.family import Family, Gate
+from pytest_labgates.core.lab import Lab
 
 __all__ = [
     "RankCapture",
     "Settings",
     "audit_ordinals",
     "check_capture",
+    "check_collectives",
     "find_straggler",
     "group_records",
     "open_capture",
 ]
+
+
+def _has_records(lab: Lab, settings: Settings) -> bool:
+    found = first_format(lab, settings)
+    return found is None or found.has_times
+
+
+def _has_calls(lab: Lab, settings: Settings) -> bool:
+    found = first_format(lab, settings)
+    is_lone_trace = found is not None and found.has_times and not _has_peers(settings)
+    return found is not None and found.has_calls and not is_lone_trace
+
+
+def _shows_arrivals(lab: Lab, settings: Settings) -> bool:
+    """A subject that sets a limit has the gate in any case, and is told what it lacks."""
+    if "work" in (settings.columns or {}) or settings.max_wait_pct or settings.max_straggler_share:
+        return True
+    found = first_format(lab, settings)
+    return found is not None and found.has_calls and found.has_times
+
+
+def _has_peers(settings: Settings) -> bool:
+    return len(settings.expected_ranks) > 1
+
 
 FAMILY = Family(
     settings=Settings,
@@ -31,14 +58,11 @@ FAMILY = Family(
             CorrelationEvidence,
             applies=lambda settings: settings.backend == "sglang",
         ),
-        Gate("alignment.groups", GroupsEvidence),
-        Gate(
-            "alignment.straggler",
-            StragglerEvidence,
-            applies=lambda settings: settings.max_straggler_share is not None,
-        ),
+        Gate("alignment.groups", GroupsEvidence, has_input=_has_records),
+        Gate("alignment.collectives", CollectivesEvidence, has_input=_has_calls),
+        Gate("alignment.straggler", StragglerEvidence, _has_peers, has_input=_shows_arrivals),
     ],
     charts=charts,
     discover=discover,
-    looks_for="torch.profiler traces, and tables of Dynamo's forward-pass metrics",
+    looks_for="torch.profiler traces, flight recorder dumps, and Dynamo's forward-pass metrics",
 )

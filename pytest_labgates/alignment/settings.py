@@ -11,6 +11,7 @@ from pytest_labgates.core.declaration.rules import NOT_EMPTY, Rules, Text
 from pytest_labgates.core.declaration.settings import SubjectSettings
 
 MOST_RANKS = 2**16
+MAX_WAIT_PCT = 10.0
 
 Rank = Annotated[int, Rules(minimum=0, maximum=MOST_RANKS - 1)]
 RankCount = Annotated[int, Rules(minimum=1, maximum=MOST_RANKS)]
@@ -23,11 +24,16 @@ Field = Literal["time", "step", "duration", "rank", "work"]
 class Settings(SubjectSettings):
     capture: Text | Annotated[Sequence[Text], NOT_EMPTY]
     """A path, a pattern, or a list of them. `{rank}` in a pattern gives each file's rank."""
-    backend: Literal["sglang", "vllm", "steps"]
-    """How records are joined: `steps` by their iteration id, `sglang` by their position, and
-    `vllm` by their times and durations."""
     ranks: RankCount | Annotated[Sequence[Rank], Rules(minItems=1, uniqueItems=True)]
     """The ranks of one job or engine: a count, or a list."""
+    max_wait_pct: Annotated[float, Rules(exclusiveMinimum=0, maximum=100)] | None = None
+    """The most of the run, in per cent, that waiting for late ranks may cost: 10 unless set.
+    Setting it asks for `alignment.straggler` whatever the capture holds."""
+    wait_kernels: Sequence[Text] = ()
+    """Parts of the names of further kernels in which ranks wait for each other."""
+    backend: Literal["sglang", "vllm", "steps"] | None = None
+    """Fixes how records are joined: `steps` by their iteration id, `sglang` by their position,
+    and `vllm` by their times and durations. Otherwise by their ids, if they have any."""
     clock: Literal["shared", "per_rank"] | None = None
     """`shared` vouches that one clock stamped all ranks, and `per_rank` says that each had its
     own. Without either, one clock is tried, and no pass may rest on it."""
@@ -41,8 +47,7 @@ class Settings(SubjectSettings):
     max_straggler_share: Annotated[float, Rules(exclusiveMinimum=0, exclusiveMaximum=1)] | None = (
         None
     )
-    """The largest share of steps in which the others may wait for one rank. Setting it adds
-    `alignment.straggler`."""
+    """Asks for `alignment.straggler`. Its value is not used: `max_wait_pct` is the limit."""
     select: Annotated[Sequence[Nanoseconds], Rules(minItems=2, maxItems=2)] | None = None
     """The first and last time, in nanoseconds since 1970, of the groups to export and to search
     for a straggler. The join is still checked on the whole capture."""
@@ -60,12 +65,6 @@ class Settings(SubjectSettings):
         for name, count in workers.items():
             if count > 1:
                 raise ValueError(f"engines names the worker {name!r} twice. Keep one.")
-        ranks = len(self.expected_ranks)
-        if self.max_straggler_share and self.max_straggler_share < 1 / ranks:
-            raise ValueError(
-                f"max_straggler_share is under 1/{ranks}, the share that even ranks have. "
-                + ("Raise it." if ranks > 1 else "One rank waits for nobody: remove it.")
-            )
 
     @property
     def patterns(self) -> list[str]:

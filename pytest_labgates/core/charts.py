@@ -106,6 +106,27 @@ class Timeline:
 
 
 @dataclass(frozen=True)
+class Strip:
+    """Values for equal stretches of an axis. A `note` marks it in red."""
+
+    label: str
+    values: Sequence[float]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Strips:
+    """A row for each strip, on one axis from 0 to `x_end`. A value of `scale` is fully shaded."""
+
+    title: str
+    strips: Sequence[Strip]
+    x_label: str
+    x_end: float
+    scale: float
+    unit: str = ""
+
+
+@dataclass(frozen=True)
 class Images:
     """Small pictures side by side: for each caption, a PNG file in base64."""
 
@@ -123,4 +144,4 @@ class Table:
     red_rows: Sequence[int] = ()
 
 
-Chart = Bars | Plot | Heatmap | Intervals | Timeline | Images | Table
+Chart = Bars | Plot | Heatmap | Intervals | Timeline | Strips | Images | Table

@@ -1,4 +1,4 @@
-"""Demo: simulated ranks in lock step, serving with idle ranks and drops, and training."""
+"""Demo: simulated ranks in lock step, serving with idle ranks and drops, and a training job."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate, write_recorder
-from pytest_labgates.demo.alignment_training import simulate_job, write_traces
+from pytest_labgates.demo.alignment_training import simulate_job, write_dumps, write_traces
 from pytest_labgates.demo.section import Section
 
 PLANTED = {
     "alignment.capture[serving]": "bad_duration",
     "alignment.correlation[lockstep]": "slip",
     "alignment.groups[lockstep]": "slip",
+    "alignment.collectives[dumps]": "never_came",
     "alignment.straggler[training]": "straggler",
 }
 
@@ -32,16 +33,14 @@ def build(folder: Path, broken: bool) -> Section:
     write_recorder(serving, folder / "captures" / "serving.jsonl")
     (folder / "traces").mkdir()
     write_traces(simulate_job(late={1: 0.008} if broken else {}), folder / "traces")
+    (folder / "dumps").mkdir()
+    write_dumps([21, 20, 21, 21] if broken else [20] * 4, folder / "dumps")
     return Section(
         {
             "lockstep": {"capture": "captures/lockstep.jsonl", "backend": "sglang", "ranks": 4},
-            "serving": {"capture": "captures/serving.jsonl", "backend": "vllm", "ranks": 4},
-            "training": {
-                "capture": "traces/*.pt.trace.json",
-                "backend": "steps",
-                "ranks": 4,
-                "max_straggler_share": 0.6,
-            },
+            "serving": {"capture": "captures/serving.jsonl", "ranks": 4},
+            "training": {"capture": "traces/*.pt.trace.json", "ranks": 4},
+            "dumps": {"capture": "dumps/nccl_trace_rank_*", "ranks": 4},
         },
         planted=PLANTED if broken else {},
     )

@@ -1,9 +1,9 @@
-"""A simulated data-parallel training job, saved as per-rank logs or as torch.profiler traces."""
+"""A simulated data-parallel training job, saved as logs, traces or flight recorder dumps."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -54,22 +54,47 @@ def write_logs(job: Job, folder: Path) -> None:
 
 
 def write_traces(job: Job, folder: Path) -> None:
-    """`rank0.pt.trace.json` and so on, with only the steps and their all-reduces."""
+    """`rank0.pt.trace.json` and so on, with only the steps, their work and their all-reduces."""
     ranks = job.end.shape[1]
     for rank in range(ranks):
         trace = {
             "schemaVersion": 1,
             "distributedInfo": {"backend": "gloo", "rank": rank, "world_size": ranks},
+            "host_name": "node",
             "baseTimeNanoseconds": START_S * 10**9,
             "traceEvents": list(_events(job, rank)),
         }
         (folder / f"rank{rank}.pt.trace.json").write_text(json.dumps(trace), encoding="utf-8")
 
 
+def write_dumps(issued: Sequence[int], folder: Path) -> None:
+    """`nccl_trace_rank_0.json` and so on, of ranks that issued so many all-reduces each."""
+    config = {"0": {"name": "0", "desc": "default_pg", "ranks": str(list(range(len(issued))))}}
+    for rank, count in enumerate(issued):
+        entries = [
+            {
+                "process_group": ["0", "default_pg"],
+                "collective_seq_id": number,
+                "p2p_seq_id": 0,
+                "is_p2p": False,
+                "profiling_name": "nccl:all_reduce",
+                "input_sizes": [[4096]],
+                "input_dtypes": ["Float"],
+                "state": "completed" if number <= min(issued) else "scheduled",
+                "retired": number <= min(issued),
+                "time_created_ns": START_S * 10**9 + number * 10**7 + rank,
+            }
+            for number in range(1, count + 1)
+        ]
+        dump = json.dumps({"version": "2.10", "pg_config": config, "entries": entries})
+        (folder / f"nccl_trace_rank_{rank}.json").write_text(dump, encoding="utf-8")
+
+
 def _events(job: Job, rank: int) -> Iterator[dict[str, Any]]:
     for step, end in enumerate(job.end[:, rank]):
         start = end - job.duration[step, rank]
         yield _event(f"ProfilerStep#{step}", start, end)
+        yield _event("aten::linear", start, start + job.work[step, rank]) | {"cat": "cpu_op"}
         yield _event("gloo:all_reduce", start + job.work[step, rank], end)
 
 

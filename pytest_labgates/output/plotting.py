@@ -15,6 +15,7 @@ from pytest_labgates.core.charts import (
     Intervals,
     Plot,
     Series,
+    Strips,
     Table,
     Timeline,
 )
@@ -82,6 +83,9 @@ def lay_out(chart: Chart) -> Picture:
             return Picture("intervals", chart.title, _intervals(chart))
         case Timeline():
             return Picture("timeline", chart.title, _timeline(chart))
+        case Strips():
+            ticks = Axis(0, chart.x_end or 1, log=False).ticks()
+            return Picture("strips", chart.title, {"chart": chart, "ticks": ticks})
         case Images():
             return Picture("images", chart.title, {"images": chart.images})
         case Table():

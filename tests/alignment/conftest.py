@@ -17,9 +17,22 @@ def opened(lab):
             pq.write_table(capture, lab / "capture.parquet")
             capture = "capture.parquet"
         settings = Settings(capture=capture, backend=backend, ranks=ranks or 2, **keys)
-        return open_capture(Lab(lab, guessed=frozenset(guessed)), settings)
+        capture = open_capture(Lab(lab, guessed=frozenset(guessed)), settings)
+        capture.read()
+        return capture
 
     return opened
+
+
+@pytest.fixture
+def traced(lab, opened):
+    """Open a simulated GPU job as traces."""
+
+    def traced(job, **keys):
+        job.save(lab)
+        return opened("*.json", None, len(job.ranks), **keys)
+
+    return traced
 
 
 @pytest.fixture
@@ -33,6 +46,6 @@ def logged(lab, opened):
             rows = edit([row.split(",") for row in rows])
             lines = [header, *(",".join(map(str, row)) for row in rows)]
             (lab / f"rank{rank}.csv").write_text("\n".join(lines) + "\n")
-        return opened("rank{rank}.csv", "steps", job.end.shape[1], columns=columns, **keys)
+        return opened("rank{rank}.csv", None, job.end.shape[1], columns=columns, **keys)
 
     return logged

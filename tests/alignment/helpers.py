@@ -1,9 +1,12 @@
 import json
+import os
 
 import numpy as np
 import pyarrow as pa
 
+from pytest_labgates.alignment import FAMILY
 from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.verdict import decide
 from pytest_labgates.core.waivers import Waiver
 from pytest_labgates.demo.alignment_simulator import pair_scores
@@ -22,6 +25,14 @@ def ruled(measurement, *waivers):
     always = {"result": "r", "reason": "known", "expires": "2999-01-01"}
     keys = [{"where": waiver} if isinstance(waiver, str) else waiver for waiver in waivers]
     return decide(measurement, [Waiver(**always, **own) for own in keys])
+
+
+def discovered(lab):
+    listing = {
+        os.path.relpath(folder, lab).removeprefix("."): sorted(names)
+        for folder, _, names in os.walk(lab)
+    }
+    return list(FAMILY.discover(Lab(lab), listing))
 
 
 def places(measurement):

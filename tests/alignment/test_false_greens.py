@@ -47,20 +47,20 @@ def test_a_rank_that_delivers_a_step_late_fails(opened, keys):
 @pytest.mark.parametrize("factor", [1, 1.01])
 @pytest.mark.parametrize("seed", range(4))
 def test_the_slope_confirms_ranks_that_are_on_time(opened, seed, factor):
-    joined = group_records(opened(drifting(seed=seed, factor=factor), guessed=["clock"]))
+    joined = group_records(opened(drifting(seed=seed, factor=factor)))
     assert "misaligned" not in codes(joined)
     assert factor > 1 or (joined.status, codes(joined)) == ("pass", set())
 
 
 def test_many_jumps_confirm_ranks_that_are_on_time(opened):
-    joined = group_records(opened(drifting(wave=sawtooth, period=300), guessed=["clock"]))
+    joined = group_records(opened(drifting(wave=sawtooth, period=300)))
     assert (joined.status, codes(joined)) == ("pass", set())
 
 
 @pytest.mark.parametrize(("count", "period"), [(3000, 700), (400, 401)])
 def test_a_steady_slope_with_few_jumps_confirms_nothing(opened, count, period):
     table = drifting(count, period, late=slice(None), wave=sawtooth)
-    assert codes(group_records(opened(table, guessed=["clock"]))) == {"guessed_clock"}
+    assert codes(group_records(opened(table))) == {"rests_on_clock"}
 
 
 def test_whole_seconds_on_a_clock_that_is_a_step_off_are_no_shift(opened):
@@ -79,12 +79,11 @@ def test_the_slope_exposes_a_join_that_the_clock_bears_out(opened, backend):
     assert codes(joined) & {"slip", "step_mismatch"}
 
 
-@pytest.mark.parametrize(("guessed", "status"), [([], "pass"), (["clock"], "inconclusive")])
-def test_where_nothing_can_tell_the_bound_assumes_the_clock(opened, guessed, status):
+@pytest.mark.parametrize(("clock", "says"), [("shared", "at most"), (None, "wrong pairs unknown")])
+def test_where_nothing_can_tell_the_bound_needs_a_clock_that_is_vouched_for(opened, clock, says):
     table = simulate(Scenario(flat=True, iterations=20_000, ranks=2), seed=0)
-    joined = group_records(opened(table, guessed=guessed))
-    assert joined.status == status
-    assert "the bound assumes the clock" in joined.summary
+    joined = group_records(opened(table, clock=clock))
+    assert (joined.status == "pass", says in joined.summary) == (bool(clock), True)
 
 
 def test_a_guessed_clock_that_the_durations_confirm_passes(opened):
@@ -93,11 +92,11 @@ def test_a_guessed_clock_that_the_durations_confirm_passes(opened):
         assert not group_records(opened(table, backend, guessed=["clock", "ranks"])).findings
 
 
-def test_a_guessed_clock_that_an_ordinal_join_rests_on_is_inconclusive(opened):
+def test_an_unset_clock_that_an_ordinal_join_rests_on_is_inconclusive(opened):
     steps = np.tile([0.01, 0.03], 500)
     table = flat_rows([steps, steps])
     assert codes(audit_ordinals(opened(table, "sglang"))) == {"rests_on_clock"}
-    assert audit_ordinals(opened(table, "sglang", guessed=["clock"])).status == "inconclusive"
+    assert audit_ordinals(opened(table, "sglang", clock="shared")).status == "pass"
 
 
 @pytest.mark.parametrize("ranks", [[0], [3], [1, 3]])
@@ -137,12 +136,12 @@ def test_ranks_that_never_ran_together_are_not_aligned(opened, spans, named):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["sglang", "vllm", "steps"])
+@pytest.mark.parametrize("backend", ["sglang", "vllm"])
 def test_1024_ranks_give_valid_evidence(opened, backend):
     table = simulate(Scenario(ranks=1024, iterations=400, stalls=0), seed=0)
     table = changed(table, "worker_id", table["dp_rank"].cast(pa.string()))
     table = table.append_column("work_s", [table["wall_time"].to_numpy() / 2])
-    capture = opened(table, backend, columns={"work": "work_s"}, max_straggler_share=0.1)
+    capture = opened(table, backend, columns={"work": "work_s"}, clock="shared")
     gates = {"capture": check_capture, "groups": group_records, "straggler": find_straggler}
     if backend == "sglang":
         gates["correlation"] = audit_ordinals
@@ -150,22 +149,20 @@ def test_1024_ranks_give_valid_evidence(opened, backend):
         result = measure(capture)
         evidence = as_json(result, gate)
         assert result.status == "pass"
-        if gate != "groups":
+        if gate in ("capture", "correlation"):
             assert (len(evidence["ranks"]), len(result.artifacts["ranks"]) >= 1023) == (100, True)
-        elif backend == "vllm":
+        elif (gate, backend) == ("groups", "vllm"):
             assert len(evidence["sessions"][0]["ranks"]) == 100
             assert len(result.artifacts["sessions"][0].ranks) == 1024
 
 
 def test_over_100_engines_give_valid_evidence(opened):
     one = simulate(Scenario(ranks=2, iterations=40, stalls=0), seed=0)
-    one = changed(one, "wall_time", one["wall_time"].to_numpy() + 2e-4 * of_rank(one, 1))
     engines = [changed(one, "worker_id", [f"w{n}"] * len(one)) for n in range(101)]
     joined = group_records(opened(pa.concat_tables(engines)))
     evidence = as_json(joined, "groups")
-    for name in ("sessions", "stragglers"):
-        assert (len(evidence[name]), evidence[f"{name}_total"]) == (100, 101)
-        assert len(joined.artifacts[name]) == 101
+    assert (len(evidence["sessions"]), evidence["sessions_total"]) == (100, 101)
+    assert len(joined.artifacts["sessions"]) == 101
 
 
 def test_over_100_failed_windows_give_valid_evidence(opened):
@@ -173,4 +170,5 @@ def test_over_100_failed_windows_give_valid_evidence(opened):
     result = audit_ordinals(opened(flat_rows(durations), "sglang", window=10))
     (rank,) = as_json(result, "correlation")["ranks"]
     assert (len(rank["failed_windows"]), len(rank["window_starts"])) == (100, 50)
-    assert len(result.artifacts["failed_windows"]) == rank["failed_windows_total"] > 100
+    windows = [finding for finding in result.findings if finding.code == "window_failed"]
+    assert len(windows) == rank["failed_windows_total"] > 100

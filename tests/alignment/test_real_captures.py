@@ -1,15 +1,17 @@
 """Captures that this project's simulator did not make."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from pytest_labgates.alignment import Settings, find_straggler, group_records, open_capture
+from benchmarks import alignment_ranks
+from pytest_labgates.alignment import (
+    Settings,
+    check_collectives,
+    find_straggler,
+    group_records,
+    open_capture,
+)
 from pytest_labgates.core.lab import Lab
 from tests.alignment.helpers import LOG_COLUMNS, scores
 
@@ -32,6 +34,7 @@ def test_the_impossible_one_is_inconclusive(shared, opened):
     assert group_records(opened(capture, clock="per_rank")).status == "inconclusive"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("configuration", ["labgates.yaml", "broken.yaml"])
 def test_the_shared_lab_gives_the_expected_results(shared, run_gates, configuration):
     root = shared / "lab"
@@ -48,44 +51,27 @@ def test_the_shared_lab_gives_the_expected_results(shared, run_gates, configurat
         assert min(scores(groups, pq.read_table(root / "captures/idle.truth.parquet"))) >= 0.995
 
 
-def run_ranks(name, lab, steps):
-    script = Path(__file__).with_name(name)
-    loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    commands = [[sys.executable, script, lab, str(rank), "2", str(steps)] for rank in range(2)]
-    processes = [subprocess.Popen(command, env=loopback) for command in commands]
-    try:
-        assert [process.wait(timeout=180) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-
-
-def test_a_capture_of_real_processes_is_aligned(lab, opened):
-    pytest.importorskip("torch")
-    run_ranks("gloo_ranks.py", lab, 400)
-    lines = (lab / "rank1.jsonl").read_text().splitlines(keepends=True)
-    (lab / "rank1.jsonl").write_text("".join(lines[7:200] + lines[203:]))
-
-    capture = opened("rank*.jsonl")
-    joined = group_records(capture)
-    truth = capture.table().append_column("true_iteration", capture.table()["counter_id"])
-    precision, recall = scores(joined.artifacts["groups"], truth)
-    # A busy machine may blur the arrivals. That may cost a pass, and must never earn one.
-    assert precision >= 0.99 if joined.status == "pass" else joined.status == "inconclusive"
-    assert min(precision, recall) >= 0.8
-
-
-@pytest.mark.parametrize(("folder", "late"), [("slow-rank-1", (400, 40)), ("even", (190, 21))])
-def test_real_ddp_runs_give_their_known_counts(shared, folder, late):
+@pytest.mark.parametrize(
+    ("folder", "lost", "status"), [("slow-rank-1", 24, "fail"), ("even", 2.4, "pass")]
+)
+def test_real_ddp_runs_give_their_known_losses(shared, folder, lost, status):
     lab = Lab(shared / "data" / "ddp" / folder)
-    forms = [{"capture": "rank{rank}.csv", "columns": LOG_COLUMNS}, {"capture": "*.json.gz"}]
-    for form, expected in zip(forms, late, strict=True):
-        settings = Settings(**form, backend="steps", ranks=2, max_straggler_share=0.8)
-        capture = open_capture(lab, settings)
+    for form in [{"capture": "rank{rank}.csv", "columns": LOG_COLUMNS}, {"capture": "*.json.gz"}]:
+        capture = open_capture(lab, Settings(**form, ranks=2))
         assert not group_records(capture).findings
         result = find_straggler(capture)
-        assert result.evidence.ranks[1].late_steps == expected
-        assert result.status == ("pass" if folder == "even" else "fail")
+        assert (result.status, result.evidence.lost.pct) == (status, pytest.approx(lost, rel=0.15))
+
+
+@pytest.mark.parametrize(
+    ("job", "ranks", "lost", "cause"),
+    [("slow-worker", 16, 49, "rank 0"), ("uneven-sequences", 64, 35, "a different rank each time")],
+)
+def test_published_gpu_jobs_lose_what_their_authors_found(shared, job, ranks, lost, cause):
+    columns = {"time": "time", "step": "step", "duration": "duration_s", "work": "work_s"}
+    settings = Settings(capture=f"{job}.csv.gz", ranks=ranks, columns=columns)
+    evidence = find_straggler(open_capture(Lab(shared / "data" / "what-if"), settings)).evidence
+    assert (evidence.lost.pct, evidence.causes[0].name) == (pytest.approx(lost, abs=10), cause)
 
 
 def test_real_nccl_traces_are_read(shared):
@@ -98,9 +84,18 @@ def test_real_nccl_traces_are_read(shared):
 
 
 @pytest.mark.slow
-def test_the_installed_profiler_writes_what_is_read(lab, opened):
+def test_real_gloo_processes_are_judged_by_their_traces_and_dumps(lab, opened):
     pytest.importorskip("torch")
-    run_ranks("profiled_ranks.py", lab, 30)
-    capture = opened("*.pt.trace.json.gz", "steps", max_straggler_share=0.6)
-    assert group_records(capture).evidence.complete_groups == 30
-    assert find_straggler(capture).evidence.straggler_rank == 1
+    alignment_ranks.record(lab, rounds=1, scenarios=("loader",))
+    traces = opened("loader-0/*.json", None, 4)
+    assert check_collectives(traces).status == "pass"
+    # A busy machine may change the verdict, and can only lengthen a sleep.
+    own = traces.read().records.calls
+    loading = [float(own[file].timing.own[:, 0].sum()) for file in range(4)]
+    assert loading[0] > 0.04 * (alignment_ranks.STEPS - 1)
+    assert find_straggler(traces).evidence.meetings == 2 * alignment_ranks.STEPS
+    for form in ("json", "pickle"):
+        assert check_collectives(opened(f"sound-{form}/*", None, 4)).status == "pass"
+        (finding,) = check_collectives(opened(f"timed-out-{form}/*", None, 4)).findings
+        assert (finding.code, finding.where[-6:]) == ("never_came", "rank 1")
+        assert ("in _hang" in finding.message) == (form == "pickle")

@@ -1,9 +1,14 @@
-"""The array types of this family, and two helpers on them."""
+"""The array types of this family, and a few helpers on them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
+
+from pytest_labgates.core.text import listed
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -16,6 +21,20 @@ SAMPLE = 2000
 def thinned(values: np.ndarray) -> np.ndarray:
     """An even sample. Its stride is odd, so that it sees both halves of an alternation."""
     return values[:: len(values) // SAMPLE | 1]
+
+
+def low_median(values: np.ndarray) -> Any:
+    """Along the first axis. Of two ranks, it is the lower value."""
+    middle = (len(values) - 1) // 2
+    return np.partition(values, middle, axis=0)[middle].copy()
+
+
+def ranks_named(ranks: Iterable[int]) -> str:
+    """`rank 2`, or `ranks 0, 4-7`."""
+    ordered = np.array(sorted(ranks))
+    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    named = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
+    return f"rank {named}" if len(ordered) == 1 else f"ranks {named}"
 
 
 def connected_sets(linked: Flags) -> list[Ints]:

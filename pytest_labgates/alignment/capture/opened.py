@@ -1,8 +1,10 @@
-"""A capture as the `rank_capture` fixture gives it."""
+"""A capture as the `rank_capture` fixture gives it, and as the gates read it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +14,8 @@ from pytest_labgates.alignment.capture.faults import Faults
 from pytest_labgates.alignment.capture.records import Records, read_records
 from pytest_labgates.alignment.capture.sessions import Session, split_sessions
 from pytest_labgates.alignment.formats import format_of
-from pytest_labgates.alignment.formats.base import Source
+from pytest_labgates.alignment.formats.base import Format, Source
+from pytest_labgates.alignment.formats.calls import Calls
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.patterns import fields_in
@@ -21,8 +24,8 @@ from pytest_labgates.core.text import listed
 
 
 @dataclass(frozen=True)
-class RankCapture:
-    """A capture, valid or not. Gates of your own use `settings` and `table()`."""
+class Capture:
+    """The records of a capture, valid or not."""
 
     settings: Settings
     guessed: frozenset[str]
@@ -33,51 +36,91 @@ class RankCapture:
 
     @property
     def has_one_clock(self) -> bool:
-        """Whether the user vouched for it."""
-        return self.settings.clock == "shared" and "clock" not in self.guessed
+        """Whether the user vouches for it, or all traces name one host."""
+        hosts = {calls.host for calls in self.records.calls.values()}
+        is_vouched = self.settings.clock == "shared" and "clock" not in self.guessed
+        return is_vouched or (len(hosts) == 1 and "" not in hosts)
 
-    def table(self) -> pa.Table:
-        """Every record, heartbeats too, in file order. An invalid capture raises InputError."""
-        self.require_valid()
-        return self.records.table(np.arange(len(self.records.line)))
+    @property
+    def has_times(self) -> bool:
+        return all(source.format.has_times for source in self.records.sources)
 
-    def require_valid(self) -> None:
+    def calls_of(self, session: Session) -> dict[int, Calls]:
+        """Each rank's collectives, or nothing if the capture is not all traces or dumps."""
+        calls, job = self.records.calls, {}
+        for stream in session.streams if len(calls) == len(self.records.sources) else ():
+            files = dict.fromkeys(self.records.file[stream.rows].tolist())
+            job[stream.rank] = functools.reduce(Calls.then, (calls[file] for file in files))
+        return job
+
+    def require_valid(self, unless: Collection[str] = ()) -> None:
         """The other gates cannot judge a capture that `alignment.capture` rejects."""
         for finding in self.findings:
-            if finding.code != "torn_line" or not self.sessions:
+            if finding.code not in ("torn_line", *unless) or not self.sessions:
                 raise InputError("blocked", finding.where, "is invalid: see alignment.capture.")
 
 
+class RankCapture:
+    """A subject's files. Gates of your own use `settings` and `table()`."""
+
+    def __init__(self, lab: Lab, settings: Settings) -> None:
+        self.settings = settings
+        self._lab = lab
+        self._capture: Capture | None = None
+
+    def table(self) -> pa.Table:
+        """Every record, heartbeats too, in file order. An invalid capture raises InputError."""
+        capture = self.read()
+        capture.require_valid()
+        return capture.records.table(np.arange(len(capture.records.line)))
+
+    def read(self, executor: Executor | None = None) -> Capture:
+        """Invalid records are kept as faults. Only an unusable file raises."""
+        if self._capture is None:
+            sources = {source.file.name: source for source in _sources(self._lab, self.settings)}
+            read = functools.partial(self._read, list(sources.values()), executor)
+            # A table is read again as quickly as it would be handed from one gate to the next.
+            is_slow = any(source.format.has_calls for source in sources.values())
+            self._capture = self._lab.once("capture", read) if is_slow else read()
+        return self._capture
+
+    def _read(self, sources: Sequence[Source], executor: Executor | None) -> Capture:
+        lab, settings, faults = self._lab, self.settings, Faults()
+        records = read_records(sources, settings, faults, lab.progress, executor)
+        sessions, on_engines = split_sessions(records, settings, faults)
+        findings = faults.findings()
+        findings.extend([*on_engines, *_missing_ranks(sessions, settings)])
+        if not sessions and not findings:
+            message = "holds no record. Record it again."
+            findings.extend([Finding("no_records", settings.patterns[0], message, whole=True)])
+        return Capture(settings, lab.guessed, records, sessions, faults, findings)
+
+
 def open_capture(lab: Lab, settings: Settings) -> RankCapture:
-    """Read a capture. Invalid records are kept as faults; only an unusable file raises."""
-    sources = {
-        source.file.name: source
-        for pattern in settings.patterns
-        for source in _sources(lab, pattern)
-    }
-    faults = Faults()
-    records = read_records(list(sources.values()), settings, faults, lab.progress)
-    sessions, on_engines = split_sessions(records, settings, faults)
-    findings = faults.findings()
-    findings.extend([*on_engines, *_missing_ranks(sessions, settings)])
-    if not sessions and not findings:
-        message = "holds no record. Record it again."
-        findings.extend([Finding("no_records", settings.patterns[0], message, whole=True)])
-    return RankCapture(settings, lab.guessed, records, sessions, faults, findings)
+    """The files are read when a gate first asks for them."""
+    return RankCapture(lab, settings)
 
 
-def _sources(lab: Lab, pattern: str) -> Iterator[Source]:
-    if "rank" not in fields_in(pattern):
-        for file in lab.files(pattern):
-            yield Source(file, format_of(file))
-        return
-    matches = lab.find(pattern)
-    if not matches:
-        raise no_match(pattern)
-    for match in matches:
-        file, rank = lab.file(match.path), match.fields["rank"]
-        is_number = rank.isdecimal() and len(rank) < 10
-        yield Source(file, format_of(file), int(rank) if is_number else None)
+def first_format(lab: Lab, settings: Settings) -> Format | None:
+    """The format of the first file, which decides what gates a subject has. None if it has none."""
+    try:
+        return next(_sources(lab, settings)).format
+    except InputError:
+        return None
+
+
+def _sources(lab: Lab, settings: Settings) -> Iterator[Source]:
+    for pattern in settings.patterns:
+        if "rank" not in fields_in(pattern):
+            yield from (Source(file, format_of(file)) for file in lab.files(pattern))
+            continue
+        matches = lab.find(pattern)
+        if not matches:
+            raise no_match(pattern)
+        for match in matches:
+            file, rank = lab.file(match.path), match.fields["rank"]
+            is_number = rank.isdecimal() and len(rank) < 10
+            yield Source(file, format_of(file), int(rank) if is_number else None)
 
 
 def _missing_ranks(sessions: Sequence[Session], settings: Settings) -> Iterator[Finding]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,12 @@ from numpy.typing import NDArray
 from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints
 from pytest_labgates.alignment.capture.faults import Faults
 from pytest_labgates.alignment.formats.base import Rows, Source, rejected
+from pytest_labgates.alignment.formats.calls import Calls
 from pytest_labgates.alignment.settings import Settings
+from pytest_labgates.core.processes.executors import workers_of
+
+PARALLEL_BYTES = 8 * 2**20
+"""Traces that are smaller in all are read before a process would have started."""
 
 _TYPES = {
     "file": np.int32,
@@ -42,6 +49,10 @@ class Records:
     workers: Sequence[str]
     world_size: int
     """How many ranks the files say that the job had, or 0."""
+    by_step: bool
+    """Whether `counter` is an iteration id, on which the ranks are joined."""
+    calls: Mapping[int, Calls]
+    """The collectives in each trace or dump, by its index."""
     file: NDArray[np.int32]
     line: Ints
     worker: NDArray[np.int32]
@@ -75,25 +86,44 @@ def read_records(
     settings: Settings,
     faults: Faults,
     progress: Callable[[int, int, str], None],
+    executor: Executor | None,
 ) -> Records:
     """The valid records of `sources`, in file order. The others go to `faults`."""
     ranks = pa.array(settings.expected_ranks, pa.int64())
     workers: dict[str, int] = {}
     parts: dict[str, list[Any]] = {name: [np.empty(0, kind)] for name, kind in _TYPES.items()}
-    world_size = 0
-    for number, source in enumerate(sources):
+    world_size, has_ids, calls = 0, True, {}
+    files = zip(sources, _rows_of_each(sources, settings, executor), strict=True)
+    for number, (source, batches) in enumerate(files):
         progress(number, len(sources), "files")
-        for rows in source.format.read(source, settings):
+        for rows in batches:
             valid = _valid(rows, ranks, source, faults)
             for name, values in _columns(rows, valid, number, workers).items():
                 parts.setdefault(name, []).append(values.astype(_TYPES.get(name, np.float64)))
             world_size = max(world_size, rows.world_size)
+            has_ids &= rows.has_ids
+            if rows.calls is not None:
+                calls[number] = rows.calls
     whole = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     count = len(whole["line"])
     in_every_file = {name: values for name, values in whole.items() if len(values) == count}
-    records = Records(sources, list(workers), world_size, **in_every_file)
+    by_step = settings.backend == "steps" if settings.backend else has_ids
+    records = Records(sources, list(workers), world_size, by_step, calls, **in_every_file)
     _number_by_time(records)
     return records
+
+
+def _rows_of_each(
+    sources: Sequence[Source], settings: Settings, executor: Executor | None
+) -> Iterable[Iterable[Rows]]:
+    size = sum(source.file.size for source in sources if source.format.has_calls)
+    if executor and size > PARALLEL_BYTES and min(len(sources), workers_of(executor)) > 1:
+        return executor.map(partial(_all_rows, settings), sources)
+    return (source.format.read(source, settings) for source in sources)
+
+
+def _all_rows(settings: Settings, source: Source) -> list[Rows]:
+    return list(source.format.read(source, settings))
 
 
 def _valid(rows: Rows, ranks: pa.Array, source: Source, faults: Faults) -> Flags:

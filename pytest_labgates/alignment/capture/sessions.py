@@ -34,7 +34,7 @@ class Stream:
     duration: Floats
     position: Ints
     """Rises by one for each timed record that was numbered, whether or not it arrived. With
-    `backend: steps` it is the index of the record's step among those of all ranks."""
+    step ids it is the index of the record's step among those of all ranks."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,7 +63,7 @@ def split_sessions(
     lives: dict[str, Lives] = {}
     for rows in _rows_by_publisher(records):
         worker, rank = records.workers[records.worker[rows[0]]], int(records.rank[rows[0]])
-        between_restarts = _between_restarts(records, rows, settings.backend == "steps")
+        between_restarts = _between_restarts(records, rows, records.by_step)
         lives.setdefault(worker, {})[rank] = [
             _in_counter_order(records, life, faults) for life in between_restarts
         ]
@@ -80,7 +80,7 @@ def split_sessions(
                     name=f"{name} restart {restart}" if restart else name,
                     worker_id=engine_id(engine),
                     restart=restart,
-                    streams=_streams(records, ranks, settings, faults),
+                    streams=_streams(records, ranks, faults),
                 )
             )
     return sessions, findings
@@ -173,11 +173,9 @@ def _paired(records: Records, lives: Lives, settings: Settings) -> list[dict[int
     return [{rank: np.concatenate(own) for rank, own in lives.items()}]
 
 
-def _streams(
-    records: Records, ranks: dict[int, Ints], settings: Settings, faults: Faults
-) -> list[Stream]:
+def _streams(records: Records, ranks: dict[int, Ints], faults: Faults) -> list[Stream]:
     origin = min(int(records.received_ns[rows[0]]) for rows in ranks.values())
-    if settings.backend == "steps":
+    if records.by_step:
         placed = _placed_by_step(records, ranks, faults)
     else:
         placed = {rank: _placed_by_counter(records, rows) for rank, rows in ranks.items()}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Floats
-from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
@@ -55,20 +56,36 @@ def other_pace(where: str, own: Floats, other: Floats, reference: int) -> Iterat
         )
 
 
-def rests_on_clock(session: Session, capture: RankCapture) -> Iterator[Finding]:
+def rests_on_clock(session: Session, capture: Capture) -> Iterator[Finding]:
     """For a session whose durations cannot tell its groups from shifted ones."""
     if not capture.has_one_clock:
+        longer = " Or raise the profiler's `active`." if capture.records.calls else ""
         yield Finding.inconclusive(
             "rests_on_clock",
             session.name,
-            "has durations so alike that the groups rest on time stamps alone, and a clock that is "
-            "off by whole steps would go unnoticed. If one clock stamped all ranks, write "
-            "`clock: shared`.",
+            "has groups that rest on time stamps alone, since its durations are too few or too "
+            "alike to show a clock that is off by whole steps. If one clock stamped all ranks, "
+            f"write `clock: shared`.{longer}",
             whole=len(capture.sessions) == 1,
         )
 
 
-def guessed_ranks(capture: RankCapture) -> Iterator[Finding]:
+def copies(capture: Capture, session: Session) -> Iterator[Finding]:
+    """No two ranks measure the very same times."""
+    records = capture.records
+    columns = [records.received_ns, records.wall_time, records.work, records.waited]
+    seen: dict[bytes, int] = {}
+    for stream in session.streams:
+        own = b"".join(column[stream.rows].tobytes() for column in columns if column is not None)
+        original = seen.setdefault(hashlib.sha256(own).digest(), stream.rank)
+        # A single step, stamped in whole microseconds, may well be the same on two ranks.
+        is_telling = len(stream) > 1 or records.received_ns[stream.rows[0]] % 1000
+        if original != stream.rank and is_telling:
+            message = f"has exactly the records of rank {original}. Give each rank's own."
+            yield Finding("copied_rank", session.where(stream), message)
+
+
+def guessed_ranks(capture: Capture) -> Iterator[Finding]:
     """Discovery counts the ranks that it finds. That is no proof where the data hints at more."""
     ranks = capture.settings.expected_ranks
     at_least = max(capture.records.world_size, ranks[-1] + 1)

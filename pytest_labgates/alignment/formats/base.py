@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.formats.calls import Calls
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import clipped
@@ -58,6 +60,9 @@ class Rows:
     """The unit of each column that holds a time or a duration."""
     world_size: int = 0
     """How many ranks the file says that the job had."""
+    has_ids: bool = False
+    """Whether `step` is an id that the ranks share, and not each rank's own counter."""
+    calls: Calls | None = None
 
 
 @dataclass(frozen=True)
@@ -74,14 +79,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Sample:
-    """What discovery learnt from the start of some files. With `lacks`, they cannot be run."""
+    """What discovery learnt from the start of a file. With `lacks`, it cannot be judged."""
 
-    backend: str
     ranks: frozenset[int] = frozenset()
-    guesses: Mapping[str, str] = field(default_factory=dict)
+    world_size: int = 0
     lacks: str = ""
-    engine: str = ""
-    """If the files may hold only one process of an engine: what its other files' names share."""
+    job: str = ""
+    """What the samples of one job's files have in common, if they may lie in several places."""
+    job_name: str = ""
+    needs_all: bool = False
+    """Whether every rank below the highest must have a file."""
+    backend: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,8 +101,10 @@ class Format:
     """The place of a record, from its entry in `Rows.lines`."""
     series: Callable[[str], str | None]
     """For discovery: a pattern for a file's name and its siblings', or None for another format."""
-    sample: Callable[[Iterator[LabFile]], Sample | None]
-    """For discovery: None if the first file is no capture."""
-
-
-OWN_CLOCKS = "One clock is assumed. Write per_rank if each rank was stamped on its own host."
+    sample: Callable[[LabFile], Sample | None]
+    """For discovery: None if the file is no capture."""
+    usual_name: re.Pattern[str]
+    """Fits the names that mark a file as of this format, even if it cannot be read."""
+    has_calls: bool = False
+    """Whether a file holds one rank's collectives."""
+    has_times: bool = True

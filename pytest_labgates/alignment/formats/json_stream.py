@@ -21,6 +21,7 @@ MAX_VALUE_CHARS = 16 * 2**20
 
 _SPACE = re.compile(r"\s*")
 _BETWEEN_OBJECTS = re.compile(r"\}\s*,\s*\{")
+_NAME = re.compile(r'("name":\s*")(.*?)("\s*,\s*"(?:pid|tid|ts)":)')
 # Names of operators and files reach a trace unescaped, control characters included.
 _decoder = json.JSONDecoder(strict=False)
 
@@ -48,10 +49,13 @@ class JsonStream:
 
     def value(self) -> Any:
         self._peek()
+        is_mended = False
         while True:
             try:
                 value, end = _decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
+                if not is_mended and (is_mended := self._escape_name(error.pos)):
+                    continue
                 if len(self._text) - self._at > MAX_VALUE_CHARS:
                     reason = f"{error.msg}, or a value of over {MAX_VALUE_CHARS >> 20} MiB"
                     raise self._invalid(reason, error.pos) from None
@@ -96,6 +100,15 @@ class JsonStream:
             return run
         return []
 
+    def _escape_name(self, fault: int) -> bool:
+        """torch writes an event's name with its quotes and backslashes unescaped."""
+        name = _NAME.search(self._text, self._at, self._at + RUN_CHARS)
+        if not name or not name.start(2) <= fault:
+            return False
+        escaped = json.dumps(name[2], ensure_ascii=False)[1:-1]
+        self._text = self._text[: name.start(2)] + escaped + self._text[name.end(2) :]
+        return escaped != name[2]
+
     def _read_more(self) -> bool:
         block = self._source.read(max(BLOCK_CHARS, len(self._text) - self._at))
         if block:
@@ -125,8 +138,9 @@ class JsonStream:
 
     def _invalid(self, reason: str, at: int) -> InputError:
         line = self._lines_before + self._text.count("\n", 0, at) + 1
+        advice = "Repair that line, or export the trace again."
+        if "\n" not in self._text[at:].strip() and not self._text.rstrip().endswith(("]}", '"}')):
+            advice = "It is empty or cut short. Copy or export it again."
         return InputError(
-            "bad_format",
-            f"{self._name}:{line}",
-            f"is not valid JSON ({reason}). If its writer was stopped early, export it again.",
+            "bad_format", f"{self._name}:{line}", f"is not valid JSON ({reason}). {advice}"
         )

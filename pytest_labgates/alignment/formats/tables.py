@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from pytest_labgates.alignment.formats import dynamo, units
 from pytest_labgates.alignment.formats.base import (
-    OWN_CLOCKS,
     Format,
     Rejection,
     Rows,
@@ -150,7 +149,8 @@ class _Reader:
             if field in self._names:
                 lengths, nanoseconds[field] = self._lengths(data[field], self._names[field])
                 data = data.drop_columns(field).append_column(field, lengths)
-        return Rows(data, batch.places, rejections, self._names, nanoseconds)
+        has_ids = self._names.get("step", "counter_id") != "counter_id"
+        return Rows(data, batch.places, rejections, self._names, nanoseconds, has_ids=has_ids)
 
     def _lengths(self, stored: pa.Array, name: str) -> tuple[pa.Array, int]:
         """The numbers in a column of durations, and the nanoseconds in their unit."""
@@ -189,34 +189,23 @@ def series(name: str) -> str | None:
     return _PART.sub(r"\1\2*", name) if _EXTENSION.search(name) else None
 
 
-def sample(files: Iterator[LabFile]) -> Sample | None:
-    first = next(files).maybe_cut()
-    first_row = tables.header(first)
+def sample(file: LabFile) -> Sample | None:
+    file = file.maybe_cut()
+    first_row = tables.header(file)
     shape = dynamo.shape_of(first_row)
     if shape is None:
         return None
-    backend = "sglang" if "sglang" in first.name.lower() else "vllm"
     if shape.is_sampled(first_row):
-        return Sample(backend, lacks="a full trace. Set DYN_FPM_MODE=full and record again")
-    ranks = frozenset().union(*(_first_ranks(f, shape) for f in itertools.chain([first], files)))
-    if not ranks:
-        return Sample(backend, lacks="a valid dp_rank in its first records")
-    guesses = {
-        "backend": "Use sglang only if every rank reports every iteration.",
-        "ranks": "Taken from the first records, so a rank that never reported goes unnoticed.",
-        "clock": OWN_CLOCKS,
-    }
-    engine = ""
-    if locate(first_row, shape.prefix + "worker_id"):
-        engine = _PRODUCER_AND_SEGMENT.sub(".*", os.path.basename(first.name))
-    return Sample(backend, ranks, guesses, engine=engine)
-
-
-def _first_ranks(file: LabFile, shape: dynamo.Shape) -> set[int]:
-    column = Column("rank", "int", (shape.prefix + "dp_rank",))
-    batch = next(tables.read_batches(file.maybe_cut(), [column]), None)
-    ranks = batch.data["rank"].drop_null().unique().to_pylist() if batch else []
-    return {rank for rank in ranks if 0 <= rank < MOST_RANKS}
+        return Sample(lacks=f"{file.name} is sampled. Set DYN_FPM_MODE=full and record again.")
+    batch = next(
+        tables.read_batches(file, [Column("rank", "int", (shape.prefix + "dp_rank",))]), None
+    )
+    listed = batch.data["rank"].drop_null().unique().to_pylist() if batch else []
+    if not (ranks := frozenset(rank for rank in listed if 0 <= rank < MOST_RANKS)):
+        return Sample(lacks=f"{file.name} has no valid dp_rank in its first records. Add it.")
+    name = _PART.sub(r"\1\2*", _PRODUCER_AND_SEGMENT.sub(".*", os.path.basename(file.name)))
+    backend = "sglang" if "sglang" in file.name.lower() else ""
+    return Sample(ranks, job=name, job_name=name, backend=backend)
 
 
 FORMAT = Format(
@@ -226,4 +215,5 @@ FORMAT = Format(
     place=tables.place,
     series=series,
     sample=sample,
+    usual_name=re.compile(r"fpm\.[^/]*\.[0-9]{6}\.jsonl(\.gz)?$"),
 )

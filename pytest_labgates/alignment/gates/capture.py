@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.text import counted
@@ -41,8 +42,11 @@ class CaptureEvidence:
     ranks_total: Count
 
 
-def check_capture(capture: RankCapture) -> Measurement[CaptureEvidence]:
+def check_capture(
+    rank_capture: RankCapture, executor: Executor | None = None
+) -> Measurement[CaptureEvidence]:
     """Count the records, and name each one that is invalid."""
+    capture = rank_capture.read(executor)
     records = capture.records
     bad = capture.faults.table()
     counts = list(_rank_counts(capture))
@@ -68,7 +72,7 @@ def check_capture(capture: RankCapture) -> Measurement[CaptureEvidence]:
     return Measurement(summary, evidence, capture.findings, artifacts, sound=evidence.timed_records)
 
 
-def _rank_counts(capture: RankCapture) -> Iterator[RankCount]:
+def _rank_counts(capture: Capture) -> Iterator[RankCount]:
     records = capture.records
     for session in capture.sessions:
         for stream in session.streams:

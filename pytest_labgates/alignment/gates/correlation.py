@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -59,8 +60,11 @@ class CorrelationEvidence:
     """Up to 100, those that did not pass first."""
 
 
-def audit_ordinals(capture: RankCapture) -> Measurement[CorrelationEvidence]:
+def audit_ordinals(
+    rank_capture: RankCapture, executor: Executor | None = None
+) -> Measurement[CorrelationEvidence]:
     """Compare each rank with the lowest rank of its session."""
+    capture = rank_capture.read(executor)
     capture.require_valid()
     settings = capture.settings
     ranks = []

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.alignment.groups.export import export
 from pytest_labgates.alignment.groups.join import Method, join_records, sound_ranks
 from pytest_labgates.alignment.sequence.audit import SessionAudit
@@ -59,8 +60,11 @@ class GroupsEvidence:
     """Whether only the time stamps tell these groups from shifted ones."""
 
 
-def group_records(capture: RankCapture) -> Measurement[GroupsEvidence]:
-    """Join the records as the backend says, and export the groups."""
+def group_records(
+    rank_capture: RankCapture, executor: Executor | None = None
+) -> Measurement[GroupsEvidence]:
+    """Join the records by their ids, their order or their times, and export the groups."""
+    capture = rank_capture.read(executor)
     capture.require_valid()
     join = join_records(capture)
     tables = export(capture.records, capture.sessions, join.groups, capture.settings.select)
@@ -93,7 +97,7 @@ def group_records(capture: RankCapture) -> Measurement[GroupsEvidence]:
     return Measurement(_summary(evidence), evidence, findings, artifacts, sound=sound)
 
 
-def _empty_selection(capture: RankCapture) -> Finding:
+def _empty_selection(capture: Capture) -> Finding:
     times = capture.records.received_ns
     message = (
         f"holds no group. The capture runs from {times.min()} to {times.max()} ns. "
@@ -137,7 +141,7 @@ def _summary(evidence: GroupsEvidence) -> str:
         clock = ", which assumes the clock" if evidence.assumes_clock else ""
         return f"{groups}; joined by {key}, audit {audit}{clock}"
     wrong = "wrong pairs unknown"
-    if evidence.error_rate is not None:
+    if evidence.error_rate is not None and (evidence.proven or not evidence.assumes_clock):
         wrong = f"wrong pairs at most {evidence.error_rate_upper_bound:.2%}"
     clock = "; the bound assumes the clock" if evidence.assumes_clock else ""
     unresolved = f"{evidence.unresolved_observations:,} unresolved"

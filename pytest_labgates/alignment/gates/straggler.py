@@ -1,133 +1,244 @@
-"""`alignment.straggler`: the other ranks do not keep waiting for one."""
+"""`alignment.straggler`: waiting for late ranks costs no more than `max_wait_pct` of the run."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.opened import RankCapture
-from pytest_labgates.alignment.groups import stragglers, timeline
-from pytest_labgates.alignment.groups.complete import complete_steps
-from pytest_labgates.alignment.groups.join import join_records
-from pytest_labgates.alignment.groups.lateness import Basis, RankLateness, behind_median, loads_of
-from pytest_labgates.alignment.groups.stragglers import Judged
-from pytest_labgates.alignment.groups.timeline import StepSpan
-from pytest_labgates.core.capping import Overflow
-from pytest_labgates.core.declaration.rules import Count, Share
-from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.alignment.capture.arrays import Ints, ranks_named
+from pytest_labgates.alignment.capture.opened import Capture, RankCapture
+from pytest_labgates.alignment.capture.sessions import Session
+from pytest_labgates.alignment.groups.join import Join, join_records
+from pytest_labgates.alignment.meetings import of_logs, of_traces
+from pytest_labgates.alignment.meetings.desync import desyncs
+from pytest_labgates.alignment.meetings.loss import Cost, Loss
+from pytest_labgates.alignment.meetings.matching import match
+from pytest_labgates.alignment.meetings.table import Meetings, NoArrivalsError
+from pytest_labgates.alignment.settings import MAX_WAIT_PCT
+from pytest_labgates.core.capping import capped
+from pytest_labgates.core.declaration.rules import Count, NonNegative
+from pytest_labgates.core.results import Finding, Status, worst
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
+
+MIN_JUDGED = 0.5
+"""A pass speaks of the run, so it must have seen this share of a log's steps."""
+MAP_ROWS = 32
+MAP_COLUMNS = 48
+
+_WENT_TO = {
+    "input": "went to input: look at the data loader and its storage",
+    "compute": "went to compute: look at the device, and at how the work is shared out",
+    "host": "went to the host, outside any operator: look at garbage collection and other load",
+    of_traces.NETWORK: "went to the network, since collectives ended late there: look at the links",
+    of_traces.UNRECORDED: "is in no recorded event: profile with the CPU and CUDA activities",
+    of_logs.WORK: "is in `work`: look at the device, the host, and how the work is shared out",
+    of_logs.BEFORE: "comes ahead of the step's timer: look at the data loader",
+    of_logs.AFTER: "comes after the wait: look at the saving or logging at the end of some steps",
+    of_logs.STAMPS: "comes after the wait, by the time stamps: look at the end of each step",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Literal["ranks", "role", "rotating"]
+    name: str
+    ranks: list[Count]
+    """Up to 100. None are named where a different rank is late each time."""
+    saving_pct: NonNegative
+    """What mending it would save, once the causes before it are mended."""
+    part: str
+    """What most of the extra time went to."""
+
+
+@dataclass(frozen=True)
+class MapRow:
+    """One rank, or the latest in each period of a band of ranks."""
+
+    first_rank: Count
+    last_rank: Count
+    latest_rank: Count
+    late_pct: list[Count]
+    """For each period: how much of it the rank took beyond what its peers did."""
 
 
 @dataclass(frozen=True)
 class StragglerEvidence:
-    basis: Basis
-    """What tells who was waited for: the longest `work`, or the least time in `collectives`.
-    With `duration`, nothing does."""
-    max_straggler_share: Share
-    share_upper_bound: Share
-    """The highest of any rank, with 95% confidence. It is 1 where nothing could be judged."""
-    straggler_rank: Count | None
-    """The rank that is provably over the limit, or the first of several."""
-    steps: Count
-    """The steps that were judged."""
-    steps_left_out: Count
-    """Steps in which not all ranks could be compared."""
-    ranks: list[RankLateness]
-    """Up to 100: those that were last most often."""
-    ranks_total: Count
-    worst_step: Count | None
-    """The step in which a rank, or the straggler if there is one, was furthest behind."""
-    timeline: list[StepSpan]
-    """Up to eight ranks, in the steps around that one."""
+    """Of the engine that loses most, if there are several."""
+
+    max_wait_pct: NonNegative
+    lost: Cost | None = None
+    """Null where nothing could be judged."""
+    seconds: NonNegative = 0.0
+    meetings: Count = 0
+    causes: list[Cause] = field(default_factory=list)
+    lateness: list[MapRow] = field(default_factory=list)
 
 
-def find_straggler(capture: RankCapture) -> Measurement[StragglerEvidence]:
-    """Count the steps in which each rank is the one that the others wait for."""
-    limit = capture.settings.max_straggler_share
-    if limit is None:
-        raise ValueError("find_straggler needs the setting max_straggler_share.")
-    capture.require_valid()
-    join = join_records(capture)
-    unproven = [finding for finding in join.doubts if finding.status.red]
-    if unproven:
-        return _on_unproven_groups(capture, limit, unproven[0])
-    tables = complete_steps(capture, join)
-    suspects = sum(len(steps.ranks) for steps in tables)
-    engines = [stragglers.judge_engine(capture.records, steps, limit, suspects) for steps in tables]
-    findings: list[Finding] = []
-    for engine in engines:
-        findings += stragglers.faults(engine, limit)
-        findings += stragglers.doubts(engine, limit, is_whole=len(engines) == 1)
-    overflow = Overflow()
-    evidence = _evidence(capture, limit, engines, overflow)
-    summary = _summary(evidence, engines)
-    return Measurement(summary, evidence, findings, overflow.artifacts)
-
-
-def _on_unproven_groups(
-    capture: RankCapture, limit: float, cause: Finding
+def find_straggler(
+    rank_capture: RankCapture, executor: Executor | None = None
 ) -> Measurement[StragglerEvidence]:
-    message = f"The groups are not proven (see alignment.groups): {cause.where} {cause.message}"
-    where = capture.settings.patterns[0]
-    finding = Finding("groups_unproven", where, message, Status.INCONCLUSIVE, whole=True)
-    evidence = _evidence(capture, limit, [], Overflow())
-    summary = "cannot tell: the ranks' steps are not proven to be the same"
-    return Measurement(summary, evidence, [finding])
+    """Replay the meetings without the late ranks' delays, and see what that saves."""
+    capture = rank_capture.read(executor)
+    capture.require_valid()
+    limit = capture.settings.max_wait_pct or MAX_WAIT_PCT
+    findings: list[Finding] = []
+    judged, sound = [], 0
+    for meetings in _tables(capture, findings):
+        loss = Loss(meetings)
+        causes, found = _judge(capture, loss, limit)
+        findings += found
+        sound += len(loss.ranks) - sum(finding.code == "straggler" for finding in found)
+        judged.append(
+            (worst(finding.status for finding in found).weight, _evidence(loss, limit, causes))
+        )
+    if not judged:
+        return Measurement(
+            "cannot tell who is waited for", StragglerEvidence(limit), findings, sound=0
+        )
+    _, evidence = max(judged, key=lambda pair: (pair[0], pair[1].lost.pct if pair[1].lost else 0))
+    return Measurement(_summary(evidence), evidence, findings, sound=sound)
 
 
-def _evidence(
-    capture: RankCapture, limit: float, engines: Sequence[Judged], overflow: Overflow
-) -> StragglerEvidence:
-    basis, _ = loads_of(capture.records, np.arange(0))
-    ranks = [rank for engine in engines for rank in engine.ranks]
-    worst = max(engines, key=_severity, default=None)
-    worst_step, spans = _worst_step(capture, worst) if worst else (None, [])
-    all_judged = engines and not any(engine.obstacle for engine in engines)
-    return StragglerEvidence(
-        basis=basis,
-        max_straggler_share=limit,
-        share_upper_bound=max(rank.share_upper_bound for rank in ranks) if all_judged else 1.0,
-        straggler_rank=worst.stragglers[0].dp_rank if worst and worst.stragglers else None,
-        steps=sum(len(engine.steps.rows) for engine in engines),
-        steps_left_out=sum(engine.steps.left_out for engine in engines),
-        ranks=overflow.cap("ranks", ranks, rank=lambda rank: rank.late_steps / rank.steps),
-        ranks_total=len(ranks),
-        worst_step=worst_step,
-        timeline=spans,
-    )
+def _tables(capture: Capture, findings: list[Finding]) -> Iterator[Meetings]:
+    """The meetings of each engine. Why one has none goes to `findings`."""
+    join = join_records(capture) if capture.has_times else Join("steps")
+    doubt = partial(Finding.inconclusive, whole=len(capture.sessions) == 1)
+    # A late rank is worth naming even where nobody has vouched for the clock.
+    if doubts := [own for own in join.doubts if own.code != "rests_on_clock"]:
+        message = "has groups that are not proven: see alignment.groups."
+        findings.append(Finding.inconclusive("blocked", doubts[0].where, message, whole=True))
+        return
+    engines: dict[object, list[tuple[Session, Sequence[Ints]]]] = {}
+    for at, session in enumerate(capture.sessions):
+        key = at if capture.records.calls else session.worker_id
+        engines.setdefault(key, []).append((session, join.groups[at] if join.groups else ()))
+    for sessions in engines.values():
+        name, job = sessions[0][0].name, capture.calls_of(sessions[0][0])
+        try:
+            if not capture.has_times:
+                raise NoArrivalsError("holds dumps, which show no waits. Give traces or logs.")
+            if not job:
+                yield of_logs.meetings_of(capture, sessions)
+            elif desyncs(name, job, matched := match(job), are_dumps=False):
+                message = "has ranks that do not meet alike: see alignment.collectives."
+                findings.append(doubt("blocked", name, message))
+            else:
+                yield from of_traces.meetings_of(name, job, matched, capture.settings.select)
+        except NoArrivalsError as error:
+            findings.append(doubt("straggler_unknown", name, str(error)))
 
 
-def _severity(engine: Judged) -> tuple[bool, float]:
-    return bool(engine.stragglers), max((rank.cost for rank in engine.ranks), default=-1.0)
+def _judge(capture: Capture, loss: Loss, limit: float) -> tuple[list[Cause], list[Finding]]:
+    """The causes of a loss that is not proven to be within the limit, and their findings."""
+    meetings = loss.meetings
+    findings, steps = [], len(meetings.transfer)
+    if steps < MIN_JUDGED * (steps + meetings.left_out):
+        message = (
+            f"has {steps:,} of {steps + meetings.left_out:,} steps (limit {MIN_JUDGED:.0%}) in "
+            "which all ranks can be compared. Use `select` for a time when all were busy."
+        )
+        findings.append(Finding.inconclusive("too_few_complete", meetings.name, message))
+    if loss.total.status(limit) is Status.PASS:
+        return [], findings
+    causes = []
+    for cause, ranks, status in _causes(loss, limit):
+        causes.append(cause)
+        findings += _findings(capture, loss, cause, ranks, status)
+    return causes, sorted(findings, key=lambda finding: -finding.status.weight)
 
 
-def _worst_step(capture: RankCapture, engine: Judged) -> tuple[int | None, list[StepSpan]]:
-    if engine.loads is None:
-        return None, []
-    behind = behind_median(engine.loads)
-    if engine.stragglers:
-        column = engine.steps.ranks.index(engine.stragglers[0].dp_rank)
-    else:
-        column = int(np.argmax(behind.max(axis=0)))
-    step = int(np.argmax(behind[:, column]))
-    step_id = int(capture.records.counter[engine.steps.rows[step, column]])
-    return step_id, timeline.around(capture, engine.steps, engine.loads, step)
+def _causes(loss: Loss, limit: float) -> Iterator[tuple[Cause, Sequence[int], Status]]:
+    """The slow ranks, the greatest other cause, and any that may exceed the limit by itself."""
+    meetings, culprits, status = loss.meetings, loss.culprits(limit), loss.total.status(limit)
+    saved, rotating, of_roles = loss.saved_by(culprits), loss.left_by(culprits), loss.of_roles
+    greatest = max(rotating, saved, of_roles, key=lambda cost: cost.pct)
+
+    def status_of(cost: Cost) -> Status:
+        return (
+            status if cost is greatest else min(status, cost.status(limit), key=list(Status).index)
+        )
+
+    if culprits:
+        name = ranks_named(culprits)
+        if len(culprits) > 1 and tuple(culprits) in meetings.names:
+            name += f" ({meetings.names[tuple(culprits)]})"
+        part = loss.main_part(culprits)
+        yield Cause("ranks", name, capped(culprits), saved.pct, part), culprits, status
+    if status_of(rotating).red:
+        part = loss.main_part(set(loss.ranks).difference(culprits), by_turns=True)
+        cause = Cause("rotating", "a different rank each time", [], rotating.pct, part)
+        yield cause, (), status_of(rotating)
+    if len(meetings.roles) > 1 and status_of(of_roles).red:
+        at, factor = loss.heaviest_role()
+        ranks = meetings.roles[at].ranks
+        role = f"pipeline stage {at}" if meetings.is_pipeline else "a role of its own"
+        name, part = f"{role} ({ranks_named(ranks)})", f"{factor:.3g} times the mean work"
+        yield Cause("role", name, capped(ranks), of_roles.pct, part), ranks, status_of(of_roles)
 
 
-def _summary(evidence: StragglerEvidence, engines: Sequence[Judged]) -> str:
-    worst = max(engines, key=_severity)
-    if worst.stragglers:
-        return f"rank {worst.stragglers[0].dp_rank} {stragglers.plainly(worst.stragglers[0])}"
-    if any(engine.obstacle for engine in engines):
-        return "cannot tell which rank the others wait for"
-    limit = evidence.max_straggler_share
+def _findings(
+    capture: Capture, loss: Loss, cause: Cause, ranks: Sequence[int], status: Status
+) -> Iterator[Finding]:
+    name, saving = loss.meetings.name, f"{cause.saving_pct:.0f}% of the run"
+    more = ""
+    if status is Status.INCONCLUSIVE:
+        longer = "Raise the profiler's `active`" if capture.records.calls else "Record more steps"
+        more = f" {longer} to prove it either way."
+    if cause.kind == "role":
+        message = f"has {cause.part}. Sharing that out evenly would save {saving}.{more}"
+        yield Finding("overloaded_stage", f"{name} {cause.name}", message, status)
+        return
+    extra = f"The extra time {_WENT_TO[cause.part]}.{more}"
+    if cause.part == of_logs.STAMPS and not capture.has_one_clock:
+        extra += " Or its clock is ahead. Write `clock: shared` or `clock: per_rank`."
+        status = Status.INCONCLUSIVE
+    if cause.kind == "rotating":
+        message = f"waits for a different rank each time, which costs {saving}. {extra}"
+        yield Finding("rotating_straggler", name, message, status)
+    who = "it" if len(ranks) == 1 else cause.name
+    for rank in ranks:
+        message = f"holds the others up: mending {who} would save {saving}. {extra}"
+        place = f"{capture.sessions[0].name if len(capture.sessions) == 1 else name} rank {rank}"
+        yield Finding("straggler", place, message, status, group=f"{name} {ranks_named(ranks)}")
+
+
+def _evidence(loss: Loss, limit: float, causes: list[Cause]) -> StragglerEvidence:
+    meetings = loss.meetings
+    count = len(np.unique(np.concatenate([np.unique(role.meeting) for role in meetings.roles])))
+    return StragglerEvidence(limit, loss.total, meetings.seconds, count, causes, _map(loss, count))
+
+
+def _map(loss: Loss, meetings: int) -> list[MapRow]:
+    columns, late = min(MAP_COLUMNS, meetings), {}
+    period_s = max(loss.meetings.seconds, 1e-9) / columns
+    for at, role in enumerate(loss.meetings.roles):
+        periods = (loss.times(at) * columns).astype(np.int8).clip(0, columns - 1)
+        for rank, own, seconds in zip(role.ranks, periods, loss.lateness(at), strict=True):
+            late[rank] = np.minimum(100 * np.bincount(own, seconds, columns) / period_s, 100)
+    return [
+        MapRow(
+            first_rank=band[0],
+            last_rank=band[-1],
+            latest_rank=max(band, key=loss.late_s.__getitem__),
+            late_pct=np.max([late[rank] for rank in band], axis=0).round().astype(int).tolist(),
+        )
+        for band in map(np.ndarray.tolist, np.array_split(sorted(late), min(MAP_ROWS, len(late))))
+    ]
+
+
+def _summary(evidence: StragglerEvidence) -> str:
+    assert evidence.lost is not None
+    lost = evidence.lost
     summary = (
-        f"any one rank is last in at most {stragglers.percent(evidence.share_upper_bound, limit)} "
-        f"of {counted(evidence.steps, 'step')} (limit {100 * limit:g}%)"
+        f"waiting costs {lost.pct:.1f}% of the run ({lost.low_pct:.1f} to {lost.high_pct:.1f}, "
+        f"limit {evidence.max_wait_pct:g}%)"
     )
-    if evidence.steps_left_out:
-        summary += f"; {evidence.steps_left_out:,} incomplete left out"
-    return summary
+    if evidence.causes:
+        return f"{summary}: {', and '.join(cause.name for cause in evidence.causes)}"
+    return f"{summary} in {counted(evidence.meetings, 'meeting')}"

@@ -1,4 +1,4 @@
-"""Put each record into a group by the subject's backend, and collect what speaks against that."""
+"""Put each record into a group by its id, order or time, and collect what speaks against that."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from typing import Literal
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Ints
-from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.compare.assumptions import guessed_ranks, rests_on_clock
+from pytest_labgates.alignment.compare.assumptions import copies, guessed_ranks, rests_on_clock
+from pytest_labgates.alignment.meetings.matching import match
+from pytest_labgates.alignment.meetings.together import check_together
 from pytest_labgates.alignment.ordinal.audit import audit_session
 from pytest_labgates.alignment.sequence.aligner import align
 from pytest_labgates.alignment.sequence.audit import SessionAudit, session_audit
@@ -38,17 +40,20 @@ class Join:
     """Whether only the time stamps tell these groups from shifted ones."""
 
 
-def join_records(capture: RankCapture) -> Join:
+def join_records(capture: Capture) -> Join:
     settings = capture.settings
-    name = settings.backend if len(settings.expected_ranks) > 1 else "single_rank"
+    name: str = settings.backend or ("steps" if capture.records.by_step else "vllm")
+    if len(settings.expected_ranks) == 1:
+        name = "single_rank"
     method, add_session = _METHODS[name]
     join = Join(method, doubts=list(guessed_ranks(capture)))
     for session in capture.sessions:
         add_session(join, capture, session)
+        join.doubts.extend(copies(capture, session))
     return join
 
 
-def sound_ranks(capture: RankCapture, findings: Sequence[Finding]) -> int:
+def sound_ranks(capture: Capture, findings: Sequence[Finding]) -> int:
     """The ranks with no fault of the whole rank, where at least two are left to compare."""
     faulty = {finding.where for finding in findings}
     counts = [
@@ -59,7 +64,7 @@ def sound_ranks(capture: RankCapture, findings: Sequence[Finding]) -> int:
     return sum(count for count in counts if count >= min(2, len(capture.settings.expected_ranks)))
 
 
-def _by_ordinal(join: Join, capture: RankCapture, session: Session) -> None:
+def _by_ordinal(join: Join, capture: Capture, session: Session) -> None:
     """With unequal counts there is no ordinal join, and every record is unresolved."""
     counts = [len(stream) for stream in session.streams]
     if len(set(counts)) == 1:
@@ -71,9 +76,14 @@ def _by_ordinal(join: Join, capture: RankCapture, session: Session) -> None:
     join.doubts.extend(findings)
 
 
-def _by_step(join: Join, capture: RankCapture, session: Session) -> None:
+def _by_step(join: Join, capture: Capture, session: Session) -> None:
     join.groups.append([stream.position for stream in session.streams])
-    findings, needs_clock = check_ids(capture, session)
+    checked = None
+    if job := capture.calls_of(session):
+        checked = check_together(
+            session.name, job, match(job), capture.settings.clock == "per_rank"
+        )
+    findings, needs_clock = checked or check_ids(capture, session)
     join.doubts.extend(findings)
     if needs_clock:
         join.assumes_clock = True
@@ -81,7 +91,7 @@ def _by_step(join: Join, capture: RankCapture, session: Session) -> None:
     join.gaps.extend(missing_steps(capture, session))
 
 
-def _by_sequence(join: Join, capture: RankCapture, session: Session) -> None:
+def _by_sequence(join: Join, capture: Capture, session: Session) -> None:
     alignment = align(session.streams, own_clocks=capture.settings.clock == "per_rank")
     verdict = judge(alignment.tracks, alignment.groups)
     for finding in findings_on(session, alignment, verdict):
@@ -99,7 +109,7 @@ def _by_sequence(join: Join, capture: RankCapture, session: Session) -> None:
     join.groups.append(groups)
 
 
-_METHODS: dict[str, tuple[Method, Callable[[Join, RankCapture, Session], None]]] = {
+_METHODS: dict[str, tuple[Method, Callable[[Join, Capture, Session], None]]] = {
     "single_rank": ("single_rank", _by_ordinal),
     "sglang": ("ordinal", _by_ordinal),
     "vllm": ("sequence", _by_sequence),

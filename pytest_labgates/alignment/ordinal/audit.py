@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Floats, thinned
-from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import other_units, rests_on_clock
 from pytest_labgates.alignment.ordinal.slips import REJOIN, Pair, local_faults
@@ -41,7 +41,7 @@ class PairAudit:
     rests_on_clock: bool
 
 
-def audit_session(capture: RankCapture, session: Session) -> tuple[list[PairAudit], list[Finding]]:
+def audit_session(capture: Capture, session: Session) -> tuple[list[PairAudit], list[Finding]]:
     """The audit of each rank but the lowest, and all the session's findings."""
     reference, *others = session.streams
     audits = []

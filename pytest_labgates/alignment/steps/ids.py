@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
-from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.compare import shifts, slopes
 from pytest_labgates.alignment.compare.assumptions import (
@@ -23,6 +23,7 @@ from pytest_labgates.alignment.compare.assumptions import (
     other_pace,
     other_units,
 )
+from pytest_labgates.alignment.sequence.tracks import nearest
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted, listed
 
@@ -30,6 +31,8 @@ MIN_STEPS = 10
 MAX_SCALE = 100.0
 """Durations that leave out the wait may differ by a factor, but not by that of another unit."""
 SHARP = 3.0
+MIN_WAIT = 0.02
+"""The ranks met in a step if one of them waited for this share of it."""
 MIN_SHARP = 0.9
 """Time stamps confirm the ids if this share lie `SHARP` times nearer their step than any other."""
 
@@ -52,15 +55,18 @@ class _Pair:
         return Finding("step_mismatch", place, message, group=self.where)
 
 
-def check_ids(capture: RankCapture, session: Session) -> tuple[list[Finding], bool]:
+def check_ids(capture: Capture, session: Session) -> tuple[list[Finding], bool]:
     """The findings, and whether the ids of a rank that has none rest on the clock."""
     shared_clock = capture.settings.clock != "per_rank"
     found: list[Finding] = []
     reference = _most_typical(session.streams, shared_clock)
-    needs_clock = False
+    needs_clock, met = False, _steps_with_meetings(capture, session)
     for stream in session.streams:
         if stream is not reference:
-            pair = _pair(capture, session, stream, reference)
+            pair = _pair(capture, session, stream, reference, met)
+            if len(pair.steps) < MIN_STEPS:
+                found.append(_too_few(pair, are_traces=bool(capture.records.calls)))
+                continue
             findings, confirmed = _check(pair, shared_clock)
             needs_clock |= not findings and not confirmed
             found += findings
@@ -71,13 +77,39 @@ def check_ids(capture: RankCapture, session: Session) -> tuple[list[Finding], bo
     return found, needs_clock
 
 
-def missing_steps(capture: RankCapture, session: Session) -> Iterator[Finding]:
-    """A finding for each rank that lacks a step which another rank has."""
+def missing_steps(capture: Capture, session: Session) -> Iterator[Finding]:
+    """The steps that a rank lacks and another has, and those that every log lacks."""
     own_steps = [capture.records.counter[stream.rows] for stream in session.streams]
     steps = np.unique(np.concatenate(own_steps))
     for stream, own in zip(session.streams, own_steps, strict=True):
         if len(own) < len(steps):
             yield from _lacking(session.where(stream), np.setdiff1d(steps, own), steps)
+    if len(steps) > 2 and not capture.records.calls:  # A profiler's schedule leaves steps out.
+        yield from _gaps(capture, session, steps)
+
+
+def _gaps(capture: Capture, session: Session, steps: Ints) -> Iterator[Finding]:
+    """A log may have a row for every tenth step, or for every few seconds."""
+    strides = np.diff(steps)
+    usual = np.median(strides)
+    is_regular = np.mean(strides == usual) > 0.8
+    idle = np.unique(capture.records.counter[capture.records.wall_time == 0])
+    for at in np.flatnonzero(strides > (usual if is_regular else 4 * usual)):
+        first, last = steps[at] + 1, steps[at + 1] - 1
+        if not np.any((first <= idle) & (idle <= last)):
+            message = "are in no rank's log, so the run is not all there. Add the missing files."
+            where = f"{session.name} steps {first}-{last}"
+            yield Finding("missing_step", where, message, group=session.name)
+
+
+def _steps_with_meetings(capture: Capture, session: Session) -> Flags:
+    """By position. While gradients accumulate, a slow rank falls behind until the ranks meet."""
+    records = capture.records
+    met = np.zeros(max(int(stream.position[-1]) for stream in session.streams) + 1, bool)
+    if records.work is not None:
+        for stream in session.streams:
+            met[stream.position] |= records.work[stream.rows] < (1 - MIN_WAIT) * stream.duration
+    return met if 2 <= met.sum() <= len(met) * 0.6 else np.ones_like(met)
 
 
 def _lacking(rank: str, lacked: Ints, steps: Ints) -> Iterator[Finding]:
@@ -106,8 +138,12 @@ def _most_typical(streams: Sequence[Stream], shared_clock: bool) -> Stream:
     return streams[int(np.argmin(distances.mean(axis=1)))]
 
 
-def _pair(capture: RankCapture, session: Session, stream: Stream, reference: Stream) -> _Pair:
+def _pair(
+    capture: Capture, session: Session, stream: Stream, reference: Stream, met: Flags
+) -> _Pair:
     _, own, other = np.intersect1d(stream.position, reference.position, True, return_indices=True)
+    chosen = met[stream.position[own]]
+    own, other = own[chosen], other[chosen]
     return _Pair(
         where=session.where(stream),
         reference_rank=reference.rank,
@@ -117,15 +153,19 @@ def _pair(capture: RankCapture, session: Session, stream: Stream, reference: Str
     )
 
 
+def _too_few(pair: _Pair, are_traces: bool) -> Finding:
+    advice = "Record more steps, under ids that do not start again with each epoch."
+    if are_traces:
+        advice = "Raise the profiler's `active`."
+    message = (
+        f"shares {counted(len(pair.steps), 'step')} with rank {pair.reference_rank}, and it takes "
+        f"{MIN_STEPS} to check the ids. {advice}"
+    )
+    return Finding.inconclusive("too_few_records", pair.where, message)
+
+
 def _check(pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
     """The findings, and whether the ids hold with no help from the clock."""
-    if len(pair.steps) < MIN_STEPS:
-        message = (
-            f"shares {counted(len(pair.steps), 'step')} with rank {pair.reference_rank}, and it "
-            f"takes {MIN_STEPS} to check the ids. Record more steps, under ids that do not start "
-            "again with each epoch."
-        )
-        return [Finding.inconclusive("too_few_records", pair.where, message)], False
     gains, pooled = _weigh_lengths(pair)
     no_steps = np.zeros(len(pair.steps), bool)
     misplaced, sharp = _weigh_times(pair) if shared_clock else (no_steps, no_steps)
@@ -191,13 +231,19 @@ def _slips(gains: dict[int, Floats], sharp: Flags) -> list[shifts.Slip]:
 def _stretches_of(pair: _Pair, misplaced: Flags) -> list[tuple[int, int]]:
     """The whole rank if most stamps are misplaced, or else each run of ten or more.
 
-    Stamps that a stalled logger wrote in a clump do not count towards a run.
+    Two are enough if they fall right on the stamps of nearby steps. Stamps that a stalled
+    logger wrote in a clump do not count.
     """
     if misplaced.mean() > 0.5:
         return [(0, len(misplaced))]
     for times, durations in zip(pair.times, pair.durations, strict=True):
         misplaced = misplaced & (np.diff(times, prepend=-np.inf) > durations / 4)
-    return shifts.stretches(np.where(misplaced, 1.0, -1.0))
+    own, other = pair.times
+    to_another = np.abs(own - other[nearest(other, own)])
+    is_sharp = (3 * SHARP * to_another < np.abs(own - other)) & (
+        np.abs(own - other) < 3.5 * pair.durations[1]
+    )
+    return shifts.stretches(np.where(misplaced, np.where(is_sharp, 5.0, 1.0), -1.0))
 
 
 def _on_slip(pair: _Pair, slip: shifts.Slip) -> Finding:

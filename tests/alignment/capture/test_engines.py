@@ -7,12 +7,10 @@ import pyarrow as pa
 import pytest
 
 from pytest_labgates.alignment import check_capture, group_records
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate
-from pytest_labgates.discovery import discover
 from tests.alignment.formats.test_dynamo import lines, trace
-from tests.alignment.helpers import changed, codes, of_rank, scores
+from tests.alignment.helpers import changed, codes, discovered, of_rank, scores
 
 
 def engine(name="w", per_worker=1, seed=0, later_s=0):
@@ -33,7 +31,7 @@ def test_workers_with_disjoint_ranks_are_joined(opened, per_worker, backend):
 
 def test_engines_that_ran_one_after_the_other_are_told_apart(opened):
     capture = opened(pa.concat_tables([engine("a", 2), engine("b", 2, seed=1, later_s=600)]))
-    assert [session.worker_id for session in capture.sessions] == ["a0+a1", "b0+b1"]
+    assert [session.worker_id for session in capture.read().sessions] == ["a0+a1", "b0+b1"]
     assert group_records(capture).status == "pass"
 
 
@@ -74,7 +72,7 @@ def test_discovery_makes_one_subject_of_an_engines_trace_files(lab, opened, per_
         path = lab / folder.format(worker) / f"dynamo-fpm.758{worker}.000000.jsonl.gz"
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(gzip.compress(lines(trace(r) for r in rows if r["worker_id"] == worker)))
-    (subject,) = discover(Lab(lab)).found["alignment"]
+    (subject,) = discovered(lab)
     assert (subject.name, subject.settings["ranks"]) == ("dynamo-fpm", 4)
     joined = group_records(opened(**subject.settings, guessed=subject.guesses))
     assert (joined.status, joined.evidence.complete_groups) == ("pass", 500)
@@ -84,4 +82,4 @@ def test_discovery_keeps_whole_engines_apart(lab):
     for name in "ab":
         rows = engine(name, per_worker=4).to_pylist()
         (lab / f"fpm.{name}.000000.jsonl").write_bytes(lines(map(trace, rows)))
-    assert len(discover(Lab(lab)).found["alignment"]) == 2
+    assert len(discovered(lab)) == 2

@@ -83,9 +83,17 @@ def test_each_form_gives_the_same_records_and_groups(lab, opened, form):
 
 def test_a_sampled_trace_names_the_setting_to_change(lab, opened):
     (lab / "t.jsonl").write_bytes(lines(trace(row, "sampled") for row in ROWS))
-    (finding,) = check_capture(opened("t.jsonl")).findings
-    assert (finding.code, finding.status, finding.where) == ("sampled_trace", "fail", "t.jsonl")
+    finding = check_capture(opened("t.jsonl")).findings[0]
+    assert (finding.code, finding.status, finding.group) == ("sampled_trace", "fail", "t.jsonl")
     assert "DYN_FPM_MODE=full" in finding.message
+
+
+def test_a_cut_gz_fails_wherever_the_cut_falls(lab, opened):
+    whole = gzip.compress(lines(ROWS))
+    for size in (len(whole) // 2, len(whole) - 4):
+        (lab / "c.jsonl.gz").write_bytes(whole[:size])
+        result = check_capture(opened("c.jsonl.gz"))
+        assert (result.status, codes(result)) == ("fail", {"torn_line"})
 
 
 def test_a_file_named_twice_is_read_once(lab, opened):

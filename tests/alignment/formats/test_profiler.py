@@ -8,13 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.alignment import check_capture, find_straggler, group_records
+from pytest_labgates.alignment import check_capture
 from pytest_labgates.alignment.formats import json_stream
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from pytest_labgates.demo.alignment_training import simulate_job, write_traces
-from pytest_labgates.discovery import discover
-from tests.alignment.helpers import codes, places
+from tests.alignment.helpers import places
 
 
 def event(category, name, start, length, **args):
@@ -69,7 +66,7 @@ def test_a_gpu_trace_has_each_step_once_with_the_kernels_that_it_launched(
     [
         (TEXT[:-200], "t.json:1: is not valid JSON"),
         (TEXT + "\n" + TEXT, "t.json:2: is not valid JSON .more text"),
-        (TEXT.replace("ProfilerStep", "train"), "no ProfilerStep.*`schedule`"),
+        (json.dumps(TRACE | {"traceEvents": []}), "has no step, kernel or collective"),
         (TEXT.replace("distributedInfo", "x"), r"Put `\{rank\}` in `capture`"),
         (TEXT.replace('"dur": 300', '"dur": null'), "an event that torch.profiler does not write"),
         (TEXT.replace('"ts": 1000,', '"ts": NaN,'), "out of range"),
@@ -88,25 +85,19 @@ def test_a_record_is_named_by_its_step_and_the_pattern_can_give_the_rank(lab, op
     assert places(result) == [("bad_duration", "gpu2.json step 5")]
 
 
-def test_traces_with_no_collective_cannot_name_a_straggler(lab, opened):
-    write_traces(simulate_job(2), lab)
-    for path in lab.iterdir():
-        path.write_text(path.read_text().replace("gloo:", "nccl:"))
-    (finding,) = find_straggler(opened("*.json", "steps", max_straggler_share=0.8)).findings
-    assert (finding.code, "ProfilerActivity.CUDA" in finding.message) == ("straggler_unknown", True)
+@pytest.mark.parametrize("name", [b"cfg.py(0): \xa0\xc8", b'load "train"', b'"', b"C:\\data\\x"])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_names_that_torch_writes_unescaped_are_read(lab, opened, name, indent):
+    odd = {"ph": "X", "cat": "user_annotation", "name": "@", "pid": 1, "ts": 1, "dur": 1}
+    text = json.dumps(TRACE | {"traceEvents": [odd, *GPU_EVENTS, odd]}, indent=indent)
+    (lab / "t.json").write_bytes(text.encode().replace(b"@", name))
+    assert opened("t.json", None, [3]).table()["counter_id"].to_pylist() == [4, 5, 6]
 
 
-@pytest.mark.parametrize("name", ["node{0}_41{0}.17800{0}.pt.trace.json", "trace-{0}.json"])
-@pytest.mark.parametrize(("ranks", "expected"), [(4, set()), (3, {"guessed_ranks"})])
-def test_traces_are_discovered(lab, opened, name, ranks, expected):
-    write_traces(simulate_job(), lab)
-    for rank in range(ranks):
-        (lab / f"rank{rank}.pt.trace.json").rename(lab / name.format(rank))
-    (lab / "rank3.pt.trace.json").unlink(missing_ok=True)
-    (lab / "result1.json").write_text('{"ms": 3}')
-    (subject,) = discover(Lab(lab)).found["alignment"]
-    assert (subject.settings["backend"], subject.settings["ranks"]) == ("steps", ranks)
-    assert codes(group_records(opened(**subject.settings, guessed=subject.guesses))) == expected
+def test_damage_inside_a_whole_trace_is_not_blamed_on_a_cut(lab, opened):
+    (lab / "t.json").write_text(json.dumps(TRACE, indent=1).replace('"dur": 300', '"dur" 300'))
+    with pytest.raises(InputError, match="Repair that line"):
+        opened("t.json", None, [3])
 
 
 VALUES = st.recursive(

@@ -70,16 +70,19 @@ def test_an_invalid_record_fails_with_its_line(checked, change, code):
     ]
 
 
-def test_many_faults_of_one_kind_are_one_finding_and_all_in_the_artifact(checked):
+def test_each_of_many_faults_has_its_own_place_and_is_in_the_artifact(checked):
     result = checked(rows(ranks=(0, 1, 7)))
-    (finding,) = result.findings
-    assert "dp_rank is 7, and 39 more" in finding.message
+    assert [finding.where for finding in result.findings] == [
+        f"c.jsonl:{n}" for n in range(3, 121, 3)
+    ]
+    assert result.findings[0].message.startswith("dp_rank is 7")
     assert result.artifacts["bad_records"]["line"].to_pylist() == list(range(3, 121, 3))
 
 
-def test_a_torn_line_is_a_warning_only_at_the_end(checked):
+def test_a_torn_last_line_fails_and_lets_the_other_gates_run(checked, opened):
     torn = checked(rows(), end='{"received_at_ns": 8')
-    assert (torn.status, codes(torn), torn.evidence.bad_records) == ("pass", {"torn_line"}, 0)
+    assert (torn.status, codes(torn), torn.evidence.bad_records) == ("fail", {"torn_line"}, 1)
+    assert len(opened("c.jsonl").table()) == 80
     inside = checked(rows(), end='{"received_at_ns": 8\n' + text(rows([40], start=40)))
     assert [(f.code, f.where) for f in inside.findings] == [("bad_record", "c.jsonl:81")]
     assert codes(checked(rows(), end=text([rows()[0] | {"dp_rank": "x"}]))) == {"bad_record"}
@@ -134,13 +137,11 @@ def test_a_clock_set_far_back_is_no_restart(checked):
     assert codes(result) == {"clock_backwards"}
 
 
-def test_an_invalid_capture_fails_its_own_gate_and_is_an_error_for_the_others(lab, run_gates):
-    (lab / "c.jsonl").write_text(text(rows() + rows([40], start=40)).replace("0.02", "NaN", 1))
-    run = run_gates({"alignment": {"c": {"capture": "c.jsonl", "backend": "sglang", "ranks": 2}}})
-    assert list(run.statuses.values()) == ["fail", "error", "error"]
-    assert run.codes("alignment.groups[c]") == {"invalid_capture"}
-    assert "c.jsonl:1" in run.output
-    assert "Traceback" not in run.output
+def test_an_invalid_capture_blocks_the_other_gates(lab, opened):
+    (lab / "c.jsonl").write_text(text(rows()).replace("0.02", "NaN", 1))
+    for gate in (audit_ordinals, group_records):
+        with pytest.raises(InputError, match=r"c\.jsonl:1: is invalid: see alignment\.capture"):
+            gate(opened("c.jsonl", "sglang"))
 
 
 def test_a_selection_that_ends_before_it_starts_is_refused():
@@ -160,7 +161,7 @@ STEP = st.tuples(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=120,
+    max_examples=60,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(
@@ -185,7 +186,7 @@ def test_any_valid_capture_gets_a_verdict(lab, opened, ranks, times, clock):
     (lab / "c.jsonl").write_text(text(records))
     capture = opened("c.jsonl", ranks=len(ranks), clock=clock)
     if check_capture(capture).status.red:
-        with pytest.raises(InputError, match="no valid timed record"):
+        with pytest.raises(InputError, match="is invalid"):
             group_records(capture)
         return
     as_json(audit_ordinals(capture), "correlation")

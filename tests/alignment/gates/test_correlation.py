@@ -29,7 +29,7 @@ def audit(opened):
             [own[kept] for own, kept in zip(durations, picked, strict=True)],
             [np.cumsum(steps)[kept] for kept in picked],
         )
-        capture = opened(table, "sglang", **keys)
+        capture = opened(table, "sglang", **{"clock": "shared"} | keys)
         measurement = audit_ordinals(capture)
         as_json(measurement, "correlation")
         assert group_records(capture).findings == measurement.findings
@@ -159,7 +159,7 @@ def test_one_flat_window_is_inconclusive(audit):
     steps[1000:2000] = 0.02
     (finding,) = audit(steps).findings
     assert finding.code == "too_little_variation"
-    assert "counters 1000-1999" in finding.message
+    assert finding.where.endswith("counters 1000-1999")
 
 
 def test_too_few_records_are_inconclusive(audit):

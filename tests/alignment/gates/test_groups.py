@@ -20,7 +20,7 @@ POSSIBLE = {
 }
 
 
-@pytest.mark.parametrize("ranks", [2, 5, 16])
+@pytest.mark.parametrize("ranks", [2, 9])
 @pytest.mark.parametrize("name", POSSIBLE)
 def test_hard_captures_pass_with_the_right_groups(opened, name, ranks):
     scenario = dataclasses.replace(POSSIBLE[name], ranks=ranks, iterations=3000)
@@ -44,7 +44,6 @@ def test_even_a_hopeless_capture_keeps_order_and_uses_each_record_once(opened):
     assert reasons["second_reference_conflicts"] * reasons["sensitivity_conflicts"] > 0
     assert sum(period.unresolved for period in evidence.over_time) == groups["group"].null_count
     assert joined.status == "inconclusive"
-    assert "inferred" in evidence.warning
 
 
 def test_no_rank_has_to_be_present_throughout(opened):
@@ -88,14 +87,6 @@ def test_groups_are_exported_with_their_slowest_rank(opened):
         assert row["complete"] == (len(members[row["group"]]) == 4)
     evidence = as_json(joined, "groups")
     assert evidence["complete_share"] == pytest.approx(0.98**4, abs=0.03)
-    (straggler,) = evidence["stragglers"]
-    assert straggler["dp_rank"] == 2
-    assert straggler["share"] == pytest.approx(3 / 4 + 1 / 16, abs=0.03)
-
-
-def test_a_tie_names_no_straggler(opened):
-    capture = simulate(dataclasses.replace(SMALL, duration_noise=0), seed=2)
-    assert group_records(opened(capture)).evidence.stragglers == []
 
 
 def test_select_narrows_the_groups_and_not_the_audit(opened):

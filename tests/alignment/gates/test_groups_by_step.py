@@ -92,17 +92,18 @@ def test_another_run_is_not_in_step(logged):
 
 
 @pytest.mark.parametrize(
-    ("keys", "status", "code"),
+    ("keys", "status", "expected"),
     [
-        ({}, "pass", "rests_on_clock"),
-        ({"guessed": ["clock"]}, "inconclusive", "guessed_clock"),
-        ({"clock": "per_rank"}, "inconclusive", "shifts_indistinct"),
+        ({"clock": "shared"}, "pass", set()),
+        ({}, "inconclusive", {"rests_on_clock"}),
+        ({"clock": "shared", "guessed": ["clock"]}, "inconclusive", {"rests_on_clock"}),
+        ({"clock": "per_rank"}, "inconclusive", {"shifts_indistinct"}),
     ],
 )
-def test_constant_steps_rest_on_the_clock(logged, keys, status, code):
+def test_constant_steps_rest_on_the_clock(logged, keys, status, expected):
     joined = group_records(logged(simulate_job(variation=0), **keys))
-    assert (joined.status, codes(joined)) == (status, {code})
-    assert ("assumes the clock" in joined.summary) == ("clock" not in keys)
+    assert (joined.status, codes(joined)) == (status, expected)
+    assert ("assumes the clock" in joined.summary) == (keys.get("clock") != "per_rank")
 
 
 def test_time_stamps_in_whole_seconds_leave_it_to_the_durations(logged):
@@ -113,15 +114,50 @@ def test_time_stamps_in_whole_seconds_leave_it_to_the_durations(logged):
 
 @pytest.mark.parametrize(("steps", "status"), [(9, "inconclusive"), (10, "pass")])
 def test_it_takes_ten_steps(logged, steps, status):
-    assert group_records(logged(simulate_job(steps=steps))).status == status
+    assert group_records(logged(simulate_job(steps=steps), clock="shared")).status == status
 
 
 def test_the_steps_that_a_rank_lacks_are_named(logged):
     capture = logged(simulate_job(), lambda rows: rows[:7] + rows[8:20] + rows[23:39])
-    (finding,) = group_records(capture).findings
+    finding, *others = group_records(capture).findings
     assert (finding.code, finding.status) == ("missing_step", "fail")
     assert "lacks 5 steps that other ranks have: 7, 20-22, 39." in finding.message
-    assert next(iter(finding.places)) == "rank{rank}.csv rank 1 step 7"
+    assert (finding.where, len(others)) == ("rank{rank}.csv rank 1 step 7", 4)
+
+
+@pytest.mark.parametrize(
+    ("kept", "expected"),
+    [
+        (np.r_[:50, 51:200], ["steps 50-50"]),
+        (np.r_[:20, 150:200], ["steps 20-149"]),
+        (np.r_[1, 10:200:10], []),
+        (np.cumsum(np.resize([3, 4, 6], 40)), []),
+    ],
+)
+def test_steps_that_every_log_lacks_are_named(lab, logged, opened, kept, expected):
+    logged(simulate_job(2, 200))
+    for path in lab.glob("*.csv"):
+        header, *rows = path.read_text().splitlines(keepends=True)
+        path.write_text("".join([header, *(rows[step] for step in kept)]))
+    joined = group_records(opened("rank{rank}.csv", None, columns=LOG_COLUMNS, clock="shared"))
+    assert places(joined) == [("missing_step", f"rank{{rank}}.csv {steps}") for steps in expected]
+
+
+@pytest.mark.parametrize("steps", [3, 6])
+def test_ids_that_slip_for_a_few_steps_show_on_the_clock(lab, logged, steps):
+    def slipped(rows):
+        later = [[t, int(n) - 1, *rest] for t, n, *rest in rows[21 : 21 + steps]]
+        return rows[:20] + later + rows[21 + steps :]
+
+    joined = group_records(logged(simulate_job(variation=0.001), slipped))
+    assert ("step_mismatch", f"rank{{rank}}.csv rank 1 steps 20-{19 + steps}") in places(joined)
+
+
+def test_a_copied_log_is_no_second_rank(lab, logged, opened):
+    logged(simulate_job())
+    (lab / "rank3.csv").write_text((lab / "rank2.csv").read_text())
+    joined = group_records(opened("rank{rank}.csv", None, 4, columns=LOG_COLUMNS))
+    assert (joined.status, places(joined)) == ("fail", [("copied_rank", "rank{rank}.csv rank 3")])
 
 
 def test_a_rank_in_another_unit_fails(logged):

@@ -193,7 +193,7 @@ def test_arrivals_must_tell_shifts_apart_nine_times_in_ten(flat_case, every, exp
     assert {finding.code for finding in found} == expected
 
 
-@pytest.mark.parametrize(("flat", "warnings"), [(False, set()), (True, {"rests_on_clock"})])
-def test_groups_that_only_the_clock_vouches_for_pass_with_a_warning(joined, flat, warnings):
+@pytest.mark.parametrize("flat", [False, True])
+def test_groups_that_only_the_clock_vouches_for_say_so(joined, flat):
     result = joined(dataclasses.replace(SMALL, flat=flat))
-    assert (result.status, codes(result)) == ("pass", warnings)
+    assert (result.status, codes(result), result.evidence.assumes_clock) == ("pass", set(), flat)

@@ -1,0 +1,1 @@
+"""A meeting is a collective, or in a log the end of a step: each of its ranks comes and leaves."""

@@ -1,0 +1,166 @@
+"""Match the ranks' calls into meetings, by process group and sequence."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.formats.calls import Calls, Group, Kind
+
+PROBE = 200
+"""The calls by whose times two ranks are compared."""
+REACH = 32
+"""How many calls a clock may be off by, in traces that have neither steps nor sequence numbers."""
+
+Job = Mapping[int, Calls]
+"""The calls of each rank."""
+Place = Group | tuple[str, int, int] | str
+"""A call's group, or its pair of ranks, or where neither is known its operation."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """The meetings of one group of ranks. The n-th of each rank's `calls` is the n-th meeting."""
+
+    name: str
+    calls: Mapping[int, Ints]
+    is_pair: bool = False
+    """Whether they are the sends and receives between two ranks."""
+    is_guess: bool = False
+    """Whether the files leave open which process group made the calls."""
+
+    def __len__(self) -> int:
+        """The meetings that all of its ranks have."""
+        return min(map(len, self.calls.values()))
+
+
+def match(job: Job) -> list[Series]:
+    """Only the steps that all ranks have are matched, and only groups with two recorded ranks."""
+    by_group: dict[Group, dict[int, Ints]] = collections.defaultdict(dict)
+    by_pair: dict[tuple[str, int, int], dict[int, Ints]] = collections.defaultdict(dict)
+    by_operation: dict[str, dict[int, Ints]] = collections.defaultdict(dict)
+    for rank, place, own in _calls_by_place(job):
+        if isinstance(place, Group):
+            by_group[place][rank] = own
+        elif isinstance(place, tuple):
+            by_pair[place][rank] = own
+        else:
+            by_operation[place][rank] = own
+    found = []
+    for group, own_calls in by_group.items():
+        members = group.ranks or (job if group.description == "default_pg" else own_calls)
+        found.append(Series(str(group), _from_start(job, own_calls, [*members, *own_calls])))
+    for (name, *pair), own_calls in by_pair.items():
+        # A send that was queued early may be received a step later, outside the recording.
+        if len(own_calls) == 2 and len({len(own) for own in own_calls.values()}) == 1:
+            found.append(Series(name, {rank: own_calls[rank] for rank in pair}, is_pair=True))
+    for operation, own_calls in by_operation.items():
+        found += _in_likeliest_groups(job, operation, own_calls)
+    return [series for series in found if len(series.calls) > 1]
+
+
+def _calls_by_place(job: Job) -> Iterator[tuple[int, Place, Ints]]:
+    common = list(set.intersection(*(set(calls.steps) for calls in job.values())))
+    for rank, calls in job.items():
+        wanted = np.isin(calls.step, common) if calls.steps else np.ones(len(calls), bool)
+        places: dict[Place | None, list[int]] = {}
+        for at, kind in enumerate(calls.kinds):
+            places.setdefault(_place(rank, kind, calls.groups), []).append(at)
+        for place, kinds in places.items():
+            own = np.flatnonzero(wanted & np.isin(calls.kind, kinds))
+            if place is not None and len(own):
+                yield rank, place, own
+
+
+def _place(rank: int, kind: Kind, groups: Sequence[Group]) -> Place | None:
+    """None for a send or a receive whose peer is unknown."""
+    is_of_torch = kind.library in ("gloo", "nccl")
+    group = kind.group or (groups[0] if len(groups) == 1 and is_of_torch else None)
+    if not kind.is_point_to_point:
+        return group or kind.operation
+    pair = group.ranks if group and kind.peer is None else (rank, kind.peer or 0)
+    is_known = group is not None and len(pair) == 2 and (kind.peer is not None or rank in pair)
+    return (str(group), min(pair), max(pair)) if is_known else None
+
+
+def _in_likeliest_groups(job: Job, operation: str, calls: dict[int, Ints]) -> Iterator[Series]:
+    """Of the groups that the files list, the largest whose ranks leave these calls together."""
+    listed = {group.ranks for rank in calls for group in job[rank].groups if len(group.ranks) > 1}
+    options = [
+        Series(operation, _from_start(job, calls, ranks), is_guess=len(listed) != 1)
+        for ranks in sorted(listed, key=lambda ranks: (-len(ranks), ranks[-1] - ranks[0]))
+        or [tuple(job)]
+    ]
+    options = [series for series in options if len(series.calls) > 1]
+    scatters = [_scatter(job, series) for series in options]
+    least = dict.fromkeys(job, np.inf)
+    for series, scatter in zip(options, scatters, strict=True):
+        least |= {rank: min(least[rank], scatter) for rank in series.calls}
+    taken: set[int] = set()
+    for series, scatter in zip(options, scatters, strict=True):
+        fits = all(scatter <= 4 * least[rank] + 1e-5 for rank in series.calls)
+        if fits and taken.isdisjoint(series.calls):
+            taken.update(series.calls)
+            yield series
+
+
+def leaves(job: Job, series: Series, count: int | None = None) -> Floats | None:
+    """By rank and meeting: when it left, on its own clock. None if a rank has no times."""
+    count = len(series) if count is None else min(count, len(series))
+    timings = [(job[rank].timing, own[:count]) for rank, own in series.calls.items()]
+    times = [timing.leave[own] for timing, own in timings if timing]
+    return np.array(times) if len(times) == len(timings) else None
+
+
+def _scatter(job: Job, series: Series) -> float:
+    """How far the ranks are from leaving together, whatever their clocks' offsets."""
+    times = leaves(job, series, PROBE)
+    if times is None or len(series) < 2:
+        return np.inf if not len(series) else 1e9
+    return max(_misfit(own, times[0]) for own in times[1:])
+
+
+def _misfit(own: Floats, other: Floats) -> float:
+    size = min(len(own), len(other), PROBE)
+    if size < 2:
+        return np.inf
+    return float(np.quantile(np.abs(np.diff(own[:size] - other[:size])), 0.75))
+
+
+def _from_start(job: Job, calls: Mapping[int, Ints], ranks: Sequence[int]) -> dict[int, Ints]:
+    """The calls of the recorded `ranks`, less those made before all of them were recorded."""
+    chosen = {rank: calls.get(rank, np.arange(0)) for rank in sorted(set(ranks)) if rank in job}
+    present = {rank: own for rank, own in chosen.items() if len(own)}
+    if len(present) < 2 or all(job[rank].steps for rank in present):
+        return chosen
+    numbers = {rank: job[rank].number[own] for rank, own in present.items()}
+    if all(own[0] >= 0 for own in numbers.values()):
+        first = max(own[0] for own in numbers.values())
+        return chosen | {rank: own[numbers[rank] >= first] for rank, own in present.items()}
+    timings = {rank: job[rank].timing for rank in present}
+    times = {rank: timing.leave[present[rank]] for rank, timing in timings.items() if timing}
+    if len(times) < len(present):
+        return chosen
+    latest = max(times.values(), key=lambda own: float(own[0]))
+    skips = {rank: _skip(own, latest) for rank, own in times.items()}
+    least = min(skips.values())
+    return chosen | {rank: own[skips[rank] - least :] for rank, own in present.items()}
+
+
+def _skip(own: Floats, other: Floats) -> int:
+    """Which of `own` is the first of `other`: the nearest, unless the intervals say otherwise."""
+
+    def misfit(skip: int) -> float:
+        if abs(skip) > 0.75 * len(own):
+            return np.inf
+        return _misfit(own[max(skip, 0) :], other[max(-skip, 0) :])
+
+    nearest = int(np.argmin(np.abs(own - other[0])))
+    if misfit(nearest) < min(misfit(nearest - 1), misfit(nearest + 1)) / 4:
+        return nearest
+    best = min([0, *range(nearest - REACH, nearest + REACH)], key=misfit)
+    return best if misfit(best) < misfit(nearest) / 4 else nearest

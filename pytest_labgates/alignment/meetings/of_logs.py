@@ -1,0 +1,142 @@
+"""The meetings of a log. A rank arrives at its step's start plus `work`, and leaves at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pytest_labgates.alignment.capture.arrays import Floats, Ints, low_median, thinned
+from pytest_labgates.alignment.capture.opened import Capture
+from pytest_labgates.alignment.capture.records import Records
+from pytest_labgates.alignment.capture.sessions import Session
+from pytest_labgates.alignment.meetings.table import (
+    Meetings,
+    NoArrivalsError,
+    Role,
+    Seconds,
+    lags_of,
+)
+
+WORK, BEFORE, AFTER, STAMPS = "work", "before", "after", "stamps"
+WHOLE = 0.001
+"""Work within this share of the duration is the duration again, perhaps rounded otherwise."""
+MAX_SCALE = 100.0
+"""A rank with this many times less work than most has another unit, or did not measure it."""
+MIN_STEPS = 20
+MOST_STAGES = 64
+TOGETHER = 0.9
+"""The correlation over at least `MIN_STEPS` that shows two ranks to work on the same data."""
+
+_ONLY_DURATIONS = (
+    "has only durations, and those include the wait for the other ranks. Log the time before each "
+    "rank starts to wait, and name it as `work` in `columns`, or give torch.profiler traces."
+)
+
+
+def meetings_of(capture: Capture, sessions: Sequence[tuple[Session, Sequence[Ints]]]) -> Meetings:
+    """Of one engine, across its restarts. Each session comes with its streams' groups."""
+    records, first = capture.records, sessions[0][0]
+    if records.work is None:
+        raise NoArrivalsError(_ONLY_DURATIONS)
+    tables = [_complete_steps(capture, session, groups) for session, groups in sessions]
+    # In the first step, ranks wait for each other to start.
+    rows = np.hstack([own[:, 1:] for own, _ in tables])
+    if rows.shape[1] < 2:
+        raise NoArrivalsError(
+            "has under 3 steps that all ranks have. Record longer, or widen `select`."
+        )
+    ranks = [stream.rank for stream in first.streams]
+    work, duration = (
+        values[rows].astype(np.float32) for values in (records.work, records.wall_time)
+    )
+    leaves_wait_out = _check_work(records, rows, ranks, work, duration)
+    if leaves_wait_out:
+        duration = np.broadcast_to(work.max(axis=0), work.shape)
+    wait = duration - work
+    passing = steady = np.zeros_like(wait)
+    if not leaves_wait_out:
+        ends = (records.received_ns[rows] - records.received_ns[rows[0, 0]]) / 1e9
+        passing, steady = lags_of(ends, wait, one_clock=capture.settings.clock != "per_rank")
+    # The rank whose timer runs longest leaves the least of each step out.
+    longest = int(np.argmax(duration.sum(axis=1, dtype=float)))
+    pauses = _intervals(records, rows[longest]) - duration[longest, 1:]
+    step = duration[longest] + np.float32(max(0, min(np.median(pauses), pauses.mean())))
+    meeting = np.broadcast_to(np.arange(rows.shape[1], dtype=np.int32), rows.shape)
+    parts = {WORK: work, BEFORE: step - duration, AFTER: passing, STAMPS: steady}
+    size = len(ranks) // _stages(work)
+    stages = [slice(start, start + size) for start in range(0, len(ranks), size)]
+    return Meetings(
+        name=first.name,
+        roles=[
+            Role(ranks[at], meeting[at], {name: own[at] for name, own in parts.items()})
+            for at in stages
+        ],
+        is_pipeline=len(stages) > 1,
+        transfer=(wait - passing - steady).min(axis=0).astype(float),
+        seconds=float(step.sum(dtype=float)),
+        left_out=sum(left_out for _, left_out in tables),
+    )
+
+
+def _complete_steps(capture: Capture, session: Session, groups: Sequence[Ints]) -> tuple[Ints, int]:
+    """The record of each rank and selected step, and how many steps some rank lacks."""
+    size = max(int(own.max()) for own in groups) + 1
+    rows = np.full((len(groups), size + 1), -1)  # Unresolved records land in the spare column.
+    for row, stream, own in zip(rows, session.streams, groups, strict=True):
+        row[own] = stream.rows
+    present = rows[:, :size] >= 0
+    wanted = present.any(axis=0)
+    if select := capture.settings.select:
+        times = capture.records.received_ns[rows[:, :size]]
+        first = times.min(axis=0, where=present, initial=2**63 - 1)
+        wanted &= (select[0] <= first) & (first <= select[1])
+    complete = present.all(axis=0)
+    return rows[:, np.flatnonzero(wanted & complete)], int(np.count_nonzero(wanted & ~complete))
+
+
+def _stages(work: Seconds) -> int:
+    """How many pipeline stages the ranks form, as equal blocks in the order of their numbers.
+
+    A replica's data passes through all its stages, so their work rises and falls together.
+    """
+    work = work[:, : 10 * MIN_STEPS]
+    for stages in range(min(MOST_STAGES, len(work) // 2), 1, -1):
+        if len(work) % stages or work.shape[1] < MIN_STEPS:
+            continue
+        blocks = (work - work.mean(axis=1, keepdims=True)).reshape(stages, -1, work.shape[1])
+        swings = (blocks - blocks.mean(axis=1, keepdims=True)).reshape(stages, -1)
+        if swings.std(axis=1).min() > 1e-6 and np.corrcoef(swings).min() > TOGETHER:
+            return stages
+    return 1
+
+
+def _intervals(records: Records, rows: Ints) -> Floats:
+    """The seconds to a step between one rank's records."""
+    return np.diff(records.received_ns[rows]) / 1e9 / np.maximum(np.diff(records.counter[rows]), 1)
+
+
+def _check_work(
+    records: Records, rows: Ints, ranks: Sequence[int], work: Seconds, duration: Seconds
+) -> bool:
+    """Raise unless `work` can be the time before a wait. Tell whether it is the whole duration."""
+    share = np.median(thinned(work.T) / thinned(duration.T), axis=0).min()
+    if share > 1 + WHOLE:
+        raise NoArrivalsError(
+            f"has `work` that is {share:.4g} times its `duration`, of which it must be a part. "
+            "Check that `columns` does not swap the two, and check their units."
+        )
+    usual, totals = np.median(thinned(work.T), axis=0), work.sum(axis=1, dtype=float)
+    is_whole = bool(np.all(totals > (1 - WHOLE) * duration.sum(axis=1, dtype=float)))
+    fills_step = np.median(usual) > 0.95 * np.median(_intervals(records, rows[0]))
+    if is_whole and fills_step and np.ptp(totals) < totals.max() / 100:
+        raise NoArrivalsError(_ONLY_DURATIONS)
+    if usual.min() <= low_median(usual) / MAX_SCALE:
+        rank = ranks[int(usual.argmin())]
+        raise NoArrivalsError(
+            f"has over {MAX_SCALE:g} times less `work` on rank {rank} than on "
+            "most ranks. Measure it on every rank, in the same unit."
+        )
+    if np.ptp(work[0]) and (work == work[0]).all():
+        raise NoArrivalsError("has the same `work` on every rank. Log each rank's own, unreduced.")
+    return is_whole
