@@ -142,6 +142,10 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
     )
 
 
+def place(file: LabFile, entry: int) -> str:
+    return f"{file.name} entry {entry}"
+
+
 def series(name: str) -> str | None:
     return _RANK.sub("*", name) if _RANK.search(name) else None
 
@@ -157,7 +161,7 @@ FORMAT = Format(
     name="flight recorder dumps",
     recognises=recognises,
     read=read,
-    place=lambda file, entry: f"{file.name} entry {entry}",
+    place=place,
     series=series,
     sample=sample,
     usual_name=_USUAL_NAME,

@@ -238,7 +238,10 @@ def _kind(key: tuple[Any, ...], groups: Sequence[Group]) -> Kind:
 
 
 def _rows(values: array.array[float], width: int) -> Floats:
-    return np.frombuffer(values).reshape(-1, width)
+    rows = np.frombuffer(values).reshape(-1, width)
+    if not np.isfinite(rows).all():
+        raise ValueError("a time is not finite")
+    return rows
 
 
 def _sorted_rows(values: array.array[float], width: int) -> Floats:
@@ -253,7 +256,7 @@ def _covered(spans: Floats, times: Floats, unless: Floats | None = None) -> Floa
     if not len(spans):
         return np.zeros(len(times))
     starts, lengths = spans[np.argsort(spans[:, 0], kind="stable")].T
-    ends = np.maximum.accumulate(starts + lengths)
+    ends = np.maximum.accumulate(starts + lengths.clip(0))
     starts = np.maximum(starts, np.append(-np.inf, ends[:-1]))
     totals = np.cumsum(ends - starts)
     at = (np.searchsorted(starts, times, side="right") - 1).clip(0)

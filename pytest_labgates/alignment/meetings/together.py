@@ -35,12 +35,13 @@ def check_together(
             seen.update((rank, reference))
             if isinstance(outcome, Finding):
                 faults.setdefault(rank, outcome)
+                confirmed.update((rank, reference))  # Nothing more is to be said of these two.
             elif outcome:
                 (confirmed if outcome == "intervals" else overlapping).update((rank, reference))
     if len(seen) < len(job):
         return None
     findings = list(faults.values())
-    for rank in sorted(seen - confirmed - overlapping) if not findings else ():
+    for rank in sorted(seen - confirmed - overlapping):
         message = (
             "does not clearly leave its collectives when the other ranks do. Check that its trace "
             "is from the same run, and raise the profiler's `active`."
@@ -54,9 +55,10 @@ def _compared(
 ) -> Iterator[tuple[int, int, Finding | Literal["intervals", "clock", ""]]]:
     """Each rank, the typical rank, and a fault or what shows that the two leave together."""
     times = leaves(job, series)
-    if times is None or len(series) < 2:
-        return
     ranks = list(series.calls)
+    is_desync = job[ranks[0]].steps and len(series) < max(map(len, series.calls.values()))
+    if times is None or len(series) < 2 or is_desync:
+        return
     ahead = np.median(thinned((times - times[0]).T), axis=0)
     typical = int(np.argmax(ahead == low_median(ahead)))
     reference, other = ranks[typical], times[typical]

@@ -70,6 +70,7 @@ def test_a_gpu_trace_has_each_step_once_with_the_kernels_that_it_launched(
         (TEXT.replace("distributedInfo", "x"), r"Put `\{rank\}` in `capture`"),
         (TEXT.replace('"dur": 300', '"dur": null'), "an event that torch.profiler does not write"),
         (TEXT.replace('"ts": 1000,', '"ts": NaN,'), "out of range"),
+        (TEXT.replace('"dur": 800', '"dur": NaN'), "out of range"),
     ],
 )
 def test_a_trace_that_cannot_be_used_says_why(lab, opened, text, message):
