@@ -10,7 +10,14 @@ from typing import Any
 import pytest
 
 from pytest_labgates import Measurement
-from pytest_labgates.audio import Manifest, check_manifest, decode_sample, scan_clips
+from pytest_labgates.audio import (
+    Manifest,
+    check_disjoint,
+    check_labels,
+    check_manifest,
+    decode_sample,
+    scan_clips,
+)
 
 
 @pytest.mark.gate("audio.manifest")
@@ -29,3 +36,15 @@ def test_clips_are_whole(manifest: Manifest, executor: Executor) -> Measurement[
 def test_clips_decode(manifest: Manifest, executor: Executor) -> Measurement[Any]:
     """Clips decode to finite samples of the declared rate, channels and duration."""
     return decode_sample(manifest, executor)
+
+
+@pytest.mark.gate("audio.labels")
+def test_labels_fit(manifest: Manifest, executor: Executor) -> Measurement[Any]:
+    """Each row has every label that others have, within its recording, and what it points at."""
+    return check_labels(manifest, executor)
+
+
+@pytest.mark.gate("audio.disjoint")
+def test_nothing_is_shared(manifest: Manifest, executor: Executor) -> Measurement[Any]:
+    """No clip is also in a subject of `disjoint_from`, by content or by name, nor a speaker."""
+    return check_disjoint(manifest, executor)

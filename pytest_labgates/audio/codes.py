@@ -34,6 +34,9 @@ CLIP_FAULTS = {
     "sample_rate": "Resample the audio, correct its row, or set `sample_rate`.",
     "channels": "Remix the audio, correct its row, or set `channels`.",
     "duration": "Measure the durations again, or set `duration_tolerance_s`.",
+    "missing_label": f"Restore the label. Or {_CLEAN}",
+    "speaking_rate": f"See that the transcript is this clip's, or widen the limit. Or {_CLEAN}",
+    "alphabet": f"Normalise the text, or add to `alphabet`. Or {_CLEAN}",
     "decoder_crash": f"A loader would crash on it too. {_CLEAN}",
     "decoder_hang": f"A loader would hang on it too. {_CLEAN}",
 }
@@ -44,16 +47,24 @@ SHARD_FAULTS = {
     "short_shard": "Copy the shard again. If it is whole, rebuild its manifest.",
     "corrupt_shard": "Copy or pack the shard again.",
     "copied_shard": "Copy the right shard in its place, or delete it.",
-    "shard_gap": "Restore it, or name the shards that should exist.",
-    "missing_sidecar": "Pack the shard again.",
     "bad_line": f"A loader stops at this line. Correct it. Or {_CLEAN}",
     "unpaired": f"A loader pairs rows with members by position, and stops here. {_CLEAN}",
     "lost_member": f"A loader stops at this cut. Pack the shard again. Or {_CLEAN}",
     "repeated_cut": f"A loader stops at this cut. {_CLEAN}",
     "repeated_member": f"A loader stops at it. Pack the shard again. Or {_CLEAN}",
     "unlisted_member": f"A loader stops at it. Restore its row. Or {_CLEAN}",
+    "unlisted_shard": "Widen the range or use a glob, or give the shard a subject of its own.",
+    "byte_order_mark": "Save it as UTF-8 without the mark.",
+    "bad_segment": f"Correct the supervision. Or {_CLEAN}",
+    "bad_features": f"Extract the features again. Or {_CLEAN}",
+    "missing_reference": f"Restore the file, or set `path_map` if it has moved. Or {_CLEAN}",
+    "shared_clip": f"Take it out of one of them. Or {_CLEAN}",
+    "shared_speaker": f"Split the corpus by speaker. Or {_CLEAN}",
 }
 """What stops a loader for a whole file or shard. It always fails, however small its share."""
+
+LABEL_FAULTS = ("bad_segment", "bad_features", "missing_reference")
+"""What a layout finds wrong with labels. Only `audio.labels` asks for these."""
 
 WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard", "copied_shard")
 """Each is one fault, however many rows it costs."""

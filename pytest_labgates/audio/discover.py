@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import dataclasses
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.header import Header
-from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts import paths, recognising, rows
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.registry import LAYOUTS
-from pytest_labgates.audio.layouts.shared import numbering
-from pytest_labgates.audio.layouts.shared.recognising import is_audio
+from pytest_labgates.audio.layouts.recognising import is_audio, may_hold_audio
+from pytest_labgates.audio.layouts.rows import spread
 from pytest_labgates.audio.manifest import Manifest, open_manifest
-from pytest_labgates.audio.passes import headers_of
-from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.pipeline.examine import headers_of
+from pytest_labgates.audio.settings import LAYOUTS, Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import counted, listed
-
-Item = TypeVar("Item")
 
 MAX_SCANNED_ROWS = 1_000_000
 """Discovery reads no more rows of a subject, and turns off `scan` for one that has more."""
@@ -36,6 +38,9 @@ CLIPS_READ = 64
 SHARDS_READ = 8
 COMMON_SHARE = 0.1
 """A rate or channel count that fewer of the clips have is taken for a fault."""
+
+_FOR_FFMPEG = (".m4a", ".aac", ".wma", ".amr", ".webm", ".mka")
+_MANIFESTS = re.compile(recognising.TABLES.pattern + r"|^data\.list$|\.txt(\.cleaned)?$")
 
 
 @dataclass
@@ -47,6 +52,9 @@ class _Survey:
     """The manifests, shards and clips that the subject names."""
     is_complete: bool = True
     """Whether `files` has them all."""
+    is_counted: bool = False
+    """Whether `rows` is exact."""
+    needs_ffmpeg: bool = False
     headers: list[Header] = field(default_factory=list)
 
 
@@ -68,7 +76,7 @@ class _Claims:
         by_top = collections.defaultdict(list)
         for folder, names in by_folder.items():
             self._names.setdefault(folder, set()).update(names)
-            if any(map(_may_hold_audio, names)):
+            if any(map(may_hold_audio, names)):
                 by_top[folder.partition("/")[0]].append(folder)
         territories = {os.path.commonpath(folders) for folders in by_top.values()}
         self._territories |= territories
@@ -104,7 +112,7 @@ class _Claims:
         for folder, names in listing.items():
             if _is_within(folder, self._uncounted):
                 continue
-            for name in filter(_may_hold_audio, self._unclaimed(folder, names)):
+            for name in filter(may_hold_audio, self._unclaimed(folder, names)):
                 if is_audio(name) or folder in self._territories:
                     strays["audio file" if is_audio(name) else "tar"][folder or "."] += 1
         for noun, folders in strays.items():
@@ -120,7 +128,7 @@ class _Claims:
 
 def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
     listing = {folder: _without_sidecars(names) for folder, names in listing.items()}
-    claims, remarks = _Claims(), []
+    claims, found, suspects, remarks = _Claims(), [], [], []
     ranked = sorted(LAYOUTS.items(), key=lambda item: item[1].rank)
     for _, peers in itertools.groupby(ranked, lambda item: item[1].rank):
         offered = [(name, layout, claims.left_for(layout, listing)) for name, layout in peers]
@@ -128,11 +136,16 @@ def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
             for answer in layout.discover(lab, left):
                 if isinstance(answer, Remark):
                     remarks.append(answer)
+                elif isinstance(answer, recognising.Suspect):
+                    suspects.append((name, answer))
                 else:
-                    yield _completed(lab, name, answer, claims)
+                    found.append(_completed(lab, name, answer, claims))
+    if found:
+        found += [_completed(lab, name, suspect, claims) for name, suspect in suspects]
+        found += _damaged(lab, claims.left_for(Layout, listing))
+    yield from _held_apart(_named_apart(found))
     yield from dict.fromkeys(remarks)
     yield from claims.remarks(listing)
-    yield from _unread_corpora(listing)
 
 
 def _without_sidecars(names: Sequence[str]) -> Sequence[str]:
@@ -144,92 +157,131 @@ def _without_sidecars(names: Sequence[str]) -> Sequence[str]:
     return [name for name in names if name in audio or name.rpartition(".")[0] not in stems]
 
 
-def _unread_corpora(listing: Listing) -> Iterator[Remark]:
-    """Folders that may be a corpus, in a form that no layout reads."""
-    compressed, saved = [], []
-    for folder, names in listing.items():
-        archives = [name for name in names if name.endswith((".tar.gz", ".tgz"))]
-        if any(len(series.names) > 1 for series in numbering.series_in(archives)[0]):
-            compressed.append(folder or ".")
-        if "state.json" in names and "dataset_info.json" in names:
-            saved.append(folder or ".")
-    if compressed:
-        yield Remark(
-            f"not read: compressed shards in {listed(compressed)}. "
-            "If they hold audio, decompress each to a plain .tar."
-        )
-    if saved:
-        yield Remark(
-            f"not read: the datasets that `save_to_disk` wrote in {listed(saved)}. "
-            "If they hold audio, write them with `to_parquet`."
-        )
+def _damaged(lab: Lab, unclaimed: Listing) -> Iterator[Found]:
+    """Files that are named as manifests are, and are too damaged to show of which layout."""
+    candidates = recognising.series(unclaimed, _MANIFESTS)
+    likely = (each for each in candidates if recognising.is_named_as_manifest(each.paths[0]))
+    for candidate in itertools.islice(likely, recognising.MAX_OPENED):
+        if damage := recognising.damage(lab, candidate.paths[0]):
+            lacks = (
+                f"{candidate.paths[0]} {damage}, and may have listed audio. Restore or remove it."
+            )
+            yield Found(
+                recognising.name_of(candidate), {"manifest": candidate.pattern}, lacks=lacks
+            )
+
+
+def _named_apart(found: list[Found]) -> list[Found]:
+    """The shell would do this too, but `disjoint_from` has to know the names."""
+    named: dict[str, Found] = {}
+    for each in found:
+        choices = itertools.chain([each.name], (f"{each.name}-{n}" for n in itertools.count(2)))
+        name = next(name for name in choices if name not in named)
+        named[name] = dataclasses.replace(each, name=name)
+    return list(named.values())
+
+
+def _held_apart(found: list[Found]) -> Iterator[Found]:
+    """A test or dev set must be disjoint from the training sets beside it."""
+    splits = {each.name: _split(each) for each in found if not each.lacks}
+    for each in found:
+        place, is_training = splits.get(each.name) or (None, True)
+        others = [] if is_training else [n for n, split in splits.items() if split == (place, True)]
+        if others:
+            each = dataclasses.replace(each, settings={**each.settings, "disjoint_from": others})
+        yield each
+
+
+def _split(found: Found) -> tuple[tuple[object, ...], bool] | None:
+    """The layout and the folder in which a subject's path names a split, and whether that trains.
+
+    Kaldi's `train_dev` is a part of `train`, and so is neither.
+    """
+    path = next(iter(found.settings.values()))
+    parts = (path if isinstance(path, str) else path[0]).split("/")
+    for depth in reversed(range(len(parts))):
+        words = recognising.words(parts[depth])
+        trains, tests = bool(words & recognising.TRAINING), bool(words & recognising.HELD_OUT)
+        if trains or tests:
+            place = found.settings.get("format"), str(found.settings.get("columns")), *parts[:depth]
+            return None if trains and tests else (place, trains)
+    return None
 
 
 def _completed(lab: Lab, layout: str, found: Found, claims: _Claims) -> Found:
     """The subject with its format, and with what its rows and clips suggest."""
+    if found.lacks:
+        return found
     settings, guesses = dict(found.settings), dict(found.guesses)
     if layout != Settings.format:
         settings["format"] = layout
     survey = _Survey()
-    try:
+    with contextlib.suppress(InputError):  # It is the corpus's own, and its gates will report it.
         _survey(lab, settings, survey)
-    except InputError as error:
-        # Any other error is the corpus's own, and its gates are to report it.
-        if error.finding.code == "no_shards":
-            return Found(found.name, settings, lacks=str(error))
-    finally:
-        claims.add(survey)
+    claims.add(survey)
     for key, values in {
         "sample_rate": [header.rate for header in survey.headers],
         "channels": [header.channels for header in survey.headers],
     }.items():
-        settings[key] = _common(values) or getattr(Settings, key)
-        guesses[key] = f"{_basis(values)}. Is it what every clip must have?"
+        common = _common(values)
+        if isinstance(common, list) or (common and key in LAYOUTS[layout].usual):
+            settings[key] = common
+            guesses[key] = f"{_basis(values)}. Is it what every clip must have?"
+    if survey.needs_ffmpeg:
+        settings["decoder"] = "ffmpeg"
+    if survey.is_counted and survey.rows:
+        settings["expect"] = {"min_rows": int(survey.rows)}
     if survey.rows > MAX_SCANNED_ROWS:
         settings["scan"] = "none"
         guesses["scan"] = "There are over a million rows. Remove this to check every one."
-    return Found(found.name, settings, guesses, found.lacks)
+    return Found(found.name, settings, guesses)
 
 
 def _survey(lab: Lab, settings: dict[str, Any], survey: _Survey) -> None:
     """Fill in `survey`, as far as the corpus can be read."""
     key, patterns = next(iter(settings.items()))
     named = paths.expand(lab, patterns)
-    survey.files.update(named)
+    survey.files.update(named, paths.expand(lab, settings.get("supervisions", ())))
     manifest = open_manifest(lab, Settings(**settings))
     survey.files.update(manifest.layout.shards)
+    named = named if named[1:] or key != "shards" else list(manifest.layout.shards)
     scale = 1.0
     if manifest.layout.shards and len(named) > SHARDS_READ:
         # The rows add nothing to the list of files, so a few shards stand for all.
-        chosen = _spread([name for name in named if lab.exists(name)], SHARDS_READ)
+        chosen = spread([escape(name) for name in named if lab.exists(name)] or named, SHARDS_READ)
         manifest = open_manifest(lab, Settings(**{**settings, key: chosen}))
         scale = len(named) / len(chosen)
-    picked = []
+    picked, count = [], 0
     try:
         for table in manifest.layout.read((), None):
             survey.files.update(table["shard"].unique().cast(pa.string()).drop_null().to_pylist())
-            survey.rows += scale * len(table)
+            count = rows.count(table, count)
+            survey.rows = scale * count
             sound = np.flatnonzero(np.asarray(table["code"].is_null()))
-            picked.append(clips.plain(table.take(_spread(sound, CLIPS_READ))))
-            if survey.rows > MAX_SCANNED_ROWS * scale:
+            picked.append(clips.plain(table.take(spread(sound, CLIPS_READ))))
+            if count > MAX_SCANNED_ROWS:
                 survey.is_complete = bool(manifest.layout.shards)
                 break
+        else:
+            survey.is_counted = scale == 1
     finally:
-        survey.headers = _headers(manifest, clips.joined(picked))
+        found = _headers(manifest, clips.joined(picked))
+        survey.headers = [each for each in found if isinstance(each, Header) and each.rate]
+        survey.needs_ffmpeg = any(
+            isinstance(each, ClipError) and each.code == "unloadable" for each in found
+        )
+        survey.needs_ffmpeg |= any(name.lower().endswith(_FOR_FFMPEG) for name in survey.files)
 
 
-def _headers(manifest: Manifest, table: pa.Table) -> list[Header]:
+def _headers(manifest: Manifest, table: pa.Table) -> list[Header | ClipError]:
     """Of clips from all over the corpus. Finding a member or a cell takes a pass over its shard."""
     if manifest.layout.storage in ("members", "embedded"):
-        shards = _spread(table["shard"].unique().to_pylist(), SHARDS_READ)
+        shards = spread(table["shard"].unique().to_pylist(), SHARDS_READ)
         table = table.filter(np.isin(table["shard"].to_numpy(), shards))
-    chosen = table.take(_spread(np.arange(len(table)), CLIPS_READ)).sort_by("shard")
-    return [each for each in headers_of(manifest, chosen) if isinstance(each, Header) and each.rate]
-
-
-def _spread(items: Sequence[Item] | np.ndarray, most: int) -> Any:
-    """Up to `most` of the items, evenly spaced."""
-    return items[:: -(-len(items) // most) or 1]
+    return headers_of(
+        manifest.job("headers"),
+        table.take(spread(np.arange(len(table)), CLIPS_READ)).sort_by("shard"),
+    )
 
 
 def _common(values: Sequence[int]) -> int | list[int] | None:
@@ -241,15 +293,9 @@ def _common(values: Sequence[int]) -> int | list[int] | None:
 
 
 def _basis(values: Sequence[int]) -> str:
-    if not values:
-        return "The default, as no clip was read"
     counts = collections.Counter(values).most_common()
     shares = listed(f"{count} with {value}" for value, count in counts)
     return f"Read from {counted(len(values), 'clip')}" + (f": {shares}" if counts[1:] else "")
-
-
-def _may_hold_audio(name: str) -> bool:
-    return is_audio(name) or name.endswith(".tar")
 
 
 def _upwards(folder: str) -> Iterator[str]:

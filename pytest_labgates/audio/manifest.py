@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import SKIPPED
 from pytest_labgates.audio.containers.verdict import Depth, require_decoder
-from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.layouts.base import STANDARD, Layout
-from pytest_labgates.audio.layouts.registry import LAYOUTS, open_layout
 from pytest_labgates.audio.pipeline.decoding import Decoded, decoded
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.settings import LAYOUTS, Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from pytest_labgates.core.storage.urls import is_url
 
 
 @dataclass(frozen=True)
@@ -56,46 +53,37 @@ class Manifest:
 
     def job(self, depth: Depth, complete: bool = True) -> Job:
         """What a worker needs to read this corpus."""
-        return Job(
-            root=str(self.lab.root),
-            objects=self.lab.storage,
-            settings=self.settings,
-            storage=self.layout.storage,
-            depth=depth,
-            pair=self.layout.pair,
-            extract=self.layout.extract,
-            complete=complete,
-            unpacks=not self.layout.seeks,
-        )
+        return self.layout.job(depth, complete)
 
     def _read(self, columns: Sequence[str]) -> Iterator[tuple[pa.Table, pa.Table]]:
         """The rows that name audio, as a table of clips and as a table of these columns."""
         names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
         for table in self.layout.read(names, None):
             if table["code"].null_count < len(table):
-                _, table = clips.split(table, clips.has_code(table, [SKIPPED, "missing_sidecar"]))
+                _, table = clips.split(table, clips.has_code(table, [SKIPPED]))
             if table["row"].null_count:
                 fault = table.filter(table["row"].is_null()).to_pylist()[0]
                 where = fault["shard"] or fault["file"] or self.name
-                raise InputError(fault["code"], where, f"{fault['detail']}.")
+                raise InputError("bad_value", where, f"{fault['detail']}.")
             yield table, pa.table({name: self._column(table, name) for name in names})
 
     def _column(self, table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
         if clips.OWN + name in table.column_names:
             return table[clips.OWN + name]
-        values = table[STANDARD[name]].combine_chunks()
-        if name == "tar_path":
-            values = paths.renamed(values, self._location)
-        return values.cast(clips.SCHEMA.field(STANDARD[name]).type)
-
-    def _location(self, shard: str) -> str:
-        return shard if is_url(shard) else os.path.join(self.lab.root, shard)
+        values = table[STANDARD[name]].cast(clips.SCHEMA.field(STANDARD[name]).type)
+        if name != "tar_path":
+            return values
+        is_whole = pc.or_(pc.starts_with(values, "/"), pc.match_substring(values, "://"))
+        return pc.if_else(
+            is_whole, values, pc.binary_join_element_wise(str(self.lab.root), values, "/")
+        )
 
 
 def open_manifest(lab: Lab, settings: Settings) -> Manifest:
     lab.storage.allow(settings)
     lab.storage.take_traffic()  # What was asked before is no part of this gate's evidence.
-    usual = LAYOUTS[settings.format].usual
+    layout: type[Layout] = LAYOUTS[settings.format]
+    usual = layout.usual
     if unset := {key: value for key, value in usual.items() if getattr(settings, key) is None}:
         settings = dataclasses.replace(settings, **unset)
-    return Manifest(settings, lab, open_layout(lab, settings))
+    return Manifest(settings, lab, layout(lab, settings))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +36,7 @@ class AudioResults:
 
         if not options.lab.is_dir():
             raise InputError("missing_file", str(options.lab), "is not a folder. Name the lab.")
-        self.folder: Path = options.lab_report
+        self.folder: Path = options.lab_report.expanduser()
         self.report = _read(self.folder)
         gates = audio.FAMILY.gate_names
         results = [result for result in self.report.results if result.gate in gates]
@@ -45,9 +47,32 @@ class AudioResults:
             known = listed(dict.fromkeys(result.subject for result in results)) or "none"
             message = f"has no audio subject {options.subject!r}. It has: {known}."
             raise InputError("no_match", str(self.folder), message)
+        self._require_lab(options.lab)
         ids = {f"{gate}[{options.subject}]" for gate in gates}.intersection(self.report.configured)
         self.unfinished = sorted(ids - {r.id for r in self.by_gate.values() if _is_finished(r)})
         """The results that are absent, or that ended before every row was judged."""
+
+    def _require_lab(self, lab: Path) -> None:
+        """A lab may have moved, or been checked in CI. Then its files must be the report's."""
+        then = self.report.environment.get("lab")
+        if isinstance(then, str) and os.path.isdir(then):
+            difference = "" if os.path.samefile(then, lab) else f"it is that of {then}"
+        else:
+            difference = next(self._differences(lab), "")
+        if difference:
+            message = f"is not the report of {lab}: {difference}. Run the gates on this lab."
+            raise InputError("bad_value", str(self.folder), message)
+
+    def _differences(self, lab: Path) -> Iterator[str]:
+        for file in (file for result in self.by_gate.values() for file in result.inputs):
+            path = lab / file.path
+            if "://" not in file.path and not (
+                path.is_file() and path.stat().st_size == file.bytes
+            ):
+                yield f"{file.path} had {file.bytes:,} bytes"
+        for name in self.bad_rows().damaged(absent=False):
+            if "://" not in name and not (lab / name).exists():
+                yield f"{name} was there"
 
     def bad_rows(self) -> BadRows:
         from pytest_labgates.audio.cleaning.bad_rows import ARTIFACTS, BadRows
@@ -86,5 +111,4 @@ def _read(folder: Path) -> Report:
 
 
 def _is_finished(result: Result) -> bool:
-    errors = (finding.code in ("io", "worker_killed") for finding in result.findings)
-    return "bad_rows" in result.artifacts and result.status != Status.ERROR and not any(errors)
+    return "bad_rows" in result.artifacts and result.status != Status.ERROR

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,7 +32,7 @@ def execute(options: argparse.Namespace) -> int:
     else:
         lines = map("\t".join, itertools.chain([_HEADER], map(_cells, bad)))
     try:
-        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.buffer.writelines(os.fsencode(f"{line}\n") for line in lines)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python would flush once more on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -41,7 +42,9 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _path(lab: Path, name: str) -> str:
-    return printable(name if "://" in name else os.path.normpath(lab / name))
+    """As it is, so that a script can open it, unless it could steer a terminal or a CI log."""
+    path = name if "://" in name else os.path.normpath(lab / name)
+    return printable(path) if re.search(r"[\x00-\x1f\x7f-\x9f]|##(vso)?\[|^\s*::", path) else path
 
 
 def _cells(fault: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_labgates.cli import _audio
+from pytest_labgates.core import outputs
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import counted, listed, printable
 
@@ -26,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from pytest_labgates.audio.cleaning.copy import write_clean_copy
+    from pytest_labgates.audio.clean import write_clean_copy
     from pytest_labgates.core.processes.executors import open_executor, usable_cores
 
     results = _audio.AudioResults(options)
     if results.unfinished:
         message = f"has no finished result for {listed(results.unfinished)}, so bad rows may be "
         message += "missing from it. Run every audio gate, and cure what ends in `error`."
-        raise InputError("stale_report", str(results.folder), message)
+        raise InputError("blocked", str(results.folder), message)
     manifest = _manifest(options, results.report.environment.get("profile"))
     bad = results.bad_rows()
     with open_executor(usable_cores()) as executor:
@@ -69,19 +70,23 @@ def _manifest(options: argparse.Namespace, profile: str | None) -> Manifest:
     from pytest_labgates.core.reading.files import LabFile
     from pytest_labgates.core.reading.yaml_file import read_yaml
     from pytest_labgates.discovery import discover
+    from pytest_labgates.output.folder import ReportFolder
 
-    lab = Lab(options.lab.resolve(), ignored=(options.lab_report.resolve() / "artifacts",))
+    ignored = ReportFolder(outputs.resolved(options.lab_report)).passed_over()
+    lab = Lab(options.lab.resolve(), ignored=tuple(ignored))
     path = options.lab_config or lab.root / "labgates.yaml"
     is_written = options.lab_config or os.path.lexists(path)
     document = read_yaml(LabFile.at(path, str(path))) if is_written else discover(lab).document()
     try:
         configuration = configure(lab, document, str(path), profile)
     except ConfigError as error:
-        raise InputError("bad_config", str(options.lab), str(error)) from None
+        raise InputError("bad_setting", str(options.lab), str(error)) from None
     lab.storage.allow(document)
-    for subject in configuration.subjects:
-        if (subject.family, subject.name) == ("audio", options.subject):
-            lab = dataclasses.replace(lab, path_map=configuration.path_map, inputs={})
-            return audio.open_manifest(lab, subject.settings)
+    subjects = {s.name: s.settings for s in configuration.subjects if s.family == "audio"}
+    if options.subject in subjects:
+        lab = dataclasses.replace(
+            lab, path_map=configuration.path_map, inputs={}, siblings=subjects
+        )
+        return audio.open_manifest(lab, subjects[options.subject])
     message = f"has no audio subject {options.subject!r}. Give the --lab-config of the last run."
     raise InputError("no_match", str(options.lab), message)

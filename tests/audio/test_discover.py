@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import json
 import os
@@ -7,6 +8,7 @@ import pytest
 from pytest_labgates.audio import discover
 from pytest_labgates.core.discovery import Found, Remark
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
 from tests.audio.corpora import clip, encode, pack, tone, write_rows
 from tests.audio.layouts import made
 from tests.audio.layouts.test_layouts import STORED, cut, nemo, recording
@@ -17,7 +19,7 @@ WAV = clip("wav")
 def answers(lab):
     listing = {
         os.path.relpath(folder, lab).removeprefix("."): sorted(names)
-        for folder, _, names in os.walk(lab)
+        for folder, _, names in sorted(os.walk(lab))
     }
     return list(discover(Lab(lab), listing))
 
@@ -40,21 +42,24 @@ def test_each_layout_is_found_once_and_passes(lab, check):
     write_rows(lab, [nemo("a.wav")], "dev.json")
     write_rows(lab, [recording("../a.wav")], "ami/recordings.jsonl")
     for shard in range(2):
-        write_rows(lab, [cut("a", "", type="shar")], f"shar/cuts.00000{shard}.jsonl")
-        pack(lab / f"shar/recording.00000{shard}.tar", {"a.wav": WAV, "a.json": STORED})
-        pack(lab / f"web/{shard}.tar", {"a.json": b"{}", "a.wav": WAV})
+        write_rows(lab, [cut(f"a{shard}", "", type="shar")], f"shar/cuts.00000{shard}.jsonl")
+        pack(
+            lab / f"shar/recording.00000{shard}.tar",
+            {f"a{shard}.wav": WAV, f"a{shard}.json": STORED},
+        )
+        pack(lab / f"web/{shard}.tar", {"a.json": b"%d" % shard, "a.wav": WAV})
     found = found_in(lab)
     assert {name: next(iter(subject.settings.values())) for name, subject in found.items()} == {
         "phone": "lists/phone_manifest.parquet",
         "nemo": "nemo/tarred_audio_manifest.json",
         "dev": "dev.json",
         "ami": "ami/recordings.jsonl",
-        "shar": "shar/cuts.{000000..000001}.jsonl",
-        "web": "web/{0..1}.tar",
+        "shar": ["shar/cuts.{000000..000001}.jsonl", "shar/cuts.*.jsonl"],
+        "web": ["web/{0..1}.tar", "web/*.tar"],
     }
     assert found["phone"].settings["sample_rate"] == 8000
-    for subject in found.values():
-        assert set(subject.guesses) == {"sample_rate", "channels"}
+    for name, subject in found.items():
+        assert set(subject.guesses) == ({"sample_rate", "channels"} if name == "phone" else set())
         assert check("decode", **subject.settings).status == "pass"
 
 
@@ -63,11 +68,6 @@ def test_moved_shards_are_a_marked_guess(lab):
     write_rows(lab, [rows[0] | {"tar_path": "/gone/0.tar"}], "train.parquet")
     train = found_in(lab)["train"]
     assert (train.settings["shards"], "shards" in train.guesses) == ("*.tar", True)
-
-
-def test_a_tarred_manifest_with_no_tars_is_incomplete(lab):
-    write_rows(lab, [nemo("a.wav", shard_id=0)], "train.json")
-    assert "Set `shards`" in found_in(lab)["train"].lacks
 
 
 @pytest.mark.parametrize(("most", "scan"), [(3, None), (2, "none")])
@@ -91,7 +91,7 @@ def test_every_layout_is_one_subject_that_owns_all_the_audio(checker, lab, make)
     written = make(lab, broken=True)
     (subject,) = answers(lab)
     assert subject.settings.get("format", "offsets") == written["format"]
-    assert "Read from 3 clips" in subject.guesses["sample_rate"]
+    assert subject.settings["expect"] == {"min_rows": 4}
     assert checker.faults(lab, subject.settings) == {made.PLACES[make]: "corrupt"}
 
 
@@ -114,7 +114,7 @@ def test_a_lost_shard_is_missing(checker, lab, make, lost):
 
 def test_a_hole_among_tars_is_missing(checker, lab):
     for number in (0, 1, 3):
-        pack(lab / f"train/s-{number:06}.tar", {"a.wav": WAV})
+        pack(lab / f"train/s-{number:06}.tar", {f"{number}.wav": WAV})
     assert checker.faults(lab, found_in(lab)["train"].settings) == {
         "train/s-000002.tar": "missing_shard"
     }
@@ -123,8 +123,8 @@ def test_a_hole_among_tars_is_missing(checker, lab):
 @pytest.mark.parametrize(
     ("rates", "guess"),
     [
-        ([8000, *[16000] * 5], 16000),
-        ([8000, 8000, *[16000] * 28], 16000),
+        ([8000, *[16000] * 5], None),
+        ([8000, 8000, *[16000] * 28], None),
         ([*[32000] * 70, *[48000] * 70], [32000, 48000]),
     ],
 )
@@ -133,7 +133,7 @@ def test_the_rate_is_guessed_from_clips_all_over_the_corpus(lab, rates, guess):
         pack(
             lab / f"{number // 10:02}-{number % 10}.tar", {"a.wav": encode(tone(0.01), "wav", rate)}
         )
-    assert found_in(lab)["audio"].settings["sample_rate"] == guess
+    assert found_in(lab)["audio"].settings.get("sample_rate") == guess
 
 
 def test_audio_that_no_subject_names_is_counted_or_is_a_subject(lab):
@@ -149,12 +149,102 @@ def test_audio_that_no_subject_names_is_counted_or_is_a_subject(lab):
     ]
 
 
-def test_corpora_in_a_form_that_is_not_read_are_named(lab):
-    for name in ("t/0.tar.gz", "t/1.tar.gz", "a/v2.tar.gz", "d/state.json", "d/dataset_info.json"):
-        made.write(lab / name, "{}")
-    compressed, saved = remarks_on(lab)
-    assert "compressed shards in t. " in compressed
-    assert "`save_to_disk` wrote in d. " in saved
+def test_what_is_written_down_follows_the_corpus_and_notices_a_loss(checker, lab):
+    made.webdataset(lab)
+    (subject,) = answers(lab)
+    pack(lab / "tars/2.tar", {"new.wav": made.HTML, "new.txt": b"new"})
+    assert checker.faults(lab, subject.settings) == {"tars/2.tar:new.wav": "corrupt"}
+    for name in ("1.tar", "2.tar"):
+        (lab / "tars" / name).unlink()
+    assert checker.faults(lab, subject.settings) == {"tars/1.tar": "missing_shard"}
+
+
+DAMAGES = {
+    "empty": lambda data: b"",
+    "an error page": lambda data: made.HTML,
+    "cut": lambda data: data[: len(data) * 4 // 9],
+    "latin-1": lambda data: data[:-3] + b"\xe9" + data[-2:],
+    "utf-16": lambda data: data.decode("latin-1").encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(made.common_voice, made.audiofolder, made.parquet_paths, made.fairseq, made.offsets),
+        *(made.plain_nemo, made.tarred_nemo, made.lhotse, made.ljspeech, made.vits, made.wenet),
+        made.speechbrain,
+    ],
+)
+def test_a_damaged_manifest_never_yields_to_the_bare_folder(check, lab, make, damage):
+    path = lab / (name := make(lab)["manifest"])
+    path.write_bytes(DAMAGES[damage](path.read_bytes()))
+    (subject,) = (each for each in found_in(lab).values() if each.settings.get("manifest") == name)
+    with contextlib.suppress(InputError):
+        assert subject.lacks or not check("manifest", **subject.settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("train.csv", "path\nclips/u0.flac\n"),
+        ("list.csv", "path,text\nclips/u0.flac,hi\n"),
+        ("clips/metadata.csv", "file_name,text\nu0,hi\n"),
+    ],
+)
+def test_a_table_whose_every_clip_is_lost_is_a_subject(checker, lab, name, text):
+    made.write(lab / "clips/u0.wav", WAV)
+    made.write(lab / name, text)
+    (subject,) = (each for each in found_in(lab).values() if "manifest" in each.settings)
+    assert checker.faults(lab, subject.settings) == {f"{name}:2": "missing_clip"}
+
+
+def test_other_files_beside_a_corpus_are_no_subjects(lab):
+    made.write(lab / "clips/u0.wav", WAV)
+    others = {"train_log.csv": "", "test.json": '{\n "wer": 1\n}', "dev.csv": "a|b\nc|d\n"}
+    for name, text in {**others, **{f"runs/r{n}x.json": "{}" for n in range(210)}}.items():
+        made.write(lab / name, text)
+    pack(lab / "old.tar", {"README": b"", "clips/u0.wav": WAV})
+    (lab / "old.tar").rename(lab / "train-clean-100.tar.gz")
+    assert list(found_in(lab)) == ["clips"]
+
+
+def test_lost_recordings_and_a_lost_wav_scp_are_subjects(lab):
+    made.kaldi(lab)
+    (lab / "s5/data/train/wav.scp").unlink()
+    write_rows(lab, [{"id": "a"}], "m/talk_supervisions_dev.jsonl")
+    named = {each.settings.get("manifest") for each in found_in(lab).values()}
+    assert named == {None, "s5/data/train/wav.scp", "m/talk_recordings_dev.jsonl"}
+
+
+def test_test_and_dev_are_held_apart_from_the_train_beside_them(lab):
+    for split in ("train-clean-100", "train-other-500", "dev-clean"):
+        made.write(lab / f"Libri/{split}/84/1.wav", WAV)
+    made.write(lab / "wav/a.wav", WAV)
+    for name in ("a/train", "a/test", "a/train_dev", "b/test"):
+        write_rows(lab, [nemo("../wav/a.wav")], f"{name}.json")
+    for name in ("train", "val"):
+        pack(lab / f"tars/{name}-000.tar", {"a.wav": WAV})
+    found = {name: each.settings.get("disjoint_from") for name, each in found_in(lab).items()}
+    assert {name: others for name, others in found.items() if others} == {
+        "test": ["train"],
+        "val": ["train-2"],
+        "dev-clean": ["train-clean-100", "train-other-500"],
+    }
+
+
+@pytest.mark.parametrize("make", [made.files, made.webdataset, made.kaldi, made.tarred_nemo])
+def test_names_are_taken_literally(checker, lab, make):
+    make(lab / "{1..3}*_OP_")
+    (subject,) = answers(lab)
+    assert all(checker.everything(lab, subject.settings))
+
+
+def test_the_decoder_is_the_one_that_the_clips_need(lab):
+    made.write(lab / "a/1.wav", WAV)
+    made.write(lab / "b/1.m4a", made.HTML)
+    assert [each.settings.get("decoder") for each in found_in(lab).values()] == [None, "ffmpeg"]
 
 
 def test_sidecars_do_not_use_up_the_search_for_manifests(lab):

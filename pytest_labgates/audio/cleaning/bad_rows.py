@@ -19,16 +19,16 @@ from pytest_labgates.core.results import InputError
 
 ARTIFACTS = ("bad_rows", "bad_shards")
 
+_ABSENCE = ("missing_clip", "missing_shard")
 DAMAGE = (
-    "missing_clip",
     "missing_member",
-    "missing_shard",
     "short_shard",
     "corrupt_shard",
     "truncated",
     "corrupt",
     "md5_mismatch",
     "empty",
+    "copied_shard",
     "bad_sidecar",
     "decoder_crash",
     "decoder_hang",
@@ -37,14 +37,15 @@ DAMAGE = (
 
 _COLUMNS = ("row", "file", "line", "shard", "member", "code", "detail")
 _SCHEMA = pa.schema([clips.SCHEMA.field(name) for name in _COLUMNS])
-_SAME_FAULT = ("row", "shard", "member", "code")
+_SAME_FAULT = ("row", "shard", "member", "code", "file", "line")
 
 
 class BadRows:
     """Each fault once, in the order of the rows. Those of whole shards, with no row, come last."""
 
     def __init__(self, tables: Iterable[pa.Table]) -> None:
-        table = pa.concat_tables([_SCHEMA.empty_table(), *map(_conformed, tables)])
+        listed = (table.select(_COLUMNS).cast(_SCHEMA) for table in map(clips.widened, tables))
+        table = pa.concat_tables([_SCHEMA.empty_table(), *listed])
         # One gate may know a row's member where another does not.
         member = pc.if_else(table["row"].is_null(), table["member"], None)
         keys = table.select(_SAME_FAULT).set_column(2, "member", member)
@@ -94,9 +95,9 @@ class BadRows:
         at = self._files.get(file)
         return frozenset(() if at is None else self._lines["line_list"][at].as_py())
 
-    def damaged(self) -> list[str]:
-        """The files that are absent or damaged, each once."""
-        return self._shards_with(DAMAGE)
+    def damaged(self, absent: bool = True) -> list[str]:
+        """The files that are damaged or absent, each once."""
+        return self._shards_with(DAMAGE + _ABSENCE * absent)
 
     def lost_shards(self) -> list[str]:
         """The shards that cannot be read to their end, and may have held unknown clips."""
@@ -114,11 +115,3 @@ class BadRows:
     @functools.cached_property
     def _files(self) -> dict[str, int]:
         return {file: at for at, file in enumerate(self._lines["file"].to_pylist())}
-
-
-def _conformed(table: pa.Table) -> pa.Table:
-    """The first release's artifacts have no `file` and no `line`."""
-    for field in _SCHEMA:
-        if field.name not in table.column_names:
-            table = table.append_column(field, pa.nulls(len(table), field.type))
-    return table.select(_COLUMNS).cast(_SCHEMA)

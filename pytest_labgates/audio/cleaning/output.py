@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import gzip
 import itertools
 import shutil
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
-from pytest_labgates.audio.layouts.shared import numbering
+from pytest_labgates.audio import numbering
 from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.storage.urls import is_foreign_url, is_url
 
 
@@ -23,9 +25,11 @@ class Output:
 
     def __init__(self, lab: Lab, folder: Path, executor: Executor | None = None) -> None:
         self._lab = lab
-        self.folder = folder
+        self.folder = self.destination = folder
+        """Where the files are written, and where they will be once the copy is whole."""
         self.executor = executor
         """For a layout that has to read its rows again."""
+        self._is_report = functools.lru_cache(self._holds_report)
         self.written = 0
         self.linked = 0
         self.buckets: set[str] = set()
@@ -36,6 +40,20 @@ class Output:
         if is_url(source):
             self.buckets.add("/".join(source.split("/")[:3]))
         return self._lab.location(source)
+
+    def final(self, name: str) -> str:
+        """The absolute path or URL of what `refer` or `create` gave a name."""
+        return name if is_url(name) else str(self.destination / name)
+
+    def is_data(self, source: str) -> bool:
+        """A configuration or a report that lies among a corpus is no part of it."""
+        folders = itertools.accumulate(source.split("/")[:-1], "{}/{}".format)
+        return not source.endswith("labgates.yaml") and not any(map(self._is_report, folders))
+
+    def _holds_report(self, folder: str) -> bool:
+        with suppress(OSError), (self._lab.root / folder / "report.json").open("rb") as report:
+            return b'"labgates.report.' in report.read(256)
+        return False
 
     def locator(self, resolve: Callable[[str], str]) -> Callable[[str], str]:
         """From a path that a manifest stores to its `location`. A foreign URL stays as it is."""
@@ -59,7 +77,7 @@ class Output:
         """A new file, zipped if its name ends in `.gz`. It never replaces a file or a link."""
         self.written += 1
         with self._path(name).open("xb") as stream:
-            if name.lower().endswith(".gz"):
+            if name.lower().endswith((".gz", ".tgz")):
                 with gzip.GzipFile(fileobj=stream, mode="wb", compresslevel=6, mtime=0) as zipped:
                     yield cast("IO[bytes]", zipped)
             else:
@@ -72,7 +90,8 @@ class Output:
     def write_tar(self, name: str, source: str, members: Iterable[Member]) -> None:
         """A tar of these members of `source`, in this order."""
         with (
-            self._lab.file(source).open() as original,
+            self._lab.file(source).open() as stored,
+            gzip.open(stored) if source.lower().endswith(".tgz") else stored as original,
             self.create(name) as stream,
             tarfile.open(fileobj=stream, mode="w") as archive,
         ):
@@ -100,6 +119,7 @@ class Output:
 
     def setting(self, names: Sequence[str]) -> str | list[str]:
         """The value of a setting that names these files, and no others."""
+        names = list(map(escape, names))
         if any(map(is_url, names)) or numbering.missing(names):
             return names[0] if len(names) == 1 else list(names)
         return numbering.as_setting(names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import itertools
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.fields import locate, lookup
 from pytest_labgates.core.reading.files import (
     ENCODING,
@@ -37,9 +39,6 @@ class Repath:
     columns: Sequence[str]
     rename: Callable[[str], str]
 
-    def keys(self, shape: Any) -> tuple[str, ...]:
-        return next(filter(None, (locate(shape, name) for name in self.columns)), ())
-
     def value(self, stored: Any) -> Any:
         if isinstance(stored, list):
             return [self.value(each) for each in stored]
@@ -58,19 +57,28 @@ class Repath:
         return bool(record[leaf] != stored)
 
 
+Located = list[tuple[tuple[str, ...], Repath]]
+
+
+def _found(repaths: Sequence[Repath], shape: Any) -> Located:
+    """Those whose column a table has, each with the keys that lead to it."""
+    keyed = ((Column("", "text", tuple(each.columns)).locate_in(shape), each) for each in repaths)
+    return [(keys, repath) for keys, repath in keyed if keys]
+
+
 def copy_table(
-    file: LabFile, stream: IO[bytes], dropped: Collection[int], repath: Repath | None = None
+    file: LabFile, stream: IO[bytes], dropped: Collection[int], repaths: Sequence[Repath] = ()
 ) -> None:
     """`dropped` holds line numbers or, for Parquet and Feather, rows from 0."""
-    repath = repath or Repath((), str)
     if file.suffix in tables.PARQUET:
-        _copy_parquet(file, stream, dropped, repath)
+        _copy_parquet(file, stream, dropped, repaths)
     elif file.suffix in tables.ARROW:
-        _copy_feather(file, stream, dropped, repath)
+        _copy_feather(file, stream, dropped, repaths)
     elif file.suffix in tables.CSV:
-        stream.writelines(text.encode() for text in _csv_rows(file, dropped, repath))
+        stream.writelines(text.encode() for text in _csv_rows(file, dropped, repaths))
     else:
-        stream.writelines(line + b"\n" for line in json_lines(file, dropped, repath.record))
+        lines = json_lines(file, dropped, lambda row: sum(each.record(row) for each in repaths) > 0)
+        stream.writelines(line + b"\n" for line in lines)
 
 
 def json_lines(
@@ -80,7 +88,7 @@ def json_lines(
     for first, block in line_blocks(file):
         for number, line in enumerate(block.split(b"\n"), first):
             if number not in dropped and (record := parse_record(line)) is not None:
-                yield as_json(record) if change(record) else line
+                yield as_json(record) if change(record) else line.removeprefix(codecs.BOM_UTF8)
 
 
 def as_json(value: Any) -> bytes:
@@ -88,17 +96,17 @@ def as_json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _csv_rows(file: LabFile, dropped: Collection[int], repath: Repath) -> Iterator[str]:
+def _csv_rows(file: LabFile, dropped: Collection[int], repaths: Sequence[Repath]) -> Iterator[str]:
     """Rows are copied as text, because no one way of quoting suits every loader."""
     rows = _with_text(file)
     _, names, header = next(rows, (0, [], ""))
     yield header
-    keys = repath.keys(dict.fromkeys(names))
+    found = _found(repaths, dict.fromkeys(names))
     delimiter = max(",\t;", key=header.count)
     for number, cells, text in rows:
         if number in dropped:
             continue
-        if keys:
+        for keys, repath in found:
             text = _with_cell(text, cells, names.index(keys[0]), repath, delimiter)
         yield text
 
@@ -116,23 +124,24 @@ def _with_text(file: LabFile) -> Iterator[tuple[int, list[str], str]]:
 
 def _with_cell(text: str, cells: list[str], at: int, repath: Repath, delimiter: str) -> str:
     stored, path = cells[at], repath.value(cells[at])
+    cells[at] = path
     if path == stored:
         return text
     if text.count(stored) == 1 and not set(path + stored) & set(f'"\r\n{delimiter}'):
         return text.replace(stored, path)
     row = io.StringIO()
     writer = csv.writer(row, delimiter=delimiter, lineterminator="\n")
-    writer.writerow([*cells[:at], path, *cells[at + 1 :]])
+    writer.writerow(cells)
     return row.getvalue()
 
 
 def _copy_parquet(
-    file: LabFile, stream: IO[bytes], dropped: Collection[int], repath: Repath
+    file: LabFile, stream: IO[bytes], dropped: Collection[int], repaths: Sequence[Repath]
 ) -> None:
     """Row groups stay as they were, unless they are too large to hold."""
     with file.open() as original:
         parquet = pq.ParquetFile(original, pre_buffer=False, buffer_size=2**20)
-        keys, rows = repath.keys(tables.header(file)), _in_order(dropped)
+        found, rows = _found(repaths, tables.header(file)), _in_order(dropped)
         first = 0
         with pq.ParquetWriter(stream, parquet.schema_arrow) as writer:
             for index in range(parquet.num_row_groups):
@@ -143,19 +152,19 @@ def _copy_parquet(
                     continue  # It may be damaged, so it is not read.
                 size = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, _BATCH_BYTES)
                 batches = parquet.iter_batches(max(size, 1), [index], use_threads=False)
-                for batch in _kept(batches, rows_here, keys, repath):
+                for batch in _kept(batches, rows_here, found):
                     writer.write_batch(batch)
 
 
 def _copy_feather(
-    file: LabFile, stream: IO[bytes], dropped: Collection[int], repath: Repath
+    file: LabFile, stream: IO[bytes], dropped: Collection[int], repaths: Sequence[Repath]
 ) -> None:
     with file.open() as original:
         feather = pa.ipc.open_file(original)
         batches = map(feather.get_batch, range(feather.num_record_batches))
-        keys = repath.keys(tables.header(file))
+        found = _found(repaths, tables.header(file))
         with pa.ipc.new_file(stream, feather.schema) as writer:
-            for batch in _kept(batches, _in_order(dropped), keys, repath):
+            for batch in _kept(batches, _in_order(dropped), found):
                 writer.write_batch(batch)
 
 
@@ -170,14 +179,13 @@ def _between(rows: Rows, first: int, count: int) -> Rows:
 
 
 def _kept(
-    batches: Iterator[pa.RecordBatch], dropped: Rows, keys: Sequence[str], repath: Repath
+    batches: Iterator[pa.RecordBatch], dropped: Rows, found: Located
 ) -> Iterator[pa.RecordBatch]:
-    """`keys` lead to the paths, if there are any to replace."""
     first = 0
     for batch in batches:
         gone = _between(dropped, first, len(batch))
         first += len(batch)
-        if keys:
+        for keys, repath in found:
             at = batch.schema.get_field_index(keys[0])
             columns = batch.columns
             columns[at] = _repathed(columns[at], keys[1:], repath)

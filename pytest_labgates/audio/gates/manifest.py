@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.audio.verdicts import conclusions
 from pytest_labgates.audio.verdicts.tally import Counts, Tally
 from pytest_labgates.core.declaration.rules import Count, NonNegative
+from pytest_labgates.core.results import Finding
+from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 
 _SAME_CLIP = ("shard", "offset", "nbytes", "member", "label", "start", "end")
@@ -42,8 +44,9 @@ def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[Manife
     """At least `min_success` of the rows are sound, and nothing would stop a loader."""
     settings, layout = manifest.settings, manifest.layout
     workers, tally = Workers(executor, manifest.job("headers")), Tally(manifest)
-    seconds, digest = 0.0, 0
+    seconds, digest, last_row = 0.0, 0, -1
     for table in Pass(manifest, workers, layout.examples(workers)).located():
+        last_row = max(last_row, clips.numbers(table["row"]).max(initial=-1))
         if table["code"].null_count:
             table = with_declared_formats_checked(settings, table)
             table = _without_clashes(table, has_ranges=layout.storage != "embedded")
@@ -56,13 +59,24 @@ def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[Manife
         tally,
         ManifestEvidence,
         "are in place",
-        list(conclusions.of_size(manifest, tally.success, seconds if is_timed else None)),
+        [
+            *_lost_rows(manifest, int(last_row) + 1),
+            *conclusions.of_size(manifest, tally.success, seconds if is_timed else None),
+        ],
         format=settings.format,
         rows_timed=tally.timed,
         declared_hours=round(seconds / 3600, 4),
         fingerprint=f"{(digest + _digest(_inputs(manifest))) % 2**128:032x}",
         **workers.traffic(),
     )
+
+
+def _lost_rows(manifest: Manifest, rows: int) -> Iterator[Finding]:
+    """A manifest that has lost whole rows is sound in itself."""
+    if (stated := manifest.layout.stated_rows()) and rows < stated[0]:
+        message = f"has {counted(rows, 'row')}, and {stated[1]} says {stated[0]:,}. "
+        remedy = "Restore them, or lower that number."
+        yield Finding("too_few_rows", manifest.name, message + remedy, whole=True)
 
 
 def _digest(facts: Iterable[object]) -> int:

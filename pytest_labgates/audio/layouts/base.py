@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
+from pytest_labgates.audio.cleaning.bad_rows import BadRows
+from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.clips import Storage
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.layouts.shared import rows
+from pytest_labgates.audio.containers.verdict import Depth
+from pytest_labgates.audio.layouts import labels, rows
+from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.members import by_name
-from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.settings import PLACING, Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-
-if TYPE_CHECKING:
-    from pytest_labgates.audio.cleaning.bad_rows import BadRows
-    from pytest_labgates.audio.cleaning.output import Output
 
 STANDARD = {
     "row": "row",
@@ -32,14 +32,11 @@ STANDARD = {
 }
 """The names by which a gate asks for columns, and where a table of clips has them."""
 
-PLACING = ("manifest", "shards", "files", "root", "columns", "samples_without_audio")
-"""The settings that serve some layouts only."""
-
 
 class Layout:
     """One way in which a corpus names its clips. An instance is one subject's corpus.
 
-    A subclass gives `entries`, or `read` if it can make whole tables. `discover` and `clean` are
+    A subclass gives `entries`, or `read` if it can make whole tables. The other methods are
     optional. An entry point in the group `labgates.audio_layouts` names the class.
     """
 
@@ -51,16 +48,14 @@ class Layout:
     """The keys of `columns` that the layout uses."""
     offers: ClassVar[Sequence[str]] = ("row", "tar_path", "member", "duration_s", "language")
     """The columns of `STANDARD` that the layout fills."""
+    rank: ClassVar[int] = 0
+    """Discovery asks the lower ranks first, and hides the files that they claim from the rest."""
     usual: ClassVar[Mapping[str, Any]] = {}
     """The layout's own values for settings that the subject leaves unset."""
     seeks: ClassVar[bool] = False
-    """Whether its loader seeks in the shards, which therefore cannot be compressed."""
-    rank: ClassVar[int] = 0
-    """Discovery asks the lower ranks first, and hides the files that they claim from the rest."""
+    """Whether the loader seeks to a row's bytes, which it cannot do in a compressed shard."""
 
     storage: Storage = "files"
-    timed = True
-    """Whether rows usually give a duration, so that a manifest with none earns a warning."""
     shards: Sequence[str] = ()
     """The files that are known to hold the audio before any row is read."""
     pair = staticmethod(by_name)
@@ -69,6 +64,17 @@ class Layout:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self.lab = lab
         self.settings = settings
+
+    @property
+    def patterns(self) -> list[str]:
+        """The paths, globs and ranges that name the corpus."""
+        given = next(filter(None, (getattr(self.settings, key) for key in self.needs)))
+        return [given] if isinstance(given, str) else list(given)
+
+    @property
+    def name(self) -> str:
+        """The `where` of a finding about the whole corpus."""
+        return self.patterns[0]
 
     @classmethod
     def check(cls, settings: Settings) -> None:
@@ -83,16 +89,19 @@ class Layout:
             known = ", ".join(cls.renames)
             raise ValueError(f"{layout} has no column `{unused[0]}`. It has: {known}.")
 
-    @property
-    def patterns(self) -> list[str]:
-        """The paths, globs and ranges that name the corpus."""
-        given = next(filter(None, (getattr(self.settings, key) for key in self.needs)))
-        return [given] if isinstance(given, str) else list(given)
-
-    @property
-    def name(self) -> str:
-        """The `where` of a finding about the whole corpus."""
-        return self.patterns[0]
+    def job(self, depth: Depth = "headers", complete: bool = True) -> Job:
+        """What a worker needs to read this corpus."""
+        return Job(
+            root=str(self.lab.root),
+            objects=self.lab.storage,
+            settings=self.settings,
+            storage=self.storage,
+            depth=depth,
+            pair=self.pair,
+            extract=self.extract,
+            complete=complete,
+            unpacks=not self.seeks,
+        )
 
     def entries(self) -> Iterable[Mapping[str, Any]]:
         """One mapping for each row, in order, with any of the keys of `clips.SCHEMA`.
@@ -105,19 +114,32 @@ class Layout:
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         """Tables of clips, in the manifest's order. Each of `wanted` is there, or is an error."""
-        numbered = ({**entry, "row": row} for row, entry in enumerate(self.entries()))
         own = self.own(wanted)
-        for index, batch in enumerate(rows.batched(numbered)):
+        for index, batch in enumerate(rows.batched(self.entries())):
             values = {name: [entry.get(name) for entry in batch] for name in own}
-            yield rows.with_own(rows.table_of(batch), values, self.name, required=index == 0)
-
-    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
-        """As `read`, with `label` filled."""
-        return self.read((), executor)
+            table = rows.numbered(rows.table_of(batch), index * rows.BATCH_ENTRIES)
+            yield rows.with_own(table, values, self.name, required=index == 0)
 
     def own(self, wanted: Sequence[str]) -> list[str]:
         """The wanted columns that the layout does not make, and so must find in the corpus."""
-        return [name for name in wanted if name not in self.offers]
+        return [name for name in wanted if name not in (*self.offers, labels.ALL)]
+
+    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
+        """As `read`, with a `label` wherever only that tells two examples of one clip apart."""
+        return self.read((), executor)
+
+    def stated_rows(self) -> tuple[int, str] | None:
+        """How many rows there should be, and what says so."""
+        least = self.settings.expect.get("min_rows")
+        return (int(least), "`expect.min_rows`") if least else None
+
+    def has_labels(self) -> bool:
+        """Whether a quick look finds any. It decides if the subject has `audio.labels`."""
+        return False
+
+    def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
+        """Tables of clips with the columns of `labels`, and with the faults of labels marked."""
+        return self.read([labels.ALL], executor)
 
     @staticmethod
     def extract(
@@ -130,7 +152,7 @@ class Layout:
     def discover(cls, lab: Lab, listing: Listing) -> Iterable[Found | Remark]:
         """The corpora of this layout in a lab, each with the setting that names it first.
 
-        `format`, `sample_rate` and `channels` are added afterwards.
+        `format` is added afterwards, and so is what the clips show.
         """
         return ()
 

@@ -10,107 +10,118 @@ from concurrent.futures import Executor
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.layouts import paths
-from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import recognising, rows
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows
+from pytest_labgates.audio.layouts.listed import Listed
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core.discovery import Found, Listing, Remark
+from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.files import LabFile, line_blocks
 from pytest_labgates.core.results import InputError
 
-LABELS = (".ltr", ".wrd", ".phn", ".km", ".bpe")
+_LABELS = (".wrd", ".ltr", ".phn", ".km", ".bpe")
 """Files beside the manifest that have one line for each of its rows."""
 
-_ROW = re.compile(r"(?P<path>[^\t]+)\t *(?P<frames>[0-9]{1,18})")
-_ZIP_SLICE = re.compile(r".*:[0-9]+:[0-9]+")
 
-
-class Fairseq(Layout):
-    takes = ("root",)
+class Fairseq(Listed):
     offers = ("row", "tar_path")
-    timed = False
+    in_folder = ("*.tsv",)
+    file_names = re.compile(r"\.tsv(\.gz)?$")
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
-        self._manifests = paths.Manifests(lab, self.patterns, ("*.tsv",))
-        self._labels = {file.name: _labels_of(lab, file) for file in self._manifests.files}
+        self._labels = {file.name: _labels_of(lab, file) for file in self.files}
 
-    def entries(self) -> Iterator[dict[str, Any]]:
-        for file in self._manifests.files:
-            root, resolve = self._root(file)
-            for number, text in _rows(file):
-                entry: dict[str, Any] = {"file": file.name, "line": number}
-                if not (row := _ROW.fullmatch(text)):
-                    detail = "the line is not a path, a tab and a number of samples"
-                    yield entry | {"code": "bad_line", "detail": detail if text else "it is blank"}
-                elif _ZIP_SLICE.fullmatch(row["path"]):
-                    detail = "a slice of a zip archive is not read"
-                    yield entry | {"code": "unsupported_source", "detail": detail}
-                else:
-                    shard = resolve(os.path.join(root, row["path"]))
-                    yield entry | {"shard": shard, "frames": int(row["frames"])}
+    def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
+        root, resolve = self._root(file), self.resolver(file)
+        beside = self._labels[file.name] if labels.ALL in wanted or self.own(wanted) else []
+        texts = {labels.LABEL + each.suffix[1:]: rows.lines(each) for each in beside}
+        for numbers, lines in rows.line_arrays(file):
+            skipped = int(numbers[0].as_py() == 1)
+            numbers, lines = numbers[skipped:], lines[skipped:]
+            stored, counts = rows.fields(pc.split_pattern(lines, "\t", max_splits=1), 2)
+            counts = pc.ascii_ltrim(counts, " ")
+            is_row = pc.and_(pc.ascii_is_decimal(counts), pc.less(pc.binary_length(counts), 19))
+            is_row = is_row.fill_null(False)
+            detail = "the line is not a path, a tab and a number of samples"
+            faults = _zip_slices(stored) | rows.where(pc.invert(is_row), "bad_line", detail)
+            rooted = pc.binary_join_element_wise(root, stored, "")
+            is_absolute = pc.starts_with(stored, "/")
+            files = resolve.all(
+                pc.if_else(is_absolute, stored, rooted) if is_absolute.true_count else rooted
+            )
+            if faults:
+                files, counts = pc.if_else(is_row, files, None), pc.if_else(is_row, counts, None)
+            table = rows.placed(file, numbers, shard=files, frames=counts.cast(pa.int64()))
+            found = {name: _paired(lines, each) for name, each in texts.items()}
+            yield self.with_wanted(clips.marked(table, faults), found, wanted)
 
-    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        yield from super().read(wanted, executor)
-        if faults := [*self._manifests.faults, *self._unpaired_labels()]:
-            yield clips.from_rows(faults)
-
-    def _root(self, file: LabFile) -> tuple[str, paths.Resolver]:
-        """What to put before each path, and what then finds it. `root` replaces the first line."""
-        first = rows.first_line(file).decode().strip()
+    def _root(self, file: LabFile) -> str:
+        """What goes before each path. The setting `root` replaces the first line."""
+        first = rows.first_line(file).decode(errors="replace").strip()
         if "\t" in first:
             message = "is not the root folder. Add that line, or set `format: table`."
             raise InputError("bad_format", file.line(1), message)
-        root = "" if self.settings.root else first
+        return "" if self.settings.root else os.path.join(first, "")
 
-        def first_paths() -> Iterator[str]:
-            return (os.path.join(root, text.partition("\t")[0]) for _, text in _rows(file))
+    def stored_paths(self, file: LabFile) -> Iterator[str]:
+        root = self._root(file)
+        return (os.path.join(root, text.partition("\t")[0]) for _, text in _rows(file))
 
-        folders = paths.starts(self.lab, self.settings, paths.enclosing(self.lab, file))
-        return root, paths.Resolver(self.lab, folders, first_paths)
+    def faults(self) -> Iterator[rows.Entry]:
+        yield from super().faults()
+        for file in self.files:
+            yield from self._unpaired(file)
 
-    def _unpaired_labels(self) -> Iterator[dict[str, str]]:
-        for file in self._manifests.files:
-            for labels in self._labels[file.name]:
-                lines = sum(1 for _ in rows.lines(labels))
-                wanted = sum(1 for _ in _labelled(file))
-                if lines != wanted:
-                    detail = f"it has {lines:,} lines, and {file.name} has {wanted:,} rows"
-                    yield {"shard": labels.name, "code": "unpaired", "detail": detail}
+    def _unpaired(self, file: LabFile) -> Iterator[rows.Entry]:
+        if not self._labels[file.name]:
+            return
+        filled = (pc.not_equal(lines, "").true_count for _, lines in rows.line_arrays(file))
+        wanted = sum(filled) - bool(rows.first_line(file).strip())
+        for each in self._labels[file.name]:
+            count = sum(
+                block.count(b"\n") + (block[-1:] != b"\n") for _, block in line_blocks(each)
+            )
+            if count != wanted:
+                detail = f"it has {count:,} lines, and {file.name} has {wanted:,} rows"
+                yield rows.fault(each.name, "unpaired", detail)
+
+    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
+        return map(labels.digested, self.labels(executor))
+
+    def has_labels(self) -> bool:
+        return any(self._labels.values())
 
     @classmethod
-    def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
-        return recognising.manifests(lab, listing, _recognised)
+    def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
+        root, *lines = recognising.first_lines(file)
+        found = (re.fullmatch(r"([^\t]+)\t *[0-9]+", line.strip()) for line in lines[:10])
+        names_audio = any(row and recognising.is_audio(row[1]) for row in found)
+        return {} if names_audio and "\t" not in root else None
 
-    def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
+    def write(self, file: LabFile, name: str, bad: BadRows, output: Output) -> None:
         """The same lines leave the manifest and its files of labels."""
-        for fault in self._unpaired_labels():
+        for fault in self._unpaired(file):
             message = f"{fault['detail']}, so no label can be matched to its clip. Write it again."
-            raise InputError("unpaired", fault["shard"], message)
-        names = output.names([file.name for file in self._manifests.files])
-        for file in self._manifests.files:
-            dropped, name = bad.lines(file.name), names[file.name]
-            output.write_lines(name, self._kept_lines(file, dropped, output))
-            for labels in self._labels[file.name]:
-                paired = zip(_labelled(file), rows.lines(labels), strict=True)
-                kept = (label for number, (_, label) in paired if number not in dropped)
-                output.write_lines(os.path.splitext(name)[0] + labels.suffix, kept)
-        folders = {os.path.dirname(source): os.path.dirname(name) for source, name in names.items()}
-        for old, new in folders.items():
-            for match in self.lab.find(os.path.join(old, "dict.*txt")):
-                output.link(os.path.join(new, match.path.name), self.lab.name(match.path))
-        return {"manifest": output.setting(list(names.values()))}
+            raise InputError("bad_value", fault["shard"], message)
+        dropped = bad.lines(file.name)
+        output.write_lines(name, self._kept_lines(file, dropped, output))
+        for each in self._labels[file.name]:
+            numbers = (number for number, text in _rows(file) if text)
+            paired = zip(numbers, rows.lines(each), strict=True)
+            kept = (label for number, (_, label) in paired if number not in dropped)
+            output.write_lines(os.path.splitext(name)[0] + each.suffix, kept)
+        for source in paths.inside(self.lab, os.path.dirname(file.name), "dict.*txt"):
+            output.link(os.path.join(os.path.dirname(name), os.path.basename(source)), source)
 
     def _kept_lines(
         self, file: LabFile, dropped: frozenset[int], output: Output
     ) -> Iterator[bytes]:
-        root, resolve = self._root(file)
-        locate = output.locator(resolve)
+        root, locate = self._root(file), output.locator(self.resolver(file))
         new_root = os.path.dirname(locate(os.path.join(root, "clip")))
         yield new_root.encode()
         for number, text in _rows(file):
@@ -120,28 +131,28 @@ class Fairseq(Layout):
                 yield f"{path}\t{frames}".encode()
 
 
+def _zip_slices(stored: pa.Array) -> rows.Faults:
+    if not pc.match_substring(stored, ":").true_count:
+        return {}
+    is_slice = pc.match_substring_regex(stored, ":[0-9]+:[0-9]+$")
+    return rows.where(is_slice, "unsupported_source", "a slice of a zip archive is not read")
+
+
+def _paired(lines: pa.Array, texts: Iterator[tuple[int, bytes]]) -> pa.Array:
+    """The next label for each line that is not blank."""
+    filled = pc.not_equal(lines, "").to_pylist()
+    taken = (next(texts, (0, b""))[1] if is_filled else b"" for is_filled in filled)
+    return pa.array([text.decode(errors="replace") for text in taken], pa.string())
+
+
 def _rows(file: LabFile) -> Iterator[tuple[int, str]]:
     for number, line in itertools.islice(rows.lines(file), 1, None):
         yield number, line.decode(errors="replace").strip()
 
 
-def _labelled(file: LabFile) -> Iterator[int]:
-    """The lines that each have a label."""
-    return (number for number, text in _rows(file) if text)
-
-
 def _labels_of(lab: Lab, file: LabFile) -> list[LabFile]:
-    names = (os.path.splitext(file.name)[0] + suffix for suffix in LABELS)
+    names = (os.path.splitext(file.name)[0] + suffix for suffix in _LABELS)
     return [lab.file(name) for name in names if lab.exists(name)]
-
-
-def _recognised(file: LabFile) -> dict[str, Any] | None:
-    if file.suffix != ".tsv":
-        return None
-    root, *lines = recognising.first_bytes(file).decode(errors="replace").split("\n")
-    matches = (_ROW.fullmatch(line.strip()) for line in lines[:10])
-    names_audio = any(row and recognising.is_audio(row["path"]) for row in matches)
-    return {} if names_audio and "\t" not in root else None
 
 
 LAYOUT = Fairseq

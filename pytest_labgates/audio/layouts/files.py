@@ -1,33 +1,49 @@
-"""`format: files`: audio files with no manifest, in folders or under a glob."""
+"""`format: files`: audio files with no manifest, in folders or under a glob.
+
+A clip's transcript is in a file of its own stem or, as in LibriSpeech, in its chapter's trans.txt.
+"""
 
 from __future__ import annotations
 
 import collections
 import csv
+import functools
 import io
+import itertools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
+import pyarrow as pa
+
+from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared.recognising import is_audio
+from pytest_labgates.audio.layouts.listed import has_byte_order_mark
+from pytest_labgates.audio.layouts.recognising import is_audio
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, subject_name
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.results import InputError
 
 _MOST_SIBLINGS = 8
 """More folders of audio side by side are speakers or classes of one corpus."""
+_CHAPTER = ".trans.txt"
+_SIDECARS = (".txt", ".lab", ".normalized.txt")
+_LISTS = (".txt", ".csv", ".tsv", ".jsonl", ".lst", ".list")
+_PEEKED_CLIPS = 256
+_MAX_SIDECAR_BYTES = 2**20
 
 
 class Files(Layout):
     needs = ("files",)
     offers = ("row", "tar_path")
     rank = 3
-    timed = False
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
@@ -35,81 +51,212 @@ class Files(Layout):
         if len(self._matches) == 1 and not lab.exists(self._matches[0]):
             message = "does not exist. Restore it, or correct `files`."
             raise InputError("missing_file", self._matches[0], message)
+        self._chapters = functools.lru_cache(16)(lambda at: paths.inside(lab, at, f"*{_CHAPTER}"))
+        self._chapter = functools.lru_cache(maxsize=16)(self._read_chapter)
 
-    def entries(self) -> Iterator[dict[str, str]]:
-        for name, is_clip in self._files():
-            if not is_clip:
-                continue
-            text = os.fsencode(name).decode(errors="backslashreplace")
-            if text == name:
-                yield {"shard": name}
-            else:
-                detail = "its name is not UTF-8"
-                yield {"shard": text, "code": "unsupported_source", "detail": detail}
+    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
+        yield from super().read(wanted, executor)
+        if faults := list(self._marked):
+            yield clips.from_rows(faults)
 
-    def _files(self) -> Iterator[tuple[str, bool]]:
-        """Every file, and whether it is a clip. A name that leads nowhere is a missing clip."""
+    def entries(self) -> Iterator[rows.Entry]:
+        """Each clip, and each line of a trans.txt whose clip is gone."""
+        self._marked: list[rows.Entry] = []
+        for _, run in itertools.groupby(self._files(), lambda name: name.rpartition("/")[0]):
+            names = list(run)
+            for name in names:
+                if is_audio(name):
+                    yield _entry(name)
+                elif name.endswith(_CHAPTER):
+                    yield from self._lost_clips(name, names)
+                elif not paths.is_file_name(name) and not self.lab.is_file(name):
+                    message = "leads nowhere, and may be a folder of clips. Restore or remove it."
+                    raise InputError("missing_file", name, message)
+
+    def _files(self) -> Iterator[str]:
         folders: set[str] = set()
         for match in sorted(self._matches, key=lambda name: name.split("/")):
             if os.path.dirname(match) in folders:
                 folders.add(match)
-            elif is_audio(match):
-                yield match, True
-            elif self.lab.is_folder(match):
+            elif not is_audio(match) and self.lab.is_folder(match):
                 folders.add(match)
-                yield from ((name, is_audio(name)) for name in self.lab.walk(match))
+                yield from self.lab.walk(match)
             else:
-                yield match, not self.lab.exists(match)
+                yield match
+
+    def _lost_clips(self, chapter: str, near: list[str]) -> Iterator[rows.Entry]:
+        if has_byte_order_mark(self.lab.file(chapter)):
+            detail = "it has a byte order mark, which its loader takes for part of an id"
+            self._marked.append(rows.fault(chapter, "byte_order_mark", detail))
+        folder = os.path.dirname(chapter)
+        lost = self._chapter(chapter).keys() - _stems(near)
+        lost -= _stems(paths.inside(self.lab, folder, "*")) if lost else set()
+        for key, (line, _) in self._chapter(chapter).items():
+            if key in lost:
+                yield {"file": chapter, "line": line, "shard": os.path.join(folder, f"{key}.flac")}
+
+    def _read_chapter(self, name: str) -> dict[str, tuple[int, str]]:
+        """The line and the transcript of each id."""
+        found = rows.lines(self.lab.file(name)) if self.lab.is_file(name) else ()
+        split = ((at, line.decode(errors="replace").split(None, 1)) for at, line in found)
+        return {fields[0]: (at, "".join(fields[1:])) for at, fields in split if fields}
+
+    def _transcript(self, clip: str, sidecars: Sequence[str]) -> str | None:
+        stem = os.path.splitext(clip)[0]
+        folder, key = os.path.split(stem)
+        for chapter in self._chapters(folder) if _CHAPTER in sidecars else ():
+            if key in self._chapter(chapter):
+                return self._chapter(chapter)[key][1]
+        for name in (stem + end for end in sidecars if self.lab.is_file(stem + end)):
+            with self._unlisted.file(name).open() as stream:
+                return stream.read(_MAX_SIDECAR_BYTES).decode("utf-8-sig", "replace")
+        return None
+
+    @property
+    def _unlisted(self) -> Lab:
+        """A lab that keeps millions of sidecars out of the result's `inputs`."""
+        return Lab(self.lab.root, storage=self.lab.storage)
+
+    @functools.cached_property
+    def _sidecars(self) -> list[str]:
+        """The ends of the names of transcripts among the first files."""
+        first = itertools.islice(self._files(), 2**14)
+        chosen = rows.spread(list(filter(is_audio, first)), _PEEKED_CLIPS)
+        ends = (_CHAPTER, *_SIDECARS)
+        return [end for end in ends if any(self._transcript(clip, [end]) for clip in chosen)]
+
+    def has_labels(self) -> bool:
+        return bool(self._sidecars)
+
+    def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
+        for table in self.read((), executor):
+            names = table["shard"].to_pylist()
+            found = {labels.TEXT: [self._transcript(name, self._sidecars) for name in names]}
+            if _CHAPTER in self._sidecars:
+                found[labels.SPEAKER] = [os.path.basename(name).split("-")[0] for name in names]
+            yield labels.added(table, found)
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found]:
         """A subject for each of the lab's folders that has audio at any depth."""
         tops = {
-            _top(folder, listing) for folder, names in listing.items() if any(map(is_audio, names))
+            _top(folder, listing)
+            for folder, names in listing.items()
+            if any(is_audio(name) or name.endswith(_CHAPTER) for name in names)
         }
         if "" in tops:
             yield _found("", ".")
             return
         siblings = collections.defaultdict(list)
         for top in sorted(tops):
-            siblings[os.path.dirname(top)].append(top)
+            if not any(top.startswith(f"{other}/") for other in tops):
+                siblings[os.path.dirname(top)].append(top)
         for parent, folders in siblings.items():
             if len(folders) <= _MOST_SIBLINGS:
-                yield from (_found(folder, folder) for folder in folders)
+                yield from (_found(folder, escape(folder)) for folder in folders)
             elif parent in listing:
-                yield _found(parent, parent or ".")
+                yield _found(parent, escape(parent) or ".")
             else:
-                yield _found(parent, folders)
+                yield _found(parent, list(map(escape, folders)))
 
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
-        """A tree of links to the sound clips, and to the transcripts and other files among them."""
+        """A tree of links. Sidecars go with their clips, and lists lose the lines of bad ones."""
         if any("://" in match for match in self._matches):
             return self._listed(bad, output)
-        locations = [output.location(match) for match in self._matches]
-        top = os.path.commonpath(locations)
+        top = os.path.commonpath([output.location(match) for match in self._matches])
         if not self.lab.is_folder(top):
             top = os.path.dirname(top)
         folder = subject_name(os.path.basename(top), "audio")
-        for name, _ in self._files():
-            if name not in bad.shards and os.path.basename(name) != "labgates.yaml":
-                output.link(os.path.join(folder, os.path.relpath(output.location(name), top)), name)
-        return {"files": folder}
+        gone = set(filter(is_audio, bad.shards))
+        names_gone = _naming(gone, (name for name in self._files() if name not in gone))
+        gone_stems = {os.path.splitext(name)[0] for name in gone}
+        for name in filter(output.is_data, self._with_transcripts()):
+            copy = os.path.join(folder, os.path.relpath(output.location(name), top))
+            if name in gone or (not is_audio(name) and self._is_orphan(name, gone_stems, gone)):
+                continue
+            if name.endswith(_LISTS) and (kept := self._without(name, names_gone, bad)) is not None:
+                output.write_lines(copy, kept)
+            else:
+                output.link(copy, name)
+        return {"files": escape(folder)}
+
+    def _with_transcripts(self) -> Iterator[str]:
+        """A glob of clips names none of them."""
+        yield from self._files()
+        stems = [os.path.splitext(match)[0] for match in self._matches if is_audio(match)]
+        beside = {stem + end for stem in stems for end in self._sidecars}
+        beside |= {name for at in set(map(os.path.dirname, stems)) for name in self._chapters(at)}
+        yield from filter(self.lab.is_file, sorted(beside.difference(self._matches)))
+
+    def _is_orphan(self, name: str, gone_stems: set[str], gone: set[str]) -> bool:
+        """Whether it is a sidecar, such as `u1.txt` or `u1.original.txt`, of no sound clip."""
+        stem = os.path.splitext(name)[0]
+        for each in gone_stems & {stem, os.path.splitext(stem)[0]}:
+            twins = {each + end for end in recognising.AUDIO_EXTENSIONS} - gone
+            return not any(map(self.lab.is_file, twins))
+        return not self.lab.is_file(name)
+
+    def _without(
+        self, name: str, names_gone: Callable[[bytes], bool], bad: BadRows
+    ) -> list[bytes] | None:
+        """The lines of a list that stay, or None if it can stay as it is."""
+        with self._unlisted.file(name).open() as stream:
+            lines = stream.read().removesuffix(b"\n").split(b"\n")
+        lines[0] = lines[0].removeprefix(b"\xef\xbb\xbf")
+        kept = list(itertools.filterfalse(names_gone, lines))
+        is_sidecar = len(lines) == 1 and not name.endswith(_CHAPTER)
+        return kept if name in bad.shards or (len(kept) < len(lines) and not is_sidecar) else None
 
     def _listed(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """Nothing can link to an object in a bucket, so the copy is a table of URLs."""
         with output.create("clips.csv") as stream, io.TextIOWrapper(stream, "utf-8") as text:
             writer = csv.writer(text, lineterminator="\n")
-            writer.writerow(["path"])
-            kept = (entry["shard"] for entry in self.entries() if entry["shard"] not in bad.shards)
-            writer.writerows([output.location(name)] for name in kept)
+            writer.writerow(["path", "text"])
+            for name in filter(is_audio, self._files()):
+                if name not in bad.shards:
+                    writer.writerow([output.location(name), self._transcript(name, self._sidecars)])
         return {"format": "table", "manifest": "clips.csv"}
 
 
+def _entry(name: str) -> rows.Entry:
+    text = name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    if text == name:
+        return {"shard": name}
+    return rows.fault(text, "unsupported_source", "its name is not UTF-8")
+
+
+def _stems(names: Sequence[str]) -> set[str]:
+    return {os.path.splitext(os.path.basename(name))[0] for name in names if is_audio(name)}
+
+
+def _naming(gone: set[str], others: Iterator[str]) -> Callable[[bytes], bool]:
+    """Says whether a line names a clip that is gone, in a way that fits no other clip."""
+
+    def forms(path: str) -> set[str]:
+        parts = path.split("/")
+        return {os.path.splitext(parts[-1])[0], parts[-1], "/".join(parts[-2:])}
+
+    unique = set().union(*map(forms, gone))
+    for name in filter(is_audio, others):
+        unique -= forms(name)
+
+    def names_gone(line: bytes) -> bool:
+        first, *rest = re.findall(r"""[^\s,;|"']+""", line.decode(errors="replace")) or [""]
+        named = (forms(word) for word in (first, *rest) if is_audio(word))
+        return first in unique or any(map(unique.intersection, named))
+
+    return names_gone
+
+
 def _top(folder: str, listing: Listing) -> str:
-    """The highest folder around `folder`, short of the lab, that no other subject has a part of."""
-    while (parent := os.path.dirname(folder)) and parent in listing:
-        folder = parent
-    return folder
+    """The highest folder around `folder` that is a split, or else that no subject has a part of."""
+    tops = [folder]
+    while (parent := os.path.dirname(tops[0])) and parent in listing:
+        tops.insert(0, parent)
+    splits = recognising.TRAINING | recognising.HELD_OUT
+    return next(
+        (top for top in tops[:2] if recognising.words(os.path.basename(top)) & splits), tops[0]
+    )
 
 
 def _found(folder: str, files: str | list[str]) -> Found:

@@ -2,236 +2,329 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import os
 import re
-import sqlite3
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths
-from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import rows
+from pytest_labgates.audio.codes import SKIPPED
+from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.layouts import labels, paths, rows
+from pytest_labgates.audio.layouts.listed import Listed
+from pytest_labgates.audio.layouts.recognising import Suspect
+from pytest_labgates.audio.pipeline.examine import headers_of
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, subject_name
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.patterns import escape
+from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 
+MAX_TABLE_BYTES = 2**31 - 1
 _BESIDE_WAV = ("segments", "reco2dur", "utt2dur", "text", "utt2spk", "utt2lang")
-_TABLES = ("wav", *_BESIDE_WAV)
 _WITHOUT_KEYS = ("frame_shift", "stm", "glm", "feats_type", "audio_format")
 """Files of a data folder that a clean copy takes as they are."""
-_NOT_A_FILE = re.compile(r".*\||-|.*:[0-9]+(\[.*\])?")
+_NOT_A_FILE = r"\|$|^-$|:[0-9]+(\[.*\])?$"
 """A command, standard input, or an offset into an archive."""
+_FLAC = (
+    r"^(?P<command>(?:\S*/)?flac(?: +(?:-[cdsf]+|--(?:decode|stdout|silent|totally-silent)))+ +)"
+    r"""['"]?(?P<file>[^\s|;&<>$`'"*?\\-][^|;&<>$`'"*?\\]*\.flac)['"]? *\|$"""
+)
+"""A command that only decodes one file, which can therefore be read without it."""
+_IN_ARCHIVE = re.compile(r"(?P<file>.*?)(?P<place>:(?P<offset>[0-9]{1,18})(\[.*\])?)?")
 _ROUNDING_S = 0.02
 """Recipes write the ends of a segment to two decimals."""
-
-_UTTERANCES = """
-    SELECT rows.line, rows.key, rows.value, rows.recording, wav.value AS wav,
-        reco2dur.value AS reco2dur, utt2dur.value AS utt2dur, text.value AS text,
-        utt2spk.value AS utt2spk, utt2lang.value AS utt2lang
-    FROM {rows} AS rows
-    LEFT JOIN wav ON wav.key = rows.recording
-    LEFT JOIN reco2dur ON reco2dur.key = rows.recording
-    LEFT JOIN utt2dur ON utt2dur.key = rows.key
-    LEFT JOIN text ON text.key = rows.key
-    LEFT JOIN utt2spk ON utt2spk.key = rows.key
-    LEFT JOIN utt2lang ON utt2lang.key = rows.key
-    ORDER BY rows.line
-"""
-
-Entry = dict[str, Any]
+_FEATURES = f"{labels.LABEL}features"
 
 
-class Kaldi(Layout):
-    takes = ("root",)
-    timed = False
+class Kaldi(Listed):
+    in_folder = ("wav.scp",)
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
-        self._manifests = paths.Manifests(lab, self.patterns, ("wav.scp",))
-        self._folders = [_Folder(lab, settings, file) for file in self._manifests.files]
+        self._tables = {file.name: _beside(lab, file, _BESIDE_WAV) for file in self.files}
 
-    def entries(self) -> Iterator[Entry]:
-        for folder in self._folders:
-            yield from folder.entries()
+    def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
+        """The utterances, and then each line that a loader would refuse or that no row uses."""
+        files = self._tables[file.name] | {"wav": file}
+        if labels.ALL in wanted:
+            files |= _beside(self.lab, file, ["feats.scp"])
+        tables = {name: _Table(each, may_be_empty=name == "text") for name, each in files.items()}
+        table = self._utterances(tables, self.resolver(file))
+        named = {labels.TEXT: "text", labels.SPEAKER: "utt2spk", _FEATURES: "feats.scp"}
+        found = {
+            column: tables[name].at(table["member"])
+            for column, name in named.items()
+            if name in tables and (labels.ALL in wanted or self.own(wanted))
+        }
+        table = self.with_wanted(table, found, wanted)
+        yield from (table.slice(at, 2**16) for at in range(0, len(table), 2**16))
+        tables.pop("feats.scp", None)
+        for faults in (*(each.refused for each in tables.values()), *_left_over(tables)):
+            nulls = {name: pa.nulls(len(faults), pa.string()) for name in found}
+            yield self.with_wanted(faults, nulls, wanted)
 
-    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        yield from super().read(wanted, executor)
-        yield from self._manifests.fault_tables()
+    def _utterances(self, tables: dict[str, _Table], resolve: paths.Resolver) -> pa.Table:
+        listed = tables.get("segments", tables["wav"])
+        keys = recordings = listed.keys
+        absent = pa.nulls(len(keys), pa.string())
+        if "segments" in tables:
+            recordings, *fields = rows.fields(pc.ascii_split_whitespace(listed.values), 5)
+        lengths, faults = _seconds(tables, "reco2dur", recordings)
+        stated, more = _seconds(tables, "utt2dur", keys)
+        if "segments" in tables:
+            timed, faults = _segments(self.settings, fields, stated, faults | more)
+        else:
+            lengths = pc.coalesce(stated, lengths)
+            timed, faults = {"duration": lengths}, faults | more
+        for name in tables.keys() & {"text", "utt2spk"}:
+            lacks = tables[name].positions(keys).is_null()
+            faults = rows.where(lacks, "bad_line", f"{name} has no line for it") | faults
+        at = tables["wav"].positions(recordings)
+        files = _files(tables["wav"].values)
+        is_file = files.is_valid()
+        shards = pc.if_else(is_file, resolve.all(files.fill_null("-")), None).take(at)
+        is_unread = pc.invert(is_file).take(at)
+        detail = "a command is never run, nor an archive opened"
+        unknown = rows.where(
+            at.is_null(), "bad_field", lambda n: f"wav.scp has no {clipped(recordings[n].as_py())}"
+        )
+        faults = rows.where(is_unread, "unsupported_source", detail) | unknown | faults
+        language = tables["utt2lang"].at(keys) if "utt2lang" in tables else absent
+        columns = {"shard": shards, "member": keys, "length": lengths, "language": language}
+        table = clips.marked(rows.placed(listed.file, listed.lines, **columns, **timed), faults)
+        return self._in_channels(table, rows.floats(fields[2])) if "segments" in tables else table
+
+    def _in_channels(self, table: pa.Table, channels: pa.Array) -> pa.Table:
+        """A segment may name its channel, from 0. A few recordings show how many there are."""
+        asking = table.filter(pc.and_(pc.greater(channels, 0), table["code"].is_null()))
+        if not len(asking):
+            return table
+        found = headers_of(self.job(), asking.take(rows.spread(np.arange(len(asking)), 16)))
+        most = max((each.channels for each in found if isinstance(each, Header)), default=np.inf)
+        detail = f"its channel, counted from 0, is not among the recording's {most}"
+        return clips.marked(table, rows.where(pc.greater_equal(channels, most), "channels", detail))
+
+    def plain_text(self) -> list[LabFile]:
+        return [each for file in self.files for each in (file, *self._tables[file.name].values())]
+
+    def stored_paths(self, file: LabFile) -> Iterator[str]:
+        _, lines = next(rows.line_arrays(file), (None, pa.array([], pa.string())))
+        _, values = rows.fields(pc.ascii_split_whitespace(lines[:1000], max_splits=1), 2)
+        return filter(None, _files(values).to_pylist())
+
+    def has_labels(self) -> bool:
+        return any(_beside(self.lab, file, ["text", "feats.scp"]) for file in self.files)
+
+    def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
+        size = paths.sizes(self.lab)
+
+        def with_features_found(file: LabFile) -> Iterator[pa.Table]:
+            resolve = self._archives(file)
+            for table in self.rows_of(file, [labels.ALL]):
+                faults = {}
+                stored = table[_FEATURES].to_pylist() if _FEATURES in table.column_names else []
+                for at, parts in enumerate(_IN_ARCHIVE.fullmatch(each or "|") for each in stored):
+                    if (
+                        parts
+                        and parts[0][-1] != "|"
+                        and size(resolve(parts["file"])) <= int(parts["offset"] or 0)
+                    ):
+                        detail = f"its features, {clipped(parts[0])}, are not there"
+                        faults[at] = ("missing_reference", detail)
+                yield clips.marked(table, faults)
+
+        return self.counted(table for file in self.files for table in with_features_found(file))
+
+    def _archives(self, wav: LabFile) -> paths.Resolver:
+        """`root` says where the audio is, which need not be where the recipe ran."""
+
+        def first_paths() -> Iterator[str]:
+            for file in _beside(self.lab, wav, ["feats.scp"]).values():
+                yield from (value.rpartition(":")[0] for _, _, value in _lines(file))
+
+        folders = [*self.starts(wav), self.lab.root / (self.settings.root or "")]
+        return paths.Resolver(self.lab, folders, first_paths)
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found]:
         """`split8/1` and its like are Kaldi's own copies of a folder, one for each job."""
         for folder, names in listing.items():
-            if "wav.scp" in names and not re.search(r"(^|/)split[0-9]+\w*/[0-9]+$", folder):
+            if "wav.scp" not in names and ("utt2spk" not in names or "feats.scp" in names):
+                continue
+            if not re.search(r"(^|/)split[0-9]+\w*/[0-9]+$", folder):
                 name = subject_name(os.path.basename(folder), "audio")
-                yield Found(name, {"manifest": os.path.join(folder, "wav.scp")})
+                kind = Found if "wav.scp" in names else Suspect
+                yield kind(name, {"manifest": escape(os.path.join(folder, "wav.scp"))})
 
-    def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
+    def write(self, file: LabFile, name: str, bad: BadRows, output: Output) -> None:
         """Every table of the folder loses the utterances, recordings and speakers that are gone."""
-        names = output.names([file.name for file in self._manifests.files])
-        for folder in self._folders:
-            folder.clean(bad, output, names[folder.wav.name])
-        written = list(names.values())
-        return {"manifest": written if len(written) > 1 else written[0]}
-
-
-class _Folder:
-    """One data folder. Its tables are joined in a temporary database, so memory stays flat."""
-
-    def __init__(self, lab: Lab, settings: Settings, wav: LabFile) -> None:
-        self._lab = lab
-        self._settings = settings
-        self.wav = wav
-        self._folder = os.path.dirname(wav.name)
-        beside = {table: os.path.join(self._folder, table) for table in _BESIDE_WAV}
-        self._files = {table: lab.file(name) for table, name in beside.items() if lab.exists(name)}
-        self._files["wav"] = wav
-        self._rows = "segments" if "segments" in self._files else "wav"
-        folders = paths.starts(lab, settings, paths.enclosing(lab, wav))
-        self._resolve = paths.Resolver(lab, folders, lambda: (value for *_, value in _lines(wav)))
-
-    def entries(self) -> Iterator[Entry]:
-        with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as database:
-            database.row_factory = sqlite3.Row
-            for table in _TABLES:
-                yield from self._load(database, table)
-            for row in database.execute(_UTTERANCES.format(rows=self._rows)):
-                yield self._utterance(row)
-            yield from self._left_over(database)
-
-    def _load(self, database: sqlite3.Connection, table: str) -> Iterator[Entry]:
-        """Store one table, and yield the lines at which a loader would refuse it."""
-        columns = "line INTEGER PRIMARY KEY, key TEXT UNIQUE, value TEXT, recording TEXT"
-        database.execute(f"CREATE TABLE {table} ({columns})")
-        if table not in self._files:
-            return
-        insert = f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?, ?)"
-        for number, key, value in _lines(self._files[table]):
-            recording = value.split()[0] if table == "segments" and value else key
-            if not key:
-                yield self._fault(table, number, key, "bad_line", "it is blank")
-            elif not value and table != "text":
-                yield self._fault(table, number, key, "bad_line", "it has a key and no value")
-            elif not database.execute(insert, (number, key, value, recording)).rowcount:
-                yield self._fault(table, number, key, "bad_line", "an earlier line has its key")
-
-    def _left_over(self, database: sqlite3.Connection) -> Iterator[Entry]:
-        """Recordings that no segment uses, and transcripts that have lost their audio."""
-        unused = f"SELECT line, key FROM wav WHERE key NOT IN (SELECT recording FROM {self._rows})"
-        for number, key in database.execute(unused):
-            yield self._fault("wav", number, key, SKIPPED, "no segment uses it")
-        table = "text" if "text" in self._files else "utt2spk"
-        lost = f"SELECT line, key FROM {table} WHERE key NOT IN (SELECT key FROM {self._rows})"
-        detail = f"{self._files[self._rows].name} has no such utterance"
-        for number, key in database.execute(lost):
-            yield self._fault(table, number, key, "bad_field", detail)
-
-    def _fault(self, table: str, number: int, key: str, code: str, detail: str) -> Entry:
-        place = {"file": self._files[table].name, "line": number, "member": key or None}
-        return place | {"code": code, "detail": detail}
-
-    def _utterance(self, row: sqlite3.Row) -> Entry:
-        entry = {
-            "file": self._files[self._rows].name,
-            "line": row["line"],
-            "member": row["key"],
-            "language": row["utt2lang"],
-            "text": row["text"],
-            "speaker": row["utt2spk"],
-        }
-        try:
-            entry |= self._times(row)
-            for table in ("text", "utt2spk"):
-                if row[table] is None and table in self._files:
-                    raise ClipError("bad_line", f"{table} has no line for it")
-            if row["wav"] is None:
-                raise ClipError("bad_field", f"wav.scp has no {clipped(row['recording'])}")
-            if _NOT_A_FILE.fullmatch(row["wav"]):
-                detail = "a command is never run, nor an archive opened"
-                raise ClipError("unsupported_source", detail)
-        except ClipError as error:
-            return entry | {"code": error.code, "detail": error.detail}
-        return entry | {"shard": self._resolve(row["wav"])}
-
-    def _times(self, row: sqlite3.Row) -> Entry:
-        length = _seconds(row["reco2dur"], "reco2dur")
-        stated = _seconds(row["utt2dur"], "utt2dur")
-        if self._rows == "wav":
-            duration = length if stated is None else stated
-            return {"duration": duration, "length": duration}
-        _, *fields = row["value"].split()
-        if len(fields) not in (2, 3):
-            raise ClipError("bad_line", "it is not an utterance, a recording, a start and an end")
-        start = _seconds(fields[0], "the start") or 0.0
-        self._check_channel(fields[2:])
-        if re.fullmatch(r"-1(\.0*)?", fields[1]):  # The segment runs to the recording's end.
-            return {"start": start, "duration": stated, "length": length}
-        duration = (_seconds(fields[1], "the end") or 0.0) - start
-        if duration <= 0:
-            raise ClipError("bad_field", f"it starts at {fields[0]} s and ends at {fields[1]} s")
-        tolerance = self._settings.tolerance_s(lossy=False) + _ROUNDING_S
-        if stated is not None and abs(stated - duration) > tolerance:
-            raise ClipError(
-                "duration", f"it lasts {duration:.3f} s, and utt2dur says {stated:.3f} s"
-            )
-        return {"start": start, "duration": duration, "length": length}
-
-    def _check_channel(self, fields: list[str]) -> None:
-        """A segment may name its channel, from 0."""
-        for text in fields:
-            if not re.fullmatch(r"[0-9]{1,4}", text):
-                raise ClipError("bad_field", f"the channel is {clipped(text)!r}")
-            allowed = self._settings.channels or "any"
-            most = allowed if isinstance(allowed, int) else max(allowed)
-            if isinstance(most, int) and int(text) >= most:
-                raise ClipError("channels", f"it is in channel {text}, counted from 0, of {most}")
-
-    def clean(self, bad: BadRows, output: Output, wav_name: str) -> None:
-        utterances, recordings, speakers = self._keys_left(bad)
-        locate = output.locator(self._resolve)
-        moved = (
-            (key, source if _NOT_A_FILE.fullmatch(source) else locate(source))
-            for key, source in _kept_lines(bad, self.wav, recordings)
-        )
-        output.write_lines(wav_name, map(_joined, moved))
+        utterances, recordings, speakers = self._keys_left(file, bad)
+        clip, archive = output.locator(self.resolver(file)), output.locator(self._archives(file))
+        kept = _kept_lines(bad, file, recordings)
+        output.write_lines(name, (_joined(key, _moved_clip(clip, value)) for key, value in kept))
         keys_by_table = {
             r"segments|text(\..*)?|utt2.*|(feats|vad)\.scp": utterances,
             r"reco2.*": recordings,
             r"spk2[a-z].*|cmvn\.scp": speakers,
             r".*\.scp": utterances | recordings,
         }
-        for match in self._lab.find(os.path.join(self._folder, "*")):
-            base, source = match.path.name, self._lab.name(match.path)
-            name = os.path.join(os.path.dirname(wav_name), base)
+        for source in paths.inside(self.lab, os.path.dirname(file.name), "*"):
+            base = os.path.basename(source)
+            copy = os.path.join(os.path.dirname(name), base)
             table = next((table for table in keys_by_table if re.fullmatch(table, base)), None)
             if base in _WITHOUT_KEYS:
-                output.link(name, source)
-            elif table and name != wav_name and not self._lab.is_folder(source):
-                lines = _kept_lines(bad, self._lab.file(source), keys_by_table[table])
+                output.link(copy, source)
+            elif table and source != file.name and self.lab.is_file(source):
+                lines = _kept_lines(bad, self.lab.file(source), keys_by_table[table])
                 if base == "spk2utt":
                     lines = ((key, _only(utterances, value)) for key, value in lines)
-                output.write_lines(name, map(_joined, lines))
+                elif base in ("feats.scp", "vad.scp", "cmvn.scp"):
+                    lines = ((key, _moved_archive(archive, value)) for key, value in lines)
+                output.write_lines(copy, (_joined(*line) for line in lines))
 
-    def _keys_left(self, bad: BadRows) -> tuple[set[str], set[str], set[str] | None]:
+    def _keys_left(self, wav: LabFile, bad: BadRows) -> tuple[set[str], set[str], set[str] | None]:
         """The utterances, recordings and speakers that stay. None if speakers are not known."""
-        utterances, recordings = set(), set()
-        for key, value in _kept_lines(bad, self._files[self._rows], None):
+        files = self._tables[wav.name]
+        utterances, recordings, speakers = set(), set(), None
+        for key, value in _kept_lines(bad, files.get("segments", wav), None):
             utterances.add(key)
-            recordings.add(value.split()[0] if self._rows == "segments" else key)
-        speakers = None
-        if "utt2spk" in self._files:
-            speakers = {value for _, value in _kept_lines(bad, self._files["utt2spk"], utterances)}
+            recordings.add(value.split()[0] if "segments" in files else key)
+        if "utt2spk" in files:
+            speakers = {value for _, value in _kept_lines(bad, files["utt2spk"], utterances)}
         return utterances, recordings, speakers
+
+
+class _Table:
+    """The keys and values of one file, and the lines at which a loader would refuse it."""
+
+    def __init__(self, file: LabFile, may_be_empty: bool) -> None:
+        if file.size > MAX_TABLE_BYTES:
+            message = "is over the limit of 2 GiB. Split the folder, and list its parts."
+            raise InputError("too_large", file.name, message)
+        blocks = [lines for _, lines in rows.line_arrays(file)]
+        lines = pa.concat_arrays([pa.array([], pa.string()), *blocks])
+        keys, values = rows.fields(pc.ascii_split_whitespace(lines, max_splits=1), 2)
+        values = values.fill_null("") if may_be_empty else values
+        numbers = np.asarray(keys.dictionary_encode().indices)
+        is_repeat = np.diff(np.maximum.accumulate(numbers), prepend=-1) == 0
+        faults = rows.where(pa.array(is_repeat), "bad_line", "an earlier line has its key")
+        faults |= rows.where(values.is_null(), "bad_line", "it has a key and no value")
+        faults |= rows.where(pc.equal(keys, ""), "bad_line", "it is blank")
+        at = np.array(sorted(faults), np.int64)
+        refused = rows.placed(file, at + 1, member=keys.take(at))
+        self.refused = clips.marked(refused, {n: faults[row] for n, row in enumerate(at.tolist())})
+        kept = np.delete(np.arange(len(keys)), at)
+        self.file, self.lines = file, kept + 1
+        self.keys, self.values = (keys.take(kept), values.take(kept)) if faults else (keys, values)
+
+    def positions(self, keys: pa.Array | pa.ChunkedArray) -> pa.Array:
+        """The tables of a folder usually have the same keys in the same order."""
+        if isinstance(keys, pa.Array) and keys.equals(self.keys):
+            return pa.array(np.arange(len(keys)))
+        return pc.index_in(keys, self.keys)
+
+    def at(self, keys: pa.Array | pa.ChunkedArray) -> pa.Array:
+        return self.values.take(self.positions(keys))
+
+    def without(self, keys: pa.Array, code: str, detail: str) -> pa.Table:
+        """A fault at each line whose key is not among these."""
+        is_lost = pa.array([]) if keys.equals(self.keys) else pc.invert(pc.is_in(self.keys, keys))
+        at = np.flatnonzero(is_lost)
+        table = rows.placed(self.file, self.lines[at], member=self.keys.take(at))
+        return clips.marked(table, dict.fromkeys(range(len(at)), (code, detail)))
+
+
+def _left_over(tables: dict[str, _Table]) -> Iterator[pa.Table]:
+    """Recordings that no segment uses, and transcripts that have lost their audio."""
+    listed = tables.get("segments", tables["wav"])
+    if "segments" in tables:
+        (used,) = rows.fields(pc.ascii_split_whitespace(listed.values, max_splits=1), 1)
+        yield tables["wav"].without(used, SKIPPED, "no segment uses it")
+    if said := tables.get("text", tables.get("utt2spk")):
+        yield said.without(listed.keys, "bad_field", f"{listed.file.name} has no such utterance")
+
+
+def _files(sources: pa.Array) -> pa.Array:
+    """The file that each entry of wav.scp reads, or null if only running it would tell."""
+    is_other = pc.match_substring_regex(sources, _NOT_A_FILE)
+    if not is_other.true_count:
+        return sources
+    return pc.if_else(is_other, pc.struct_field(pc.extract_regex(sources, _FLAC), "file"), sources)
+
+
+def _numbers(texts: pa.Array, name: str, least: float = 0) -> tuple[pa.Array, rows.Faults]:
+    values = rows.floats(texts)
+    is_text = pc.and_(texts.is_valid(), values.is_null())
+    faults = clips.field_faults(name, values, required=False, least=least)
+    return values, faults | rows.where(
+        is_text,
+        "bad_line",
+        lambda at: f"{name} is {clipped(texts[at].as_py())!r}, which is no number",
+    )
+
+
+def _seconds(tables: dict[str, _Table], name: str, keys: pa.Array) -> tuple[pa.Array, rows.Faults]:
+    if name not in tables:
+        return pa.nulls(len(keys), pa.float64()), {}
+    return _numbers(tables[name].at(keys), name)
+
+
+def _segments(
+    settings: Settings, fields: list[pa.Array], stated: pa.Array, earlier: rows.Faults
+) -> tuple[dict[str, pa.Array], rows.Faults]:
+    """An end of -1 is the recording's."""
+    start, end, channel, extra = fields
+    (starts, bad_starts), (ends, bad_ends) = (
+        _numbers(start, "the start"),
+        _numbers(end, "the end", -1),
+    )
+    spans = pc.if_else(pc.equal(ends, -1), None, pc.subtract(ends, starts))
+    _, bad_channels = _numbers(channel, "the channel")
+    tolerance = settings.tolerance_s(lossy=False) + _ROUNDING_S
+    faults = rows.where(
+        pc.greater(pc.abs(pc.subtract(stated, spans)), tolerance),
+        "duration",
+        lambda at: (
+            f"it lasts {spans[at].as_py():.3f} s, and utt2dur says {stated[at].as_py():.3f} s"
+        ),
+    )
+    faults |= rows.where(
+        pc.less_equal(spans, 0),
+        "bad_field",
+        lambda at: f"it starts at {start[at]} s and ends at {end[at]} s",
+    )
+    is_torn = pc.or_(end.is_null(), extra.is_valid())
+    torn = rows.where(
+        is_torn, "bad_line", "it is not an utterance, a recording, a start and an end"
+    )
+    timed = {"start": starts, "duration": pc.coalesce(spans, stated)}
+    return timed, faults | bad_channels | bad_ends | bad_starts | torn | earlier
+
+
+def _beside(lab: Lab, wav: LabFile, names: Sequence[str]) -> dict[str, LabFile]:
+    found = {name: os.path.join(os.path.dirname(wav.name), name) for name in names}
+    return {name: lab.file(path) for name, path in found.items() if lab.exists(path)}
+
+
+def _moved_clip(locate: Callable[[str], str], source: str) -> str:
+    if parts := re.match(_FLAC, source):
+        return f"{parts['command']}{shlex.quote(locate(parts['file']))} |"
+    return source if re.search(_NOT_A_FILE, source) else locate(source)
+
+
+def _moved_archive(locate: Callable[[str], str], source: str) -> str:
+    parts = _IN_ARCHIVE.fullmatch(source)
+    return locate(parts["file"]) + parts["place"] if parts and parts["place"] else source
 
 
 def _kept_lines(bad: BadRows, file: LabFile, keys: set[str] | None) -> Iterator[tuple[str, str]]:
@@ -245,30 +338,16 @@ def _kept_lines(bad: BadRows, file: LabFile, keys: set[str] | None) -> Iterator[
 def _lines(file: LabFile) -> Iterator[tuple[int, str, str]]:
     """Each line's number, key and value, either of which may be empty."""
     for number, line in rows.lines(file):
-        fields = [field.decode(errors="replace") for field in line.strip().split(None, 1)]
-        key = fields[0] if fields else ""
-        value = fields[1] if len(fields) == 2 else ""
-        yield number, key, value
-
-
-def _seconds(text: str | None, name: str) -> float | None:
-    if text is None:
-        return None
-    try:
-        seconds = float(text)
-    except ValueError:
-        raise ClipError("bad_line", f"{name} is {clipped(text)!r}, which is no number") from None
-    if not (math.isfinite(seconds) and seconds >= 0):
-        raise ClipError("bad_field", f"{name} is {clipped(text)}")
-    return seconds
+        key, value, *_ = [*line.strip().split(None, 1), b"", b""]
+        yield number, key.decode(errors="replace"), value.decode(errors="replace")
 
 
 def _only(utterances: set[str], listed: str) -> str:
     return " ".join(key for key in listed.split() if key in utterances)
 
 
-def _joined(line: tuple[str, str]) -> bytes:
-    return " ".join(filter(None, line)).encode()
+def _joined(key: str, value: str) -> bytes:
+    return f"{key} {value}".rstrip(" ").encode()
 
 
 LAYOUT = Kaldi

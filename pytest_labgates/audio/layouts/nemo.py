@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,24 @@ import pyarrow.compute as pc
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.cleaning.tables import Repath, copy_table, json_lines
+from pytest_labgates.audio.cleaning.tables import json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths
-from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import numbering, recognising, rows, tars
+from pytest_labgates.audio.layouts import paths, recognising, rows, tars
+from pytest_labgates.audio.layouts.listed import Tabular, clips_of, unread
 from pytest_labgates.audio.pipeline.members import Pairing
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage.tar import Member
-from pytest_labgates.core.discovery import Found, Listing, Remark
+from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.fields import locate, lookup
 from pytest_labgates.core.reading.files import LabFile, parse_record
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.results import InputError
 
 _PATH = Column("audio_filepath", "text", ("audio_filename", "audio_filepath", "audio_file"))
 _COLUMNS = (
-    _PATH,
     Column("duration", "float"),
     Column("offset", "float", required=False),
     Column("sampling_rate", "int", required=False),
@@ -73,70 +71,65 @@ def _stem(name: str) -> str:
     return os.path.splitext(os.path.basename(name))[0]
 
 
-class Nemo(Layout):
-    takes = ("shards", "root")
+class Nemo(Tabular):
+    takes = ("shards", "root", "columns")
+    in_folder = ("*.json", "*.jsonl*")
+    path = _PATH
     pair = staticmethod(pair)
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
-        self._manifests = paths.Manifests(lab, self.patterns, ("*.json", "*.jsonl*"))
         self.shards = paths.expand(lab, settings.shards)
         self._by_id = paths.keyed(self.shards, _number)
+        self._used: set[str] = set()
         self.storage = "members" if self.shards else "files"
 
-    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
+    def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
         language = Column("language", "text", _LANGUAGES, required="language" in wanted)
-        columns = [*_COLUMNS, language, *rows.own_columns(self.own(wanted))]
-        first, unused = 0, set(self.shards)
-        for file in self._manifests.files:
-            resolve, records = self._resolver(file), _Records(file)
-            for batch in tables.read_batches(file, columns):
-                table = self._clips(batch, first, resolve, records)
-                if unused:
-                    unused -= set(table["shard"].unique().cast(pa.string()).to_pylist())
-                yield table
-                first += len(batch.places)
-        if faults := [*self._manifests.faults, *map(self._without_rows, sorted(unused))]:
-            yield clips.from_rows(faults)
+        resolve, records = self.resolver(file), _Records(file)
+        for batch in self.batches(file, [*_COLUMNS, language], wanted):
+            data, stored = batch.data, batch.data["audio_filepath"]
+            columns = {
+                "language": data["language"],
+                "duration": data["duration"],
+                "start": data["offset"],
+                "length": pc.if_else(data["offset"].is_null(), data["duration"], None),
+                "rate": data["sampling_rate"],
+            }
+            faults, lists = _faults(batch, records)
+            if self.shards:
+                shards, unplaced = self._in_shards(batch)
+                self._used.update(shards.dictionary.to_pylist())
+                unplaced |= dict.fromkeys(lists, ("bad_field", "a tarred row has one path"))
+                yield clips_of(batch, unplaced | faults, shard=shards, member=stored, **columns)
+                continue
+            self._refuse_tarred(batch, resolve)
+            table = clips_of(batch, faults, shard=stored, **columns)
+            table = _one_clip_each(table, lists) if lists else table
+            files = resolve.all(table["shard"].combine_chunks())
+            yield clips.replaced(table, shard=files.cast(pa.string()))
 
-    def _without_rows(self, shard: str) -> dict[str, str]:
-        if self.lab.exists(shard):
-            return tars.fault(shard, ClipError("unlisted_member", "no row has this shard's number"))
-        return tars.fault(shard, ClipError("missing_shard", "the shard does not exist"))
+    def faults(self) -> Iterator[rows.Entry]:
+        yield from super().faults()
+        for shard in sorted(set(self.shards) - self._used):
+            if self.lab.exists(shard):
+                yield rows.fault(shard, "unlisted_member", "no row has this shard's number")
+            else:
+                yield rows.fault(shard, "missing_shard", "the shard does not exist")
+        unnamed = paths.unnamed(self.lab, self.settings.shards, self.shards)
+        yield from (
+            each for each in unnamed if f"shard_id {_number(each['shard'])}" not in self._used
+        )
 
-    def _resolver(self, file: LabFile) -> paths.Resolver:
-        def first_paths() -> Iterator[str]:
-            for _, line in rows.lines(file):
-                yield from _paths_in(parse_record(line))
+    def plain_text(self) -> list[LabFile]:
+        return [file for file in self.files if file.suffix in tables.JSONL]
 
-        folders = paths.starts(self.lab, self.settings, paths.enclosing(self.lab, file))
-        return paths.Resolver(self.lab, folders, first_paths)
+    def stand_ins(self, label: str) -> tuple[str, ...]:
+        return (label, "normalized_text", "text_filepath") if label == "text" else (label,)
 
-    def _clips(
-        self, batch: tables.Batch, first: int, resolve: paths.Resolver, records: _Records
-    ) -> pa.Table:
-        data = batch.data
-        columns = rows.placed(batch, first) | {
-            "language": data["language"],
-            "duration": data["duration"],
-            "start": data["offset"],
-            "length": pc.if_else(data["offset"].is_null(), data["duration"], None),
-            "rate": data["sampling_rate"],
-        }
-        faults, lists = _faults(batch, records)
-        if self.shards:
-            shards, unplaced = self._in_shards(batch)
-            several_paths = dict.fromkeys(lists, ("bad_field", "a tarred row has one path"))
-            faults = unplaced | several_paths | faults
-            columns |= {"shard": shards, "member": data["audio_filepath"]}
-            return clips.marked(clips.from_columns(columns), faults)
-        self._refuse_tarred(batch, resolve)
-        columns["shard"] = data["audio_filepath"]
-        table = clips.marked(clips.from_columns(columns), faults)
-        if lists:
-            table = _one_clip_each(table, lists)
-        files = paths.renamed(table["shard"].combine_chunks(), _with_home(resolve))
-        return table.set_column(table.schema.get_field_index("shard"), "shard", files)
+    def stored_paths(self, file: LabFile) -> Iterator[str]:
+        for _, line in rows.lines(file):
+            yield from _paths_in(parse_record(line))
 
     def _refuse_tarred(self, batch: tables.Batch, resolve: paths.Resolver) -> None:
         """Without this, every clip of a tarred corpus would be called missing."""
@@ -146,7 +139,7 @@ class Nemo(Layout):
         name = tarred[0].as_py()
         if "/" not in name and not self.lab.exists(resolve(name)):
             message = "is a tarred manifest. Set `shards`, such as audio_{0..127}.tar."
-            raise InputError("no_shards", batch.file.name, message)
+            raise InputError("bad_setting", batch.file.name, message)
 
     def _in_shards(self, batch: tables.Batch) -> tuple[pa.Array, rows.Faults]:
         ids = batch.data["shard_id"].cast(pa.string())
@@ -167,32 +160,36 @@ class Nemo(Layout):
 
     @property
     def _is_sharded(self) -> bool:
-        return len(self._manifests.files) + len(self._manifests.faults) > 1
+        return len(self.files) + len(self.absent) > 1
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
         """NeMo writes the rows of a tarred corpus twice: in one manifest, and in one a shard."""
-        answers = list(recognising.manifests(lab, listing, functools.partial(_recognised, listing)))
-        manifests = {
-            at: str(answer.settings["manifest"])
-            for at, answer in enumerate(answers)
-            if isinstance(answer, Found)
-        }
-        folders = set(map(os.path.dirname, manifests.values()))
-        for at, answer in enumerate(answers):
-            parent, folder = os.path.split(os.path.dirname(manifests.get(at, "")))
-            if folder != "sharded_manifests" or parent not in folders:
+        answers = list(super().discover(lab, listing))
+        folders = [
+            _folder(answer) if isinstance(answer, Found) and not answer.lacks else None
+            for answer in answers
+        ]
+        for answer, folder in zip(answers, folders, strict=True):
+            parent, name = os.path.split(folder or "")
+            if name != "sharded_manifests" or parent not in folders:
                 yield answer
 
+    @classmethod
+    def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
+        first = recognising.first_rows(file)[0]
+        if not first.keys() & {"audio_filepath", "audio_filename"} or "duration" not in first:
+            return None
+        folder = os.path.dirname(file.name)
+        for near in (folder, os.path.dirname(folder)) if "shard_id" in first else ():
+            names = filter(re.compile(r"audio_[0-9]+\.tar").fullmatch, listing.get(near, ()))
+            if found := [os.path.join(near, name) for name in names]:
+                pattern = os.path.join(escape(near), "audio_*.tar")
+                return {"shards": recognising.setting_of(lab, Candidate(pattern, found))}
+        return {}
+
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
-        if self.shards:
-            return self._clean_tarred(bad, output)
-        names = output.names([file.name for file in self._manifests.files])
-        for file in self._manifests.files:
-            repath = Repath(_PATH.candidates, output.locator(_with_home(self._resolver(file))))
-            with output.create(names[file.name]) as stream:
-                copy_table(file, stream, bad.lines(file.name), repath)
-        return {"manifest": output.setting(list(names.values()))}
+        return self._clean_tarred(bad, output) if self.shards else super().clean(bad, output)
 
     def _clean_tarred(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """A loader refuses a member with no row, and expects the shards to be numbered in a row."""
@@ -211,14 +208,15 @@ class Nemo(Layout):
                 output.link(name, shard)
             shards.append(name)
         manifests = []
-        for file in self._manifests.files:
+        for file in self.files:
             if file.name not in files:
                 continue
             name = _renumbered(names[file.name], new_ids) if self._is_sharded else names[file.name]
             change = functools.partial(_set_shard_id, new_ids)
             output.write_lines(name, json_lines(file, bad.lines(file.name), change))
             manifests.append(name)
-        return {"manifest": output.setting(manifests), "shards": output.setting(shards)}
+        named = {"manifest": output.setting(manifests), "shards": output.setting(shards)}
+        return named | {"columns": self.settings.columns}
 
     def _rows_left(self, bad: BadRows) -> tuple[set[str], dict[str, list[str]]]:
         """The manifests and shards that keep a row and, where a shard has a fault, those rows."""
@@ -235,7 +233,7 @@ class Nemo(Layout):
 
     def _repacked(self, shard: str, stored: list[str]) -> list[Member]:
         """The members that the rows name, each once, in the order of the tar."""
-        members = tars.members_of(self.lab, self.settings, shard)
+        members = tars.members_of(self.job(), shard)
         found = pair(pa.table({"member": stored}), members, complete=False).found
         stems = {_stem(member.name) for member in found if isinstance(member, Member)}
         sidecars = [m for m in members if m.name.endswith(_SIDECARS) and _stem(m.name) in stems]
@@ -262,7 +260,7 @@ def _faults(batch: tables.Batch, records: _Records) -> tuple[rows.Faults, dict[i
     data = batch.data
     faults = clips.field_faults("offset", data["offset"], required=False)
     faults |= clips.field_faults("duration", data["duration"], required=False)
-    faults |= rows.missing("audio_filepath", data["audio_filepath"]) | rows.unread(batch)
+    faults |= rows.missing("audio_filepath", data["audio_filepath"]) | unread(batch)
     may_be_list = pc.starts_with(data["audio_filepath"], "[").fill_null(True)
     lists = {}
     for row in clips.positions(pc.or_(may_be_list, data["duration"].is_null())):
@@ -292,13 +290,15 @@ def _paths_in(record: dict[str, Any] | None) -> list[str]:
 def _one_clip_each(table: pa.Table, lists: dict[int, list[str]]) -> pa.Table:
     """With a clip for each file of the rows that have several."""
     stored = [lists.get(row, [path]) for row, path in enumerate(table["shard"].to_pylist())]
-    table = table.take(np.repeat(np.arange(len(table)), list(map(len, stored))))
-    return clips.replaced(table, shard=[path for each in stored for path in each])
+    numbers = np.repeat(np.arange(len(table)), list(map(len, stored)))
+    return clips.replaced(
+        table.take(numbers), row=numbers, shard=[p for each in stored for p in each]
+    )
 
 
-def _with_home(resolve: paths.Resolver) -> Callable[[str], str]:
-    """NeMo expands `~`."""
-    return lambda stored: resolve(os.path.expanduser(stored) if stored[:2] == "~/" else stored)
+def _folder(found: Found) -> str:
+    manifest = found.settings["manifest"]
+    return os.path.dirname(manifest if isinstance(manifest, str) else manifest[0])
 
 
 def _number(path: str) -> str:
@@ -329,22 +329,6 @@ def _set_shard_id(new_ids: dict[str, int], record: dict[str, Any]) -> bool:
     if old in new_ids:
         record["shard_id"] = new_ids[old]
     return old in new_ids
-
-
-def _recognised(listing: Listing, file: LabFile) -> dict[str, Any] | None:
-    if file.suffix in tables.JSONL and b"audio_file" not in recognising.first_bytes(file):
-        return None
-    shape = tables.header(file)
-    if not shape.keys() & {"audio_filepath", "audio_filename"} or "duration" not in shape:
-        return None
-    if "shard_id" not in shape:
-        return {}
-    folder = os.path.dirname(file.name)
-    for near in (folder, os.path.dirname(folder)):
-        found = [name for name in listing.get(near, ()) if re.fullmatch(r"audio_[0-9]+\.tar", name)]
-        if found:
-            return {"shards": numbering.as_setting([os.path.join(near, name) for name in found])}
-    return {}
 
 
 LAYOUT = Nemo

@@ -5,127 +5,101 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.cleaning.bad_rows import BadRows
-from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.cleaning.tables import Repath, copy_table
-from pytest_labgates.audio.layouts import paths
-from pytest_labgates.audio.layouts.base import STANDARD, Layout
-from pytest_labgates.audio.layouts.shared import recognising, rows
+from pytest_labgates.audio.layouts import paths, recognising, rows, times
+from pytest_labgates.audio.layouts.listed import Tabular, clips_of, unread
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, Kind
-from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.fields import locate, lookup
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.results import InputError
+from pytest_labgates.core.reading.patterns import escape
 
-KINDS: dict[str, Kind] = {
-    "tar_path": "text",
-    "tar_offset_data": "int",
-    "tar_nbytes": "int",
-    "duration_s": "float",
-    "language": "text",
+_RANGE = ("tar_path", "tar_offset_data", "tar_nbytes")
+_OPTIONAL = {
+    "duration_s": ("duration_s", "duration", "duration_ms"),
+    "language": ("language", "lang"),
 }
-OPTIONAL = {"duration_s": ("duration_s", "duration"), "language": ("language", "lang")}
-_IN_FOLDER = ("**/*.parquet", "**/*.jsonl*", "**/*.csv*", "**/*.tsv*")
-_TAR_PATH = re.compile(rb"(?i)tar.path")
 
 
-class Offsets(Layout):
+class Offsets(Tabular):
     takes = ("shards", "root", "columns")
-    offers = ("row", *KINDS)
-    renames = tuple(KINDS)
+    offers = ("row", *_RANGE, *_OPTIONAL)
+    renames = (*_RANGE, *_OPTIONAL, *Tabular.renames)
     usual: ClassVar = {"sample_rate": 16000, "channels": 1}
     seeks = True
+    in_folder = ("**/*.parquet", "**/*.jsonl*", "**/*.csv*", "**/*.tsv*")
     storage = "offsets"
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
-        self._manifests = paths.Manifests(lab, self.patterns, _IN_FOLDER)
+        self.path = self._column("tar_path", "text")
         self._moved = paths.keyed(paths.expand(lab, settings.shards), os.path.basename)
+        self._units = times.Units(self.job())
 
-    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        columns = [self._column(name, name in wanted) for name in KINDS]
-        columns += rows.own_columns(self.own(wanted))
-        first = 0
-        for file in self._manifests.files:
-            resolve = functools.lru_cache(maxsize=2**17)(self._resolver(file))
-            shape = tables.header(file)
-            timed = any(locate(shape, name) for name in self._column("duration_s").candidates)
-            for batch in tables.read_batches(file, columns):
-                shards = paths.renamed(batch.data["tar_path"], resolve)
-                yield _clips(batch, shards, first, timed)
-                first += len(shards)
-        yield from self._manifests.fault_tables()
+    def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
+        duration = times.readable(self._column("duration_s", "float", wanted), file)
+        columns = [self._column(name, "int") for name in _RANGE[1:]]
+        columns += [duration, self._column("language", "text", wanted)]
+        resolve = functools.lru_cache(maxsize=2**17)(self.resolver(file))
+        is_timed = bool(duration.locate_in(tables.header(file)))
+        for batch in self.batches(file, columns, wanted):
+            data = batch.data
+            shards = paths.renamed(data["tar_path"], resolve)
+            durations, unparsed = times.parsed(batch, "duration_s")
+            offsets, sizes = data["tar_offset_data"], data["tar_nbytes"]
+            faults = clips.field_faults("duration_s", durations, required=is_timed) | unparsed
+            faults |= clips.field_faults("tar_nbytes", sizes, required=True, least=1)
+            faults |= clips.field_faults("tar_offset_data", offsets, required=True)
+            faults |= rows.missing("tar_path", shards) | unread(batch)
+            found = {"offset": offsets, "nbytes": sizes, "language": data["language"]}
+            yield self._units.in_seconds(
+                clips_of(batch, faults, shard=shards, duration=durations, **found)
+            )
 
-    def _column(self, name: str, wanted: bool = False) -> Column:
+    def _column(self, name: str, kind: Kind, wanted: Sequence[str] = ()) -> Column:
         renamed = self.settings.column(name)
-        sources = (renamed,) if renamed else OPTIONAL.get(name, ())
-        required = wanted or bool(renamed) or name not in OPTIONAL
-        return Column(name, KINDS[name], sources, required, repetitive=KINDS[name] == "text")
+        sources = (renamed,) if renamed else _OPTIONAL.get(name, ())
+        required = name in wanted or bool(renamed) or name not in _OPTIONAL
+        return Column(name, kind, sources, required, repetitive=kind == "text")
 
-    def _resolver(self, file: LabFile) -> paths.Resolver:
-        folders = paths.starts(self.lab, self.settings, [file.path.parent])
-        return paths.Resolver(self.lab, folders, moved=self._moved)
+    def plain_text(self) -> list[LabFile]:
+        return []
+
+    def resolver(self, file: LabFile) -> paths.Resolver:
+        folder = self.lab.root / self.settings.root if self.settings.root else file.path.parent
+        return paths.Resolver(self.lab, [folder], moved=self._moved)
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
-        for found in recognising.manifests(lab, listing, functools.partial(_recognised, lab)):
+        for found in super().discover(lab, listing):
             if isinstance(found, Found) and "shards" in found.settings:
                 guess = "The stored paths lead nowhere. Are these the same shards?"
                 found = dataclasses.replace(found, guesses={"shards": guess})
             yield found
 
-    def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
-        """A loader seeks to each row's bytes, so no shard is rewritten."""
-        names = output.names([file.name for file in self._manifests.files])
-        for file in self._manifests.files:
-            locator = output.locator(self._resolver(file))
-            repath = Repath(self._column("tar_path").candidates, locator)
-            with output.create(names[file.name]) as stream:
-                copy_table(file, stream, bad.lines(file.name), repath)
-        manifest = output.setting(list(names.values()))
-        return {"manifest": manifest, "columns": self.settings.columns}
+    @classmethod
+    def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
+        first = recognising.first_rows(file)
+        if not all(locate(first[0], name) for name in _RANGE):
+            return None
+        stored = {str(lookup(row, "tar_path")) for row in first}
+        folder = escape(os.path.dirname(file.name))
+        has_moved = _have_moved(lab, file.path.parent, stored)
+        return {"shards": os.path.join(folder, "*.tar")} if has_moved else {}
 
 
-def _clips(batch: tables.Batch, shards: pa.Array, first: int, timed: bool) -> pa.Table:
-    data = batch.data
-    columns = {STANDARD[name]: data[name] for name in KINDS}
-    columns |= {"shard": shards, "length": data["duration_s"]}
-    faults = clips.field_faults("duration_s", data["duration_s"], required=timed)
-    faults |= clips.field_faults("tar_nbytes", data["tar_nbytes"], required=True, least=1)
-    faults |= clips.field_faults("tar_offset_data", data["tar_offset_data"], required=True)
-    faults |= rows.missing("tar_path", shards)
-    table = clips.from_columns(columns | rows.placed(batch, first))
-    return clips.marked(table, faults | rows.unread(batch))
-
-
-def _recognised(lab: Lab, file: LabFile) -> dict[str, Any] | None:
-    if file.suffix in tables.JSONL and not _TAR_PATH.search(recognising.first_bytes(file)):
-        return None
-    shape = tables.header(file)
-    if not all(locate(shape, name) for name in KINDS if name not in OPTIONAL):
-        return None
-    folder = os.path.dirname(file.name)
-    return {"shards": os.path.join(folder, "*.tar")} if _shards_have_moved(lab, file) else {}
-
-
-def _shards_have_moved(lab: Lab, file: LabFile) -> bool:
-    """Whether the first stored paths lead nowhere, while a tar of such a name is beside `file`."""
-    try:
-        stored = list(dict.fromkeys(rows.first_values(file, Column("tar_path", "text"))))[:20]
-    except InputError:
-        return False
-    resolve = paths.Resolver(lab, [file.path.parent])
+def _have_moved(lab: Lab, folder: Path, stored: set[str]) -> bool:
+    """Whether stored paths lead nowhere, while a tar of such a name is in the manifest's folder."""
+    resolve = paths.Resolver(lab, [folder])
     if any(lab.exists(resolve(path)) for path in stored):
         return False
     bases = (os.path.basename(path) for path in stored if path.endswith(".tar"))

@@ -7,24 +7,26 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from braceexpand import braceexpand
 
-from pytest_labgates.audio import clips
-from pytest_labgates.audio.layouts.shared import numbering
-from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio import numbering
+from pytest_labgates.audio.layouts import rows
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.patterns import escape, unescape
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.storage.urls import is_foreign_url, is_url
 
 MAX_EXPANSION = 1_000_000
 _PATHS_SEEN, _PATHS_TRIED = 1000, 20
 _RANGE = re.compile(r"[0-9]\.\.[0-9]")
+_FILE_NAME = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,6}$")
 
 
 def expand(lab: Lab, patterns: str | Sequence[str]) -> list[str]:
@@ -34,25 +36,69 @@ def expand(lab: Lab, patterns: str | Sequence[str]) -> list[str]:
         if pattern.startswith("pipe:") or is_foreign_url(pattern):
             message = "is not a path, nor an s3://, gs:// or az:// URL. Name the files themselves."
             raise InputError("no_match", pattern, message)
-        paths = _without_braces(pattern)
-        for path in paths:
-            if _is_glob(path) and (matches := lab.find(path)):
-                names += [lab.name(match.path) for match in matches]
+        for path in _without_braces(pattern):
+            if _is_glob(path) and (matches := find(lab, path)):
+                names += matches
             elif _is_glob(path) and not _RANGE.search(pattern):
                 raise no_match(path)
             else:
-                names.append(lab.name(path))
+                names.append(lab.name(unescape(path)))
     return list(dict.fromkeys(names))
 
 
-def gaps(patterns: str | Sequence[str], names: Sequence[str]) -> list[dict[str, str]]:
-    """A warning for each hole in the numbered `names` that a glob found."""
-    if not any(map(_is_glob, _each(patterns))):
-        return []
-    detail = "the shards are numbered, and this one is not among them"
-    absent = numbering.missing(name for name in names if not _is_glob(name))
-    unnamed = sorted(set(absent).difference(names))
-    return [{"shard": name, "code": "shard_gap", "detail": detail} for name in unnamed]
+def find(lab: Lab, pattern: str) -> list[str]:
+    """The names that fit a glob. A link to nothing hides no match if it stood for a file."""
+    matches, obstacles = lab.search(pattern)
+    for error in (obstacle.error for obstacle in obstacles):
+        if error.finding.code != "missing_file" or not is_file_name(error.finding.where):
+            raise error
+    return [lab.name(match.path) for match in matches]
+
+
+def inside(lab: Lab, folder: str, pattern: str) -> list[str]:
+    return find(lab, os.path.join(escape(folder), pattern))
+
+
+def is_file_name(name: str) -> bool:
+    return bool(_FILE_NAME.search(name))
+
+
+def unnamed(lab: Lab, patterns: str | Sequence[str], names: Sequence[str]) -> list[rows.Entry]:
+    """The faults of numbered shards that `names` lack: holes under a glob, and past a range."""
+    faults = []
+    if any(map(_is_glob, _each(patterns))):
+        holes = set(numbering.missing(name for name in names if not _is_glob(name))) - set(names)
+        detail = "the shards are numbered, and this one is not among them"
+        faults += [rows.fault(name, "missing_shard", detail) for name in sorted(holes)]
+    elif any(_RANGE.search(os.path.basename(pattern)) for pattern in _each(patterns)):
+        beside = sorted(set(_of_same_series(lab, names)) - set(names))
+        others = _named_by_any_subject(lab) if beside else set()
+        detail = "it lies beside the range, which leaves it out"
+        faults += [
+            rows.fault(name, "unlisted_shard", detail) for name in beside if name not in others
+        ]
+    return faults
+
+
+def _of_same_series(lab: Lab, names: Sequence[str]) -> Iterator[str]:
+    for series in numbering.series_in(names)[0]:
+        matches = lab.find(escape(series.start) + "*", strict=False)
+        for other in numbering.series_in(lab.name(match.path) for match in matches)[0]:
+            if (other.start, other.total, other.end) == (series.start, series.total, series.end):
+                yield from other.names.values()
+
+
+def _named_by_any_subject(lab: Lab) -> set[str]:
+    """One series may be split between a training set and a test set."""
+    given = (each for other in lab.siblings.values() for each in (other.manifest, other.shards))
+    written = (
+        path for each in given for pattern in _each(each) for path in _without_braces(pattern)
+    )
+    names = set()
+    for path in written:
+        found = lab.find(path, strict=False) if _is_glob(path) else []
+        names |= {lab.name(unescape(path)), *(lab.name(match.path) for match in found)}
+    return names
 
 
 def _each(patterns: str | Sequence[str]) -> Sequence[str]:
@@ -64,7 +110,7 @@ def _is_glob(pattern: str) -> bool:
 
 
 def _without_braces(pattern: str) -> list[str]:
-    text = pattern.replace("_OP_", "{").replace("_CL_", "}")
+    text = re.sub(r"_OP_([^/]*?)_CL_", r"{\1}", pattern)
     ranges = re.findall(r"\{(-?\d+)\.\.(-?\d+)", text)
     sizes = [abs(float(last) - float(first)) + 1 for first, last in ranges]
     sizes += [group.count(",") + 1 for group in text.split("{")[1:]]
@@ -78,46 +124,35 @@ def _without_braces(pattern: str) -> list[str]:
         raise InputError("no_match", pattern, "has a brace with no partner. Close it.") from None
 
 
-class Manifests:
+def manifests(
+    lab: Lab, patterns: Sequence[str], in_folder: Sequence[str]
+) -> tuple[list[LabFile], list[rows.Entry]]:
     """The files that `patterns` name, and the faults of those that should be there and are not.
 
-    A folder stands for what the first fruitful pattern of `inside` finds in it.
+    A folder stands for what the first fruitful pattern of `in_folder` finds in it.
     """
-
-    def __init__(self, lab: Lab, patterns: Sequence[str], inside: Sequence[str]) -> None:
-        self.files: list[LabFile] = []
-        self.folders: list[str] = []
-        self.faults: list[dict[str, str]] = []
-        for pattern in patterns:
-            self._add(lab, pattern, inside)
-        self.files = list({file.name: file for file in self.files}.values())
-        globs = [*patterns, *(f"{folder}/*" for folder in self.folders)]
-        named = [file.name for file in self.files] + [fault["shard"] for fault in self.faults]
-        self.faults += gaps(globs, named)
-
-    def _add(self, lab: Lab, pattern: str, inside: Sequence[str]) -> None:
-        names = expand(lab, pattern)
-        absent = {name for name in names if _RANGE.search(pattern) and not lab.exists(name)}
-        for name in names:
-            if name in absent and len(absent) < len(names):
-                detail = "the shard does not exist"
-                self.faults.append({"shard": name, "code": "missing_shard", "detail": detail})
-            elif lab.is_folder(name):
-                self.folders.append(name)
-                self.files += _inside(lab, name, inside)
-            else:
-                self.files.append(lab.file(name))
-
-    def fault_tables(self) -> list[pa.Table]:
-        return [clips.from_rows(self.faults)] if self.faults else []
-
-
-def _inside(lab: Lab, folder: str, patterns: Sequence[str]) -> list[LabFile]:
-    for pattern in patterns:
-        if matches := lab.find(f"{folder}/{pattern}"):
-            return [lab.file(match.path) for match in matches]
-    message = f"is a folder with no {patterns[0]} in it. Name the manifest's file."
-    raise InputError("no_match", folder, message)
+    names, globs = [], list(patterns)
+    for name in expand(lab, patterns):
+        if not lab.is_folder(name):
+            names.append(name)
+        elif found := next(filter(None, (inside(lab, name, each) for each in in_folder)), None):
+            names += found
+            globs.append("*")
+        else:
+            message = f"is a folder with no {in_folder[0]} in it. Name the manifest's file."
+            raise InputError("no_match", name, message)
+    files, absent = [], {}
+    for name in dict.fromkeys(names):
+        try:
+            files.append(lab.file(name))
+        except InputError as error:
+            if error.finding.code != "missing_file":
+                raise
+            absent[name] = error
+    if not files:
+        raise next(iter(absent.values()))
+    faults = [rows.fault(name, "missing_shard", "the shard does not exist") for name in absent]
+    return files, faults + unnamed(lab, globs, names)
 
 
 def keyed(shards: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
@@ -126,7 +161,7 @@ def keyed(shards: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
     for shard in shards:
         if (other := found.setdefault(key(shard), shard)) != shard:
             message = f"cannot be told from {other} by the manifest. Give each folder a subject."
-            raise InputError("ambiguous_shards", shard, message)
+            raise InputError("bad_setting", shard, message)
     return found
 
 
@@ -160,7 +195,7 @@ class Resolver:
         self._first_paths = first_paths
         self._moved = moved or {}
         self._root = lab.name("")
-        self._folder_name = functools.lru_cache(maxsize=2**12)(self._name)
+        self._prefix = functools.lru_cache(maxsize=2**12)(self._folder_prefix)
 
     def __call__(self, stored: str) -> str:
         stored = stored.replace("\0", "\ufffd")
@@ -169,16 +204,28 @@ class Resolver:
             return self._moved[base]
         if stored in self._lab.path_map:
             return self._name(stored)
-        parent = self._folder_name(folder or slash)
-        return base if parent == self._root else f"{parent.rstrip('/')}/{base}"
+        return self._prefix(folder + slash) + base
+
+    def all(self, stored: pa.Array) -> pa.Array:
+        """The same for a whole column, with one call of Python for each folder."""
+        if self._moved or stored.type != pa.string() or stored.null_count:
+            return renamed(stored, self)
+        is_mapped = pc.is_in(stored, pa.array(list(self._lab.path_map), pa.string()))
+        if is_mapped.true_count or not np.frombuffer(stored.buffers()[2] or b"", np.uint8).all():
+            return renamed(stored, self)
+        marked = pc.binary_join_element_wise("/", stored, "")
+        folders, bases = rows.fields(pc.split_pattern(marked, "/", max_splits=1, reverse=True), 2)
+        encoded = folders.dictionary_encode()
+        prefixes = [self._prefix(f"{each}/"[1:]) for each in encoded.dictionary.to_pylist()]
+        starts = pa.array(prefixes, pa.string()).take(encoded.indices)
+        return pc.binary_join_element_wise(starts, bases, "")
 
     @functools.cached_property
     def start(self) -> Path:
         if len(self._folders) == 1:
             return self._folders[0]
         relative = filter(_is_relative, itertools.islice(self._first_paths(), _PATHS_SEEN))
-        distinct = list(dict.fromkeys(relative))
-        tried = distinct[:: len(distinct) // _PATHS_TRIED + 1]
+        tried = rows.spread(list(dict.fromkeys(relative)), _PATHS_TRIED)
         found = {}
         for folder in self._folders:
             found[folder] = sum(self._lab.exists(self._lab.stored_path(p, folder)) for p in tried)
@@ -186,16 +233,19 @@ class Resolver:
                 break
         return max(found, key=lambda folder: found[folder])
 
+    def _folder_prefix(self, stored: str) -> str:
+        """What goes before the base names of a stored folder, which is empty or ends in a slash."""
+        name = self._name(stored if stored == "/" else stored[:-1])
+        return "" if name == self._root else f"{name.rstrip('/')}/"
+
     def _name(self, stored: str) -> str:
+        stored = (
+            os.path.expanduser(stored) if f"{stored}/".startswith("~/") else stored
+        )  # As NeMo does.
         start = self.start if _is_relative(stored) else self._lab.root
         path = self._lab.stored_path(stored, start)
         # Only the file system knows where `..` leads from a link.
         return self._lab.name(Path(os.path.realpath(path)) if ".." in path.parts else path)
-
-
-def starts(lab: Lab, settings: Settings, usual: Sequence[Path]) -> Sequence[Path]:
-    """The folders at which a manifest's relative paths may start: `root`, or the usual ones."""
-    return [lab.root / settings.root] if settings.root else usual
 
 
 def _is_relative(stored: str) -> bool:
@@ -207,3 +257,17 @@ def renamed(values: pa.Array, rename: Callable[[str], str]) -> pa.DictionaryArra
     encoded = pc.dictionary_encode(values)
     names = [text and rename(text) for text in encoded.dictionary.to_pylist()]
     return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(names, pa.string()), safe=False)
+
+
+def sizes(lab: Lab) -> Callable[[str], float]:
+    """The bytes of a file that a row points at: -1 if it is absent, infinite on the web."""
+
+    @functools.lru_cache(maxsize=2**16)
+    def size(name: str) -> float:
+        if is_foreign_url(name):
+            return math.inf
+        if not lab.is_file(name):
+            return -1
+        return lab.storage.stat(name).size if is_url(name) else (lab.root / name).stat().st_size
+
+    return size

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -16,13 +18,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.audio import clips
+from pytest_labgates.audio import clips, numbering
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows, tars
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.shared import numbering, recognising, rows, tars
+from pytest_labgates.audio.layouts.listed import PEEKED_FILES
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
@@ -31,20 +33,25 @@ from pytest_labgates.audio.storage.shard import Shard
 from pytest_labgates.core import discovery
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import in_order
 from pytest_labgates.core.reading.fields import lookup
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.patterns import escape
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
 
 _KEYED = re.compile(r"(?P<key>(?:.*/)?[^.]+)\.(?P<suffix>[^/]*)")
 """As the loader splits a name: at the first dot of its base name."""
+_KEYED_AS_IN_WENET = re.compile(r"(?P<key>.+)\.(?P<suffix>[^./]*)")
+_LISTS = re.compile(r"(\.list|_list|_list\.txt)$")
+"""How WeNet's files end that name one tar on each line."""
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
-_PEEK_MEMBERS = 256
+_PEEK_MEMBERS, _PEEK_CLIPS = 256, 64
 _MOST_HELD = 2**18
+_MOST_LABELS = 32
 _TASKS = 64
 _MOST_PER_TASK = 16
-
-Entry = dict[str, Any]
 
 
 class Sample(NamedTuple):
@@ -56,8 +63,8 @@ class Sample(NamedTuple):
     def audio(self) -> list[tar.Member]:
         """A container that may hold video is the audio only of a sample that has no other."""
         found = [member for member in self.members if recognising.is_audio(member.name)]
-        plain = [member for member in found if not _may_be_video(member)]
-        return plain or list(filter(_may_be_video, self.members))
+        plain = [member for member in found if not _may_be_video(member.name)]
+        return plain or [member for member in self.members if _may_be_video(member.name)]
 
 
 class WebDataset(Layout):
@@ -68,92 +75,102 @@ class WebDataset(Layout):
     offers = ("row", "tar_path", "tar_offset_data", "tar_nbytes", "member")
     rank = 2
     storage = "offsets"
-    timed = False
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
         self.shards = paths.expand(lab, self.patterns)
+        if _is_listed(settings):
+            self.shards = [tar for name in self.shards for tar in self._tars_in(lab.file(name))]
+
+    def _tars_in(self, file: LabFile) -> Iterator[str]:
+        stored = [line.decode(errors="replace").strip() for _, line in rows.lines(file)]
+        folders = paths.enclosing(self.lab, file)
+        return map(paths.Resolver(self.lab, folders, stored.copy), filter(None, stored))
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        own = self.own(wanted)
-        per_task = 1 if own else min(len(self.shards) // _TASKS + 1, _MOST_PER_TASK)
-        starts = range(0, len(self.shards), per_task)
-        tasks = (tars.task(*self.shards[start : start + per_task]) for start in starts)
         first = 0
-        listings = map_shards(self.lab, self.settings, executor, list_samples, tasks)
-        for done, table in enumerate(_skipped_if_no_audio(listings), 1):
+        for table in _skipped_if_no_audio(self._listings(wanted, executor)):
             is_row = np.asarray(table["position"].is_valid())
-            numbers = pa.array(first + np.cumsum(is_row) - 1, mask=~is_row)
-            table = clips.replaced(table, row=numbers)
-            if own:
-                values = self._sidecars(self.shards[done - 1], table, own)
-                required = first == 0 and bool(is_row.any())
-                table = rows.with_own(table, values, self.name, required=required)
-            yield table
+            for name in self.own(wanted) if not first and is_row.any() else ():
+                if table[clips.OWN + name].null_count == len(table):
+                    raise rows.no_field(self.name, name)
+            yield clips.replaced(table, row=pa.array(first + np.cumsum(is_row) - 1, mask=~is_row))
             first += int(is_row.sum())
-            shards_done = min(done * per_task, len(self.shards))
-            self.lab.progress(shards_done, len(self.shards), "shards listed")
-        if gaps := paths.gaps(self.patterns, self.shards):
-            yield clips.from_rows(gaps)
+        if faults := paths.unnamed(self.lab, self.patterns, self.shards):
+            yield clips.from_rows(faults)
 
-    def _sidecars(self, shard: str, table: pa.Table, names: list[str]) -> dict[str, list[Any]]:
-        """Each row's value for a suffix, such as `txt`, or for a field, such as `json.speaker`."""
-        samples = _samples(tars.members_of(self.lab, self.settings, shard))
-        values: dict[str, list[Any]] = {name: [None] * len(table) for name in names}
-        if not samples:
-            return values
-        with self.lab.file(shard).open() as stream:
-            for row, position in enumerate(table["position"].to_pylist()):
-                if position is None:
-                    continue
-                sample, record = samples[position], {}
-                for member, suffix in zip(sample.members, sample.suffixes, strict=True):
-                    if any(f"{name}.".startswith(f"{suffix}.") for name in names):
-                        stream.seek(member.offset)
-                        record[suffix] = _value(member, stream.read(member.size))
-                for name in names:
-                    values[name][row] = lookup(record, name)
-        return values
+    def _listings(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
+        """The pipeline carries only tables of clips, so any with further columns go beside it."""
+        own, per_task = self.own(wanted), 1
+        if own or labels.ALL in wanted:
+            work = functools.partial(_listed, self.job(), own=own, labelled=labels.ALL in wanted)
+            tables: Iterable[pa.Table] = map(work, self.shards)
+            if executor:
+                tables = (table for _, table in in_order(executor, work, self.shards))
+        else:
+            per_task = min(len(self.shards) // _TASKS + 1, _MOST_PER_TASK)
+            starts = range(0, len(self.shards), per_task)
+            tasks = ([{"shard": name} for name in self.shards[at : at + per_task]] for at in starts)
+            tables = map_shards(
+                self.lab, self.settings, executor, list_samples, map(clips.from_rows, tasks)
+            )
+        for done, table in enumerate(tables, 1):
+            yield table
+            self.lab.progress(
+                min(done * per_task, len(self.shards)), len(self.shards), "shards listed"
+            )
+
+    def has_labels(self) -> bool:
+        chosen = rows.spread(self.shards, PEEKED_FILES)
+        members = (
+            member for name in chosen for member in _first_members(self.lab, name, _PEEK_CLIPS)
+        )
+        samples = _samples([tar.Member(name, 0, 0) for name in members], self.settings)
+        return any(sample.audio and any(map(_is_label, sample.suffixes)) for sample in samples)
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
-        damaged: list[Found] = []
+        in_lists: set[str] = set()
 
-        def subjects(candidate: Candidate) -> Iterator[Found]:
-            members = [name for path in candidate.paths[:3] for name in _first_members(lab, path)]
-            if any(map(recognising.is_audio, members)):
-                yield _found(candidate)
-            elif not members and numbering.series_in(candidate.paths)[0]:
-                damaged.append(_found(candidate))
+        def lists(candidate: Candidate) -> Iterator[Found]:
+            first = recognising.first_lines(lab.file(lab.root / candidate.paths[0]))[0]
+            if first.strip().endswith(recognising.TARS):
+                named = cls(lab, Settings(format="webdataset", shards=candidate.pattern)).shards
+                for found in _recognised(lab, named, _name(candidate, ""), candidate.pattern):
+                    in_lists.update(named)
+                    yield found
 
-        candidates = [
-            Candidate(os.path.join(folder, "*.tar"), [os.path.join(folder, name) for name in found])
-            for folder, names in listing.items()
-            if (found := [name for name in names if name.endswith(".tar")])
-        ]
+        def folders(candidate: Candidate) -> Iterator[Found]:
+            split = os.path.basename(candidate.pattern).removesuffix(".tar").strip("*")
+            if not in_lists.issuperset(candidate.paths):
+                shards = recognising.setting_of(lab, candidate)
+                yield from _recognised(lab, candidate.paths, _name(candidate, split), shards)
+
+        yield from recognising.opened(listing, _LISTS, lists)
+        candidates = [each for item in listing.items() for each in _candidates(*item)]
         most = recognising.MAX_OPENED
-        answers = list(
-            discovery.recognised(candidates, subjects, noun="folders of tars", most=most)
-        )
-        return recognising.with_damaged(answers, damaged)
+        yield from discovery.recognised(candidates, folders, noun="folders of tars", most=most)
 
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """A loader streams a whole tar, so each one with a fault is packed again."""
-        names, kept = output.names(self.shards), []
+        names, kept, job = output.names(self.shards), [], self.job()
         positions = self._bad_samples(bad, output)
         for shard in self.shards:
             if shard not in bad.shards:
                 kept.append(output.refer(names[shard], shard))
                 continue
-            samples = _samples(tars.members_of(self.lab, self.settings, shard))
+            samples = _samples(tars.members_of(job, shard), self.settings)
             sound = [each for at, each in enumerate(samples) if at not in positions[shard]]
             if sound:
                 output.write_tar(names[shard], shard, (m for each in sound for m in each.members))
                 kept.append(names[shard])
-        if len(kept) < len(self.shards):
+        rule = {"samples_without_audio": self.settings.samples_without_audio}
+        if _is_listed(self.settings):
+            output.write_lines("data.list", (output.final(name).encode() for name in kept))
+            return {"shards": "data.list", **rule}
+        if len(kept) < len(self.shards) or bad.lost_shards():
             kept = output.close_up(kept)
-        rule = self.settings.samples_without_audio
-        return {"shards": output.setting(kept), "samples_without_audio": rule}
+        return {"shards": output.setting(kept), **rule}
 
     def _bad_samples(self, bad: BadRows, output: Output) -> dict[str, set[int]]:
         """The positions of the samples that have a bad row, by shard."""
@@ -182,41 +199,83 @@ def _skipped_if_no_audio(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 def list_samples(job: Job, shards: pa.Table) -> pa.Table:
     """The rows of these shards. `position` is the place of a row's sample in its shard."""
-    entries: list[Entry] = []
-    for name in shards["shard"].to_pylist():
-        try:
-            with Shard(job, name) as shard:
-                entries += list(_entries(job.settings, name, shard))
-        except ClipError as error:
-            entries.append(tars.fault(name, error))
+    entries = [entry for name in shards["shard"].to_pylist() for entry in _entries(job, name)]
     return clips.plain(rows.table_of(entries))
 
 
-def _entries(settings: Settings, name: str, shard: Shard) -> Iterator[Entry]:
-    members, damage = tar.walk(shard)
-    samples = _samples(members)
-    faults = _misnamed(samples) | _key_faults(samples)
-    if damage and samples and _may_be_cut(samples):
-        faults[len(samples) - 1] = damage
-    for position, sample in enumerate(samples):
-        audio = sample.audio
-        error = faults.get(position) or _sample_fault(settings, shard, sample)
-        for member in audio or sample.members[:1]:
-            entry = tars.entry(name, member) | {"position": position}
-            if error:
-                entry |= tars.fault(name, error)
-            yield entry
-    yield from _missing_sidecars(name, [s for at, s in enumerate(samples) if at not in faults])
-    if damage:
-        yield tars.fault(name, damage)
+def _listed(job: Job, name: str, own: Sequence[str], labelled: bool) -> pa.Table:
+    """The rows of a shard, with their values for a suffix, such as `txt`, or for `json.speaker`."""
+    entries = _entries(dataclasses.replace(job), name, own)
+    records = [entry.get("sidecars", {}) for entry in entries]
+    values = {each: [lookup(record, each) for record in records] for each in own}
+    table = rows.with_own(rows.table_of(entries), values, name, required=False)
+    if not labelled:
+        return table
+    found = [dict(_labels(record, job.settings)) for record in records]
+    columns = collections.Counter(itertools.chain(*found)).most_common(_MOST_LABELS)
+    return labels.added(table, {key: [each.get(key) for each in found] for key, _ in columns})
 
 
-def _samples(members: list[tar.Member]) -> list[Sample]:
+def _labels(sidecars: dict[str, Any], settings: Settings) -> Iterator[tuple[str, str | None]]:
+    """Each sidecar is a label, and so are the fields of a JSON one that have a label's name."""
+    for suffix, value in sidecars.items():
+        if _is_label(suffix):
+            yield labels.LABEL + suffix, labels.of_value(value)
+        for column, key in (
+            labels.sources(value, settings).items() if isinstance(value, dict) else ()
+        ):
+            within = column.replace(labels.LABEL, f"{labels.LABEL}{suffix}.")
+            yield within, labels.of_value(value.get(key))
+
+
+def _entries(job: Job, name: str, own: Sequence[str] = ()) -> list[rows.Entry]:
+    try:
+        with Shard(job, name) as shard:
+            members, damage = tar.walk(shard)
+            samples = _samples(members, job.settings)
+            faults = _misnamed(samples) | _key_faults(samples)
+            if damage and samples and _may_be_cut(samples):
+                faults[len(samples) - 1] = damage
+            entries = []
+            for position, sample in enumerate(samples):
+                found = _sample(job.settings, shard, sample, own) | {"position": position}
+                found |= tars.fault(name, faults[position]) if position in faults else {}
+                entries += [
+                    tars.entry(name, each) | found for each in sample.audio or sample.members[:1]
+                ]
+    except ClipError as error:
+        return [tars.fault(name, error)]
+    return entries + ([tars.fault(name, damage)] if damage else [])
+
+
+def _sample(settings: Settings, shard: Shard, sample: Sample, own: Sequence[str]) -> rows.Entry:
+    """Its sidecars and their digest, or its fault. One that is not parsed stands as its size."""
+    if len(set(sample.suffixes)) < len(sample.suffixes):
+        suffix = collections.Counter(sample.suffixes).most_common(1)[0][0]
+        return {"code": "repeated_member", "detail": f"the tar has {sample.key}.{suffix} twice"}
+    sidecars, digest = {}, 0
+    for member, suffix in zip(sample.members, sample.suffixes, strict=True):
+        if tars.is_parsed(member) or any(f"{name}.".startswith(f"{suffix}.") for name in own):
+            try:
+                data = shard.read(member.offset, member.size)
+                sidecars[suffix], digest = tars.parsed(member.name, data), zlib.crc32(data, digest)
+            except ClipError as error:
+                return {"code": error.code, "detail": error.detail}
+        else:
+            sidecars[suffix] = member.size or None
+    if sample.audio:
+        return {"sidecars": sidecars, "label": digest}
+    code = SKIPPED if settings.samples_without_audio == "skip" else "no_audio"
+    return {"code": code, "detail": f"the sample has only {listed(sample.suffixes)}"}
+
+
+def _samples(members: list[tar.Member], settings: Settings) -> list[Sample]:
     """As the loader groups them. It passes over metadata, and names that have no suffix."""
+    split = (_KEYED_AS_IN_WENET if _is_listed(settings) else _KEYED).fullmatch
     keyed = [
         (member, parts)
         for member in members
-        if (parts := _KEYED.fullmatch(member.name)) and not _METADATA.match(member.name)
+        if (parts := split(member.name)) and not _METADATA.match(member.name)
     ]
     samples = []
     for key, run in itertools.groupby(keyed, lambda each: each[1]["key"]):
@@ -263,66 +322,69 @@ def _may_be_cut(samples: list[Sample]) -> bool:
     return len(samples) == 1 or set(samples[-1].suffixes) < set(samples[-2].suffixes)
 
 
-def _sample_fault(settings: Settings, shard: Shard, sample: Sample) -> ClipError | None:
-    if len(set(sample.suffixes)) < len(sample.suffixes):
-        suffix = collections.Counter(sample.suffixes).most_common(1)[0][0]
-        return ClipError("repeated_member", f"the tar has {sample.key}.{suffix} twice")
-    try:
-        for member in filter(tars.is_parsed, sample.members):
-            tars.parsed(member.name, shard.read(member.offset, member.size))
-    except ClipError as error:
-        return error
-    if sample.audio:
-        return None
-    code = SKIPPED if settings.samples_without_audio == "skip" else "no_audio"
-    return ClipError(code, f"the sample has only {listed(sample.suffixes)}")
+def _is_listed(settings: Settings) -> bool:
+    first = settings.shards if isinstance(settings.shards, str) else settings.shards[0]
+    return bool(_LISTS.search(first))
 
 
-def _missing_sidecars(name: str, samples: list[Sample]) -> Iterator[Entry]:
-    """A warning for each clip that lacks a sidecar which most of its neighbours have."""
-    samples = [sample for sample in samples if sample.audio]
-    counts = collections.Counter(suffix for sample in samples for suffix in set(sample.suffixes))
-    for suffix, count in counts.items():
-        if len(samples) / 2 < count < len(samples) and not recognising.is_audio(f"a.{suffix}"):
-            detail = f"it has no .{suffix}, as {count:,} of the {len(samples):,} samples have"
-            for sample in (sample for sample in samples if suffix not in sample.suffixes):
-                warning = tars.fault(name, ClipError("missing_sidecar", detail))
-                yield warning | {"member": sample.audio[0].name}
+def _may_be_video(name: str) -> bool:
+    return name.lower().endswith(_MAY_BE_VIDEO)
 
 
-def _may_be_video(member: tar.Member) -> bool:
-    return member.name.lower().endswith(_MAY_BE_VIDEO)
+def _is_label(suffix: str) -> bool:
+    return not recognising.is_audio(f"a.{suffix}") and not _may_be_video(f".{suffix}")
 
 
-def _value(member: tar.Member, data: bytes) -> Any:
-    try:
-        return tars.parsed(member.name, data)
-    except ClipError:
-        return None
-
-
-def _first_members(lab: Lab, name: str) -> list[str]:
+def _first_members(lab: Lab, name: str, most_clips: int = 1) -> list[str]:
     """The first names in a tar, as far as it can be read."""
-    names = []
-    with (
-        contextlib.suppress(InputError, tarfile.TarError),
-        lab.file(name).open() as stream,
-        tarfile.open(fileobj=stream, mode="r:") as archive,
-    ):
-        for member in itertools.islice(archive, _PEEK_MEMBERS):
-            names.append(member.name)
-            if recognising.is_audio(member.name):
-                break
+    names: list[str] = []
+    try:
+        with lab.file(name).open() as stream, tarfile.open(fileobj=stream) as archive:
+            clips_seen = 0
+            for member in itertools.islice(archive, _PEEK_MEMBERS):
+                names.append(member.name)
+                if (clips_seen := clips_seen + recognising.is_audio(member.name)) >= most_clips:
+                    break
+    except (tarfile.TarError, EOFError, zlib.error):
+        pass
+    except InputError as error:
+        if error.finding.code == "io":
+            raise
     return names
 
 
-def _found(candidate: Candidate) -> Found:
-    """Ranges for numbered tars, and the glob for several that have no numbers."""
-    folder = os.path.basename(os.path.dirname(candidate.pattern))
-    shards = numbering.as_setting(candidate.paths)
-    if isinstance(shards, list) and set(shards).issubset(candidate.paths):
-        shards = candidate.pattern
-    return Found(discovery.subject_name(folder, "audio"), {"shards": shards})
+def _candidates(folder: str, names: Sequence[str]) -> Iterator[Candidate]:
+    """A folder's tars, by the split that their names give.
+
+    A compressed one must be numbered as a shard is. Any other is an archive, as corpora come in.
+    """
+    found = [name for name in names if name.endswith(recognising.TARS)]
+    series = (each for each in numbering.series_in(found)[0] if each.is_of_shards)
+    numbered = {name for each in series for name in each.names.values()}
+    splits = collections.defaultdict(list)
+    for name in found:
+        if name in numbered or name.endswith(".tar"):
+            words = recognising.words(name) & (recognising.TRAINING | recognising.HELD_OUT)
+            splits[min(words, default="")].append(os.path.join(folder, name))
+    for split, members in splits.items():
+        glob = f"*{split}*.tar" if split and len(splits) > 1 else "*.tar"
+        yield Candidate(os.path.join(escape(folder), glob), members)
+
+
+def _recognised(lab: Lab, tars: Sequence[str], name: str, shards: object) -> Iterator[Found]:
+    try:
+        members = [member for each in tars[:3] for member in _first_members(lab, each)]
+    except InputError:
+        members = []
+    if any(map(recognising.is_audio, members)):
+        yield Found(name, {"shards": shards})
+    elif not members and numbering.series_in(tars)[0]:
+        yield recognising.Suspect(name, {"shards": shards})
+
+
+def _name(candidate: Candidate, split: str) -> str:
+    folder = os.path.basename(os.path.dirname(candidate.paths[0]))
+    return discovery.subject_name(split, folder, "audio")
 
 
 LAYOUT = WebDataset

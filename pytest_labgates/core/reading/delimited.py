@@ -9,13 +9,60 @@ from __future__ import annotations
 import collections
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from pytest_labgates.core.results import InputError
 
 MAX_FIELD_CHARACTERS = 2**17
 
 Line = tuple[int, str]
+
+
+def delimiter_of(header: str, default: str) -> str:
+    return max(default + ",\t;", key=header.count)
+
+
+def whole_lines(
+    block: bytes, delimiter: str, width: int, positions: Sequence[int]
+) -> list[pa.Array] | None:
+    """These columns of a block in which each line is one plain row, as `Rows` would give them.
+
+    Arrow reads such a block ten times as fast. Any other gives None.
+    """
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    is_csv, names = delimiter != "\t", [str(at) for at in range(width)]
+    longest = np.diff(ends, prepend=0, append=len(block)).max()
+    if longest > MAX_FIELD_CHARACTERS or not positions or (is_csv and block.count(b'"') % 2):
+        return None
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char='"' if is_csv else False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[names[at] for at in positions],
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    cells = [pc.ascii_ltrim(column.combine_chunks(), " ") for column in table.columns]
+    is_blank = np.all(
+        [np.asarray(pc.binary_length(pc.utf8_trim_whitespace(c))) == 0 for c in cells], 0
+    )
+    if len(table) != len(ends) + (block[-1:] != b"\n") or is_blank.any():
+        return None
+    for quoted in (each.filter(pc.starts_with(each, '"')) for each in cells):
+        if len(quoted) if is_csv else pc.ends_with(pc.ascii_rtrim(quoted, " "), '"').true_count:
+            return None
+    return cells
 
 
 class Rows:
@@ -47,7 +94,7 @@ class Rows:
 
     def _choose_delimiter(self, header: str) -> None:
         """One reader serves all rows. It is fed a line at a time, so that it can take no other."""
-        self._delimiter = max(self._delimiter + ",\t;", key=header.count)
+        self._delimiter = delimiter_of(header, self._delimiter)
         self._header_is_spaced = f"{self._delimiter} " in header
         fed = iter(self._fed.pop, None)
         self._reader = csv.reader(fed, delimiter=self._delimiter, skipinitialspace=True)

@@ -58,10 +58,11 @@ class Disk:
         return [name for name, is_folder in found if name != folder and (is_folder or with_files)]
 
     def files(self, folder: str) -> Iterator[str]:
-        """The files at any depth. Raises at a place that cannot be searched."""
+        """The files at any depth. A link to nothing is one. Raises at a folder it cannot list."""
 
         def refuse(name: str, error: InputError) -> None:
-            raise error
+            if error.finding.code != "missing_file":
+                raise error
 
         return (name for name, is_folder in self._walk(folder, refuse) if not is_folder)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from pytest_labgates.core.reading import jsonl
+from pytest_labgates.core.reading import delimited, jsonl
 from pytest_labgates.core.reading.columns import TYPES, Column, converted, tidied
 from pytest_labgates.core.reading.fields import COMMA_NUMBER, canonical, comma_error
 from pytest_labgates.core.reading.files import (
@@ -22,6 +22,7 @@ from pytest_labgates.core.reading.files import (
     csv_rows,
     foreign,
     json_lines,
+    line_blocks,
     naming_foreign,
 )
 from pytest_labgates.core.reading.formats import unread_format
@@ -215,6 +216,11 @@ def _csv_batches(file: LabFile, paths: Mapping[str, tuple[str, ...]]) -> Iterato
             raise InputError("bad_format", file.line(line), f"has {name!r} twice. Rename one.")
     positions = {name: names.index(keys[0]) for name, keys in paths.items()}
     width = max((at for at, name in enumerate(names, 1) if name.strip()), default=0)
+    if line == 1 and width > 1:
+        read = yield from _whole_lines(file, len(names), positions)
+        if read is None:
+            return
+        rows = itertools.dropwhile(lambda row: row[0] <= read, rows)
     while chunk := list(itertools.islice(rows, BATCH_ROWS)):
         ragged = {
             index: f"the row has {len(row)} fields and the header {width} (a stray or lost comma?)"
@@ -224,6 +230,28 @@ def _csv_batches(file: LabFile, paths: Mapping[str, tuple[str, ...]]) -> Iterato
         cells = [[""] * width if i in ragged else row for i, (_, row) in enumerate(chunk)]
         stored = {name: pa.array([row[at] for row in cells]) for name, at in positions.items()}
         yield stored, np.array([number for number, _ in chunk]), ragged
+
+
+def _whole_lines(
+    file: LabFile, width: int, positions: Mapping[str, int]
+) -> Generator[RawBatch, None, int | None]:
+    """The rows after a header on line 1, while each line is one. Returns where it stopped."""
+    delimiter, used = "", sorted(set(positions.values()))
+    for first, block in line_blocks(file):
+        if first == 1:
+            header_line, _, block = block.partition(b"\n")
+            if header_line.count(b'"') % 2 or b"\r" in header_line[:-1]:
+                return 1
+            default = "\t" if file.suffix == ".tsv" else ","
+            first, delimiter = (
+                2,
+                delimited.delimiter_of(header_line.decode(errors="replace"), default),
+            )
+        if (cells := delimited.whole_lines(block, delimiter, width, used)) is None:
+            return first - 1
+        stored = {name: cells[used.index(at)] for name, at in positions.items()}
+        yield stored, np.arange(first, first + len(cells[0])), {}
+    return None
 
 
 def _jsonl_batches(file: LabFile, columns: Sequence[Column]) -> Iterator[RawBatch]:

@@ -3,8 +3,9 @@
 import yaml
 
 from pytest_labgates import audio
+from pytest_labgates.audio.clean import write_clean_copy
 from pytest_labgates.audio.cleaning.bad_rows import ARTIFACTS
-from pytest_labgates.audio.cleaning.copy import write_clean_copy
+from pytest_labgates.audio.gates.labels import has_labels
 from pytest_labgates.core.lab import Lab
 
 
@@ -17,18 +18,29 @@ class Checker:
         gates = (audio.check_manifest, audio.decode_sample)
         return [gate(_opened(folder, settings, path_map), self._executor) for gate in gates]
 
-    def faults(self, folder, settings):
+    def labelled(self, folder, settings):
+        """The measurement of `audio.labels`, or None if the subject has no such gate."""
+        manifest = _opened(folder, settings)
+        if has_labels(manifest.lab, manifest.settings):
+            return audio.check_labels(manifest, self._executor)
+        return None
+
+    def everything(self, folder, settings):
+        labels = self.labelled(folder, settings)
+        return self.measured(folder, settings) + ([] if labels is None else [labels])
+
+    def faults(self, folder, settings, labels=True):
         """Each fault's place, as `file:line` or else as `shard:member`, with its code."""
         found = {}
-        for fault in _bad_rows(self.measured(folder, settings)):
+        for fault in _bad_rows((self.everything if labels else self.measured)(folder, settings)):
             keys = ("shard", "member") if fault["line"] is None else ("file", "line")
             place = ":".join(str(fault[key]) for key in keys if fault[key] is not None)
             found[place] = fault["code"]
         return found
 
-    def clean(self, folder, settings, output):
+    def clean(self, folder, settings, output, results=None):
         """Returns the settings of the copy."""
-        results = self.measured(folder, settings)
+        results = results or self.everything(folder, settings)
         write_clean_copy(
             _opened(folder, settings),
             self._executor,

@@ -37,6 +37,7 @@ def test_a_bad_clip_is_placed_and_the_copy_passes_without_it(checker, lab, copy,
     assert [(bool(r), r.evidence.success) for r in checker.measured(copy, cleaned)] == [
         (True, 3)
     ] * 2
+    assert checker.faults(copy, cleaned) == {}
     assert cleaned.get("format", "offsets") == settings["format"]
     assert snapshot(lab) == before
 
@@ -63,7 +64,7 @@ def test_a_corpus_in_a_bucket_is_cleaned_too(lab, tmp_path, s3):
         (made.tarred_nemo, "audio_0.tar", "audio_1.tar"),
         (made.shar, "shar/recording.000000.tar", "shar/recording.000001.tar"),
         (made.huggingface, "train-00000-of-00002.parquet", "train-00001-of-00002.parquet"),
-        (made.files, "Libri/84/121/84-121.trans.txt", "labgates.yaml"),
+        (made.files, "Libri/84/121/u0.wav", "Libri/84/121/84-121.trans.txt"),
     ],
 )
 def test_only_the_shards_with_a_fault_are_written_again(checker, lab, copy, make, linked, written):
@@ -173,7 +174,8 @@ def test_a_damaged_row_group_is_red_in_any_column_and_is_left_out(checker, lab, 
     data[at : at + 4] = b"\xff" * 4
     path.write_bytes(data)
     settings = {"format": "huggingface", "manifest": "a.parquet"}
-    assert checker.faults(lab, settings) == {"a.parquet:1": "corrupt_shard"}
+    places = ["a.parquet:1"] + ["a.parquet"] * (damage != "audio")
+    assert checker.faults(lab, settings) == dict.fromkeys(places, "corrupt_shard")
     checker.clean(lab, settings, copy)
     assert pq.read_table(copy / "a.parquet").to_pylist() == rows[::2]
 
@@ -211,8 +213,48 @@ def test_string_views_are_copied(checker, lab, copy):
 
 def test_numbered_files_keep_their_names_unless_a_shard_is_lost(checker, lab, copy):
     for fold in (1, 3):
-        pack(lab / f"fold{fold}.tar", {"a.wav": WAV, "b.wav": HTML})
+        pack(lab / f"fold{fold}.tar", {f"a{fold}.wav": WAV, "b.wav": HTML})
     chosen = {"format": "webdataset", "shards": ["fold1.tar", "fold3.tar"]}
     assert checker.clean(lab, chosen, copy / "chosen") == chosen
     every = chosen | {"shards": "fold{1..3}.tar"}
     assert checker.clean(lab, every, copy / "every")["shards"] == "fold{1..2}.tar"
+
+
+def test_labels_among_files_leave_with_their_clips_and_no_report_is_copied(checker, lab, copy):
+    for name, data in {"a/1": WAV, "a/2": HTML, "a/20": WAV, "b/2": WAV}.items():
+        write(lab / f"c/{name}.wav", data)
+        for end in (".txt", ".original.txt", ".json"):
+            write(lab / f"c/{name}{end}", "said")
+    write(lab / "c/list.csv", lines(["path,text", "a/1.wav,2", "a/2.wav,x", "b/2.wav,y"]))
+    write(lab / "c/old/report.json", '{"schema": "labgates.report.v1"}')
+    write(lab / "c/old/artifacts/bad_rows.parquet", "")
+    checker.clean(lab, {"format": "files", "files": "c"}, copy)
+    assert {name.split(".")[0] for name in os.listdir(copy / "c/a")} == {"1", "20"}
+    assert sorted(os.listdir(copy / "c")) == ["a", "b", "list.csv"]
+    assert (copy / "c/list.csv").read_text().split() == ["path,text", "a/1.wav,2", "b/2.wav,y"]
+    checker.clean(lab, {"format": "files", "files": "c/a/*.wav"}, copy.with_name("glob"))
+    assert sorted(os.listdir(copy.with_name("glob") / "a")) == [
+        "1.txt",
+        "1.wav",
+        "20.txt",
+        "20.wav",
+    ]
+
+
+def test_two_examples_of_one_clip_stay_and_still_find_what_they_point_at(checker, lab, copy):
+    write(lab / "a.wav", WAV)
+    rows = [nemo("a.wav", text=text, context_audio_filepath="a.wav") for text in "aba"]
+    settings = write_rows(lab, rows, "m.json") | {"format": "nemo"}
+    assert checker.faults(lab, settings) == {"m.json:3": "duplicate"}
+    cleaned = checker.clean(lab, settings, copy)
+    assert [each.evidence.rows for each in checker.everything(copy, cleaned) if each] == [2] * 3
+
+
+@pytest.mark.parametrize("output", ["lab/copy", "lab/clips/copy", "store/copy", "store/a/copy"])
+def test_nothing_is_written_into_the_lab_or_a_linked_corpus(checker, lab, tmp_path, output):
+    write(tmp_path / "store/a/1.wav", WAV)
+    (lab / "clips").symlink_to(tmp_path / "store")
+    write(lab / "t.csv", "path\nclips/a/1.wav\n")
+    with pytest.raises(InputError, match="would join its inputs"):
+        checker.clean(lab, {"format": "table", "manifest": "t.csv"}, tmp_path / output)
+    assert not (tmp_path / output).exists()

@@ -1,8 +1,9 @@
 """Corpora that the real tools write, and what the real loaders make of them.
 
-Each corpus has nine clips that differ. A loader gives the samples of every clip that it yields.
+Each corpus has nine clips that differ. A loader gives the samples and the transcript of each.
 """
 
+import glob
 import io
 import os
 import warnings
@@ -35,7 +36,8 @@ def decoded(data):
 
 def named(folder, patterns):
     patterns = [patterns] if isinstance(patterns, str) else patterns
-    return [str(folder / name) for pattern in patterns for name in braceexpand(pattern)]
+    names = (str(folder / name) for pattern in patterns for name in braceexpand(pattern))
+    return list(dict.fromkeys(each for name in names for each in sorted(glob.glob(name)) or [name]))
 
 
 def loose_cuts(folder):
@@ -53,8 +55,6 @@ def loose_cuts(folder):
 
 
 class LhotseCuts:
-    settings: ClassVar = {"format": "lhotse", "manifest": "data/cuts.jsonl.gz"}
-
     def write(self, folder):
         import lhotse
 
@@ -68,12 +68,30 @@ class LhotseCuts:
         import lhotse
 
         cuts = lhotse.load_manifest(folder / settings["manifest"])
-        return [signature(cut.load_audio()) for cut in cuts]
+        lhotse.validate(cuts)
+        return [(signature(cut.load_audio()), cut.supervisions[0].text) for cut in cuts]
+
+
+class LhotsePair:
+    def write(self, folder):
+        recordings, supervisions, _ = loose_cuts(folder).decompose()
+        (folder / "data").mkdir()
+        for recording in recordings:
+            recording.sources[0].source = f"download/{recording.id}.flac"
+        recordings.to_file(folder / "data/recordings.jsonl.gz")
+        supervisions.to_file(folder / "data/supervisions.jsonl.gz")
+
+    def load(self, folder, settings):
+        import lhotse
+
+        recordings, said = (
+            lhotse.load_manifest(folder / settings[key]) for key in ("manifest", "supervisions")
+        )
+        lhotse.validate_recordings_and_supervisions(recordings, said)
+        return [(signature(recordings[each.recording_id].load_audio()), each.text) for each in said]
 
 
 class LhotseShar:
-    settings: ClassVar = {"format": "lhotse", "manifest": "shar"}
-
     def write(self, folder):
         cuts = loose_cuts(folder).to_eager()
         for cut in cuts:
@@ -88,20 +106,20 @@ class LhotseShar:
         import lhotse
 
         found = []
-        for cut in lhotse.CutSet.from_shar(in_dir=folder / settings["manifest"]):
+        for cut in lhotse.CutSet.from_shar(in_dir=folder / "shar"):
             assert (cut.speaker_note, cut.load_embedding().sum()) == (f"note on {cut.id}", 3)
-            found.append(signature(cut.load_audio()))
+            found.append((signature(cut.load_audio()), cut.supervisions[0].text))
         return found
 
 
 class WebDataset:
-    settings: ClassVar = {"format": "webdataset", "shards": "tars/s-{000000..000002}.tar"}
+    pattern = "tars/s-%06d.tar"
 
     def write(self, folder):
         import webdataset
 
         (folder / "tars").mkdir(parents=True)
-        with webdataset.ShardWriter(str(folder / "tars/s-%06d.tar"), maxcount=3, verbose=0) as sink:
+        with webdataset.ShardWriter(str(folder / self.pattern), maxcount=3, verbose=0) as sink:
             for index, name in enumerate(IDS):
                 sink.write({"__key__": name, "flac": flac(index), "json": {"text": name}})
 
@@ -109,16 +127,14 @@ class WebDataset:
         import webdataset
 
         samples = webdataset.WebDataset(named(folder, settings["shards"]), shardshuffle=False)
-        return [decoded(audio) for audio, _ in samples.decode().to_tuple("flac", "json")]
+        return [
+            (decoded(audio), said["text"])
+            for audio, said in samples.decode().to_tuple("flac", "json")
+        ]
 
 
 class HuggingFace:
-    settings: ClassVar = {
-        "format": "huggingface",
-        "manifest": "data/train-{00000..00002}-of-00003.parquet",
-    }
-
-    def write(self, folder):
+    def dataset(self):
         import datasets
         import pyarrow as pa
 
@@ -127,7 +143,10 @@ class HuggingFace:
             {"audio": {"bytes": flac(index), "path": f"{name}.flac"}, "text": name}
             for index, name in enumerate(IDS)
         ]
-        dataset = datasets.Dataset(pa.Table.from_pylist(rows, features.arrow_schema))
+        return datasets.Dataset(pa.Table.from_pylist(rows, features.arrow_schema))
+
+    def write(self, folder):
+        dataset = self.dataset()
         for number in range(3):
             path = folder / f"data/train-{number:05}-of-00003.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -140,13 +159,27 @@ class HuggingFace:
         dataset = datasets.IterableDataset.from_parquet(files)
         assert isinstance(dataset.features["audio"], datasets.Audio)
         rows = dataset.cast_column("audio", datasets.Audio(decode=False))
-        return [decoded(row["audio"]["bytes"]) for row in rows if row["text"]]
+        return [(decoded(row["audio"]["bytes"]), row["text"]) for row in rows]
+
+
+class SavedDataset(HuggingFace):
+    def write(self, folder):
+        self.dataset().save_to_disk(folder / "data", num_shards=3)
+
+    def load(self, folder, settings):
+        import datasets
+
+        first = named(folder, settings["manifest"])[0]
+        rows = datasets.load_from_disk(os.path.dirname(first)).data.to_pylist()
+        return [(decoded(row["audio"]["bytes"]), row["text"]) for row in rows]
+
+
+class PackedWebDataset(WebDataset):
+    pattern = "tars/s-%06d.tar.gz"
 
 
 class Kaldi:
     """Lhotse writes and reads the data folder."""
-
-    settings: ClassVar = {"format": "kaldi", "manifest": "data/train/wav.scp"}
 
     def write(self, folder):
         from lhotse.kaldi import export_to_kaldi
@@ -164,7 +197,10 @@ class Kaldi:
         data = (folder / settings["manifest"]).parent
         recordings, segments, _ = load_kaldi_data_dir(data, RATE)
         return [
-            signature(recordings[each.recording_id].load_audio(0, each.start, each.duration))
+            (
+                signature(recordings[each.recording_id].load_audio(0, each.start, each.duration)),
+                each.text,
+            )
             for each in segments
         ]
 

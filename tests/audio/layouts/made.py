@@ -1,6 +1,7 @@
 """Small corpora of each layout, written by hand. Clip 2 of the four may be a failed download."""
 
 import csv
+import gzip
 import io
 import json
 
@@ -40,7 +41,7 @@ def _halves(broken):
 
 def files(lab, broken=False):
     _loose(lab / "Libri/84/121", broken)
-    write(lab / "Libri/84/121/84-121.trans.txt", "u0 HELLO\n")
+    write(lab / "Libri/84/121/84-121.trans.txt", lines(f"{name} HELLO" for name in IDS))
     return {"format": "files", "files": "Libri"}
 
 
@@ -138,7 +139,67 @@ def webdataset(lab, broken=False):
     return {"format": "webdataset", "shards": "tars/{0..1}.tar"}
 
 
+def packed(lab, broken=False):
+    webdataset(lab, broken)
+    for path in sorted(lab.glob("tars/*.tar")):
+        write(path.with_suffix(".tar.gz"), gzip.compress(path.read_bytes()))
+        path.unlink()
+    return {"format": "webdataset", "shards": "tars/{0..1}.tar.gz"}
+
+
+def saved(lab, broken=False):
+    files = [{"filename": f"data-0000{number}-of-00002.arrow"} for number in range(2)]
+    write(lab / "saved/state.json", json.dumps({"_data_files": files}))
+    write(lab / "saved/dataset_info.json", "{}")
+    for number, half in _halves(broken):
+        rows = [{"audio": {"bytes": data, "path": name}, "text": name} for name, data in half]
+        table = pa.Table.from_pylist(rows)
+        with pa.ipc.new_stream(lab / "saved" / files[number]["filename"], table.schema) as writer:
+            writer.write_table(table, max_chunksize=1)
+    return {"format": "huggingface", "manifest": "saved"}
+
+
+def ljspeech(lab, broken=False):
+    _loose(lab / "LJ/wavs", broken)
+    write(lab / "LJ/metadata.csv", lines(f'{name}|Hello, "Dr. {name}|hello doctor' for name in IDS))
+    return {"format": "ljspeech", "manifest": "LJ/metadata.csv"}
+
+
+def vits(lab, broken=False):
+    _loose(lab / "DUMMY1", broken)
+    write(lab / "filelists/vctk_train.txt", lines(f"DUMMY1/{n}.wav|7|hello {n}" for n in IDS))
+    return {"format": "ljspeech", "manifest": "filelists/vctk_train.txt"}
+
+
+def wenet(lab, broken=False):
+    _loose(lab / "wav", broken)
+    rows = [{"key": name, "wav": f"wav/{name}.wav", "txt": "你好"} for name in IDS]
+    return write_rows(lab, rows, "data/train/data.list") | {"format": "wenet"}
+
+
+def wenet_shards(lab, broken=False):
+    for number, half in _halves(broken):
+        pairs = ([(f"a.{name[:2]}.txt", b"hi"), (f"a.{name}", data)] for name, data in half)
+        pack(lab / f"shards/shards_{number:09}.tar", dict(each for pair in pairs for each in pair))
+    write(lab / "train/data.list", lines(f"shards/shards_{number:09}.tar" for number in range(2)))
+    return {"format": "webdataset", "shards": "train/data.list"}
+
+
+def speechbrain(lab, broken=False):
+    _loose(lab / "corpus/wav", broken)
+    rows = [f"{name},1.0,$data_root/wav/{name}.wav,s1,HELLO" for name in IDS]
+    write(lab / "save/train.csv", lines(["ID,duration,wav,spk_id,wrd", *rows]))
+    return {"format": "speechbrain", "manifest": "save/train.csv", "root": "corpus"}
+
+
 PLACES = {
+    packed: "tars/1.tar.gz:u2.wav",
+    saved: "saved/data-00001-of-00002.arrow:0",
+    ljspeech: "LJ/metadata.csv:3",
+    vits: "filelists/vctk_train.txt:3",
+    wenet: "data/train/data.list:3",
+    wenet_shards: "shards/shards_000000001.tar:a.u2.wav",
+    speechbrain: "save/train.csv:4",
     files: "Libri/84/121/u2.wav",
     common_voice: "cv/validated.tsv:4",
     audiofolder: "folder/metadata.csv:6",

@@ -76,6 +76,25 @@ def parquet_row(path, action, random):
     pq.write_table(pa.Table.from_pylist(rows, table.schema), path, row_group_size=2)
 
 
+def transcript(path, action, random):
+    """Empty one, wherever the file keeps it. The action only varies the seed."""
+    name = b"u%d" % random.randrange(3)
+    if path.suffix == ".parquet":
+        table = pq.read_table(path)
+        rows = [
+            row | {"text": None} if row["text"] == name.decode() else row
+            for row in table.to_pylist()
+        ]
+        return pq.write_table(pa.Table.from_pylist(rows, table.schema), path)
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rb") as file:
+        data = file.read()
+    data = data.replace(b'"text": "%s"' % name, b'"text": ""  ')
+    with opener(path, "wb") as file:
+        file.write(re.sub(rb"(?m)^(%s) u[0-9]$" % name, rb"\1", data))
+    return None
+
+
 def whole_file(path, action, random):
     """To duplicate is to append the file to itself, as a download does that starts again."""
     data = path.read_bytes()

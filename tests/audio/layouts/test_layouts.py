@@ -26,7 +26,9 @@ def recording(source, type="file", **more):
 
 
 def cut(id, source, start=0.0, duration=1.0, **more):
-    spoken = [{"id": id, "start": 0, "duration": duration, "language": "Hindi"}]
+    spoken = [
+        {"id": id, "recording_id": source, "start": 0, "duration": duration, "language": "Hindi"}
+    ]
     times = {"start": start, "duration": duration, "channel": 0, "supervisions": spoken}
     return {"id": id, **times, "recording": recording(source, **more), "type": "MonoCut"}
 
@@ -108,10 +110,8 @@ def test_absent_members_and_shards_are_bad_rows(lab, check, tarred, gate):
     settings = write_rows(lab, tarred, "m.json") | {"shards": "audio_{0..2}.tar"}
     found = check(gate, **settings, format="nemo", min_success=0.5)
     assert findings(found) == {
-        ("missing_member", "audio_1.tar", "pass"),
         ("missing_shard", "audio_2.tar", "fail"),
         ("missing_shard", "shard_id 3", "fail"),
-        ("bad_field", "m.json", "pass"),
     }
     assert list(bad_rows(found)) == [6, 7, 8, 9]
 
@@ -127,7 +127,7 @@ def test_a_cut_tar_fails_even_if_no_row_is_lost(lab, check, tarred, samples):
 def test_tarred_nemo_without_shards_says_so(lab, check, tarred):
     with pytest.raises(InputError, match="Set `shards`") as raised:
         check("manifest", **write_rows(lab, tarred, "m.json"), format="nemo")
-    assert raised.value.finding.code == "no_shards"
+    assert raised.value.finding.code == "bad_setting"
 
 
 def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
@@ -144,8 +144,11 @@ def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
         both,
         recording("f.wav", duration="long"),
         {"id": "a supervision", "recording_id": "a.wav", "start": 0, "duration": 1},
-        recording("f.wav", sources=[{"type": "file", "channels": [0, 1], "source": "f.wav"}]),
+        recording(
+            "f.wav", id="g", sources=[{"type": "file", "channels": [0, 1], "source": "f.wav"}]
+        ),
         [],
+        recording("f.wav", id="a.wav"),
     ]
     (lab / "recordings.json").write_text(json.dumps(entries))
     assert bad_rows(check("decode", manifest="recordings.json", format="lhotse")) == {
@@ -154,16 +157,21 @@ def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
         3: "duration",
         5: "missing_clip",
         6: "bad_field",
-        7: "bad_field",
+        7: "bad_line",
         8: "channels",
-        9: "bad_field",
+        9: "bad_line",
+        10: "bad_line",
     }
 
 
 def test_lhotse_cuts_must_lie_within_their_recordings(lab, check):
     (lab / "a.flac").write_bytes(FLAC)
-    padding = {"id": "pad", "duration": 2.0, "sampling_rate": 16000, "type": "PaddingCut"}
-    tracks = [{"cut": each, "offset": 0} for each in (cut("x", "a.flac"), padding) * 2]
+    padding = {"id": "pad", "duration": 2.0, "sampling_rate": 16000, "num_samples": 32000}
+    padding["type"] = "PaddingCut"
+    tracks = [
+        {"cut": each, "type": each["type"], "offset": 0}
+        for each in (cut("x", "a.flac"), padding) * 2
+    ]
     entries = [
         cut("first", "a.flac", 0.25, 0.75),
         cut("other text", "a.flac", 0.25, 0.75),
@@ -226,7 +234,7 @@ def test_shar_that_lacks_either_file_of_a_pair_is_red(lab, check, shar):
 def bare(lab):
     members = {"a.flac": FLAC, "a.json": b"{}", "._b.WAV": b"junk", "b.WAV": WAV, "b.txt": b"b"}
     for shard in range(2):
-        pack(lab / f"{shard:03}.tar", members)
+        pack(lab / f"{shard:03}.tar", members | {"a.json": b"%d" % shard, "b.txt": b"%d" % shard})
     return {"shards": "{000..001}.tar", "format": "webdataset"}
 
 
@@ -247,7 +255,7 @@ def test_webdataset_rows_are_its_audio_members(lab, check, bare):
         (lambda data, at: data[:at], "short_shard", "fail"),
         (lambda data, at: data[:at] + b"x" + data[at + 1 :], "corrupt_shard", "fail"),
         (lambda data, at: data[:at] + bytes(512) + data[at + 512 :], "corrupt_shard", "fail"),
-        (lambda data, at: gzip.compress(data), "compressed_shard", "error"),
+        (lambda data, at: gzip.compress(data), "bad_format", "error"),
     ],
 )
 def test_a_tar_that_a_loader_would_leave_early_is_red(lab, check, bare, damage, code, status):

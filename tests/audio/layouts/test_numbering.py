@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_labgates.audio.layouts.shared import numbering
+from pytest_labgates.audio import numbering
 
 HASH = "-0123456789abcdef.parquet"
 

@@ -9,7 +9,7 @@ import pytest
 from pytest_labgates import audio
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from tests.audio.corpora import encode, findings, pack, tone, write_rows
+from tests.audio.corpora import bad_rows, encode, findings, pack, tone, write_rows
 from tests.audio.layouts import made
 from tests.audio.layouts.made import HTML, WAV, lines, write
 from tests.audio.layouts.test_layouts import STORED, column, cut, faster, nemo, recording
@@ -59,7 +59,8 @@ def tarred(lab, names):
     ],
 )
 def test_a_webdataset_is_judged_by_sample(checker, lab, names, expected):
-    assert checker.faults(lab, tarred(lab, names)) == {f"s.tar:{k}": v for k, v in expected.items()}
+    found = checker.faults(lab, tarred(lab, names), labels=False)
+    assert found == {f"s.tar:{name}": code for name, code in expected.items()}
 
 
 def test_a_sample_whose_sidecar_was_cut_off_is_lost(checker, lab):
@@ -74,12 +75,6 @@ def test_other_samples_may_be_there_on_purpose(checker, lab):
     assert [(bool(r), r.evidence.rows_skipped) for r in checker.measured(lab, settings)] == [
         (True, 1)
     ] * 2
-
-
-def test_a_clip_that_lacks_the_usual_sidecar_is_a_warning(lab, check):
-    (finding,) = check("manifest", **tarred(lab, "a.wav a.json b.wav c.wav c.json")).findings
-    assert (finding.code, finding.status) == ("missing_sidecar", "pass")
-    assert "b.wav" in finding.message
 
 
 def test_an_own_gate_gets_the_sidecars(lab):
@@ -101,14 +96,21 @@ def test_an_own_gate_gets_the_sidecars(lab):
         ),
     ],
 )
-def test_a_hole_fails_a_range_and_warns_under_a_glob(lab, check, make, key, glob, numbers, name):
+def test_a_hole_fails_a_range_and_a_glob(lab, check, make, key, glob, numbers, name):
     settings = make(lab)
     last = sorted(lab.glob(glob))[1]
     last.rename(lab / name.format(2) if name else lab / "elsewhere")
-    hole = str(last.relative_to(lab))
-    assert findings(check("manifest", **settings | {key: glob})) == {("shard_gap", hole, "pass")}
-    in_range = findings(check("manifest", **settings | {key: numbers}))
-    assert in_range == {("missing_shard", hole, "fail")}
+    hole = {("missing_shard", str(last.relative_to(lab)), "fail")}
+    for pattern in (glob, numbers, [numbers, glob]):
+        assert findings(check("manifest", **settings | {key: pattern})) == hole
+
+
+def test_a_shard_beside_a_range_must_belong_to_some_subject(lab, check):
+    settings = made.webdataset(lab) | {"shards": "tars/{0..0}.tar"}
+    pack(lab / "tars/other-1.tar", {"a.wav": WAV})
+    assert findings(check("manifest", **settings)) == {("unlisted_shard", "tars/1.tar", "fail")}
+    siblings = {"test": audio.Settings(format="webdataset", shards="tars/1*.tar")}
+    assert check("manifest", **settings, within=Lab(lab, siblings=siblings))
 
 
 def test_nemo_rows_as_its_loader_takes_them(checker, lab):
@@ -129,8 +131,8 @@ def test_nemo_rows_as_its_loader_takes_them(checker, lab):
     assert checker.faults(lab, settings) == {
         "m.json:4": "missing_clip",
         "m.json:6": "duration",
-        "m.json:7": "bad_field",
-        "m.json:8": "bad_field",
+        "m.json:7": "bad_line",
+        "m.json:8": "bad_line",
         "m.json:9": "sample_rate",
     }
     lists = write_rows(lab, rows[2:3], "lists.json") | {"format": "nemo"}
@@ -178,13 +180,13 @@ def test_lhotse_channels_and_transforms(checker, lab):
         {key: value for key, value in cut("untyped", "a.wav").items() if key != "type"},
     ]
     write(lab / "cuts.jsonl", lines([*map(json.dumps, entries), ""]))
-    assert checker.faults(lab, {"format": "lhotse", "manifest": "cuts.jsonl"}) == {
+    assert checker.faults(lab, {"format": "lhotse", "manifest": "cuts.jsonl"}, labels=False) == {
         "cuts.jsonl:1": "channels",
         "cuts.jsonl:3": "duration",
         "cuts.jsonl:4": "duration",
         "cuts.jsonl:6": "sample_rate",
-        "cuts.jsonl:7": "bad_field",
-        "cuts.jsonl:8": "bad_field",
+        "cuts.jsonl:7": "bad_line",
+        "cuts.jsonl:8": "bad_line",
     }
 
 
@@ -212,7 +214,7 @@ def test_relative_paths_start_where_most_of_them_are_found(checker, lab):
     [
         (lambda cuts: cuts[1:], {"shar/recording.000000.tar:u0.wav": "unpaired"}),
         (lambda cuts: cuts[::-1], {"shar/recording.000000.tar:u0.wav": "unpaired"}),
-        (lambda cuts: cuts + cuts[:1], {"shar/cuts.000000.jsonl:3": "duplicate"}),
+        (lambda cuts: cuts + cuts[:1], {"shar/cuts.000000.jsonl:3": "repeated_cut"}),
     ],
 )
 def test_shar_pairs_by_position(checker, lab, change, expected):
@@ -240,7 +242,7 @@ def test_a_shar_cut_needs_an_item_in_every_field(checker, lab):
         write_rows(
             lab, [{"cut_id": name, "score": 1} for name in ids], f"shar/score.{number:06}.jsonl"
         )
-    assert checker.faults(lab, settings) == {"shar/cuts.000001.jsonl:2": "missing_member"}
+    assert checker.faults(lab, settings) == {"shar/cuts.000001.jsonl:2": "lost_member"}
 
 
 def test_shar_need_not_be_sharded(checker, lab):
@@ -260,19 +262,20 @@ def test_shar_need_not_be_sharded(checker, lab):
         ("segments", "u1 0.10 0.90", "u1 0.10 0.90 1", {"segments:2": "channels"}),
         ("segments", "u1 0.10 0.90", "u1 0.80 1.60", {"segments:2": "duration"}),
         ("segments", "u1 0.10 0.90", "u1 0.90 0.10", {"segments:2": "bad_field"}),
-        ("segments", "u1 0.10 0.90", "u1 0,10 0,90", {"segments:2": "bad_field"}),
+        ("segments", "u1 0.10 0.90", "u1 0,10 0,90", {"segments:2": "bad_line"}),
         ("segments", "u1 0.10 0.90", "u9 0.10 0.90", {"segments:2": "bad_field"}),
         ("segments", "u1-1 u1 0.10 0.90\n", "", {"text:2": "bad_field"}),
         ("segments", "u1 0.10 0.90", "u1 0.10 0.10", {"segments:2": "bad_field"}),
         ("utt2dur", "u1-1 0.8", "u1-1 0.5", {"segments:2": "duration"}),
-        ("utt2spk", "u1-1 s-u1", "u1-1", {"utt2spk:2": "bad_field", "segments:2": "bad_field"}),
-        ("text", "u1-1 hello there", "u1-1", {}),
-        ("utt2spk", "u1-1 s-u1\n", "", {"segments:2": "bad_field"}),
+        ("utt2spk", "u1-1 s-u1", "u1-1", {"utt2spk:2": "bad_line", "segments:2": "bad_line"}),
+        ("text", "u1-1 hello there", "u1-1", {"segments:2": "missing_label"}),
+        ("text", "u1-1 hello there\n", "\n", {"segments:2": "bad_line", "text:2": "bad_line"}),
+        ("utt2spk", "u1-1 s-u1\n", "", {"segments:2": "bad_line"}),
         (
             "wav.scp",
             "u3 wav/u3.wav\n",
             "u3 wav/u3.wav\nu3 wav/u0.wav\n",
-            {"wav.scp:5": "bad_field"},
+            {"wav.scp:5": "bad_line"},
         ),
         ("wav.scp", "\n", "\r\n", {}),
     ],
@@ -304,9 +307,9 @@ def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, 
     ("file", "old", "new", "expected"),
     [
         ("train.tsv", "u1.wav\t16000", "u1.wav\t32000", {"lists/train.tsv:3": "duration"}),
-        ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_field"}),
+        ("train.tsv", "u1.wav\t16000", "u1.wav 16000", {"lists/train.tsv:3": "bad_line"}),
         ("train.tsv", "\n", "\r\n", {}),
-        ("train.tsv", "u1.wav", "\nu1.wav", {"lists/train.tsv:3": "bad_field"}),
+        ("train.tsv", "u1.wav", "\nu1.wav", {"lists/train.tsv:3": "bad_line"}),
         ("train.tsv", "u1.wav", "a.zip:0:512", {}),
         ("train.wrd", "u1\n", "", {"lists/train.wrd": "unpaired"}),
         ("train.wrd", "u1\n", "u1\nu1\n", {"lists/train.wrd": "unpaired"}),
@@ -315,7 +318,7 @@ def test_kaldi_without_segments_is_held_to_utt2dur_and_runs_no_command(checker, 
 def test_fairseq_rows_and_labels(checker, lab, file, old, new, expected):
     settings = made.fairseq(lab)
     rewrite(lab / "lists" / file, old, new)
-    assert checker.faults(lab, settings) == expected
+    assert checker.faults(lab, settings, labels=False) == expected
 
 
 def test_the_root_setting_replaces_fairseqs_first_line(checker, lab):
@@ -334,7 +337,7 @@ def test_a_table_names_its_columns_and_may_list_segments(checker, lab):
     write(lab / "store/a.wav", WAV)
     settings = {"format": "table", "manifest": "t.csv", "root": "store", "columns": {"path": "f"}}
     write(lab / "t.csv", lines(["f,duration", "a.wav,2.0", ",1.0", "a.wav"]))
-    expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_field"}
+    expected = {"t.csv:2": "duration", "t.csv:3": "bad_field", "t.csv:4": "bad_line"}
     assert checker.faults(lab, settings) == expected
     with pytest.raises(InputError, match="which has: f, duration"):
         checker.faults(lab, settings | {"columns": {}})
@@ -381,11 +384,17 @@ def test_each_file_is_read_once(checker, lab, files):
     assert [(bool(r), r.evidence.rows) for r in results] == [(True, 2)] * 2
 
 
-def test_a_link_to_nothing_among_files_is_named(checker, lab):
-    write(lab / "a/1.wav", WAV)
-    (lab / "a/gone.wav").symlink_to("nowhere")
-    with pytest.raises(InputError, match=r"a/gone\.wav: is a link to nothing"):
-        checker.faults(lab, {"format": "files", "files": "a"})
+@pytest.mark.parametrize("files", ["a", "a/*.wav", "a/**/*.wav"])
+def test_a_link_to_nothing_is_one_bad_clip_unless_it_may_be_a_folder(checker, lab, files):
+    write(lab / "a/1.wav", HTML)
+    for name in ("gone.wav", "notes.txt"):
+        (lab / "a" / name).symlink_to("nowhere")
+    settings = {"format": "files", "files": files}
+    assert checker.faults(lab, settings) == {"a/1.wav": "corrupt", "a/gone.wav": "missing_clip"}
+    (lab / "a/more").symlink_to("nowhere")
+    if files != "a/*.wav":
+        with pytest.raises(InputError, match="a/more: "):
+            checker.faults(lab, settings)
 
 
 def test_a_layout_that_cannot_clean_says_so(lab):
@@ -401,15 +410,143 @@ def test_a_name_that_is_not_utf8_is_not_passed_over(lab, check):
     assert findings(found) == {("unsupported_source", "a", "inconclusive")}
 
 
-def test_the_segments_of_a_table_differ_by_their_ends_and_need_durations_for_hours(checker, lab):
+def test_the_segments_of_a_table_differ_by_their_ends(checker, lab):
     write(lab / "a.wav", WAV)
     settings = {"format": "table", "manifest": "t.csv"}
     for end in ("end", "duration"):
         write(lab / "t.csv", lines([f"path,start,{end}", "a.wav,0,.2", *["a.wav,0,.4"] * 2]))
         assert checker.faults(lab, settings) == {"t.csv:4": "duplicate"}
-    write(lab / "t.csv", lines(["path,start,end", "a.wav,0,0.1", "a.wav,0.1,0.2"]))
-    with pytest.raises(InputError, match="segments with no duration"):
-        checker.faults(lab, settings | {"expect": {"min_hours": 2 / 3600}})
+
+
+@pytest.mark.parametrize(
+    ("header", "sound", "bad", "code", "seconds"),
+    [
+        ("duration", ["1000", "2000"], "1500", "duration", 3),
+        ("duration_ms", ["1000", "2000"], "soon", "bad_field", 3),
+        ("duration", ["16000", "32000"], "8000", "duration", 3),
+        ("duration", ["00:00:01", "0:02.00"], "00:01:01", "duration", 3),
+        ("start,end", [".1,.6", "1,2"], ".9,.2", "bad_field", 1.5),
+        ("start,end", [".1,.6", "1,-1"], ".9,1.4", "duration", 1.5),
+        ("start,end", ["100,600", "1000,2000"], "900,1400", "duration", 1.5),
+        ("start,stop", ["8000,16000", "16000,32000"], "8000,24000", "duration", 1.5),
+        ("start,end", ["30,31", "50,52"], "70,72", "duration", 3),
+        ("start,duration", ["8000,.5", "16000,1"], "-3,.5", "bad_field", 1.5),
+    ],
+)
+def test_the_clips_tell_the_unit_of_a_tables_times(lab, check, header, sound, bad, code, seconds):
+    for name, length in {"a": 1, "b": 2, "c": 1}.items():
+        write(lab / f"{name}.wav", encode(tone(length), "wav"))
+    rows = [f"{name}.wav,{times}" for name, times in zip("abc", [*sound, bad], strict=True)]
+    write(lab / "t.csv", lines([f"path,{header}", *rows]))
+    settings = {"format": "table", "manifest": "t.csv", "expect": {"min_hours": seconds / 3600}}
+    found = check("headers", **settings)
+    assert (bad_rows(found), [each.code for each in found.findings]) == ({2: code}, [code])
+    settings["expect"]["min_hours"] *= 1.01
+    assert "too_few_hours" in {each.code for each in check("headers", **settings).findings}
+
+
+def test_times_that_fit_no_unit_are_wrong_seconds(checker, lab):
+    write(lab / "a.wav", WAV)
+    write(lab / "t.csv", lines(["path,start,end", "a.wav,0.1,3.0"]))
+    assert checker.faults(lab, {"format": "table", "manifest": "t.csv"}) == {"t.csv:2": "duration"}
+
+
+def test_offsets_may_give_milliseconds(checker, lab):
+    rows = [row | {"duration": 1000} for row in pack(lab / "0.tar", [WAV])]
+    assert checker.faults(lab, write_rows(lab, rows)) == {}
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (made.plain_nemo, "lists/train.json"),
+        (made.kaldi, "s5/data/train/text"),
+        (made.fairseq, "lists/train.tsv"),
+        (made.shar, "shar/cuts.000001.jsonl"),
+        (made.ljspeech, "LJ/metadata.csv"),
+        (made.wenet, "data/train/data.list"),
+        (made.speechbrain, "save/train.csv"),
+        (made.files, "Libri/84/121/84-121.trans.txt"),
+        (made.audiofolder, None),
+    ],
+)
+def test_a_byte_order_mark_is_red_where_it_stops_the_loader(checker, lab, tmp_path, make, name):
+    settings = make(lab)
+    path = lab / (name or settings["manifest"])
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())
+    assert checker.faults(lab, settings) == ({name: "byte_order_mark"} if name else {})
+    cleaned = checker.clean(lab, settings, tmp_path / "copy")
+    results = checker.measured(tmp_path / "copy", cleaned)
+    assert [(bool(each), each.evidence.success) for each in results] == [(True, 4)] * 2
+
+
+def test_a_byte_order_mark_between_two_joined_manifests_is_red(checker, lab):
+    settings = made.plain_nemo(lab)
+    rewrite(
+        lab / "lists/train.json", '{"audio_filepath": "wav/u2', '\ufeff{"audio_filepath": "wav/u2'
+    )
+    assert checker.faults(lab, settings) == {"lists/train.json": "byte_order_mark"}
+
+
+@pytest.mark.parametrize(
+    ("make", "old", "new", "line", "code"),
+    [
+        (made.ljspeech, "u1|", "u9|", 2, "missing_clip"),
+        (made.ljspeech, "u1|Hello", "u1|Hel|lo", 2, "bad_line"),
+        (made.vits, "u1.wav|7|hello u1", "u1.wav|7|", 2, "missing_label"),
+        (made.wenet, '"key": "u1", ', "", 2, "bad_field"),
+        (made.wenet, '"u1", ', '"u1", "start": 0.5, "end": 0.5, ', 2, "bad_field"),
+        (made.wenet, '"u1", ', '"u1", "start": 0.5, "end": 1.5, ', 2, "duration"),
+        (made.speechbrain, "u1,1.0", "u0,1.0", 3, "bad_line"),
+    ],
+)
+def test_the_lists_of_ljspeech_wenet_and_speechbrain(checker, lab, make, old, new, line, code):
+    settings = make(lab)
+    rewrite(lab / settings["manifest"], old, new)
+    assert checker.faults(lab, settings) == {f"{settings['manifest']}:{line}": code}
+
+
+def test_a_librispeech_line_needs_its_clip(checker, lab):
+    settings = made.files(lab)
+    (lab / "Libri/84/121/u1.wav").unlink()
+    assert checker.faults(lab, settings) == {"Libri/84/121/84-121.trans.txt:2": "missing_clip"}
+
+
+@pytest.mark.parametrize(
+    ("command", "is_read"),
+    [
+        ("flac -cds a.flac |", True),
+        ("/usr/bin/flac -c -d -s 'a.flac'|", True),
+        ("flac -cds a.flac | sox - -r 8000 -t wav - |", False),
+        ("flac -cds --skip=9 a.flac |", False),
+        ("flac -cds $(touch ran).flac |", False),
+    ],
+)
+def test_kaldi_reads_the_file_of_a_plain_flac_command(checker, lab, tmp_path, command, is_read):
+    write(lab / "a.flac", encode(tone()))
+    write(lab / "b.wav", WAV)
+    write(lab / "wav.scp", lines([f"a {command}", "b b.wav"]))
+    cleaned = checker.clean(lab, {"format": "kaldi", "manifest": "."}, tmp_path / "copy")
+    _, decoded = checker.measured(tmp_path / "copy", cleaned)
+    assert (decoded.evidence.success, decoded.evidence.rows_unjudged) == (1 + is_read, 1 - is_read)
+    assert (f"{lab}/a.flac |" in (tmp_path / "copy/wav.scp").read_text()) == is_read
+
+
+def test_a_saved_dataset_that_is_cut_between_batches_is_red(checker, lab):
+    settings, path = made.saved(lab), lab / "saved/data-00001-of-00002.arrow"
+    os.truncate(path, path.stat().st_size - 8)
+    assert checker.faults(lab, settings) == {f"saved/{path.name}": "corrupt_shard"}
+
+
+def test_rows_are_counted_against_the_setting_and_the_hubs_card(lab, check):
+    settings = made.huggingface(lab)
+    card = "---\ndataset_info:\n  splits:\n  - name: train\n    num_examples: %d\n---\n# Talk"
+    write(lab / "README.md", card % 4)
+    assert check("manifest", **settings, expect={"min_rows": 4})
+    (finding,) = check("manifest", **settings, expect={"min_rows": 5}).findings
+    assert (finding.code, "has 4 rows" in finding.message) == ("too_few_rows", True)
+    write(lab / "README.md", card % 5)
+    assert "README.md says 5" in check("manifest", **settings).findings[0].message
 
 
 @pytest.mark.parametrize(("first", "second"), [(None, "a"), ("a", [1])])
@@ -421,7 +558,7 @@ def test_embedded_files_must_fit_the_first_ones_types(checker, lab, first, secon
         checker.faults(lab, settings)
     write_rows(lab, [{"audio": {"bytes": WAV}, "text": "a"}], "0.parquet")
     write_rows(lab, [{"audio": {"bytes": WAV}, "text": None}], "1.parquet")
-    assert checker.faults(lab, settings) == {}
+    assert checker.faults(lab, settings) == {"1.parquet:0": "missing_label"}
 
 
 @pytest.mark.parametrize("layout", ["table", "nemo"])

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts.shared import rows
+from pytest_labgates.audio.layouts import rows
+from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.reading.fields import as_number
 from pytest_labgates.core.reading.files import LabFile, naming_foreign, parse_record, read_json
 from pytest_labgates.core.reading.formats import unread_format
 from pytest_labgates.core.text import clipped
-
-Entry = dict[str, Any]
 
 _READS = ("JSON Lines (.jsonl)", "a JSON list (.json)")
 _CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
@@ -98,16 +97,27 @@ def _with_fault(clip: Entry, error: ClipError) -> Entry:
     return clip | {"code": error.code, "detail": error.detail}
 
 
+def tracks(entry: Entry) -> Iterator[Entry]:
+    """The recording or cut itself, or the cuts of a mix."""
+    if "tracks" not in entry:
+        yield entry
+    elif not entry["tracks"] or any(track.get("offset", 0) < 0 for track in entry["tracks"]):
+        raise ClipError("bad_line", "the mix has no track, or one that starts before 0")
+    for track in entry.get("tracks", ()):
+        yield from tracks({"type": track.get("type", "MonoCut"), **track["cut"]})
+
+
 def _cuts(entry: Entry) -> Iterator[Entry]:
-    """The recording or cut itself, or the tracks of a mix. Padding and features have no audio."""
-    if "tracks" in entry:
-        for track in entry["tracks"]:
-            yield from _cuts({"type": track.get("type", "MonoCut"), **track["cut"]})
-    elif "recording" in entry:
-        _require_cut(entry)
-        yield entry
-    elif entry.get("type") not in _CUT_TYPES:
-        yield entry
+    """The tracks that have audio, as padding and features have not."""
+    for cut in tracks(entry):
+        if "duration" in cut and not _number(cut, "duration"):
+            raise ClipError("bad_line", "duration is 0")
+        if "recording" in cut:
+            _require_cut(cut)
+        if "recording" in cut or cut.get("type") not in _CUT_TYPES:
+            yield cut
+        elif all(cut.get(key) is None for key in ("features", "num_frames", "num_samples")):
+            raise ClipError("bad_line", "the cut has neither a recording nor features")
 
 
 def _require_cut(entry: Entry) -> None:

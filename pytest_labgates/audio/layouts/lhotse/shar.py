@@ -16,11 +16,11 @@ import pyarrow as pa
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.cleaning.tables import json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths
+from pytest_labgates.audio.layouts import paths, rows, tars
 from pytest_labgates.audio.layouts.lhotse import entries
-from pytest_labgates.audio.layouts.lhotse.entries import Entry
-from pytest_labgates.audio.layouts.shared import rows, tars
+from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
@@ -42,13 +42,12 @@ class SharShard:
     """The file of each field, whether or not it is there. `recording` comes first."""
 
 
-def shards_of(lab: Lab, settings: Settings, manifests: paths.Manifests) -> list[SharShard]:
+def shards_of(lab: Lab, settings: Settings, files: Sequence[LabFile]) -> list[SharShard]:
     """The shards, or none if the manifests are not those of a Shar."""
-    files = manifests.files
     if named := paths.expand(lab, settings.shards):
         if len(named) != len(files):
             message = f"pairs {len(files)} files of cuts with {len(named)} `shards`. Give one each."
-            raise InputError("ambiguous_shards", files[0].name, message)
+            raise InputError("bad_setting", files[0].name, message)
         return [
             SharShard(file, {"recording": name}) for file, name in zip(files, named, strict=True)
         ]
@@ -61,13 +60,26 @@ def shards_of(lab: Lab, settings: Settings, manifests: paths.Manifests) -> list[
         ends = fields_in(folder, bool(number))
         fields = {field: os.path.join(folder, field + number + end) for field, end in ends.items()}
         shards.append(SharShard(file, fields))
-    paired = {shard.fields["recording"] for shard in shards}
-    for folder in manifests.folders:
-        for match in lab.find(f"{folder}/recording.*.tar"):
-            if (name := lab.name(match.path)) not in paired:
-                detail = "its file of cuts does not exist"
-                manifests.faults.append(tars.fault(name, ClipError("missing_shard", detail)))
     return shards
+
+
+def without_cuts(
+    lab: Lab, settings: Settings, shards: Sequence[SharShard], absent: Sequence[Entry]
+) -> list[Entry]:
+    """The faults of the tars that have lost their file of cuts, unless that is told already."""
+    cuts = {os.path.dirname(shard.cuts.name): shard.cuts.name for shard in shards}
+    told = {fault["shard"] for fault in absent}
+    faults = []
+    for folder, first in cuts.items() if not settings.shards else ():
+        for name in paths.inside(lab, folder, "recording.*.tar"):
+            partner = os.path.join(folder, f"cuts{_number(os.path.basename(name))}{_end(first)}")
+            if partner not in told and not lab.exists(partner):
+                faults.append(rows.fault(name, "missing_shard", "its file of cuts does not exist"))
+    return faults
+
+
+def is_numbered_cuts(name: str) -> bool:
+    return is_cuts(name) and bool(_number(name))
 
 
 def is_cuts(name: str) -> bool:
@@ -92,11 +104,11 @@ def _refers_to_shar(lab: Lab, file: LabFile) -> bool:
 def _fields_in(lab: Lab, folder: str, numbered: bool) -> dict[str, str]:
     """Each field that has a file in the folder, with that file's extension."""
     ends = {"recording": ".tar"}
-    for match in lab.find(os.path.join(folder, "*")):
-        parts = FIELD_FILE.fullmatch(match.path.name)
+    for name in paths.inside(lab, folder, "*"):
+        parts = FIELD_FILE.fullmatch(os.path.basename(name))
         if not parts or parts["field"] in ("cuts", *ends) or bool(parts["number"]) != numbered:
             continue
-        if parts["end"] == ".tar" or _has_cut_ids(lab.file(match.path)):
+        if parts["end"] == ".tar" or _has_cut_ids(lab.file(name)):
             ends[parts["field"]] = parts["end"]
     return ends
 
@@ -145,17 +157,17 @@ class _Field:
 
 
 def read(
-    lab: Lab, settings: Settings, shards: Sequence[SharShard], executor: Executor | None
+    job: Job, lab: Lab, shards: Sequence[SharShard], executor: Executor | None
 ) -> Iterator[tuple[LabFile, int | None, Any, list[Entry]]]:
     """Each cut with its file, line and clip. With no line, the faults of a shard as a whole."""
-    listings = map_shards(lab, settings, executor, list_items, map(_task, shards))
+    listings = map_shards(lab, job.settings, executor, list_items, map(_task, shards))
     for done, shard in enumerate(shards, 1):
         listed = _gathered(listings, set(filter(_is_tar, shard.fields.values())))
         fields = [
             _Field(name, listed[name] if _is_tar(name) else _json_items(lab, name))
             for name in shard.fields.values()
         ]
-        find = functools.partial(_clip, settings, fields)
+        find = functools.partial(_clip, job.settings, fields)
         for line, cut in entries.entries_of(shard.cuts):
             yield shard.cuts, line, cut, entries.clips_of(cut, find)
         faults = [fault for field in fields for fault in field.faults()]
@@ -293,7 +305,7 @@ def _is_tar(name: str) -> bool:
 
 
 def clean(
-    lab: Lab, settings: Settings, shards: Sequence[SharShard], bad: BadRows, output: Output
+    job: Job, lab: Lab, shards: Sequence[SharShard], bad: BadRows, output: Output
 ) -> dict[str, Any]:
     """Every field of a shard with a fault is written again, in the order of the cuts that stay.
 
@@ -307,18 +319,18 @@ def clean(
         number = f".{written:06}" if is_numbered else ""
         names = {field: f"{folder}/{field}{number}{_end(name)}" for field, name in sources.items()}
         dropped = bad.lines(shard.cuts.name)
-        if not dropped and bad.shards.isdisjoint(shard.fields.values()):
+        if not dropped and bad.shards.isdisjoint(sources.values()):
             for field, source in sources.items():
                 output.link(names[field], source)
-        elif kept := [line for at, line in rows.lines(shard.cuts) if at not in dropped]:
+        elif kept := list(json_lines(shard.cuts, dropped, lambda cut: False)):
             output.write_lines(names["cuts"], kept)
             ids = [entries.text((parse_record(line) or {})["id"]) for line in kept]
             for field, source in shard.fields.items():
-                _write_field(lab, settings, source, ids, output, names[field])
+                _write_field(job, lab, source, ids, output, names[field])
         else:
             continue
         written += 1
-    return {"manifest": folder}
+    return {"manifest": output.setting([folder])}
 
 
 def _end(name: str) -> str:
@@ -326,11 +338,11 @@ def _end(name: str) -> str:
 
 
 def _write_field(
-    lab: Lab, settings: Settings, source: str, ids: list[str], output: Output, name: str
+    job: Job, lab: Lab, source: str, ids: list[str], output: Output, name: str
 ) -> None:
     waiting: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
     if _is_tar(source):
-        for pair in _pairs(tars.members_of(lab, settings, source)):
+        for pair in _pairs(tars.members_of(job, source)):
             if len(pair) == 2:
                 waiting[_cut_id(pair[0].name)].append(pair)
         output.write_tar(name, source, (each for key in ids for each in waiting[key].popleft()))

@@ -11,17 +11,20 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import yaml
 
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.gates.manifest import check_manifest
-from pytest_labgates.audio.layouts.base import PLACING
+from pytest_labgates.audio.layouts import paths
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.settings import LAYOUTS, PLACING, Settings
+from pytest_labgates.core import outputs
 from pytest_labgates.core.results import InputError, Status
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Settings)}
+_NOT_COPIED = (*PLACING, "disjoint_from", "disjoint_speakers")
 
 
 def write_clean_copy(
@@ -34,24 +37,27 @@ def write_clean_copy(
     folder: Path,
 ) -> Output:
     """`fingerprint` is from the run that found `bad`. The folder appears whole or not at all."""
-    folder = _checked_folder(manifest.lab.root, folder)
+    given, folder = folder, outputs.new_folder(folder, outside=[manifest.lab.root])
     present = check_manifest(manifest, executor)
     for finding in present.findings:
         if finding.status is Status.ERROR:
             raise InputError(finding.code, finding.where, finding.message)
     if present.evidence.fingerprint != fingerprint:
         message = "has changed since the report was written, or its settings have. "
-        raise InputError("stale_report", manifest.name, message + "Run the gates again.")
-    if not _has_rows_left(manifest, executor, bad):
+        raise InputError("bad_value", manifest.name, message + "Run the gates again.")
+    has_rows_left, inputs = _survey(manifest, executor, bad)
+    outputs.new_folder(given, outside=inputs)
+    if not has_rows_left:
         message = (
             "has no sound row, so a clean copy would be empty. A setting may be wrong, such as "
             "`path_map`, `root` or `sample_rate`: `labgates bad-rows` lists the faults."
         )
-        raise InputError("no_clips", manifest.name, message)
+        raise InputError("bad_setting", manifest.name, message)
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
     try:
         output = Output(manifest.lab, scratch / folder.name, executor)
+        output.destination = folder
         placing = manifest.layout.clean(bad, output)
         document = _configuration(subject, manifest.settings, placing, output)
         text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
@@ -64,26 +70,28 @@ def write_clean_copy(
     return output
 
 
-def _checked_folder(lab: Path, given: Path) -> Path:
-    folder = Path(os.path.realpath(given.expanduser()))
-    if folder.is_relative_to(os.path.realpath(lab)):
-        message = "is inside the lab, which is never written to. Name another --output."
-        raise InputError("exists", str(given), message)
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError("exists", str(given), "exists already. Name a new or empty --output.")
-    return folder
-
-
-def _has_rows_left(manifest: Manifest, executor: Executor, bad: BadRows) -> bool:
-    left = map(bad.not_among, manifest.layout.read((), executor))
-    return any(table["code"].null_count for table in left)
+def _survey(manifest: Manifest, executor: Executor, bad: BadRows) -> tuple[bool, list[Path]]:
+    """Whether a sound row is left, and the folders that hold the corpus, through any links."""
+    lab, has_rows_left = manifest.lab, False
+    named = paths.expand(lab, manifest.layout.patterns)
+    folders = {name if lab.is_folder(name) else os.path.dirname(name) for name in named}
+    for table in manifest.layout.read((), executor):
+        has_rows_left |= bad.not_among(table)["code"].null_count > 0
+        shards = table["shard"].unique().cast(pa.string()).drop_null().to_pylist()
+        folders.update(map(os.path.dirname, shards))
+    tops = {folder.partition("/")[0] for folder in folders if not os.path.isabs(folder)}
+    local = (lab.root / folder for folder in sorted(folders | tops) if "://" not in folder)
+    return has_rows_left, list(filter(os.path.isdir, local))
 
 
 def _configuration(
     subject: str, settings: Settings, placing: Mapping[str, Any], output: Output
 ) -> dict[str, Any]:
     """The subject's own limits, with the copy in place of the corpus."""
-    limits = {key: value for key, value in settings.given().items() if key not in PLACING}
+    limits = {key: value for key, value in settings.given().items() if key not in _NOT_COPIED}
+    limits["expect"] = {key: value for key, value in settings.expect.items() if key != "min_rows"}
+    usual = {"expect": {}, **LAYOUTS[settings.format].usual}
+    limits = {key: value for key, value in limits.items() if value != usual.get(key)}
     named = {key: value for key, value in placing.items() if value and value != _DEFAULTS[key]}
     document: dict[str, Any] = {"version": 1}
     if output.buckets:

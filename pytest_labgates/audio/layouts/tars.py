@@ -10,12 +10,10 @@ import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED, ClipError
+from pytest_labgates.audio.layouts import rows
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.workers import map_shards
-from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import Shard
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 
@@ -29,17 +27,12 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 """The sidecars that WebDataset's `decode()` parses without running code, by extension."""
 
 
-def task(*names: str) -> pa.Table:
-    """Shards for a worker to list."""
-    return clips.from_rows([{"shard": name} for name in names])
-
-
-def entry(shard: str, member: tar.Member) -> dict[str, Any]:
+def entry(shard: str, member: tar.Member) -> rows.Entry:
     return {"shard": shard, "member": member.name, "offset": member.offset, "nbytes": member.size}
 
 
-def fault(shard: str, error: ClipError) -> dict[str, Any]:
-    return {"shard": shard, "code": error.code, "detail": error.detail}
+def fault(shard: str, error: ClipError) -> rows.Entry:
+    return rows.fault(shard, error.code, error.detail)
 
 
 def is_parsed(member: tar.Member) -> bool:
@@ -58,27 +51,18 @@ def _extension(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def members_of(lab: Lab, settings: Settings, name: str) -> list[tar.Member]:
+def members_of(job: Job, name: str) -> list[tar.Member]:
     """The whole files of a tar, up to any damage. A tar that is absent has none."""
-    if not lab.exists(name):
+    try:
+        with Shard(job, name) as shard:
+            return tar.walk(shard)[0]
+    except ClipError as error:
+        refuse_unread(clips.from_rows([fault(name, error)]))
         return []
-    (table,) = map_shards(lab, settings, None, _list_members, [task(name)])
-    refuse_unread(table)
-    columns = (table[key].to_pylist() for key in ("member", "offset", "nbytes"))
-    return list(map(tar.Member, *columns))
 
 
 def refuse_unread(table: pa.Table) -> None:
     """Raise if a listing is incomplete through no fault of the tar's."""
     for error in table.filter(clips.has_code(table, ["io", "worker_killed"])).to_pylist():
         message = f"{error['detail']}. {UNJUDGED[error['code']]}"
-        raise InputError(error["code"], error["shard"] or "executor", message)
-
-
-def _list_members(job: Job, shards: pa.Table) -> pa.Table:
-    (name,) = shards["shard"].to_pylist()
-    try:
-        with Shard(job, name) as shard:
-            return clips.from_rows([entry(name, member) for member in tar.walk(shard)[0]])
-    except ClipError as error:
-        return clips.from_rows([fault(name, error)] if error.code == "io" else [])
+        raise InputError("io", error["shard"] or "executor", message)

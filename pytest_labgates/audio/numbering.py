@@ -47,6 +47,17 @@ class Series:
             most_holes = (count - 1) // 2
         return range(first, last + 1) if holes <= most_holes else None
 
+    @property
+    def is_of_shards(self) -> bool:
+        """A lone number must look like a shard's, as that of `train-clean-100.tar` does not."""
+        is_marked = self.names.keys() == {0} or self.width or self.total
+        return self.expected is not None and bool(is_marked or len(self.names) > 1)
+
+    @property
+    def glob(self) -> str:
+        """What also fits the files that are yet to come."""
+        return self.start + ("*-of-*" if self.total else "*") + self.end.removeprefix("-*")
+
     def name(self, number: int | str) -> str:
         digits = number if isinstance(number, str) else str(number).zfill(self.width)
         return self.start + digits + (f"-of-{self.total}" if self.total else "") + self.end

@@ -1,0 +1,175 @@
+"""`audio.labels`: each row has the labels that the others have, and they fit its audio."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import LABEL_FAULTS, UNJUDGED, WHOLE_SHARD
+from pytest_labgates.audio.layouts import labels, rows
+from pytest_labgates.audio.manifest import Manifest, open_manifest
+from pytest_labgates.audio.passes import Pass
+from pytest_labgates.audio.pipeline.workers import Workers
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.verdicts import bounds
+from pytest_labgates.audio.verdicts.faults import Faults
+from pytest_labgates.core.declaration.rules import Count
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.text import clipped, counted, listed
+from pytest_labgates.core.verdict import Measurement
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelsEvidence:
+    """Evidence of audio.labels."""
+
+    rows: Count
+    """The rows whose labels were judged. In Lhotse, each supervision is one."""
+    labels: dict[str, Count]
+    """How many of them have each label."""
+    errors: dict[str, Count]
+    """The bad rows, by code."""
+
+
+def has_labels(lab: Lab, settings: Settings) -> bool:
+    """What cannot be read is told by the other gates, unless they may yet succeed in reading it."""
+    if _limits_text(settings):
+        return True
+    try:
+        return open_manifest(dataclasses.replace(lab, inputs={}), settings).layout.has_labels()
+    except InputError as error:
+        return error.finding.code == "io"
+
+
+def check_labels(manifest: Manifest, executor: Executor) -> Measurement[LabelsEvidence]:
+    """A first pass counts the labels. Only if some rows lack one does a second pass name them."""
+    found = _Reading(manifest, executor, {})
+    if partial := {name: count for name, count in found.labels.items() if count < found.judged}:
+        found = _Reading(manifest, executor, partial)
+    if _limits_text(manifest.settings) and found.judged and not found.has_transcripts:
+        message = "has no transcripts to hold to the limits. Set `columns: {text: NAME}`."
+        raise InputError("bad_setting", manifest.name, message)
+    findings, sound = found.faults.findings(), found.rows - found.errors.total()
+    if found.unread:
+        message = (
+            f"the labels of {listed(sorted(found.unread), 3)} cannot be read. See audio.manifest."
+        )
+        findings.extend([Finding.inconclusive("blocked", manifest.name, message, whole=True)])
+    names = listed(sorted(found.labels), 4) or "no row has any"
+    allowed = bounds.most_misses(
+        sound, found.faults.tolerable_rows, manifest.settings.min_success, None
+    )
+    return Measurement(
+        f"{sound:,} of {counted(found.rows, 'row')} have sound labels ({names})",
+        LabelsEvidence(rows=found.rows, labels=dict(found.labels), errors=dict(found.errors)),
+        findings,
+        found.faults.artifacts(),
+        sound=sound,
+        allowed=max(allowed, 0),
+    )
+
+
+class _Reading:
+    """One pass over the labels. `partial` has those that not all rows have, with how many do."""
+
+    def __init__(self, manifest: Manifest, executor: Executor, partial: Mapping[str, int]) -> None:
+        self._manifest, self._executor, self._partial = manifest, executor, partial
+        self.faults = Faults(manifest.name, loose=manifest.layout.storage == "files")
+        self.labels: Counter[str] = Counter()
+        self.errors: Counter[str] = Counter()
+        self.unread: set[str] = set()
+        self.rows = self.judged = 0
+        self.has_transcripts = False
+        for table in manifest.layout.labels(executor):
+            self._add(table)
+
+    def _add(self, table: pa.Table) -> None:
+        """A row that `audio.manifest` finds bad is not told again. One with unread audio counts."""
+        lost, _ = clips.split(
+            table, clips.has_code(table, [*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"}])
+        )
+        self.unread.update(filter(None, lost["shard"].unique().cast(pa.string()).to_pylist()))
+        table, _ = clips.split(table, table["row"].is_valid())
+        broken, table = clips.split(table, clips.has_code(table, LABEL_FAULTS))
+        table, _ = clips.split(
+            table, pc.or_(table["code"].is_null(), clips.has_code(table, ["unsupported_source"]))
+        )
+        table = clips.replaced(
+            table, **dict.fromkeys(("code", "detail"), pa.nulls(len(table), pa.string()))
+        )
+        for name, values in labels.of(table).items():
+            self.labels += Counter({name: len(values) - values.null_count})
+        texts = labels.transcripts(table)
+        self.has_transcripts |= texts.null_count < len(texts)
+        faults = self._rates(table, texts) | _alphabet(self._manifest.settings, texts)
+        for each in (broken, clips.marked(table, faults | self._missing(table))):
+            self.faults.add(each.select(clips.SCHEMA.names))
+            self.errors += clips.counts(each["code"].drop_null())
+            self.rows += len(each)
+        self.judged += len(table)
+
+    def _missing(self, table: pa.Table) -> rows.Faults:
+        present = labels.of(table)
+        faults: rows.Faults = {}
+        for name, count in sorted(self._partial.items(), reverse=True):
+            values = present.get(name, pa.nulls(len(table)))
+            others = counted(count, "other row has", "other rows have")
+            detail = f"its {name} is missing or empty, and {others} one"
+            faults |= rows.where(values.is_null(), "missing_label", detail)
+        return faults
+
+    def _rates(self, table: pa.Table, texts: pa.ChunkedArray) -> rows.Faults:
+        settings = self._manifest.settings
+        least, most = settings.min_chars_per_s, settings.max_chars_per_s
+        if not (least or most) or not len(table):
+            return {}
+        lengths, seconds = clips.numbers(pc.utf8_length(texts), 0), self._seconds(table)
+        rates = np.where((lengths > 0) & (seconds > 0), lengths / np.maximum(seconds, 1e-9), np.nan)
+
+        def detail(at: int) -> str:
+            limit = f"over {most:g}" if most and rates[at] > most else f"under {least:g}"
+            return f"it has {lengths[at]:,} characters in {seconds[at]:.2f} s, {limit} a second"
+
+        is_outside = (rates < (least or 0)) | (rates > (most or np.inf))
+        return rows.where(pa.array(is_outside), "speaking_rate", detail)
+
+    def _seconds(self, table: pa.Table) -> np.ndarray:
+        """What each row states, or else what its clip's header does. 0 for a bad clip."""
+        seconds = np.array(clips.numbers(table["duration"], 0))
+        untimed = rows.numbered(
+            clips.replaced(clips.plain(table), row=pa.nulls(len(table), pa.int64())), 0
+        )
+        untimed = untimed.filter(pc.and_(table["duration"].is_null(), table["shard"].is_valid()))
+        if len(untimed):
+            workers = Workers(self._executor, self._manifest.job("headers", complete=False))
+            for found in Pass(self._manifest, workers, [untimed]).examined().tables():
+                found = found.filter(found["row"].is_valid())
+                seconds[clips.numbers(found["row"])] = clips.numbers(found["seconds"], 0)
+                self.faults.add(found.filter(clips.has_code(found, UNJUDGED)))
+        return seconds
+
+
+def _alphabet(settings: Settings, texts: pa.ChunkedArray) -> rows.Faults:
+    if not settings.alphabet:
+        return {}
+    allowed = {" ", *settings.alphabet}
+    others = "[^" + "".join(f"\\x{{{ord(char):x}}}" for char in allowed) + "]"
+
+    def detail(at: int) -> str:
+        found = "".join(sorted(set(texts[at].as_py()) - allowed))
+        return f"its transcript has {clipped(found, 20)!r}, which `alphabet` lacks"
+
+    return rows.where(pc.match_substring_regex(texts, others), "alphabet", detail)
+
+
+def _limits_text(settings: Settings) -> bool:
+    return bool(settings.alphabet or settings.min_chars_per_s or settings.max_chars_per_s)

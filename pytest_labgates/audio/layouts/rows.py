@@ -1,0 +1,154 @@
+"""From the lines and rows of a manifest to a table of clips."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pytest_labgates.audio import clips
+from pytest_labgates.core.reading.columns import converted
+from pytest_labgates.core.reading.files import LabFile, line_blocks
+from pytest_labgates.core.results import InputError
+
+Item = TypeVar("Item")
+Entry = dict[str, Any]
+Faults = dict[int, tuple[str, str]]
+"""A code and a detail, by position in a table."""
+
+BATCH_ENTRIES = 2**12
+
+
+def batched(items: Iterable[Item]) -> Iterator[list[Item]]:
+    stream = iter(items)
+    while batch := list(itertools.islice(stream, BATCH_ENTRIES)):
+        yield batch
+
+
+def spread(items: Any, most: int) -> Any:
+    """Up to `most` items of a list or an array, evenly spaced."""
+    return items[:: -(-len(items) // most) or 1]
+
+
+def lines(file: LabFile) -> Iterator[tuple[int, bytes]]:
+    """Every line by its number, blank ones too, without its line feed."""
+    for first, block in line_blocks(file):
+        yield from enumerate(block.removesuffix(b"\n").split(b"\n"), first)
+
+
+def first_line(file: LabFile) -> bytes:
+    return next((line for _, line in lines(file)), b"")
+
+
+def line_arrays(file: LabFile) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """The numbers and the trimmed text of every line, a block at a time."""
+    for first, block in line_blocks(file):
+        whole = block if block.endswith(b"\n") else block.decode(errors="replace").encode() + b"\n"
+        ends = np.flatnonzero(np.frombuffer(whole, np.uint8) == ord("\n")) + 1
+        offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
+        text = pa.StringArray.from_buffers(len(ends), offsets, pa.py_buffer(whole))
+        yield pa.array(np.arange(first, first + len(ends))), pc.ascii_trim_whitespace(text)
+
+
+def fields(split: pa.ListArray, count: int) -> list[pa.Array]:
+    """The first fields of lines that were split. One that a line lacks is null."""
+    offsets = np.asarray(split.offsets)
+    starts, ends = offsets[:-1], offsets[1:]
+    return [split.values.take(pa.array(starts + n, mask=starts + n >= ends)) for n in range(count)]
+
+
+def floats(values: pa.Array) -> pa.Array:
+    """Null for what is no number."""
+    if values.type != pa.string():
+        return converted(values, "float")
+    try:
+        return values.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return converted(values, "float")
+
+
+def table_of(entries: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """As `clips.from_rows`, but quicker, because only the keys that occur are looked up."""
+    keys = {"shard"}.union(*entries).intersection(clips.SCHEMA.names)
+    columns = {
+        key: pa.array([entry.get(key) for entry in entries], clips.SCHEMA.field(key).type)
+        for key in keys
+    }
+    return clips.from_columns(columns)
+
+
+def repeated(text: str, size: int) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(np.zeros(size, np.int32), [text], safe=False)
+
+
+def placed(file: LabFile, numbers: Any, **columns: pa.Array) -> pa.Table:
+    """A table of clips for these lines of a file."""
+    place = {"file": repeated(file.name, len(numbers)), "line": pa.array(numbers)}
+    return clips.from_columns(place | columns)
+
+
+def numbered(table: pa.Table, first: int) -> pa.Table:
+    """With `row` counted from `first`. A table in which a row has several clips counts from 0."""
+    if table["row"].null_count == len(table):
+        return clips.replaced(table, row=np.arange(first, first + len(table)))
+    return clips.replaced(table, row=pc.add(table["row"], first))
+
+
+def count(table: pa.Table, before: int) -> int:
+    """How many rows there are up to the end of this table."""
+    numbers = table["row"].drop_null()
+    return int(numbers[-1].as_py()) + 1 if len(numbers) else before
+
+
+def fault(shard: str, code: str, detail: str) -> Entry:
+    """One of a whole shard or file."""
+    return {"shard": shard, "code": code, "detail": detail}
+
+
+def where(mask: pa.Array, code: str, detail: str | Callable[[int], str]) -> Faults:
+    """A fault at each position where a mask is true. Null is false."""
+    found = clips.positions(mask)
+    return {at: (code, detail if isinstance(detail, str) else detail(at)) for at in found}
+
+
+def missing(name: str, values: pa.Array) -> Faults:
+    """The rows that have no value in a column that they need."""
+    if pa.types.is_dictionary(values.type) and values.dictionary.null_count:
+        values = values.dictionary_decode()
+    return where(values.is_null(), "bad_field", f"{name} is missing") if values.null_count else {}
+
+
+def with_own(
+    table: pa.Table, values: Mapping[str, list[Any]], where: str, *, required: bool
+) -> pa.Table:
+    """With the columns that an own gate wants. One that is `required` must have some value."""
+    for name, column in values.items():
+        if required and all(value is None for value in column):
+            raise no_field(where, name)
+        try:
+            array = pa.array(column)
+        except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+            array = pa.array([None if value is None else json.dumps(value) for value in column])
+        table = table.append_column(clips.OWN + name, array)
+    return table
+
+
+def no_field(where: str, name: str) -> InputError:
+    return InputError("missing_column", where, f"has no field {name!r}. Correct the gate.")
+
+
+def repeats() -> Callable[[object], bool]:
+    """Says of each key whether it was given before. It keeps their hashes, not the keys."""
+    seen: set[int] = set()
+
+    def is_repeat(key: object) -> bool:
+        before = len(seen)
+        seen.add(hash(key))
+        return len(seen) == before
+
+    return is_repeat

@@ -1,0 +1,186 @@
+"""`audio.labels` on each layout. Lhotse's own rules are in layouts/test_oracle.py."""
+
+import gzip
+import json
+
+import pytest
+
+from pytest_labgates import audio
+from pytest_labgates.audio.gates.labels import has_labels
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
+from pytest_labgates.core.verdict import decide
+from pytest_labgates.core.waivers import Waiver
+from tests.audio.corpora import bad_rows, pack, write_rows
+from tests.audio.layouts import made
+from tests.audio.layouts.made import HTML, WAV, lines, write
+from tests.audio.layouts.test_layouts import cut, nemo, recording
+
+UNLABELLED = (made.parquet_paths, made.offsets, made.plain_nemo, made.tarred_nemo)
+
+
+def said(lab, texts, name="m.json", **more):
+    write(lab / "a.wav", WAV)
+    rows = [nemo("a.wav", text=text, **more) for text in texts]
+    return write_rows(lab, rows, name) | {"format": "nemo"}
+
+
+@pytest.mark.parametrize("make", made.PLACES)
+def test_only_a_corpus_with_labels_has_the_gate(checker, lab, make):
+    found = checker.labelled(lab, make(lab))
+    assert (found is None) == (make in UNLABELLED)
+    if found is not None:
+        assert (found.status, found.evidence.rows, found.sound) == ("pass", 4, 4)
+        evidence = json.loads(schemas.to_json(found.evidence))
+        assert schemas.violation("evidence/audio.labels", evidence) is None
+
+
+def test_a_manifest_that_cannot_be_read_is_left_to_the_other_gates(lab):
+    assert not has_labels(Lab(lab), audio.Settings(manifest="gone.parquet"))
+
+
+@pytest.mark.parametrize("name", ["m.json", "m.parquet"])
+def test_a_label_that_others_have_is_present_and_not_empty(checker, lab, name):
+    found = checker.labelled(lab, said(lab, [None, "a", "", " ", "b"], name))
+    assert (found.status, found.evidence.labels) == ("fail", {"text": 2})
+    assert bad_rows(found) == dict.fromkeys([0, 2, 3], "missing_label")
+
+
+def test_a_label_may_have_any_name_or_type_and_pandas_may_have_lost_it(checker, lab):
+    write(lab / "a.wav", WAV)
+    rows = [{"path": "a.wav", "label": 0, "de": "x"}, {"path": "a.wav", "label": float("nan")}]
+    rows += [{"path": "a.wav", "label": 1}]
+    settings = write_rows(lab, rows, "t.jsonl") | {"format": "table"}
+    assert list(bad_rows(checker.labelled(lab, settings))) == [1]
+    assert list(bad_rows(checker.labelled(lab, settings | {"columns": {"text": "de"}}))) == [1, 2]
+
+
+def test_few_bad_labels_are_tolerated_and_one_can_be_waived(checker, lab):
+    settings = said(lab, ["a", "b", "c", "", None])
+    assert checker.labelled(lab, settings | {"min_success": 0.6}).status == "pass"
+    found = checker.labelled(lab, settings | {"min_success": 0.61})
+    waivers = [Waiver("r", "known", "2099-01-01", where=f"m.json:{line}") for line in (4, 5)]
+    assert (found.status, decide(found, waivers).status) == ("fail", "waived")
+
+
+def test_sidecars_are_compared_across_shards_and_within_json(checker, lab):
+    whole = {"wav": WAV, "txt": b"hi", "json": b'{"text": "hi"}', "npy": b"1"}
+    changes = [{}, {"txt": None}, {"txt": b"\n"}, {"json": b"{}"}, {"npy": b""}]
+    for number, change in enumerate(changes):
+        members = {f"{number}.{end}": data for end, data in (whole | change).items()}
+        pack(lab / f"{number}.tar", {n: data for n, data in members.items() if data is not None})
+    found = checker.labelled(lab, {"format": "webdataset", "shards": "*.tar"})
+    assert [each.where for each in found.findings] == [f"{n}.tar:{n}.wav" for n in range(1, 5)]
+
+
+def test_a_shard_that_cannot_be_read_leaves_its_labels_unproven(checker, lab):
+    settings = made.webdataset(lab)
+    write(lab / "tars/1.tar", HTML * 9)
+    found = checker.labelled(lab, settings)
+    assert (found.status, [each.code for each in found.findings]) == ("inconclusive", ["blocked"])
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "old", "new", "place"),
+    [
+        (made.files, "Libri/84/121/84-121.trans.txt", "u1 HELLO\n", "", "Libri/84/121/u1.wav"),
+        (made.fairseq, "lists/train.wrd", "u1\n", "\n", "lists/train.tsv:3"),
+        (made.ljspeech, "LJ/metadata.csv", "u1|hello doctor", "u1|", "LJ/metadata.csv:2"),
+        (
+            made.common_voice,
+            "cv/validated.tsv",
+            '1.wav\t"Hello, he said.',
+            "1.wav\t",
+            "cv/validated.tsv:3",
+        ),
+    ],
+)
+def test_a_lost_transcript_is_named_and_cleaned(
+    checker, lab, tmp_path, make, name, old, new, place
+):
+    settings = make(lab)
+    write(lab / name, (lab / name).read_text().replace(old, new))
+    assert checker.faults(lab, settings) == {place: "missing_label"}
+    cleaned = checker.clean(lab, settings, tmp_path / "copy")
+    assert [r.evidence.rows for r in checker.everything(tmp_path / "copy", cleaned) if r] == [3] * 3
+
+
+def test_transcripts_beside_clips(checker, lab):
+    for name in "abc":
+        write(lab / f"{name}.wav", WAV)
+    settings = {"format": "files", "files": "."}
+    assert checker.labelled(lab, settings) is None
+    write(lab / "a.lab", "hello")
+    write(lab / "b.lab", "")
+    assert checker.faults(lab, settings) == dict.fromkeys(["b.wav", "c.wav"], "missing_label")
+
+
+@pytest.mark.parametrize("make", [made.webdataset, made.huggingface, made.files, made.kaldi])
+def test_characters_a_second_go_by_the_row_or_else_by_the_clip(checker, lab, make):
+    settings, rate = make(lab), {made.files: 5, made.kaldi: 11 / 0.8}.get(make, 6)
+    within = {"min_chars_per_s": rate - 0.1, "max_chars_per_s": rate + 0.1}
+    assert checker.labelled(lab, settings | within)
+    for limit in ({"min_chars_per_s": rate + 0.1}, {"max_chars_per_s": rate - 0.1}):
+        assert checker.labelled(lab, settings | limit).evidence.errors == {"speaking_rate": 4}
+
+
+def test_the_alphabet_is_plain_text(checker, lab):
+    settings = said(lab, ["a-c ]^\\é", "b", "a\u00a0c"]) | {"alphabet": "a-c]^\\é"}
+    found = checker.labelled(lab, settings)
+    assert bad_rows(found) == {1: "alphabet", 2: "alphabet"}
+    assert "has 'b', which" in found.findings[0].message
+
+
+def test_a_limit_on_transcripts_needs_transcripts(checker, lab):
+    with pytest.raises(InputError, match="has no transcripts"):
+        checker.labelled(lab, made.offsets(lab) | {"alphabet": "a"})
+
+
+def test_what_a_row_points_at_exists(checker, lab):
+    assert checker.labelled(lab, said(lab, [""], target_audio_filepath="a.wav"))
+    found = checker.labelled(lab, said(lab, [""], context_audio_filepath="b.wav"))
+    assert bad_rows(found) == {0: "missing_reference"}
+
+
+def test_kaldis_features_exist_in_the_corpus_and_in_its_copy(checker, lab, tmp_path):
+    settings = made.kaldi(lab)
+    write(lab / "s5/mfcc/1.ark", bytes(100))
+    stored = ["u0-1 mfcc/1.ark:99", "u1-1 mfcc/1.ark:100", "u2-1 mfcc/2.ark:5"]
+    write(lab / "s5/data/train/feats.scp", lines(stored))
+    expected = {1: "missing_reference", 2: "missing_reference", 3: "missing_label"}
+    assert bad_rows(checker.labelled(lab, settings)) == expected
+    cleaned = checker.clean(lab, settings, tmp_path / "copy")
+    assert checker.labelled(tmp_path / "copy", cleaned).sound == 1
+
+
+def test_what_a_cut_points_at_exists_and_is_whole(checker, lab):
+    write(lab / "a.wav", WAV)
+    write(lab / "feats/a.lca", bytes(100))
+
+    def stored(kind, path, key):
+        return {"custom": {"x": {"storage_type": kind, "storage_path": path, "storage_key": key}}}
+
+    changes = [
+        stored("lilcom_chunky", "feats/a.lca", "10,40,50"),
+        stored("numpy_files", "feats", "a.lca"),
+        {"custom": {"target_audio": recording("a.wav")}},
+        stored("lilcom_chunky", "feats/a.lca", "10,40,51"),
+        stored("numpy_files", "feats", "b.npy"),
+        stored("numpy_hdf5", "feats.h5", "a"),
+        {"custom": {"target_audio": recording("b.wav")}},
+    ]
+    cuts = [cut(str(number), "a.wav") | change for number, change in enumerate(changes)]
+    found = checker.labelled(lab, write_rows(lab, cuts, "cuts.jsonl") | {"format": "lhotse"})
+    assert bad_rows(found) == dict.fromkeys(range(3, 7), "missing_reference")
+
+
+def test_a_cuts_supervision_may_pass_the_cut_but_not_the_recording(checker, lab):
+    write(lab / "a.wav", WAV)
+    cuts = [cut(name, "a.wav", 0.25, 0.5) for name in "abcd"]
+    for each, (start, duration) in zip(cuts, [(-0.25, 1), (-0.3, 0.5), (0, 0.8)], strict=False):
+        each["supervisions"][0] |= {"start": start, "duration": duration}
+    cuts[3]["supervisions"] = []
+    write(lab / "cuts.jsonl.gz", gzip.compress(lines(map(json.dumps, cuts)).encode()))
+    found = checker.labelled(lab, {"format": "lhotse", "manifest": "cuts.jsonl.gz"})
+    assert bad_rows(found) == {1: "bad_segment", 2: "bad_segment", 3: "missing_label"}
