@@ -115,7 +115,7 @@ class Table(Tabular):
         for name in dict.fromkeys([*usual, *first[0]]):
             cells = [cell.strip() for row in first if isinstance(cell := lookup(row, name), str)]
             stored = cls.bare(pa.array(list(filter(recognising.is_audio, cells)), pa.string()))
-            if len(stored) > len(cells) / 2:
+            if len(stored) >= max(len(cells) / 2, 1):
                 break
         else:
             return {} if usual and _lacks_extensions(listing, file, first, usual[0]) else None

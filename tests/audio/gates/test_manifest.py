@@ -203,7 +203,7 @@ def test_a_manifest_with_no_durations_says_so(lab, check):
         ({"shards": "{0..9.tar"}, "no_match"),
         ({"shards": "{0..99999999999}.tar"}, "too_large"),
         ({"shards": "{a,b}" * 30}, "too_large"),
-        ({"shards": "{a,b}/shard.tar"}, "ambiguous_shards"),
+        ({"shards": "{a,b}/shard.tar"}, "bad_setting"),
     ],
 )
 def test_unusable_input_is_an_error(lab, check, rows, keys, code):

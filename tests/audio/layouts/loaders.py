@@ -8,7 +8,6 @@ import io
 import os
 import warnings
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import soundfile
