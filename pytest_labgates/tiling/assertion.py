@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.gates.geometry import geometry_of
 from pytest_labgates.tiling.gates.parity import parity_of
 from pytest_labgates.tiling.runtime import loading
@@ -37,8 +37,13 @@ def assert_tiled(decoder: Any, latent: Any, **settings: Any) -> None:
                 findings += geometry_of(live).findings
     except InputError as error:
         findings = [error.finding]
-    if red := [finding for finding in findings if finding.status.red]:
-        raise AssertionError("\n".join(map(_line, dict.fromkeys(red))))
+    # Of the faults that share a code and a group, such as wrong sizes, the first says enough.
+    lines: dict[tuple[str, str], str] = {}
+    for finding in findings:
+        line = f"{finding.code} at {finding.where}: {finding.message}"
+        lines.setdefault((finding.code, finding.group or finding.where), line)
+    if lines:
+        raise AssertionError("\n".join(lines.values()))
 
 
 def _subject(model: Any, latent: Any, given: dict[str, Any]) -> Live:
@@ -67,7 +72,7 @@ def _subject(model: Any, latent: Any, given: dict[str, Any]) -> Live:
     decoder = loading.decoder_around(model, _name(model), settings, backend)
     by_name = {names[key]: function for key, function in functions.items()}
     values = loading.checked_latent(picture.values, settings, "latent")
-    return Live.of(settings, lambda: decoder, values, lambda name, *parameters: by_name[name])
+    return Live.of(settings, decoder, values, by_name.__getitem__)
 
 
 def _threads(settings: Settings) -> int:
@@ -97,7 +102,3 @@ def _in_eval_mode(model: Any) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
-
-
-def _line(finding: Finding) -> str:
-    return f"{finding.code} at {finding.where}: {finding.message}"

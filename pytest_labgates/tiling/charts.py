@@ -15,7 +15,7 @@ def charts(gate: str, evidence: Evidence) -> Iterator[Chart]:
         yield from _thumbnails(evidence)
         yield from _costs(evidence)
         yield from _frame_errors(evidence)
-        yield from (_error_map(tiling) for tiling in evidence["tilings"] if tiling["error_map"])
+        yield from (_error_map(tiling) for tiling in _compared(evidence) if tiling["error_map"])
     elif gate.startswith("tiling.geometry"):
         yield from _blend_weights(evidence)
     elif gate.startswith("tiling.isolation") and evidence["results_changed"]:
@@ -29,7 +29,7 @@ def _thumbnails(evidence: Evidence) -> Iterator[Images]:
     frame = "" if centre["frame"] is None else f", frame {centre['frame']}"
     titles = {
         "whole": f"{thumbnails['tiling']}{frame}",
-        "zoom": f"Zoom on the worst seam: row {centre['row']}, column {centre['column']}{frame}",
+        "zoom": f"Zoom on the worst place: row {centre['row']}, column {centre['column']}{frame}",
     }
     for key, title in titles.items():
         view = thumbnails[key]
@@ -38,23 +38,31 @@ def _thumbnails(evidence: Evidence) -> Iterator[Images]:
         yield Images(title, pictures | {difference: view["difference"]})
 
 
+def _compared(evidence: Evidence) -> list[Evidence]:
+    return [*evidence["tilings"], *evidence.get("derived", ())]
+
+
 def _costs(evidence: Evidence) -> Iterator[Table]:
     if not evidence.get("oneshot_cost"):
         return
-    rows = [["one-shot", *_cost_cells(evidence["oneshot_cost"]), "", "", ""]]
-    for tiling in evidence["tilings"]:
-        jump = tiling["jump"]
-        errors = [
-            _number(tiling["max_abs_error"], "{:.3g}"),
-            _number(tiling["psnr_db"], "{:.2f} dB"),
-            _number(jump and jump["pct"], "{:.2g}%"),
-        ]
+    forms = {
+        "Max error": ("max_abs_error", "{:.3g}"),
+        "PSNR": ("psnr_db", "{:.2f} dB"),
+        "Seam": ("seam_pct", "{:.2g}%"),
+        "Tint": ("tint", "ΔE {:.2g}"),
+        "Detail": ("detail_pct", "{:.2g}%"),
+    }
+    rows = [["one-shot", *_cost_cells(evidence["oneshot_cost"]), *[""] * len(forms)]]
+    for tiling in _compared(evidence):
+        errors = [_number(tiling.get(key), form) for key, form in forms.values()]
         rows.append([tiling["name"], *_cost_cells(tiling["cost"]), *errors])
-    header = ["Tiling", "Time", "Peak memory", "Max error", "PSNR", "Seam"]
+    header = ["Tiling", "Time", "Peak memory", *forms]
     yield Table("Cost and error of each way to decode", header, rows)
 
 
-def _cost_cells(cost: Evidence) -> list[str]:
+def _cost_cells(cost: Evidence | None) -> list[str]:
+    if cost is None:
+        return ["", ""]
     peak = cost["peak_bytes"]
     return [f"{cost['seconds']:.3g} s", "" if peak is None else f"{peak / 1e6:,.1f} MB"]
 
@@ -65,7 +73,7 @@ def _number(value: float | None, form: str) -> str:
 
 def _frame_errors(evidence: Evidence) -> Iterator[Plot]:
     series = []
-    for tiling in evidence["tilings"]:
+    for tiling in _compared(evidence):
         if len(errors := tiling.get("frame_errors", ())) > 1:
             step = tiling["frames_per_error"]
             series.append(Series(tiling["name"], range(0, len(errors) * step, step), errors))

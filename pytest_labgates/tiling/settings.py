@@ -31,6 +31,7 @@ _WAYS = ("tile_rows", "tile_frames", "tiler", "loop", "tile_settings")
 _SAVED_KEYS = (
     "tiled",
     "oneshot",
+    "axes",
     "channels_last",
     "mode",
     "atol",
@@ -62,8 +63,11 @@ class Settings(SubjectSettings):
     `float64`."""
     devices: Annotated[Sequence[Literal["cpu", "cuda"]], _DISTINCT] = ("cpu", "cuda")
     """Where the decoder may run."""
+    axes: Annotated[str, Rules(pattern="^[BCTHW]{2,5}$")] | None = None
+    """The picture's axes, such as `TCHW` or `BHWC`: batch, channels, time, height and width. By
+    default they are read from the shapes."""
     channels_last: bool = False
-    """Whether pictures have their channels on the last axis, as in ComfyUI."""
+    """Says only that the picture's last axis holds its channels."""
     latent: Text | None = None
     """A `.npy` or `.safetensors` file, as the decoder takes it: nothing is rescaled."""
     latent_shape: Annotated[Sequence[PositiveInt], Rules(minItems=3, maxItems=5)] | None = None
@@ -88,16 +92,19 @@ class Settings(SubjectSettings):
     threads: Annotated[int, Rules(minimum=1, maximum=64)] = 1
     """Above 1, isolation also serves requests from this many threads at once."""
     mode: Literal["exact", "close", "blended"] = "exact"
-    """`exact`: the same bits. `close`: every absolute error is within `atol`. `blended`: by
-    `min_psnr_db` and `max_seam_pct`."""
+    """`exact`: the same bits. `close`: every absolute error is within `atol`. `blended`: no
+    seam, tint or change of detail that a person would see."""
     atol: NonNegative = 1e-5
     """The largest absolute error in mode `close`. Correct float32 convolutions can differ by
     about 1e-6 between a tile and the whole."""
     min_psnr_db: Positive | None = None
-    """The least PSNR, required in mode `blended`. The peak is the one-shot picture's range."""
-    max_seam_pct: Positive = 5.0
-    """In mode `blended`, the most that the error may jump between neighbouring rows, columns or
-    frames, in percent of the one-shot picture's range."""
+    """In mode `blended`, a least PSNR that takes the place of the tests of tint and detail. Its
+    peak is the one-shot picture's range."""
+    max_seam_pct: Positive = 2.0
+    """In mode `blended`, the most that the error may step between neighbouring rows, columns or
+    frames, in percent of the range from black to white."""
+    max_memory_mb: Positive | None = None
+    """The most memory, in MB, that a tiled decode of the latent may add to the loaded decoder's."""
     tiled: Text | None = None
     """A `.npy` or `.safetensors` file with a picture that was decoded in tiles."""
     oneshot: Text | None = None
@@ -105,7 +112,7 @@ class Settings(SubjectSettings):
 
     def check(self) -> None:
         mistakes = self._saved_mistakes() if self.saved else self._decoder_mistakes()
-        if mistake := next(mistakes, None) or next(self._mode_mistakes(), None):
+        if mistake := next(mistakes, None) or next(self._shared_mistakes(), None):
             raise ValueError(mistake)
 
     @property
@@ -170,12 +177,11 @@ class Settings(SubjectSettings):
         if self.channels_last and (self.diffusers or self.tile_settings):
             yield "a diffusers VAE keeps its channels first. Remove `channels_last`."
 
-    def _mode_mistakes(self) -> Iterator[str]:
-        if self.mode == "blended" and self.min_psnr_db is None:
-            yield (
-                "`mode: blended` needs `min_psnr_db`, since no default suits every decoder. Run "
-                "once with `mode: close` to see the PSNR, and set the limit a little below it."
-            )
+    def _shared_mistakes(self) -> Iterator[str]:
+        if self.axes and (len({*self.axes}) < len(self.axes) or not {*self.axes} >= {"H", "W"}):
+            yield "`axes` names each axis once, and needs H and W."
+        if self.axes and self.channels_last:
+            yield "`axes` says where the channels are. Remove `channels_last`."
         for key in ("min_psnr_db", "max_seam_pct"):
             if self.mode != "blended" and getattr(self, key) != getattr(Settings, key):
                 yield f"`{key}` is judged only with `mode: blended`. Set that, or remove it."

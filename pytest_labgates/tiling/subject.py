@@ -5,103 +5,119 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
+from pytest_labgates.tiling.compare.judgement import Reference
+from pytest_labgates.tiling.compare.visibility import Display
 from pytest_labgates.tiling.diagnose.halo import Diagnosis, diagnose
-from pytest_labgates.tiling.runtime import loading
-from pytest_labgates.tiling.runtime.axes import FRAMES, ROWS
+from pytest_labgates.tiling.runtime import loading, vae
+from pytest_labgates.tiling.runtime.axes import (
+    BATCH,
+    FRAMES,
+    ROWS,
+    Layout,
+    as_given,
+    fitting,
+    guessed_layout,
+    ordered,
+    orders_of,
+    saved_axes,
+)
 from pytest_labgates.tiling.runtime.bands import Bands
-from pytest_labgates.tiling.runtime.channel_order import channels_last_layout
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
 from pytest_labgates.tiling.runtime.loops import Loop
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, read_picture
 from pytest_labgates.tiling.settings import Settings
+
+Result = TypeVar("Result")
+
+CORNER = 16
+"""The rows and columns of the latent on which the real decoder shows its axes and its scale."""
+ENCODER_CORNER, ENCODER_PERIOD = 128, 64
+"""An encoder's corner keeps the picture's remainder by 64, to show how it treats a ragged edge."""
 
 
 @dataclass(frozen=True)
 class Saved:
     """A subject that is two pictures, as they were saved."""
 
-    settings: Settings
+    name: str
     tiled: Picture
-    oneshot: Picture
-    tiled_name: str
-    oneshot_name: str
+    reference: Reference
 
 
 @dataclass(frozen=True)
 class Live:
-    """A subject that decodes. With a `loop`, that is the first of `loops`."""
+    """A subject that decodes. Its latent is BCTHW."""
 
     settings: Settings
     decoder: Decoder
     latent: Array
     own_tilings: Sequence[Tiling]
-    loops: Sequence[Loop]
-    build: Callable[[], Decoder]
-    _diagnoses: dict[int, Diagnosis] = field(default_factory=dict)
+    diagnoses: dict[int, Diagnosis] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls,
-        settings: Settings,
-        build: Callable[[], Decoder],
-        latent: Array,
-        load: Callable[..., Callable[..., object]],
+        cls, settings: Settings, decoder: Decoder, latent: Array, load: Callable[[str], Any]
     ) -> Live:
-        """`load(reference, *parameters)` finds the tilers and loops that the settings name."""
-        decoder = build()
-        if settings.channels_last:
-            # Another decoder shows the order of the axes, so that this one stays unused.
-            output_shape = build().oneshot(latent).picture.shape
-            layout = channels_last_layout(latent.shape, output_shape, settings.encodes)
-            decoder = dataclasses.replace(decoder, layout=layout)
-            latent = layout.given.ours(latent)
-        loops = [Loop(name, load(name)) for name in (settings.loop, *settings.alongside) if name]
+        """`load` finds the tiler or the loop that the settings name."""
         if settings.tiler:
-            tilings = [Tiling(settings.tiler, load(settings.tiler, "decode", "latent"))]
-        elif loops:
-            tilings = [Tiling(loops[0].name, loops[0].tiler)]
+            tilings = [Tiling(settings.tiler, load(settings.tiler))]
+        elif settings.loop:
+            tilings = [Tiling(settings.loop, Loop(settings.loop, load(settings.loop)).tiler)]
         else:
-            tilings = [loading.vae_tiling(decoder, one) for one in settings.tile_settings or ()]
-        return cls(settings, decoder, latent, tilings, loops, build)
+            tilings = [loading.vae_tiling(setting) for setting in settings.tile_settings or ()]
+        layout = on_a_corner(latent, settings, functools.partial(_layout, decoder, settings))
+        decoder, latent = dataclasses.replace(decoder, layout=layout), ordered(latent, layout.given)
+        if (settings.tiler or settings.loop) and not settings.axes:
+            decoder, latent = _with_frames_in_the_batch(decoder, tilings[0], latent)
+        return cls(settings, decoder, latent, tilings)
 
-    def fresh_decoder(self) -> Decoder:
-        """Another decoder from the factory, which has served no request."""
-        return dataclasses.replace(self.build(), layout=self.decoder.layout)
+    def run(self, tiling: Tiling) -> Decoded:
+        return self.decoder.run(tiling, self.latent)
 
     @functools.cached_property
     def oneshot(self) -> Decoded:
         return self.decoder.oneshot(self.latent)
 
-    def diagnosis(self, axis: int) -> Diagnosis:
-        if axis not in self._diagnoses:
-            found = diagnose(self.decoder, self.latent, self.oneshot, self.settings, axis)
-            self._diagnoses[axis] = found
-        return self._diagnoses[axis]
+    @functools.cached_property
+    def reference(self) -> Reference:
+        shows_pictures = vae.is_vae(self.decoder.model) and not self.settings.encodes
+        display = Display(-1, 1) if shows_pictures else Display.of(self.oneshot.values)
+        return Reference(self.settings, self.decoder.name, self.oneshot.picture, display)
+
+    def reference_for(self, oneshot: Decoded) -> Reference:
+        """For another latent, on the display of the subject's own."""
+        return dataclasses.replace(self.reference, picture=oneshot.picture)
+
+    def diagnosis(self, axis: int, latent: Array, oneshot: Decoded) -> Diagnosis:
+        """Made once for an axis, on this latent or on the subject's, whichever is longer."""
+        if axis not in self.diagnoses:
+            if latent.shape[axis] <= self.latent.shape[axis]:
+                latent, oneshot = self.latent, self.oneshot
+            reference = self.reference_for(oneshot)
+            self.diagnoses[axis] = diagnose(self.decoder, latent, oneshot, reference, axis)
+        return self.diagnoses[axis]
 
     @property
-    def last_diagnosis(self) -> Diagnosis | None:
-        return next(reversed(self._diagnoses.values()), None)
-
-    @property
-    def band_axis(self) -> int:
-        return FRAMES if self.settings.tile_frames else ROWS
+    def bands(self) -> Bands:
+        axis = FRAMES if self.settings.tile_frames else ROWS
+        return Bands.along(axis, self.decoder, self.oneshot)
 
     @property
     def halo(self) -> int:
         if self.settings.halo == "auto":
-            return self.diagnosis(self.band_axis).min_halo or 0
+            return self.diagnosis(self.bands.axis, self.latent, self.oneshot).min_halo or 0
         return self.settings.halo
 
     @property
     def tilings(self) -> Sequence[Tiling]:
-        if self.own_tilings:
-            return self.own_tilings
-        bands = Bands.along(self.band_axis, self.decoder, self.oneshot)
-        return [bands.tiling(length, self.halo) for length in self.settings.band_lengths]
+        lengths = self.settings.band_lengths
+        return self.own_tilings or [self.bands.tiling(length, self.halo) for length in lengths]
 
 
 @dataclass(frozen=True)
@@ -114,21 +130,36 @@ class TiledDecoder:
 
     def oneshot(self) -> Array:
         """The picture decoded in one piece. bfloat16 comes as float32."""
-        return _oneshot_values(self.source)
+        return (self.saved if self.settings.saved else self.live).reference.picture.values
 
     def tiled(self) -> dict[str, Array]:
         """The picture from each way of tiling, by the name that findings give it."""
-        return _tiled_values(self.source)
+        if self.settings.saved:
+            return {self.saved.name: self.saved.tiled.values}
+        return {one.name: self.live.run(one).picture.values.copy() for one in self.live.tilings}
 
     @functools.cached_property
-    def source(self) -> Live | Saved:
-        """The subject, loaded in this process."""
+    def live(self) -> Live:
         lab, settings = self.lab, self.settings
-        if settings.saved:
-            return _saved(lab, settings)
-        build = functools.partial(loading.load_decoder, lab, settings, self.device)
-        load = functools.partial(loading.load_function, lab)
-        return Live.of(settings, build, loading.load_latent(lab, settings), load)
+        latent = loading.load_latent(lab, settings)
+        decoder = loading.load_decoder(lab, settings, self.device)
+        load = functools.partial(loading.load_code, lab, settings)
+        return Live.of(settings, decoder, latent, load)
+
+    @functools.cached_property
+    def saved(self) -> Saved:
+        settings = self.settings
+        file, other = self.lab.file(str(settings.tiled)), self.lab.file(str(settings.oneshot))
+        tiled, tiled_tensor = read_picture(file, "tiled")
+        oneshot, oneshot_tensor = read_picture(other, "oneshot")
+        if file.path.samefile(other.path) and tiled_tensor == oneshot_tensor:
+            message = "is both `tiled` and `oneshot`. Save each to its own file."
+            raise InputError("bad_setting", file.name, message)
+        _check_axes(settings, oneshot.shape, other.name)
+        axes = settings.axes or saved_axes(oneshot.shape, settings.channels_last)
+        oneshot = oneshot.in_order(axes, other.name)
+        reference = Reference(settings, other.name, oneshot, Display.of(oneshot.ordered))
+        return Saved(file.name, tiled.in_order(axes, file.name), reference)
 
 
 def open_decoder(lab: Lab, settings: Settings, device: str | None = None) -> TiledDecoder:
@@ -136,28 +167,50 @@ def open_decoder(lab: Lab, settings: Settings, device: str | None = None) -> Til
     return TiledDecoder(settings, lab, device or lab.device)
 
 
-def _oneshot_values(source: Live | Saved) -> Array:
-    if isinstance(source, Saved):
-        return source.oneshot.values
-    values: Array = source.decoder.layout.output.theirs(source.oneshot.picture.values)
-    return values
+def on_a_corner(latent: Array, settings: Settings, learn: Callable[[Array], Result]) -> Result:
+    """Learn from a corner of the latent, which is cheap, or from all of it if that fails."""
+    height, width = CORNER, CORNER
+    if settings.encodes:
+        height, width = (ENCODER_CORNER + n % ENCODER_PERIOD for n in latent.shape[-2:])
+    with suppress(Exception):  # A real fault is raised again on the whole latent.
+        return learn(latent[..., :height, :width])
+    return learn(latent)
 
 
-def _tiled_values(source: Live | Saved) -> dict[str, Array]:
-    if isinstance(source, Saved):
-        return {source.tiled_name: source.tiled.values}
-    pictures = {}
-    for tiling in source.tilings:
-        values = source.decoder.run(tiling, source.latent).picture.values
-        pictures[tiling.name] = source.decoder.layout.output.theirs(values).copy()
-    return pictures
+def _layout(decoder: Decoder, settings: Settings, latent: Array) -> Layout:
+    usual = fitting("", latent.ndim)
+    decoder = dataclasses.replace(decoder, layout=Layout(usual, usual, settings.encodes))
+    output = decoder.oneshot(ordered(latent, usual)).picture.shape
+    picture = latent.shape if settings.encodes else output
+    _check_axes(settings, picture, decoder.name)
+    orders = [settings.axes] if settings.axes else orders_of(len(picture), settings.channels_last)
+    if settings.tile_frames:
+        orders = [order for order in orders if "T" in order] or orders
+    return guessed_layout(latent.shape, output, settings.encodes, orders)
 
 
-def _saved(lab: Lab, settings: Settings) -> Saved:
-    tiled_file, oneshot_file = lab.file(str(settings.tiled)), lab.file(str(settings.oneshot))
-    tiled, tiled_tensor = read_picture(tiled_file, "tiled")
-    oneshot, oneshot_tensor = read_picture(oneshot_file, "oneshot")
-    if tiled_file.path.samefile(oneshot_file.path) and tiled_tensor == oneshot_tensor:
-        message = "is both `tiled` and `oneshot`. Save each to its own file."
-        raise InputError("bad_setting", tiled_file.name, message)
-    return Saved(settings, tiled, oneshot, tiled_file.name, oneshot_file.name)
+def _check_axes(settings: Settings, shape: Sequence[int], where: str) -> None:
+    if settings.axes and len(settings.axes) != len(shape):
+        message = f"has a picture of {len(shape)} axes, not {settings.axes}. Correct `axes`."
+        raise InputError("bad_setting", where, message)
+
+
+def _with_frames_in_the_batch(
+    decoder: Decoder, tiling: Tiling, latent: Array
+) -> tuple[Decoder, Array]:
+    """A tiler that cuts nothing but the batch takes that for frames. Its first tile tells."""
+    layout = decoder.layout
+    if latent.shape[BATCH] == 1 or "T" in layout.given:
+        return decoder, latent
+    given, tiles = as_given(latent, layout.given), []
+
+    def first_tile(tile: Any, *arguments: Any, **options: Any) -> None:
+        tiles.append(tuple(tile.shape))
+        raise InterruptedError
+
+    with suppress(Exception):
+        dataclasses.replace(decoder, stand_in=first_tile).run(tiling, latent)
+    if not tiles or tiles[0] == given.shape or tiles[0][1:] != given.shape[1:]:
+        return decoder, latent
+    layout = Layout(layout.given.replace("B", "T"), layout.output.replace("B", "T"), layout.encodes)
+    return dataclasses.replace(decoder, layout=layout), ordered(given, layout.given)

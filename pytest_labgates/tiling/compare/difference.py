@@ -1,4 +1,4 @@
-"""Compare two pictures of one shape, a plane at a time, and judge the difference."""
+"""Compare two pictures of one shape, a plane at a time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.tiling.runtime.pictures import Array
-from pytest_labgates.tiling.settings import Settings
 
 MAP_CELLS = 48
 """The most rows and columns of an error map."""
@@ -32,16 +31,14 @@ class Difference:
 
     @property
     def finite(self) -> bool:
-        return math.isfinite(self.max_abs_error)
+        return math.isfinite(self.max_abs_error + self.squares)
 
     @property
     def psnr_db(self) -> float | None:
-        return psnr_db(self.value_range, self.squares / self.size)
-
-    def is_within(self, settings: Settings) -> bool:
-        if settings.mode == "exact":
-            return self.finite and self.differing == 0
-        return self.finite and tolerates(settings, self.max_abs_error, self.psnr_db)
+        """None where there is no error, or no signal."""
+        if not (0 < self.value_range < math.inf and 0 < self.squares < math.inf):
+            return None
+        return 20 * math.log10(self.value_range) - 10 * math.log10(self.squares / self.size)
 
     def error_map(self) -> list[list[float | None]]:
         width = self.band_peaks.shape[1]
@@ -51,29 +48,6 @@ class Difference:
             [float(f"{peak:.2g}") if math.isfinite(peak) else None for peak in row]
             for row in peaks.tolist()
         ]
-
-
-def psnr_db(value_range: float, mean_square: float) -> float | None:
-    """None where there is no error, or no signal."""
-    if not (0 < value_range < math.inf and 0 < mean_square < math.inf):
-        return None
-    return 20 * math.log10(value_range) - 10 * math.log10(mean_square)
-
-
-def tolerates(settings: Settings, max_abs_error: float, psnr: float | None) -> bool:
-    """The verdict of `close` and `blended`."""
-    if settings.min_psnr_db is None:
-        return max_abs_error <= settings.atol
-    if psnr is None:
-        return max_abs_error == 0
-    return psnr >= settings.min_psnr_db
-
-
-def by_axis(planes: Array, axis: int) -> Array:
-    """Figures of each plane, with one row for each index along an axis of the picture."""
-    if planes.ndim == 0:
-        return planes.reshape(1, 1)
-    return np.moveaxis(planes, axis + 2, 0).reshape(planes.shape[axis + 2], -1)
 
 
 def compare(tiled: Array, oneshot: Array) -> Difference:

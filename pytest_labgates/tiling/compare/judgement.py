@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,59 +16,44 @@ from pytest_labgates.core.capping import LIST_CAP, capped
 from pytest_labgates.core.declaration.rules import Count, NonNegative, PositiveInt
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import beside_limit
-from pytest_labgates.tiling.compare import preconditions
-from pytest_labgates.tiling.compare.difference import Difference, by_axis, compare
+from pytest_labgates.tiling.compare import preconditions, visibility
 from pytest_labgates.tiling.compare.places import Place, Seams, Span
-from pytest_labgates.tiling.compare.planted_faults import PlantedFault, plant_faults
-from pytest_labgates.tiling.compare.profile import Jump, profile_of
-from pytest_labgates.tiling.compare.symptoms import Pair, Symptom, symptoms_of
+from pytest_labgates.tiling.compare.symptoms import Pair
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails, thumbnails_of
-from pytest_labgates.tiling.runtime.axes import (
-    AXIS_NAMES,
-    COLUMNS,
-    FRAMES,
-    ROWS,
-    Shape,
-    channel_axis,
-)
+from pytest_labgates.tiling.compare.visibility import Display
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, BATCH, COLUMNS, FRAMES, ROWS, Shape
 from pytest_labgates.tiling.runtime.cost import Cost
-from pytest_labgates.tiling.runtime.pictures import Picture
+from pytest_labgates.tiling.runtime.pictures import Array, Picture
 from pytest_labgates.tiling.settings import Settings
 
+MAX_TINT = 2.3
+"""In ΔE: the difference that is just noticeable."""
+MAX_DETAIL_PCT = 19.0
 LEAST_CONTRAST = 1e-3
-"""In mode `blended`, the share of its range by which a picture must vary not to be flat."""
+"""In mode `blended`, the share of the display by which a picture must vary not to be flat."""
 
 
 @dataclass(frozen=True)
 class TilingParity:
-    """One way of tiling. Figures are null where the pictures cannot be compared."""
+    """One way of tiling on one latent. Figures are null where they were not measured."""
 
     name: str
-    shape: Shape
-    """Of the tiled picture, channels first."""
-    dtype: str
+    shape: Shape = ()
+    """Of the tiled picture, as BCTHW."""
     decoder_calls: Count | None = None
-    largest_tile: Shape | None = None
     bit_exact: bool = False
     max_abs_error: NonNegative | None = None
     psnr_db: float | None = None
     """Null if the pictures are equal."""
-    differing_values: Count | None = None
-    worst: Place | None = None
-    """Where the largest error is."""
-    channel_bias: Sequence[float] = ()
-    """The mean of tiled minus one-shot, for each channel."""
-    seam_count: Count | None = None
+    seam_pct: NonNegative | None = None
+    tint: NonNegative | None = None
+    """In ΔE94."""
+    detail_pct: NonNegative | None = None
+    """The loss of SSIM in the worst window."""
     row_seams: Sequence[Span] = ()
     column_seams: Sequence[Span] = ()
-    frame_seams: Sequence[Span] = ()
-    planted_faults: Sequence[PlantedFault] = ()
     error_map: Sequence[Sequence[NonNegative | None]] = ()
     """The largest error in each cell of a coarse grid. Null is NaN or infinite."""
-    jump: Jump | None = None
-    """Measured in mode `blended`, and after a mismatch."""
-    symptoms: Sequence[Symptom] = ()
-    """What kind of error it is."""
     frame_errors: Sequence[NonNegative] = ()
     """The mean absolute error of each frame, or the largest of every `frames_per_error`."""
     frames_per_error: PositiveInt = 1
@@ -73,192 +61,202 @@ class TilingParity:
 
 
 @dataclass(frozen=True)
+class Check:
+    """One figure against its limit. It fails with a `share` of the limit above 1."""
+
+    key: str
+    """The figure's name in the evidence."""
+    value: float | None
+    share: float
+    text: str
+    index: Shape
+    code: str = "mismatch"
+
+
+@dataclass(frozen=True)
+class Comparison(Pair):
+    settings: Settings
+    display: Display
+
+    @property
+    def passes(self) -> bool:
+        return self.difference.finite and self.worst.share <= 1
+
+    @property
+    def worst(self) -> Check:
+        return max(self.checks, key=lambda check: check.share)
+
+    @functools.cached_property
+    def checks(self) -> list[Check]:
+        settings, difference = self.settings, self.difference
+        error, index = difference.max_abs_error, difference.worst
+        if not difference.differing:
+            return [Check("max_abs_error", 0, 0, "bit for bit equal", index)]
+        if settings.mode == "exact":
+            count = f"{difference.differing:,} of {difference.size:,} values differ"
+            text = f"{count}, max error {error:.3g} (limit 0)"
+            return [Check("max_abs_error", error, math.inf, text, index)]
+        if settings.mode == "close":
+            return [_at_most("max_abs_error", "max error {}", error, settings.atol, index)]
+        if (least := settings.min_psnr_db) is None:
+            tint = visibility.worst_tint(self.tiled, self.oneshot, self.display)
+            detail = visibility.worst_detail(self.tiled, self.oneshot, self.display)
+            return [
+                self._line(),
+                _at_most("tint", "tint ΔE {}", tint.size, MAX_TINT, tint.index),
+                _at_most("detail_pct", "detail off {}%", detail.size, MAX_DETAIL_PCT, detail.index),
+            ]
+        psnr = difference.psnr_db
+        if psnr is None:  # The error is too small to square, or the picture has no range.
+            psnr = math.inf if difference.value_range else 0
+        text = f"PSNR {beside_limit(psnr, least)} dB (at least {least:g})"
+        share = 10 ** (min(least - psnr, 999) / 20)
+        return [self._line(), Check("psnr_db", difference.psnr_db, share, text, index)]
+
+    def _line(self) -> Check:
+        """A line where no tile ends abruptly is the decoder's doing, and no seam."""
+        line = visibility.worst_line(self.tiled, self.oneshot, self.display, self.seams)
+        check = _at_most("seam_pct", "step {}%", line.size, self.settings.max_seam_pct, line.index)
+        at_cut = line.index[line.axis] in self.seams.near_cuts(line.axis)
+        return dataclasses.replace(check, code="seam") if at_cut or not self.seams.spans else check
+
+
+def _at_most(key: str, form: str, value: float, limit: float, index: Shape) -> Check:
+    text = f"{form.format(beside_limit(value, limit, 3))} (limit {limit:g})"
+    share = value / limit if limit else math.inf if value else 0
+    return Check(key, value, share, text, index)
+
+
+@dataclass(frozen=True)
 class Outcome:
     evidence: TilingParity
     summary: str
     findings: Sequence[Finding]
-    difference: Difference | None = None
+    share: float = math.inf
+    """The worst figure, as a share of its limit."""
+    peaks: dict[str, Array] | None = None
+    """The largest error of each row, column, frame and channel."""
     thumbnails: Thumbnails | None = None
 
 
 @dataclass(frozen=True)
-class Judge:
-    """The one-shot picture, against which each tiled one is held."""
+class Reference:
+    """The one-shot picture, to which each tiled one is held."""
 
     settings: Settings
-    oneshot: Picture
-    oneshot_name: str
-    video: bool
-    remedy: Callable[[int], str]
-    """What to do about a mismatch of tiles that were cut along an axis."""
+    name: str
+    picture: Picture
+    display: Display
 
-    def __post_init__(self) -> None:
-        preconditions.require_picture(self.oneshot, self.oneshot_name)
+    def compared(self, tiled: Array, seams: Seams) -> Comparison:
+        return Comparison(tiled, self.picture.ordered, seams, self.settings, self.display)
 
     def outcome(
-        self, name: str, tiled: Picture, cut_axes: Sequence[int] = (), seams: Seams | None = None
+        self, name: str, tiled: Picture, seams: Seams, remedy: Callable[[Comparison], str]
     ) -> Outcome:
-        evidence = TilingParity(name, tiled.shape, tiled.dtype)
-        if unlike := preconditions.unlike(tiled, self.oneshot, name):
-            fact, finding = unlike
-            return Outcome(evidence, fact, [finding])
-        difference = compare(tiled.values, self.oneshot.values)
-        evidence = _with_map(evidence, difference, seams)
-        if not difference.finite or not math.isfinite(difference.squares):
-            return Outcome(evidence, "NaN or infinite values", self._non_finite(name, tiled))
+        """`remedy` is asked only if the picture fails."""
+        evidence = TilingParity(name, tiled.ordered.shape)
+        comparison = self.compared(tiled.ordered, seams)
+        unusable = preconditions.unlike(tiled, self.picture)
+        if not unusable and not comparison.difference.finite:
+            unusable = preconditions.non_finite(tiled, self.picture)
+        if unusable:
+            code, fact, cure = unusable
+            return Outcome(evidence, fact, [Finding(code, name, f"{fact}. {cure}")])
 
-        seams = seams or Seams()
-        cut_axes = cut_axes or (ROWS, COLUMNS)
-        within = difference.is_within(self.settings)
-        evidence = self._with_figures(evidence, difference, seams)
-        thumbnails = None
-        if evidence.worst and (self.settings.mode == "blended" or not within):
-            evidence = self._with_symptoms(evidence, tiled, difference, seams)
-            centre = evidence.jump.place if evidence.jump else evidence.worst
-            assert centre is not None
-            thumbnails = thumbnails_of(name, tiled.values, self.oneshot.values, centre)
-
-        findings = self._flat(difference, cut_axes) + self._seam(evidence, seams)
-        if not within:
-            findings.append(self._mismatch(evidence, difference, cut_axes))
-        elif self.settings.mode != "exact" and not findings:
-            values = tiled.values, self.oneshot.values
-            planted = plant_faults(*values, difference, seams, self.settings)
-            evidence = dataclasses.replace(evidence, planted_faults=planted)
-            findings += [self._missed(name, fault) for fault in planted[-1:] if not fault.caught]
-        return Outcome(
-            evidence, self._summary(evidence, difference), findings, difference, thumbnails
-        )
-
-    def _with_figures(
-        self, evidence: TilingParity, difference: Difference, seams: Seams
-    ) -> TilingParity:
-        biases = by_axis(difference.plane_biases, channel_axis(self.video)).mean(axis=1)
-        worst = Place.at(difference.worst, self.video, seams)
-        return dataclasses.replace(
+        difference, worst = comparison.difference, comparison.worst
+        evidence = dataclasses.replace(
             evidence,
-            bit_exact=difference.differing == 0,
+            bit_exact=not difference.differing,
             max_abs_error=difference.max_abs_error,
             psnr_db=difference.psnr_db,
-            differing_values=difference.differing,
-            worst=worst if difference.max_abs_error else None,
-            channel_bias=capped(biases.tolist()),
+            row_seams=capped(seams.along(ROWS)),
+            column_seams=capped(seams.along(COLUMNS)),
+            error_map=difference.error_map() if difference.max_abs_error else (),
         )
+        figures: dict[str, Any] = {check.key: check.value for check in comparison.checks}
+        summary = ", ".join(check.text for check in comparison.checks)
+        thumbnails = None
+        if difference.max_abs_error and (self.settings.mode == "blended" or worst.share > 1):
+            figures |= _frame_errors(comparison.means[FRAMES])
+            summary += f"; {comparison.clamp}" if comparison.clamp else ""
+            centre = Place.at(worst.index, evidence.shape)
+            thumbnails = thumbnails_of(name, comparison.tiled, comparison.oneshot, centre)
+        peaks = _peaks(comparison) if difference.differing else None
+        findings = _findings(name, comparison, remedy)
+        evidence = dataclasses.replace(evidence, **figures)
+        return Outcome(evidence, summary, findings, worst.share, peaks, thumbnails)
 
-    def _with_symptoms(
-        self, evidence: TilingParity, tiled: Picture, difference: Difference, seams: Seams
-    ) -> TilingParity:
-        values = tiled.values, self.oneshot.values
-        profile = profile_of(*values, self.video, difference.value_range, seams)
-        pair = Pair(*values, self.video, difference, profile, seams)
-        symptoms = symptoms_of(pair, self.settings.max_seam_pct)
-        evidence = dataclasses.replace(evidence, jump=profile.jump, symptoms=symptoms)
-        if not self.video:
-            return evidence
-        errors = profile.means[FRAMES]
-        step = math.ceil(len(errors) / LIST_CAP)
-        peaks = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
-        rounded = [float(f"{peak:.3g}") for peak in peaks]
-        return dataclasses.replace(evidence, frame_errors=rounded, frames_per_error=step)
-
-    def _non_finite(self, name: str, tiled: Picture) -> list[Finding]:
-        overflow = "The error is too large for float32. Look for memory that no tile fills."
-        return [
-            *preconditions.non_finite(self.oneshot, "The one-shot picture", self.oneshot_name),
-            *preconditions.non_finite(tiled, "The tiled picture", name),
-        ] or [Finding("non_finite", name, overflow)]
-
-    def _flat(self, difference: Difference, cut_axes: Sequence[int]) -> list[Finding]:
-        least = {
-            "exact": 0.0,
-            "close": self.settings.atol,
-            "blended": LEAST_CONTRAST * difference.value_range,
-        }[self.settings.mode]
-        return preconditions.flat(self.oneshot.values, cut_axes, least, self.oneshot_name)
-
-    def _seam(self, evidence: TilingParity, seams: Seams) -> list[Finding]:
-        jump, limit = evidence.jump, self.settings.max_seam_pct
-        if self.settings.mode != "blended" or jump is None or jump.pct <= limit:
-            return []
-        kinds = {symptom.kind for symptom in evidence.symptoms}
-        if "lag" in kinds:
-            cure = "Check how many frames are cropped off each chunk."
-        elif "blink" in kinds and seams.frames:
-            cure = "Give each chunk more frames of context, or fade it into the next."
-        elif jump.is_far_from(seams):
-            cure = f"No tiles meet at that {jump.axis}, so a ramp will not help: use larger tiles."
-        else:
-            cure = "Fade each tile into the next with a ramp, or widen the overlap."
-        message = (
-            f"The error jumps by {beside_limit(jump.pct, limit, 3)}% of the picture's range "
-            f"(limit {limit:g}%) from one {jump.axis} to the next, at {jump.place}. "
-            f"{_described(evidence)}{cure} If the picture is acceptable, raise `max_seam_pct`."
-        )
-        return [Finding("seam", evidence.name, message)]
-
-    def _mismatch(
-        self, evidence: TilingParity, difference: Difference, cut_axes: Sequence[int]
-    ) -> Finding:
-        measured = self._against_limit(difference)
-        if difference.max_abs_error == 0:
-            message = f"{measured}: zeros differ in sign. If that is harmless, use `mode: close`."
-            return Finding("mismatch", evidence.name, message)
-        cure = self.remedy(_axis_at_fault(evidence, cut_axes))
-        message = f"{measured}. Worst at {evidence.worst}. {_described(evidence)}{cure}"
-        return Finding("mismatch", evidence.name, message)
-
-    def _missed(self, name: str, planted: PlantedFault) -> Finding:
-        if self.settings.mode == "close":
-            figure = f"an error of {planted.max_abs_error:.3g}. Only a lower `atol`"
-        else:
-            figure = f"{planted.psnr_db or math.inf:.2f} dB. Only a higher `min_psnr_db`"
-        message = f"A {planted.fault.replace('_', ' ')} would pass, with {figure} would catch it."
-        return Finding.inconclusive("loose_limits", name, message)
-
-    def _summary(self, evidence: TilingParity, difference: Difference) -> str:
-        summary, limit = self._against_limit(difference), self.settings.max_seam_pct
-        if self.settings.mode == "blended" and evidence.jump:
-            summary += f", seam {beside_limit(evidence.jump.pct, limit, 2)}% (limit {limit:g}%)"
-        return summary
-
-    def _against_limit(self, difference: Difference) -> str:
-        settings, error = self.settings, difference.max_abs_error
-        if not difference.differing:
-            return "bit for bit equal"
+    def doubts(self, name: str, seams: Seams) -> list[Finding]:
+        """Why a pass would prove nothing: any tile fits anywhere, or a blank one would do."""
+        settings, picture = self.settings, self.picture.ordered
+        contrast = LEAST_CONTRAST * (self.display.white - self.display.black)
+        least = {"exact": 0.0, "close": settings.atol, "blended": contrast}[settings.mode]
+        if flat := preconditions.flat(picture, [*(seams.spans or AXIS_NAMES)], least, self.name):
+            return flat
         if settings.mode == "exact":
-            count = f"{difference.differing:,} of {difference.size:,} values differ"
-            return f"{count}, max error {error:.3g} (limit 0)"
-        psnr = "undefined"
-        if difference.psnr_db is not None:
-            psnr = f"{beside_limit(difference.psnr_db, settings.min_psnr_db or 0)} dB"
-        if settings.mode == "close":
-            shown = beside_limit(error, settings.atol, 3)
-            return f"max error {shown} (limit {settings.atol:g}), PSNR {psnr}"
-        return f"PSNR {psnr} (at least {settings.min_psnr_db:g}), max error {error:.3g}"
+            return []
+        planted = Comparison(*_with_a_blank_tile(picture, seams), seams, settings, self.display)
+        if not planted.passes:
+            return []
+        figures = ", ".join(check.text for check in planted.checks)
+        cure = "Tighten the limits, or remove them."
+        if settings.mode == "blended" and not settings.min_psnr_db:
+            cure = "Use a latent whose picture has more contrast, or `mode: close`."
+        message = f"A blank tile would pass, with {figures}. {cure}"
+        return [Finding.inconclusive("loose_limits", name, message)]
 
 
-def _with_map(evidence: TilingParity, difference: Difference, seams: Seams | None) -> TilingParity:
-    if difference.max_abs_error != 0:
-        evidence = dataclasses.replace(evidence, error_map=difference.error_map())
-    if seams is None:
-        return evidence
-    return dataclasses.replace(
-        evidence,
-        seam_count=seams.count,
-        row_seams=capped(seams.rows),
-        column_seams=capped(seams.columns),
-        frame_seams=capped(seams.frames),
-    )
+def _findings(
+    name: str, comparison: Comparison, remedy: Callable[[Comparison], str]
+) -> list[Finding]:
+    """The worst failed check of each code. A waiver for a seam then leaves the rest judged."""
+    failed = sorted((c for c in comparison.checks if c.share > 1), key=lambda check: check.share)
+    if not failed:
+        return []
+    if not comparison.difference.max_abs_error:
+        message = "Only the signs of zeros differ. If that is harmless, use `mode: close`."
+        return [Finding("mismatch", name, message)]
+    symptoms, cure = " and ".join(comparison.symptoms()), remedy(comparison)
+    findings = []
+    for code, check in {check.code: check for check in failed}.items():
+        place = Place.at(check.index, comparison.oneshot.shape)
+        at = f"frame {place.frame}" if comparison.in_time else place
+        message = f"{check.text}, worst at {at}{symptoms and ': '}{symptoms}. {cure}"
+        findings.append(Finding(code, name, message))
+    return findings
 
 
-def _axis_at_fault(evidence: TilingParity, cut_axes: Sequence[int]) -> int:
-    """Of the axes that were cut, the one along which the error shows most."""
-    if FRAMES in cut_axes and any(one.kind in ("lag", "blink") for one in evidence.symptoms):
-        return FRAMES
-    jump = evidence.jump
-    return next((axis for axis in cut_axes if jump and AXIS_NAMES[axis] == jump.axis), cut_axes[0])
+def _with_a_blank_tile(picture: Array, seams: Seams) -> tuple[Array, Array]:
+    """The strongest frame with its strongest tile set to zero, and that frame as it was."""
+    strengths = np.square(visibility.sample_of(picture)).sum(axis=(1, 3, 4))
+    item, frame = np.unravel_index(strengths.argmax(), strengths.shape)
+    whole = picture[item : item + 1, :, frame : frame + 1]
+    stretches = []
+    for axis in (ROWS, COLUMNS):
+        middles = [(first + last) // 2 for first, last in seams.along(axis)]
+        if not (seams.along(ROWS) or seams.along(COLUMNS)):
+            middles = [whole.shape[axis] // 2]
+        edges = itertools.pairwise([0, *middles, whole.shape[axis]])
+        stretches.append([slice(start, stop) for start, stop in edges])
+    tiles = [(..., rows, columns) for rows, columns in itertools.product(*stretches)]
+    planted = whole.copy()
+    planted[max(tiles, key=lambda tile: np.square(whole[tile], dtype=np.float64).sum())] = 0
+    return planted, whole
 
 
-def _described(evidence: TilingParity) -> str:
-    texts = [symptom.text for symptom in evidence.symptoms]
-    return f"The error is {', and '.join(texts)}. " if texts else ""
+def _frame_errors(errors: Array) -> dict[str, object]:
+    step = math.ceil(len(errors) / LIST_CAP)
+    peaks = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
+    return {"frame_errors": [float(f"{peak:.3g}") for peak in peaks], "frames_per_error": step}
+
+
+def _peaks(pair: Pair) -> dict[str, Array]:
+    difference = pair.difference
+    by_channel_and_frame = difference.plane_peaks.max(axis=BATCH)
+    return {
+        "row": difference.row_peaks,
+        "column": difference.band_peaks.max(axis=0),
+        "frame": by_channel_and_frame.max(axis=0),
+        "channel": by_channel_and_frame.max(axis=1),
+    }

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.core.text import counted
-from pytest_labgates.tiling.runtime.axes import COLUMNS, FRAMES, ROWS, Shape, channel_axis
+from pytest_labgates.tiling.runtime.axes import BATCH, CHANNELS, COLUMNS, FRAMES, ROWS, Shape
 
 Span = tuple[Count, Count]
 """The first and last boundary of a seam, where boundary `n` precedes pixel `n`. Blends are wide."""
@@ -15,54 +14,36 @@ Span = tuple[Count, Count]
 
 @dataclass(frozen=True)
 class Seams:
-    rows: Sequence[Span] = ()
-    columns: Sequence[Span] = ()
-    frames: Sequence[Span] = ()
+    """For each axis that was cut. Both are empty where nothing is known, as for saved arrays."""
+
+    spans: Mapping[int, Sequence[Span]] = field(default_factory=dict)
     cuts: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    """For each axis, the boundaries at which the tiles' weights change abruptly."""
+    """The boundaries at which the tiles' weights change abruptly."""
 
     def along(self, axis: int) -> Sequence[Span]:
-        return {ROWS: self.rows, COLUMNS: self.columns, FRAMES: self.frames}[axis]
+        return self.spans.get(axis, ())
 
-    @property
-    def count(self) -> int:
-        return len(self.rows) + len(self.columns) + len(self.frames)
-
-    def distance(self, row: int, column: int) -> int | None:
-        """Pixels between this one and the nearest seam: 0 beside it, or inside a blend."""
-        gaps = [
-            max(first - 1 - position, position - last, 0)
-            for position, spans in ((row, self.rows), (column, self.columns))
-            for first, last in spans
-        ]
-        return min(gaps, default=None)
+    def near_cuts(self, axis: int) -> list[int]:
+        """A tile's outermost pixel is often its worst, so a cut's neighbours count too."""
+        offsets = (0,) if axis == FRAMES else (-1, 0, 1)
+        return [cut + offset for cut in self.cuts.get(axis, ()) for offset in offsets]
 
 
 @dataclass(frozen=True)
 class Place:
-    """One value of a picture. An axis that the picture lacks is null."""
+    """One value of a picture. An axis of length 1 is null."""
 
-    index: Shape
     row: Count
     column: Count
     frame: Count | None
     channel: Count | None
-    seam_distance: Count | None
-    """Pixels to the nearest seam, where the seams are known."""
+    item: Count | None
+    """Of the batch."""
 
     @classmethod
-    def at(cls, index: Shape, video: bool, seams: Seams | None = None) -> Place:
-        row, column = index[ROWS], index[COLUMNS]
-        frame = index[FRAMES] if video else None
-        channel = index[channel_axis(video)] if len(index) > 2 else None
-        distance = seams.distance(row, column) if seams else None
-        return cls(index, row, column, frame, channel, distance)
+    def at(cls, index: Shape, shape: Shape) -> Place:
+        others = (index[axis] if shape[axis] > 1 else None for axis in (FRAMES, CHANNELS, BATCH))
+        return cls(index[ROWS], index[COLUMNS], *others)
 
     def __str__(self) -> str:
-        axes = ("row", "column", "frame", "channel")
-        words = [f"{a} {getattr(self, a)}" for a in axes if getattr(self, a) is not None]
-        if self.seam_distance == 0:
-            words.append("on a seam")
-        elif self.seam_distance is not None:
-            words.append(f"{counted(self.seam_distance, 'pixel')} from a seam")
-        return ", ".join(words)
+        return ", ".join(f"{axis} {at}" for axis, at in vars(self).items() if at is not None)

@@ -2,88 +2,95 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from pytest_labgates.core.text import counted, listed
-from pytest_labgates.tiling.compare.difference import Difference, by_axis
-from pytest_labgates.tiling.compare.places import Seams, Span
-from pytest_labgates.tiling.compare.profile import Profile
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, ROWS, channel_axis
+from pytest_labgates.tiling.compare.difference import Difference, compare
+from pytest_labgates.tiling.compare.places import Seams
+from pytest_labgates.tiling.compare.visibility import sample_of
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, BATCH, COLUMNS, FRAMES, ROWS
 from pytest_labgates.tiling.runtime.pictures import Array
 
 MAX_LAG = 16
 """In frames."""
-LAG_SAMPLES = 32
-"""The rows and columns of each frame that the search for a lag looks at."""
 LEAST_CLAMPED = 8
 """How many different values must stop at a limit that is no whole number, to rule out chance."""
 
 
 @dataclass(frozen=True)
-class Symptom:
-    kind: Literal["seam", "colour_shift", "lag", "blink", "clamp"]
-    text: str
-
-
-@dataclass(frozen=True)
 class Pair:
-    """Two finite pictures of one shape that differ, and what is known of their difference."""
+    """Two BCTHW pictures of one shape. Each fact about them is worked out when first asked for."""
 
     tiled: Array
     oneshot: Array
-    video: bool
-    difference: Difference
-    profile: Profile
     seams: Seams
 
+    @functools.cached_property
+    def difference(self) -> Difference:
+        return compare(self.tiled, self.oneshot)
 
-def symptoms_of(pair: Pair, max_seam_pct: float) -> list[Symptom]:
-    in_time = (_lag(pair) or _blink(pair)) if pair.video else None
-    seam = _seam(pair, max_seam_pct, explained_in_time=in_time is not None)
-    found = (_clamp(pair), in_time, seam, _colour_shift(pair))
-    return [symptom for symptom in found if symptom]
+    @functools.cached_property
+    def means(self) -> dict[int, Array]:
+        """For each of rows, columns and frames, the mean absolute error at each position."""
+        shape = self.oneshot.shape
+        sums = {axis: np.zeros(shape[axis]) for axis in AXIS_NAMES}
+        real = np.result_type(self.oneshot.dtype, np.float32)
+        for plane in np.ndindex(shape[:ROWS]):
+            error = np.abs(np.subtract(self.tiled[plane], self.oneshot[plane], dtype=real))
+            column_sums = error.sum(axis=0)
+            sums[ROWS] += np.einsum("rc->r", error)
+            sums[COLUMNS] += column_sums
+            sums[FRAMES][plane[FRAMES]] += column_sums.sum()
+        return {axis: total * len(total) / self.oneshot.size for axis, total in sums.items()}
+
+    @functools.cached_property
+    def in_time(self) -> str | None:
+        """What the error is, if it belongs to some frames and not to others."""
+        return _lag(self) or _blink(self)
+
+    @functools.cached_property
+    def clamp(self) -> str | None:
+        return _clamp(self)
+
+    def symptoms(self) -> list[str]:
+        found = (self.clamp, self.in_time or _seams(self), _colour_shift(self))
+        return [symptom for symptom in found if symptom]
+
+    def axis_at_fault(self) -> int:
+        """Of the axes that were cut, the one along which the error is least even."""
+        cut = list(self.seams.spans) or [ROWS]
+        if self.in_time and FRAMES in cut:
+            return FRAMES
+        return max(cut, key=lambda axis: self.means[axis].max() / (self.means[axis].mean() or 1))
 
 
-def _seam(pair: Pair, max_seam_pct: float, explained_in_time: bool) -> Symptom | None:
-    """The error jumps, or is at least twice as large on the seams as where it is low."""
-    jump = pair.profile.jump
-    if jump and (jump.pct <= max_seam_pct or explained_in_time or jump.is_far_from(pair.seams)):
-        jump = None
+def _seams(pair: Pair) -> str | None:
+    """The seams on which the error is at least twice what it is where it is low."""
     places = []
-    for axis, name in AXIS_NAMES.items():
-        spans = [] if axis == FRAMES else _seams_with_error(pair, axis)
-        if jump and jump.axis == name:  # The jump says exactly where its own seam is.
-            spans = [(first, last) for first, last in spans if not first <= jump.position <= last]
-            spans.append((jump.position, jump.position))
-        if spans:
-            noun = name if len(spans) == 1 else f"{name}s"
-            places.append(f"{noun} {listed(sorted(first for first, _ in spans), 4)}")
-    return Symptom("seam", f"a seam at {' and at '.join(places)}") if places else None
+    for axis in (ROWS, COLUMNS):
+        means = pair.means[axis]
+        low = np.quantile(means, 0.25)
+        spans = pair.seams.along(axis)
+        if firsts := [a for a, b in spans if means[a - 1 : b + 1].max() > 2 * low]:
+            places.append(f"{AXIS_NAMES[axis]}{'s' * (len(firsts) > 1)} {listed(firsts, 4)}")
+    return f"a seam at {' and at '.join(places)}" if places else None
 
 
-def _seams_with_error(pair: Pair, axis: int) -> list[Span]:
-    means = pair.profile.means[axis]
-    low = np.quantile(means, 0.25)
-    spans = pair.seams.along(axis)
-    return [(first, last) for first, last in spans if means[first - 1 : last + 1].max() > 2 * low]
-
-
-def _colour_shift(pair: Pair) -> Symptom | None:
+def _colour_shift(pair: Pair) -> str | None:
     """One offset for each channel accounts for half of the squared error."""
     difference = pair.difference
-    biases = by_axis(difference.plane_biases, channel_axis(pair.video)).mean(axis=1)
+    biases = difference.plane_biases.mean(axis=(BATCH, FRAMES))
     if np.mean(biases**2) < difference.squares / difference.size / 2 or not biases.any():
         return None
     shifted = np.flatnonzero(np.abs(biases) >= np.abs(biases).max() / 2)
     sizes = listed((f"{biases[channel]:+.3g} in channel {channel}" for channel in shifted), 4)
-    return Symptom("colour_shift", f"a colour shift of {sizes}")
+    return f"a colour shift of {sizes}"
 
 
-def _lag(pair: Pair) -> Symptom | None:
+def _lag(pair: Pair) -> str | None:
     """Most wrong frames are right frames from a little earlier or later."""
     tiled, oneshot = _sampled_frames(pair.tiled), _sampled_frames(pair.oneshot)
     errors = np.abs(tiled - oneshot).mean(axis=1)
@@ -98,35 +105,25 @@ def _lag(pair: Pair) -> Symptom | None:
     lag = lags[int(shifted.sum(axis=1).argmin())]
     side = "behind" if lag > 0 else "ahead of"
     frames = counted(abs(lag), "frame")
-    return Symptom("lag", f"a lag of {frames} {side} the one-shot video, from frame {wrong[0]}")
+    return f"a lag of {frames} {side} the one-shot video, from frame {wrong[0]}"
 
 
 def _sampled_frames(video: Array) -> Array:
     """A row of values for each frame."""
-    row_step, column_step = (math.ceil(length / LAG_SAMPLES) for length in video.shape[ROWS:])
-    frames = np.moveaxis(video[..., ::row_step, ::column_step], FRAMES, 0)
-    return frames.reshape(len(frames), -1).astype(np.float32)
+    return np.moveaxis(sample_of(video), FRAMES, 0).reshape(video.shape[FRAMES], -1)
 
 
-def _blink(pair: Pair) -> Symptom | None:
-    """The error of whole frames rises to three times its low, and falls back or ends there."""
-    errors = pair.profile.means[FRAMES]
+def _blink(pair: Pair) -> str | None:
+    """The error of some frames is three times its low. Those are few, or come and go."""
+    errors = pair.means[FRAMES]
     high = errors > max(3 * errors.min(), errors.min() + np.ptp(errors) / 4)
-    starts = (np.flatnonzero(high[1:] & ~high[:-1]) + 1).tolist()
-    if not starts or high[starts[0] :].all():
+    starts = np.flatnonzero(np.diff(high, prepend=False) & high).tolist()
+    if not starts or (len(starts) == 1 and high.mean() > 0.5 and not pair.seams.along(FRAMES)):
         return None
-    frames = f"{'frames' if len(starts) > 1 else 'frame'} {listed(starts, 6)}"
-    spans = pair.seams.frames
-    if spans:
-        at_boundaries = all(high[max(first - 1, 0) : last + 1].any() for first, last in spans)
-    else:
-        at_boundaries = len(starts) > 2 and len(set(np.diff(starts))) == 1
-    if at_boundaries:
-        return Symptom("blink", f"a blink at each chunk boundary, starting at {frames}")
-    return Symptom("blink", f"a blink at {frames}")
+    return f"a blink at {'frames' if len(starts) > 1 else 'frame'} {listed(starts, 6)}"
 
 
-def _clamp(pair: Pair) -> Symptom | None:
+def _clamp(pair: Pair) -> str | None:
     oneshot, tiled = _Extremes.of(pair.oneshot), _Extremes.of(pair.tiled)
     for name, clamped, free in (("one-shot", oneshot, tiled), ("tiled", tiled, oneshot)):
         bounds = []
@@ -137,8 +134,7 @@ def _clamp(pair: Pair) -> Symptom | None:
         ):
             bounds.append(f"above {clamped.high:.3g}")
         if bounds:
-            text = f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
-            return Symptom("clamp", text)
+            return f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
     return None
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from pytest_labgates.core.declaration.rules import NonNegative
 from pytest_labgates.tiling.compare.places import Place
-from pytest_labgates.tiling.compare.profile import error_of
 from pytest_labgates.tiling.runtime.pictures import Array
 
 SIDE = 80
@@ -39,7 +38,7 @@ class Thumbnails:
 
     tiling: str
     centre: Place
-    """On the worst seam, or else at the largest error."""
+    """Where the picture is worst."""
     whole: View
     zoom: View
 
@@ -57,18 +56,12 @@ def thumbnails_of(name: str, tiled: Array, oneshot: Array, centre: Place) -> Thu
 
 def _frame(picture: Array, place: Place) -> Array:
     """(C, H, W) at a place: three channels, or else the one that the place is in."""
-    if place.channel is None:
-        return picture[None]
-    if place.frame is None:
-        channels = picture[place.index[:-3]]
-    else:
-        channels = picture[place.index[:-4]][:, place.frame]
-    frame: Array = channels if len(channels) == 3 else channels[place.channel][None]
-    return frame
+    channels = picture[place.item or 0, :, place.frame or 0].astype(np.float64)
+    return channels if len(channels) == 3 else channels[place.channel or 0][None]
 
 
 def _view(tiled: Array, oneshot: Array, low: float, high: float) -> View:
-    error = np.abs(error_of(tiled, oneshot)).max(axis=0, keepdims=True)
+    error = np.abs(tiled - oneshot).max(axis=0, keepdims=True)
     white = float(error.max())
     return View(
         oneshot=_png(_shrunk_to_mean(oneshot), low, high),
@@ -80,7 +73,7 @@ def _view(tiled: Array, oneshot: Array, low: float, high: float) -> View:
 
 def _shrunk_to_mean(frame: Array) -> Array:
     counts = _shrunk(np.ones((1, *frame.shape[1:])), np.add)
-    means: Array = _shrunk(frame.astype(np.float64), np.add) / counts
+    means: Array = _shrunk(frame, np.add) / counts
     return means
 
 

@@ -1,61 +1,137 @@
-"""Say what to do about a mismatch, given its diagnosis."""
+"""Say what to do about a mismatch. Each cause that is named has been tested for."""
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
 from pytest_labgates.core.text import counted, listed
+from pytest_labgates.tiling.compare.judgement import Comparison, Reference
+from pytest_labgates.tiling.compare.places import Seams
+from pytest_labgates.tiling.diagnose.blends import shading_of
 from pytest_labgates.tiling.diagnose.halo import Diagnosis
+from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS
+from pytest_labgates.tiling.runtime.decoder import Tiling
+from pytest_labgates.tiling.runtime.pictures import Array
 from pytest_labgates.tiling.settings import Settings
 
-FOR_SAVED_ARRAYS = "Saved arrays do not show why. Give a subject the `decoder` for a diagnosis."
+FOR_SAVED_ARRAYS = "Saved arrays do not show why: give a subject the `decoder` for a diagnosis."
+CLEARLY_BETTER = 0.7
+"""The share of the tiler's worst figure under which a plain ramp counts as better."""
 
 _BANDS = {ROWS: "row bands", COLUMNS: "column bands", FRAMES: "chunks of frames"}
 _LONGER = {ROWS: "taller", COLUMNS: "wider", FRAMES: "longer"}
 
 
-def remedy(diagnosis: Diagnosis, settings: Settings) -> str:
+def from_halo(diagnosis: Diagnosis, settings: Settings) -> str:
     reach, unit = diagnosis.reach, AXIS_NAMES[diagnosis.axis]
     network = f"{settings.direction}r"
     if diagnosis.min_halo is not None:
-        return _halo_remedy(diagnosis.min_halo, diagnosis.axis, settings)
+        return _from_min_halo(diagnosis.min_halo, diagnosis.axis, settings)
     if reach.unbounded:
-        modules = reach.nonlocal_modules
-        source = f"That comes from {listed(modules, 3)}. " if modules else ""
+        source = f" ({listed(reach.nonlocal_modules, 3)})" if reach.nonlocal_modules else ""
+        return f"The {network} is not local{source}, so no halo will do: {_blending(settings)}"
+    if reach.wraps:
         return (
-            f"The {network} is not local: a pixel depends on {unit}s at any distance, so no halo "
-            f"makes tiles match. {source}{_blending(settings)}"
+            f"The {network} wraps around its edges, as circular padding does: give a `tiler` that "
+            f"takes a halo of {reach.length} from the opposite edge."
         )
     if diagnosis.error_at_reach is not None:
+        left = f"A halo of {reach.length}, its whole reach, leaves {diagnosis.error_at_reach:.3g}"
+        if diagnosis.is_rounding:
+            return f"{left}, which is rounding: use `mode: close` with an `atol` above it."
         return (
-            f"A halo of {reach.length}, the {network}'s whole reach, leaves an error of "
-            f"{diagnosis.error_at_reach:.3g}. If that is rounding, use `mode: close` with an "
-            f"`atol` above it. If not, the {network} is random, or depends on size or position, "
-            "as a strided one does whose tiles are no multiple of its stride."
+            f"{left}, so the {network} is random or depends on size or position. If it has a "
+            "stride, start each tile on a multiple of it."
         )
+    cure = _blending(settings) if settings.tile_settings else None
+    cure = cure or f"use a {_LONGER[diagnosis.axis]} latent to find one."
     extent = f" (the {network} reaches {counted(reach.length, unit)})" if reach.length else ""
-    cure = f"Use a {_LONGER[diagnosis.axis]} latent to find one."
-    if settings.tile_settings:
-        cure = _blending(settings)
-    return f"No halo that fits this latent is enough{extent}. {cure}"
+    return f"No halo that fits this latent is enough{extent}: {cure}"
 
 
-def _halo_remedy(halo: int, axis: int, settings: Settings) -> str:
+def _from_min_halo(halo: int, axis: int, settings: Settings) -> str:
     if settings.band_lengths:
-        return f"The smallest halo that works is {halo}: set `halo: {halo}`."
+        return f"Set `halo: {halo}`, the smallest that works."
     passes = f"Plain {_BANDS[axis]} pass"
     if not halo:
-        return f"{passes}, so look at how tiles are cut and joined: see tiling.geometry."
+        return f"{passes}, so look at how tiles are cut and joined."
     unit = f"{'input' if settings.encodes else 'latent'} {AXIS_NAMES[axis]}"
     fact = f"{passes} with a halo of {counted(halo, unit)}"
     if settings.tile_settings:
-        return f"{fact}, but this VAE blends its tiles and crops no halo. {_blending(settings)}"
-    return (
-        f"{fact}. Give each tile that margin, and crop it off. If tiles have it already, look at "
-        "how they are joined: see tiling.geometry."
-    )
+        return f"{fact}, but this VAE blends its tiles: {_blending(settings)}"
+    return f"{fact}: give every tile that margin, and crop it off."
 
 
 def _blending(settings: Settings) -> str:
     if settings.mode == "blended":
-        return "Use larger tiles or more overlap, and see that tiling.geometry passes."
-    return "Judge overlapping, blended tiles with `mode: blended`."
+        return "use larger tiles or more overlap."
+    return "overlap the tiles, blend them, and use `mode: blended`."
+
+
+def from_ramp(
+    stand_in: StandIn, tiling: Tiling, latent: Array, reference: Reference, failed: Comparison
+) -> str:
+    """Decode the same tiles again and join them by a plain ramp, to see whose fault it is."""
+    stretches, widened = [], False
+    for axis in (ROWS, COLUMNS):
+        scale = stand_in.outer_scale.along(axis)
+        tiles = shading_of(stand_in, tiling, latent.shape, axis).tiles
+        cells = [((t.first - 1) // scale.input_step, scale.cells(t.last)) for t in tiles]
+        if len(cells) > 1 and all(a[1] <= b[0] for a, b in itertools.pairwise(cells)):
+            overlap = -(-cells[0][1] // 4)
+            cells, widened = [(max(start - overlap, 0), stop) for start, stop in cells], True
+        stretches.append(cells)
+    picture = _ramped(stand_in, latent, *stretches, failed.oneshot)
+    ramp = reference.compared(picture, Seams(failed.seams.spans))
+    tried = "Tiles that overlap by a quarter, under a plain ramp," if widened else ""
+    if ramp.passes:
+        return (
+            f"{tried} pass: overlap and fade them."
+            if tried
+            else "A plain ramp over the same tiles passes, so the fault is in how they are joined."
+        )
+    larger = "the tiles are too small for this decoder: use larger ones, or more overlap."
+    if ramp.worst.share < CLEARLY_BETTER * failed.worst.share:
+        return f"A plain ramp is better, with {ramp.worst.text}. So use one, and {larger}"
+    return f"A plain ramp is no better, so the tiler is not at fault, and {larger}"
+
+
+Stretches = Sequence[tuple[int, int]]
+
+
+def _ramped(
+    stand_in: StandIn, latent: Array, rows: Stretches, columns: Stretches, like: Array
+) -> Array:
+    """The picture from tiles that cover these stretches of cells."""
+    scales = [stand_in.outer_scale.along(axis) for axis in (ROWS, COLUMNS)]
+    total, weights = np.zeros(like.shape, np.float32), np.zeros(like.shape[ROWS:], np.float32)
+    for tile in itertools.product(range(len(rows)), range(len(columns))):
+        given, made, ramps = [], [], []
+        for index, stretches, scale in zip(tile, (rows, columns), scales, strict=True):
+            pixels = [tuple(map(scale.output_length, stretch)) for stretch in stretches]
+            given.append(slice(*map(scale.input_length, stretches[index])))
+            made.append(slice(*pixels[index]))
+            ramps.append(_ramp(pixels, index))
+        values = stand_in.real.oneshot(latent[..., *given]).values
+        weight = functools.reduce(operator.mul, np.ix_(*ramps))
+        weight = weight[: values.shape[ROWS], : values.shape[COLUMNS]]
+        total[..., *made] += weight * values
+        weights[*made] += weight
+    return total / weights
+
+
+def _ramp(stretches: Stretches, index: int) -> Array:
+    """A tile's weights: up across what it shares with the one before, and down to the next."""
+    start, stop = stretches[index]
+    middles = np.arange(start, stop) + 0.5
+    rise = stretches[index - 1][1] - start if index else 0
+    fall = stop - stretches[index + 1][0] if index + 1 < len(stretches) else 0
+    up, down = (middles - start) / max(rise, 0.5), (stop - middles) / max(fall, 0.5)
+    weights: Array = np.minimum(up, 1) * np.minimum(down, 1)
+    return weights

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,10 +11,10 @@ import numpy as np
 
 from pytest_labgates.core.capping import LIST_CAP
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.tiling.compare.places import Seams, Span
-from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn, Tint
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
-from pytest_labgates.tiling.runtime.decoder import Tiling
+from pytest_labgates.tiling.compare.places import Place, Seams, Span
+from pytest_labgates.tiling.diagnose.stand_in import StandIn, Tint
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, Shape
+from pytest_labgates.tiling.runtime.decoder import Call, Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
 
 Kind = Literal["ramp", "average", "hard_cut", "backwards"]
@@ -22,6 +23,8 @@ LEAST_FALL = 0.1
 """How far a blend must move back to the earlier tile to count as backwards. 1 is all the way."""
 LEAST_CUT = 0.3
 """How far the weights must move from one pixel to the next to count as a cut."""
+LEAST_CORNER = 0.5
+"""The same where four tiles meet. Blending one axis after the other jumps by up to 0.25."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,30 @@ class Shading:
     """A picture of painted tiles, along one axis."""
 
     axis: int
-    line: Array
-    """The shade at each position."""
+    volume: Array
+    """The shade in each frame, row and column."""
+    calls: Sequence[Call]
     tiles: Sequence[Tint]
     shades: Array
     rounding: float
+
+    @functools.cached_property
+    def line(self) -> Array:
+        """The median of a few lines along the axis, which a flaw in one place does not move."""
+        lines = np.moveaxis(self.volume, self.axis - 5, -1)
+        samples = [[0, length // 2, length - 1] for length in lines.shape[:-1]]
+        line: Array = np.median(lines[np.ix_(*samples)].astype(np.float64), axis=(0, 1))
+        return line
+
+    def corner(self) -> tuple[float, Place] | None:
+        """Where the shade jumps further than anywhere on the line, and by how much of a tile's."""
+        gap = np.diff(self.shades).max(initial=0)
+        for axis in range(3):
+            steps = np.abs(np.diff(self.volume, axis=axis, prepend=self.volume.take([0], axis)))
+            if gap and steps.max() - np.abs(np.diff(self.line)).max() > LEAST_CORNER * gap:
+                index = map(int, np.unravel_index(steps.argmax(), steps.shape))
+                return float(steps.max() / gap), Place.at((0, 0, *index), (1, 1, *steps.shape))
+        return None
 
     def seams(self) -> list[Span]:
         """Each stretch from one tile's own shade to the next's."""
@@ -104,25 +126,16 @@ class Shading:
 
 
 def shading_of(stand_in: StandIn, tiling: Tiling, shape: Shape, axis: int) -> Shading:
-    probe = Probe(shape, stand_in.scale.video, axis)
+    probe = stand_in.probe(shape, axis)
     tints: list[Tint] = []
-    picture = stand_in.decoder_for(probe, tints).run(tiling, probe.values()).picture
-    line = stand_in.in_probe_units(_typical_line(picture.values, axis))
+    decoded = stand_in.decoder_for(probe, tints).run(tiling, probe.values())
+    volume = stand_in.in_probe_units(decoded.values[0, 0])
     shades = np.unique([tint.shade(probe) for tint in tints])
-    return Shading(axis, line, sorted(set(tints)), shades, rounding_of(picture.dtype))
-
-
-def _typical_line(picture: Array, axis: int) -> Array:
-    """The median of a few lines along an axis, which a flaw in one place does not move."""
-    lines = np.moveaxis(picture, axis, -1)
-    samples = [[0, length // 2, length - 1] for length in lines.shape[:-1]]
-    chosen = lines[np.ix_(*samples)].reshape(-1, lines.shape[-1])
-    line: Array = np.median(chosen.astype(np.float64), axis=0)
-    return line
+    rounding = rounding_of(decoded.picture.dtype)
+    return Shading(axis, volume, decoded.calls, sorted(set(tints)), shades, rounding)
 
 
 def find_seams(stand_in: StandIn, tiling: Tiling, shape: Shape, cut_axes: Sequence[int]) -> Seams:
     shadings = {axis: shading_of(stand_in, tiling, shape, axis) for axis in cut_axes}
     spans = {axis: shading.seams() for axis, shading in shadings.items()}
-    cuts = {axis: shading.cuts() for axis, shading in shadings.items()}
-    return Seams(spans.get(ROWS, []), spans.get(COLUMNS, []), spans.get(FRAMES, []), cuts)
+    return Seams(spans, {axis: shading.cuts() for axis, shading in shadings.items()})

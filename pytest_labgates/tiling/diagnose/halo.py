@@ -5,17 +5,20 @@ from __future__ import annotations
 import bisect
 from dataclasses import dataclass
 
+import numpy as np
+
 from pytest_labgates.core.results import InputError
-from pytest_labgates.tiling.compare.difference import compare
-from pytest_labgates.tiling.compare.profile import profile_of
+from pytest_labgates.tiling.compare.judgement import Reference
+from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.diagnose.reach import Reach, reach_of
 from pytest_labgates.tiling.runtime.bands import Bands
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
-from pytest_labgates.tiling.runtime.pictures import Array
-from pytest_labgates.tiling.settings import Settings
+from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
 
 STRIDES = (1, 2, 3, 4, 6, 8, 16, 32)
 """In cells. A network that shrinks inside needs each band to start on a multiple of its stride."""
+ROUNDINGS = 16
+"""How many roundings, at the size of the picture's range, an error of rounding may come to."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,13 @@ class Diagnosis:
     min_halo: int | None = None
     error_at_reach: float | None = None
     """Where no halo works: the least error that is left with a halo of the whole reach."""
+    is_rounding: bool = False
 
 
 def diagnose(
-    decoder: Decoder, latent: Array, oneshot: Decoded, settings: Settings, axis: int
+    decoder: Decoder, latent: Array, oneshot: Decoded, reference: Reference, axis: int
 ) -> Diagnosis:
+    settings = reference.settings
     try:
         bands = Bands.along(axis, decoder, oneshot)
     except InputError:
@@ -40,24 +45,26 @@ def diagnose(
     # Only the limits of `blended` can be met by the bands of a decoder that is not local.
     if reach.unbounded and not (settings.band_lengths and settings.mode == "blended"):
         return Diagnosis(axis, reach)
-    search = _Search(bands, latent, oneshot, settings)
+    search = _Search(decoder, bands, latent, reference)
     halo = search.least(None if reach.length is None else bands.scale.cells(reach.length))
     if halo is not None or reach.length is None:
         return Diagnosis(axis, reach, halo)
-    left = [error for halo, error in search.errors.items() if halo >= reach.length]
-    return Diagnosis(axis, reach, None, min(left, default=None))
+    left = min((e for halo, e in search.errors.items() if halo >= reach.length), default=None)
+    rounding = ROUNDINGS * rounding_of(oneshot.picture.dtype) * float(np.ptp(oneshot.values))
+    return Diagnosis(axis, reach, None, left, left is not None and left <= rounding)
 
 
 class _Search:
     """Tries real bands: a tolerance may need less than the reach, and a stride may need more."""
 
-    def __init__(self, bands: Bands, latent: Array, oneshot: Decoded, settings: Settings) -> None:
-        self._bands, self._latent, self._oneshot, self._settings = bands, latent, oneshot, settings
+    def __init__(self, decoder: Decoder, bands: Bands, latent: Array, reference: Reference) -> None:
+        self._decoder, self._bands, self._latent = decoder, bands, latent
+        self._reference = reference
         self._total = bands.scale.cells(latent.shape[bands.axis])
         quarter = max(self._total // 4, 1)
         # Rounded down to a power of two, which the stride of most networks divides.
         trial = 2 ** (quarter.bit_length() - 1) * bands.scale.input_step
-        self._lengths = settings.band_lengths or [trial]
+        self._lengths = reference.settings.band_lengths or [trial]
         self._verdicts: dict[int, bool] = {}
         self.errors: dict[int, float] = {}
 
@@ -88,18 +95,15 @@ class _Search:
         return self._verdicts[cells]
 
     def _matches(self, length: int, halo: int) -> bool:
-        oneshot = self._oneshot.picture.values
+        axis = self._bands.axis
+        cuts = self._bands.boundaries(length, self._latent.shape[axis])
+        seams = Seams({axis: [(cut, cut) for cut in cuts]}, {axis: cuts})
         try:
-            tiling = self._bands.tiling(length, halo)
-            tiled = self._bands.decoder.run(tiling, self._latent).picture.values
-            difference = compare(tiled, oneshot)
+            tiled = self._decoder.run(self._bands.tiling(length, halo), self._latent)
+            comparison = self._reference.compared(tiled.values, seams)
+            difference = comparison.difference
         except Exception:  # The decoder refuses bands of this size, or does not scale them.
             return False
-        if not difference.is_within(self._settings):
-            if difference.finite:
-                self.errors[halo] = difference.max_abs_error
-            return False
-        if self._settings.mode != "blended":
-            return True
-        jump = profile_of(tiled, oneshot, self._oneshot.video, difference.value_range).jump
-        return jump is None or jump.pct <= self._settings.max_seam_pct
+        if difference.finite and not comparison.passes:
+            self.errors[halo] = difference.max_abs_error
+        return comparison.passes

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from pytest_labgates.tiling.runtime.axes import (
+    BATCH,
     FRAMES,
     AxisScale,
     axis_scale,
     part,
     resized,
-    tileable_axes,
 )
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
 from pytest_labgates.tiling.runtime.pictures import Array, random_latent
@@ -36,6 +36,8 @@ class Reach:
     length: int | None = None
     unbounded: bool = False
     nonlocal_modules: Sequence[str] = ()
+    wraps: bool = False
+    """Whether the one end of the axis reaches the other, as under circular padding."""
 
 
 def reach_of(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> Reach:
@@ -46,19 +48,21 @@ def reach_of(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) ->
         if not cells.size:  # The decoder wipes NaN out, as one that returns integers does.
             return Reach()
         if cells[0] > 0 and cells[-1] < PROBE_CELLS - 1:
-            return Reach(int(np.abs(cells - middle).max()) * scale.input_step)
+            length = int(np.abs(cells - middle).max()) * scale.input_step
+            cells = _marked_cells(_decode_poisoned(decoder, probe, axis, scale, 0), axis, scale)
+            return Reach(length, wraps=PROBE_CELLS - 1 in cells)
         return Reach(None, True, _nonlocal_modules(decoder, probe, axis, scale))
     except Exception:  # A decoder may refuse NaN or the probe's size. The verdict stands without.
         return Reach()
 
 
 def _probe(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> Array:
-    shape, output = oneshot.latent_shape, oneshot.picture.shape
-    for other in tileable_axes(oneshot.video):
+    shape, output = oneshot.latent_shape, oneshot.values.shape
+    for other in decoder.layout.tileable:
         if other_scale := axis_scale(shape, output, other, decoder.layout.encodes):
             most = other_scale.input_length(PROBE_FRAMES if other == FRAMES else PROBE_WIDTH)
-            shape = resized(shape, other, min(shape[other], most))
-    return random_latent(resized(shape, axis, scale.input_length(PROBE_CELLS)), seed=0)
+            shape = resized(shape, {other: min(shape[other], most)})
+    return random_latent(resized(shape, {BATCH: 1, axis: scale.input_length(PROBE_CELLS)}), 0)
 
 
 def _decode_poisoned(
@@ -67,7 +71,7 @@ def _decode_poisoned(
     poisoned = probe.copy()
     poisoned[part(axis, scale.input_length(cell), scale.input_length(cell + 1))] = np.nan
     with np.errstate(all="ignore"):
-        return decoder.oneshot(poisoned).picture.values
+        return decoder.oneshot(poisoned).values
 
 
 def _marked_cells(picture: Array, axis: int, scale: AxisScale) -> Array:
@@ -79,7 +83,7 @@ def _marked_cells(picture: Array, axis: int, scale: AxisScale) -> Array:
 def _nonlocal_modules(decoder: Decoder, probe: Array, axis: int, scale: AxisScale) -> list[str]:
     if not hasattr(decoder.model, "named_modules"):
         return []
-    tracer = _Tracer({module: name for name, module in decoder.model.named_modules()}, axis)
+    tracer = _Tracer({module: name for name, module in decoder.model.named_modules()}, axis - 5)
     with ExitStack() as hooks:
         for module in tracer.names:
             hooks.enter_context(module.register_forward_pre_hook(tracer.enter, with_kwargs=True))

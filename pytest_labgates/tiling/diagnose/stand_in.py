@@ -15,16 +15,19 @@ from typing import Any
 import numpy as np
 
 from pytest_labgates.tiling.runtime.axes import (
+    BATCH,
+    CHANNELS,
     COLUMNS,
     FRAMES,
     ROWS,
     Scale,
     Shape,
-    channel_axis,
+    as_given,
+    fitting,
+    ordered,
     part,
     resized,
     scale_between,
-    tileable_axes,
 )
 from pytest_labgates.tiling.runtime.backend import Backend
 from pytest_labgates.tiling.runtime.decoder import Call, Decoded, Decoder
@@ -39,30 +42,23 @@ class Probe:
     """A latent whose channels take turns at counting rows, columns and frames, from 1."""
 
     shape: Shape
-    video: bool
-    first_axis: int = ROWS
-    """The axis that channel 0 counts."""
+    axes: Sequence[int]
+    """The axis that channel 0 counts, then that of channel 1, and so on."""
 
     @property
     def unit(self) -> float:
         """The step between positions: a power of two, so exact, and within a VAE's ±1."""
-        longest = max(self.shape[axis] for axis in tileable_axes(self.video))
-        return 1 / (1 << longest.bit_length())
-
-    @property
-    def channels(self) -> int:
-        return self.shape[channel_axis(self.video)]
+        return 1 / (1 << max(self.shape[FRAMES:]).bit_length())
 
     def axis_of(self, channel: int) -> int:
-        axes = tileable_axes(self.video)
-        return axes[(axes.index(self.first_axis) + channel) % len(axes)]
+        return self.axes[channel % len(self.axes)]
 
     def values(self) -> Array:
         latent = np.empty(self.shape, np.float32)
-        for channel, view in enumerate(np.moveaxis(latent, channel_axis(self.video), 0)):
+        for channel in range(self.shape[CHANNELS]):
             axis = self.axis_of(channel)
             positions = np.arange(1, self.shape[axis] + 1) * self.unit
-            view[...] = positions.reshape(-1, *[1] * (-axis - 1))
+            latent[:, channel] = positions.reshape(-1, *[1] * (COLUMNS - axis))
         return latent
 
 
@@ -92,20 +88,15 @@ class StandIn:
         if not oneshot.calls:
             return None
         given, output = oneshot.calls[0].shape, oneshot.calls[0].output_shape
-        if oneshot.video and len(given) == len(output):
-            chunks = _calls_for_first_video(oneshot)
-            given = resized(given, FRAMES, sum(call.shape[FRAMES] for call in chunks))
-            output = resized(output, FRAMES, sum(call.output_shape[FRAMES] for call in chunks))
-        scale = scale_between(given, output, oneshot.video, real.layout.encodes)
+        chunks = _calls_for_first_item(oneshot)
+        given = resized(given, {FRAMES: sum(call.shape[FRAMES] for call in chunks)})
+        output = resized(output, {FRAMES: sum(call.output_shape[FRAMES] for call in chunks)})
+        scale = scale_between(given, output, real.layout.encodes)
         if scale is None:
             return None
 
         calls = [call for decoded in (oneshot, *tiled) for call in decoded.calls]
-        cells_and_frames = [
-            sorted((call.shape[FRAMES], call.output_shape[FRAMES]))
-            for call in calls
-            if len(call.shape) == len(call.output_shape) == len(given)
-        ]
+        cells_and_frames = [sorted((c.shape[FRAMES], c.output_shape[FRAMES])) for c in calls]
         streams = scale.causal and any(
             frames == cells * scale.frames for cells, frames in cells_and_frames
         )
@@ -113,8 +104,8 @@ class StandIn:
             output[axis] * scale.along(axis).factor < given[axis] for axis in (ROWS, COLUMNS)
         )
         extras = {call.arguments: call.extras for call in calls}
-        shapes = oneshot.latent_shape, oneshot.picture.shape
-        outer_scale = scale_between(*shapes, oneshot.video, scale.shrinks) or scale
+        shapes = oneshot.latent_shape, oneshot.values.shape
+        outer_scale = scale_between(*shapes, scale.shrinks) or scale
         return cls(
             real=real,
             scale=scale,
@@ -133,29 +124,29 @@ class StandIn:
         """A picture from the stand-in, on the scale of the probe that it was made from."""
         return picture / np.float32(BYTE_LEVELS) if self.gives_bytes else picture
 
+    def probe(self, shape: Shape, first_axis: int = ROWS) -> Probe:
+        axes = self.real.layout.tileable
+        first = axes.index(first_axis)
+        return Probe(shape, axes[first:] + axes[:first])
+
     def probes(self, shape: Shape) -> Iterator[Probe]:
         """Enough latents of this shape for each axis to be counted in some channel."""
-        video = self.scale.video
-        channels = min(shape[channel_axis(video)], self.outer_scale.channels)
-        for axis in tileable_axes(video)[::channels]:
-            yield Probe(shape, video, axis)
+        channels = min(shape[CHANNELS], self.outer_scale.channels)
+        return (self.probe(shape, axis) for axis in self.real.layout.tileable[::channels])
 
     def decoder_for(self, probe: Probe, tints: list[Tint] | None = None) -> Decoder:
         """The subject's decoder in float32, with the stand-in for its network.
 
         With `tints`, each tile is painted in one shade, and is noted there.
         """
-        decoder = dataclasses.replace(
-            self.real,
-            backend=dataclasses.replace(self.real.backend, dtype="float32"),
-            layout=dataclasses.replace(self.real.layout, video=self.scale.video),
-        )
-        return dataclasses.replace(decoder, stand_in=_Network(self, decoder, probe, tints))
+        backend = dataclasses.replace(self.real.backend, dtype="float32")
+        network = _Network(self, probe, tints)
+        return dataclasses.replace(self.real, backend=backend, stand_in=network)
 
 
-def _calls_for_first_video(oneshot: Decoded) -> Sequence[Call]:
-    """With `enable_slicing`, a VAE decodes the videos of a batch one after the other."""
-    slices = max(oneshot.latent_shape[0] // oneshot.calls[0].shape[0], 1)
+def _calls_for_first_item(oneshot: Decoded) -> Sequence[Call]:
+    """With `enable_slicing`, a VAE decodes the items of a batch one after the other."""
+    slices = max(oneshot.latent_shape[BATCH] // oneshot.calls[0].shape[BATCH], 1)
     return oneshot.calls[: math.ceil(len(oneshot.calls) / slices)]
 
 
@@ -180,44 +171,42 @@ class Tint:
 @dataclass(frozen=True)
 class _Network:
     stand_in: StandIn
-    decoder: Decoder
     probe: Probe
     tints: list[Tint] | None
 
     def __call__(self, tile: Any, *arguments: Any, **options: Any) -> Any:
-        scale, layout = self.stand_in.scale, self.decoder.layout
-        values = self._probe_channels(layout.given.ours(as_picture(tile, "a tile").values))
+        scale, layout = self.stand_in.scale, self.stand_in.real.layout
+        given = fitting(layout.given, tile.ndim)
+        values = self._probe_channels(ordered(as_picture(tile, "a tile").values, given))
         single_first_frame = scale.causal and (not self.stand_in.streams or self._begins(values))
         if self.tints is not None:
             values = self._painted(values, self.tints)
-        channels = channel_axis(scale.video)
-        values = values.take(np.arange(scale.channels) % values.shape[channels], channels)
-        for axis in reversed(tileable_axes(scale.video)):
+        values = values.take(np.arange(scale.channels) % values.shape[CHANNELS], CHANNELS)
+        for axis in reversed(layout.tileable):
             values = self._scaled(values, axis, causal=axis == FRAMES and single_first_frame)
         if self.stand_in.gives_bytes:
             values = values * BYTE_LEVELS
-        output = self.stand_in.output.array(layout.output.theirs(values))
+        axes = layout.output if given == layout.given else given
+        output = self.stand_in.output.array(as_given(values, axes))
         extras = self.stand_in.extras.get(len(arguments) + len(options))
         return output if extras is None else (output, *({} for _ in range(extras)))
 
     def _probe_channels(self, values: Array) -> Array:
         """Wan 2.2 folds each patch of pixels into channels before its encoder. Keep one of each."""
-        axis = channel_axis(self.probe.video)
-        step = max(values.shape[axis] // self.probe.channels, 1)
-        return values.take(np.arange(0, values.shape[axis], step), axis)
+        return values[:, :: max(values.shape[CHANNELS] // self.probe.shape[CHANNELS], 1)]
 
     def _begins(self, values: Array) -> bool:
         """Whether the tile holds the video's first frame."""
-        for channel, view in enumerate(np.moveaxis(values, channel_axis(True), 0)):
+        for channel in range(values.shape[CHANNELS]):
             if self.probe.axis_of(channel) == FRAMES:
-                return bool(view[part(FRAMES, 0, 1)].max() <= self.probe.unit)
+                return bool(values[:, channel, 0].max() <= self.probe.unit)
         return True
 
     def _painted(self, values: Array, tints: list[Tint]) -> Array:
         """A tiler may pad its tiles with zeros, and may stack several in a batch."""
         painted = np.empty_like(values)
-        for item in np.ndindex(values.shape[: channel_axis(self.probe.video)]):
-            positions = values[item][0] / self.probe.unit
+        for item in range(len(values)):
+            positions = values[item, 0] / self.probe.unit
             last = positions.max()
             tints.append(Tint(round(positions.min(where=positions > 0, initial=last)), round(last)))
             painted[item] = tints[-1].shade(self.probe)

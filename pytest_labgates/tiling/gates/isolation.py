@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import Finding, InputError
-from pytest_labgates.core.text import clipped, counted, listed
+from pytest_labgates.core.text import counted, listed
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.tiling.compare import preconditions
-from pytest_labgates.tiling.diagnose.controls import Controls
-from pytest_labgates.tiling.runtime.axes import ROWS, Shape, axis_scale, resized
+from pytest_labgates.tiling.compare.preconditions import not_tiled
+from pytest_labgates.tiling.runtime.axes import (
+    BATCH,
+    AxisScale,
+    Shape,
+    axis_scale,
+    given_shape,
+    resized,
+)
 from pytest_labgates.tiling.runtime.backend import Platform
 from pytest_labgates.tiling.runtime.decoder import Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, random_latent
-from pytest_labgates.tiling.runtime.requests import Job, Server, change, snapshot
-from pytest_labgates.tiling.runtime.schedules import SEEDS, Schedule, at_random, round_robin
-from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
+from pytest_labgates.tiling.runtime.processes import in_new_process
+from pytest_labgates.tiling.runtime.requests import Answer, Job, Served, Server
+from pytest_labgates.tiling.subject import Live, TiledDecoder
 
-THREAD_ROUNDS = 5
+Result = TypeVar("Result")
 
-_UNREPEATED = {"not_repeatable", "nondeterministic"}
-_KEEP_STATE_APART = "Keep what belongs to a request in its state, not on an object that they share."
+_KEEP_APART = "Keep what belongs to a request in its own state, and seed any noise."
+_LOCK = "Give each thread a decoder of its own, or hold a lock for the whole of a request."
 _OVERWRITTEN = (
     "A later request wrote into a picture that had already been returned. "
     "Give each request an output of its own."
 )
-_LOCK = "Give each thread a decoder of its own, or hold a lock for the whole of a request."
 
 
 @dataclass(frozen=True)
@@ -49,185 +54,125 @@ class ScheduleResult:
 class IsolationEvidence:
     platform: Platform
     request_shapes: Mapping[str, Shape]
-    deterministic: bool
-    """Whether a request gives the same bits twice when it is alone."""
+    """Without those of a size that the subject refuses."""
     results_compared: Count
     results_changed: Count
-    """How many differ from what a fresh decoder gives alone."""
+    """How many differ from what a new process gives alone."""
     schedules: Sequence[ScheduleResult]
 
 
-def measure_isolation(decoder: TiledDecoder) -> Measurement[IsolationEvidence]:
-    """Serve each request alone on a fresh decoder, and then among others on a shared one."""
-    if not decoder.settings.serves_requests:
+def measure_isolation(subject: TiledDecoder) -> Measurement[IsolationEvidence]:
+    """Serve each request alone in a new process, and then among the others on one decoder."""
+    if not subject.settings.serves_requests:
         raise ValueError("this gate needs `tiler`, `loop`, `tile_settings` or `threads`")
-    return isolation_of(decoder.source)
+    live, lab = subject.live, subject.lab
+    lab = Lab(lab.root, lab.code_folder, lab.path_map, workers=lab.workers)
+    latents, layout = _latents(live), live.decoder.layout
+    findings: list[Finding] = []
+    results: list[ScheduleResult] = []
+    taken: set[str] = set()
+    for tiling in live.tilings:
+        if untiled := not_tiled(live.decoder, tiling, live.run(tiling), live.oneshot):
+            findings.append(untiled)
+            continue
+        if live.settings.tiler or live.settings.loop:
+            tiling = Tiling(tiling.name)
+        server = Server(lab, live.settings, subject.device, layout, tiling, latents)
+        references, doubts = _references(live, server)
+        findings += doubts
+        taken.update(job.request for job in references)
+        if Job("B", tiling.name) not in references:
+            continue
+        orders = _apart(live, functools.partial(server.in_every_order, list(references)))
+        for schedule, served in orders.items():
+            faults = list(_faults(schedule, served, references))
+            results.append(ScheduleResult(tiling.name, schedule, len(served), len(faults)))
+            findings += {(fault.code, fault.where): fault for fault in reversed(faults)}.values()
 
-
-def isolation_of(live: Live | Saved) -> Measurement[IsolationEvidence]:
-    assert isinstance(live, Live)
-    latents = _latents(live)
-    trials = [_Trial(live, tiling, latents) for tiling in live.tilings]
-    by_tiling = {trial.name: trial.run() for trial in trials}
-    findings = list(dict.fromkeys(f for found in by_tiling.values() for f in found))
-    codes = {finding.code for finding in findings if finding.status.red}
-    evidence = _totalled(
-        IsolationEvidence(
-            platform=live.decoder.backend.platform(),
-            request_shapes={name: latent.shape for name, latent in latents.items()},
-            deterministic=not codes & _UNREPEATED,
-            results_compared=0,
-            results_changed=0,
-            schedules=[result for trial in trials for result in trial.results],
-        )
+    compared = sum(result.results_compared for result in results)
+    changed = sum(result.results_changed for result in results)
+    shapes = {name: given_shape(latents[name].shape, layout.given) for name in sorted(taken)}
+    evidence = IsolationEvidence(
+        live.decoder.backend.platform(), shapes, compared, changed, results
     )
-    compared = counted(evidence.results_compared, "result")
-    changed = evidence.results_changed
-    summary = f"{changed} of {compared} changed by other requests (limit 0)"
-    if codes and not changed:
-        summary = f"not shown to be isolated: {listed(sorted(codes)).replace('_', ' ')}"
-    return Measurement(summary, evidence, findings, sound=evidence.results_compared - changed)
+    summary = f"{changed} of {counted(compared, 'result')} changed by other requests (limit 0)"
+    if findings and not changed:
+        codes = listed(sorted({finding.code for finding in findings}))
+        summary = f"not shown to be isolated: {codes.replace('_', ' ')}"
+    sound = sum(not result.results_changed for result in results)
+    return Measurement(summary, evidence, findings, sound=sound)
 
 
 def _latents(live: Live) -> dict[str, Array]:
-    """C is shorter, to expose a plan of tiles that is kept from one request for another."""
-    shape, step = live.latent.shape, 1
-    if live.settings.encodes:
-        scale = axis_scale(shape, live.oneshot.picture.shape, ROWS, shrinks=True)
-        step = scale.factor if scale else 1
-    rows = math.ceil(2 * shape[ROWS] / (3 * step)) * step  # Two thirds, in whole cells.
-    return {
-        "A": live.latent,
-        "B": random_latent(shape, seed=1),
-        "C": random_latent(resized(shape, ROWS, rows), seed=2),
-    }
+    """B has A's size. Each other one differs along one axis, to expose a cache that ignores it."""
+    shape, layout = live.latent.shape, live.decoder.layout
+    shapes = [shape]
+    for axis in layout.tileable:
+        scale = axis_scale(shape, live.oneshot.values.shape, axis, layout.encodes) or AxisScale(1)
+        cells = scale.cells(shape[axis])
+        other = math.ceil(2 * cells / 3) if cells > 2 else cells + 1
+        shapes.append(resized(shape, {axis: scale.input_length(other)}))
+    if "B" in layout.given:
+        shapes.append(resized(shape, {BATCH: 2 if shape[BATCH] == 1 else 1}))
+    others = {"BCDEF"[n]: random_latent(one, seed=n + 1) for n, one in enumerate(shapes)}
+    return {"A": live.latent, **others}
 
 
-@dataclass(frozen=True)
-class _Turn:
-    """One request of a series: its outputs, uncopied, and what was wrong with them at first."""
+def _references(live: Live, server: Server) -> tuple[dict[Job, Answer], list[Finding]]:
+    """What each request gives alone, and why those of some tiler or loop cannot be used."""
+    references: dict[Job, Answer] = {}
+    doubts = []
+    for code in (server.tiling.name, *live.settings.alongside):
 
-    job: Job
-    outputs: object
-    change: str | None
+        def alone(request: str, code: str = code) -> Answer:
+            return _apart(live, functools.partial(server.alone, Job(request, code)))
 
-
-class _Trial:
-    """One way of tiling, through every schedule that applies to it."""
-
-    def __init__(self, live: Live, tiling: Tiling, latents: Mapping[str, Array]) -> None:
-        self.name = tiling.name
-        self.results: list[ScheduleResult] = []
-        self._live = live
-        self._server = Server(live.decoder, tiling, latents)
-        self._controls = Controls(self._server, live.fresh_decoder)
-        self._faults: list[Finding] = []
-
-    def run(self) -> list[Finding]:
-        live, tiling = self._live, self._server.tiling
-        decoded = live.decoder.run(tiling, live.latent)
-        untiled = preconditions.not_tiled(live.decoder, tiling, live.latent, decoded, live.oneshot)
-        self._controls.run(live.loops or [None])
-        if jobs := list(self._controls.references):
-            own = [job for job in jobs if self._controls.where(job) == self.name]
-            if live.loops:
-                self._interleave(own, jobs)
-            else:
-                self._alternate(own[0], own[1:])
-            if live.settings.threads > 1:
-                self._in_threads(own, live.settings.threads)
-        return [*untiled, *self._controls.findings, *list(self._faults)]
-
-    def _alternate(self, first: Job, others: Sequence[Job]) -> None:
-        """A tiler's turn cannot be cut short, so it serves one request, another, and the first."""
-        rounds = [[self._turn(job) for job in (first, other, first)] for other in others]
-        for turns in rounds:
-            jobs = [turn.job for turn in turns]
-            schedule = ", ".join(job.request for job in jobs)
-            overwritten = sum(self._is_overwritten(turn) for turn in turns)
-            if overwritten:
-                where = f"{self.name} in {schedule}"
-                self._faults.append(Finding("overwritten", where, _OVERWRITTEN, group=self.name))
-            changes = [turn.change for turn in turns]
-            self._record(schedule, jobs, changes, _KEEP_STATE_APART, overwritten)
-
-    def _turn(self, job: Job) -> _Turn:
-        try:
-            outputs = self._server.alone(job)
-        except InputError:
-            raise
-        except Exception as error:
-            return _Turn(job, None, _raised(error))
-        return _Turn(job, outputs, self._change(job, outputs))
-
-    def _is_overwritten(self, turn: _Turn) -> bool:
-        """Whether outputs that were right when they were returned are wrong now."""
-        return turn.change is None and self._change(turn.job, turn.outputs) is not None
-
-    def _interleave(self, own: Sequence[Job], everyone: Sequence[Job]) -> None:
-        """Each loop serves all the requests, first among its own kind and then with the others."""
-        shuffles: dict[str, Schedule] = {"round-robin": round_robin}
-        shuffles |= {f"random {seed}": at_random(seed) for seed in SEEDS}
-        plans = [(name, order, own) for name, order in {"serial": None, **shuffles}.items()]
-        if len(everyone) > len(own):
-            plans += [(f"mixed {name}", order, everyone) for name, order in shuffles.items()]
-        for name, order, jobs in plans:
-            serve = functools.partial(self._server.interleaved, schedule=order)
-            self._record(name, jobs, self._changes(jobs, serve), _KEEP_STATE_APART)
-
-    def _in_threads(self, own: Sequence[Job], threads: int) -> None:
-        jobs, changes = [], []
-        for shift in range(THREAD_ROUNDS):
-            together = [own[(shift + thread) % len(own)] for thread in range(threads)]
-            jobs += together
-            changes += self._changes(together, self._server.at_once)
-        self._record(f"{threads} threads", jobs, changes, _LOCK)
-
-    def _changes(
-        self, jobs: Sequence[Job], serve: Callable[[Sequence[Job]], list[Any]]
-    ) -> list[str | None]:
-        """For each job, how its result differs from its reference."""
-        try:
-            served = serve(jobs)
-        except InputError:
-            raise
-        except Exception as error:
-            return [_raised(error)] * len(jobs)
-        return [self._change(job, outputs) for job, outputs in zip(jobs, served, strict=True)]
-
-    def _change(self, job: Job, outputs: object) -> str | None:
-        result = snapshot(outputs, self._controls.where(job))
-        changed = change(self._controls.references[job], result)
-        return changed and f"request {job.request}'s {changed}"
-
-    def _record(
-        self,
-        schedule: str,
-        jobs: Sequence[Job],
-        changes: Sequence[str | None],
-        cure: str,
-        overwritten: int = 0,
-    ) -> None:
-        changed = overwritten + sum(text is not None for text in changes)
-        self.results.append(ScheduleResult(self.name, schedule, len(jobs), changed))
-        first_changes: dict[str, str] = {}
-        for job, text in zip(jobs, changes, strict=True):
-            if text:
-                first_changes.setdefault(self._controls.where(job), text)
-        for victim, text in first_changes.items():
-            message = f"Requests affect each other. Against a fresh decoder, {text}. {cure}"
-            where = f"{victim} in {schedule}"
-            self._faults.append(Finding("interference", where, message, group=victim))
+        answers = {request: alone(request) for request in server.latents}
+        if doubt := _doubt(code, answers, alone("A"), is_own=code == server.tiling.name):
+            doubts.append(doubt)
+        else:
+            references |= {Job(r, code): one for r, one in answers.items() if not one.raised}
+    return references, doubts
 
 
-def _raised(error: Exception) -> str:
-    """Every request ran well alone, so an exception among others counts as a change."""
-    return clipped(f"a request raised {type(error).__name__}: {error}", 200)
+def _doubt(code: str, answers: Mapping[str, Answer], again: Answer, is_own: bool) -> Finding | None:
+    first, second = answers["A"], answers["B"]
+    if raised := first.raised or second.raised:
+        raise InputError("bad_code", code, f"raises {raised} when a new process serves it alone.")
+    if not first.arrays:
+        message = "has no array in its `outputs`, so nothing can be compared. Return one."
+        raise InputError("bad_code", code, message)
+    if not first.finite:
+        message = "returns NaN or infinity, which would hide a leak. Look for overflow."
+        return Finding("non_finite", code, message)
+    if change := again.change_from(first):
+        message = (
+            f"In a second new process, request A {change}, so there is nothing to hold requests "
+            "to. Seed the factory's weights and any noise, or load the weights from a file."
+        )
+        return Finding.inconclusive("nondeterministic", code, message)
+    if is_own and not second.change_from(first):
+        message = "Two latents give the same picture, so a leak would not show. Check the weights."
+        return Finding.inconclusive("flat_picture", code, message)
+    return None
 
 
-def _totalled(evidence: IsolationEvidence) -> IsolationEvidence:
-    return dataclasses.replace(
-        evidence,
-        results_compared=sum(result.results_compared for result in evidence.schedules),
-        results_changed=sum(result.results_changed for result in evidence.schedules),
-    )
+def _faults(schedule: str, served: Served, references: Mapping[Job, Answer]) -> Iterator[Finding]:
+    """One for each result that is not its reference."""
+    for job, answer in served:
+        where = f"{job.code} in {schedule}"
+        if change := answer.change_from(references[job]):
+            cure = _LOCK if schedule.endswith("threads") else _KEEP_APART
+            message = f"Among others, request {job.request} {change}. {cure}"
+            yield Finding("interference", where, message, group=job.code)
+        elif answer.overwritten:
+            yield Finding("overwritten", where, _OVERWRITTEN, group=job.code)
+
+
+def _apart(live: Live, function: Callable[[], Result]) -> Result:
+    backend = live.decoder.backend
+    libraries = ["torch"] if backend.uses_torch else []
+    if not backend.on_card:  # Importing diffusers looks for a card.
+        modules = (base.__module__ for base in type(live.decoder.model).__mro__)
+        libraries += [name for name in modules if name.startswith("diffusers.")]
+    return in_new_process(function, libraries, backend.device)

@@ -3,235 +3,286 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pytest_labgates.core.capping import capped
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
+from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.text import beside_limit
 from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.tiling.compare import preconditions
-from pytest_labgates.tiling.compare.difference import by_axis
-from pytest_labgates.tiling.compare.judgement import Judge, Outcome, TilingParity
+from pytest_labgates.tiling.compare.judgement import Comparison, Outcome, Reference, TilingParity
 from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails
-from pytest_labgates.tiling.diagnose import advice
+from pytest_labgates.tiling.diagnose import advice, effects, served
 from pytest_labgates.tiling.diagnose.blends import find_seams
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, channel_axis, has_frames
+from pytest_labgates.tiling.diagnose.survey import Survey
+from pytest_labgates.tiling.runtime import vae
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, given_shape
 from pytest_labgates.tiling.runtime.backend import Platform
-from pytest_labgates.tiling.runtime.channel_order import looks_channels_last, saved_order
 from pytest_labgates.tiling.runtime.cost import Cost, with_cost
-from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
-from pytest_labgates.tiling.runtime.pictures import Picture
+from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described, is_out_of_memory
+from pytest_labgates.tiling.runtime.pictures import Array
 from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
 
-REPEAT_UNDER_S = 10.0
-"""A first decode pays for starting up. If it was this quick, the one-shot's cost is taken again."""
+_BESIDE_THE_PICTURE = {"seam", "over_memory"}
+"""With only such a fault waived, the rest of the picture has been judged, and counts."""
 
 
 @dataclass(frozen=True)
 class ParityEvidence:
-    """`bit_exact`, `max_abs_error`, `psnr_db` and `seam_pct` are the worst over `tilings`."""
+    """`bit_exact`, `max_abs_error` and `psnr_db` are the worst over `tilings` and `derived`."""
 
-    platform: Platform | None
-    """Null for saved arrays."""
     mode: Literal["exact", "close", "blended"]
-    atol: NonNegative | None
-    """The limit, in mode `close`."""
-    min_psnr_db: float | None
-    """A limit, in mode `blended`."""
-    latent_shape: Shape | None
     shape: Shape
-    """Of the one-shot picture, channels first."""
+    """Of the one-shot picture."""
+    axes: str
+    """How that shape was read."""
     dtype: str
     tilings: Annotated[Sequence[TilingParity], NOT_EMPTY]
-    bit_exact: bool = False
-    max_abs_error: NonNegative | None = None
-    """Null if some tiling cannot be compared."""
-    psnr_db: float | None = None
+    """Each way of tiling, on the subject's latent."""
+    derived: Sequence[TilingParity]
+    """The same on longer, ragged and batched latents."""
+    bit_exact: bool
+    max_abs_error: NonNegative | None
+    """Null if some picture cannot be compared."""
+    psnr_db: float | None
     """Null if the pictures are equal."""
+    thumbnails: Thumbnails | None
+    """Of the worst picture, in mode `blended` or after a mismatch."""
+    platform: Platform | None = None
+    """Null for saved arrays, like all that follows."""
+    latent_shape: Shape | None = None
+    refused_shapes: Sequence[Shape] = ()
+    """Derived latents that the decoder does not take in one piece either."""
+    oneshot_cost: Cost | None = None
     halo: Count | None = None
     """The halo of the built-in bands."""
+    diagnosed_axis: str | None = None
+    """`row`, `column` or `frame`: what `reach` and `min_halo` count."""
     reach: Count | None = None
     """How far away a latent cell can change a pixel, where that was measured and is bounded."""
     min_halo: Count | None = None
     """The smallest halo that passes, where one was found."""
     nonlocal_modules: Sequence[str] | None = None
-    nonlocal_module_count: Count | None = None
-    diagnosed_axis: str | None = None
-    """`row`, `column` or `frame`: what `reach` and `min_halo` count."""
-    max_seam_pct: NonNegative | None = None
-    """A limit, in mode `blended`."""
-    seam_pct: NonNegative = 0.0
-    """The largest jump of the error, in percent of the one-shot picture's range."""
-    oneshot_cost: Cost | None = None
-    thumbnails: Thumbnails | None = None
-    """Of the worst tiling, in mode `blended` or after a mismatch."""
 
 
-def measure_parity(decoder: TiledDecoder) -> Measurement[ParityEvidence]:
+def measure_parity(subject: TiledDecoder) -> Measurement[ParityEvidence]:
     """Decode in one piece and in each way of tiling, compare, and explain any difference."""
-    return parity_of(decoder.source)
+    return parity_of_saved(subject.saved) if subject.settings.saved else parity_of(subject.live)
 
 
-def parity_of(source: Live | Saved) -> Measurement[ParityEvidence]:
-    if isinstance(source, Saved):
-        judge, outcomes = _judge_saved(source)
-        evidence = _evidence(judge, outcomes)
-    else:
-        cost = _oneshot_cost(source)
-        judge = Judge(
-            source.settings,
-            source.oneshot.picture,
-            source.decoder.name,
-            source.oneshot.video,
-            lambda axis: advice.remedy(source.diagnosis(axis), source.settings),
+def parity_of_saved(saved: Saved) -> Measurement[ParityEvidence]:
+    name, reference = saved.name, saved.reference
+    outcome = reference.outcome(name, saved.tiled, Seams(), lambda _: advice.FOR_SAVED_ARRAYS)
+    doubts = reference.doubts(name, Seams()) if outcome.evidence.max_abs_error is not None else []
+    if reference.settings.mode == "blended" and outcome.evidence.bit_exact:
+        message = (
+            "has the one-shot picture's very bits, which no blend leaves, so tiling was probably "
+            "off. Save it again with tiling on, or use `mode: exact`."
         )
-        outcomes = [_judge_tiling(source, judge, tiling) for tiling in source.tilings]
-        evidence = _with_live_facts(_evidence(judge, outcomes), source, cost)
-
-    findings = list(dict.fromkeys(f for outcome in outcomes for f in outcome.findings))
-    worst = max(outcomes, key=_badness)
-    others = f" (worst of {len(outcomes)} tilings)" if len(outcomes) > 1 else ""
-    return Measurement(
-        worst.summary + others,
-        dataclasses.replace(evidence, thumbnails=worst.thumbnails),
-        findings,
-        _error_profile(outcomes, judge.video),
-        sound=sum(not outcome.findings for outcome in outcomes),
-    )
+        doubts = [Finding.inconclusive("not_tiled", name, message)]
+    return _measurement(reference, [_with(outcome, *doubts)], [], [])
 
 
-def _judge_saved(saved: Saved) -> tuple[Judge, list[Outcome]]:
-    tiled, oneshot, video = saved.tiled, saved.oneshot, has_frames(saved.oneshot.shape)
-    if saved.settings.channels_last or looks_channels_last(oneshot.shape):
-        tiled, oneshot = _channels_first(tiled), _channels_first(oneshot)
-        video = len(oneshot.shape) > 4
-    judge = Judge(
-        saved.settings, oneshot, saved.oneshot_name, video, lambda axis: advice.FOR_SAVED_ARRAYS
-    )
-    return judge, [judge.outcome(saved.tiled_name, tiled)]
-
-
-def _channels_first(picture: Picture) -> Picture:
-    return Picture(saved_order(picture.values.ndim).ours(picture.values), picture.dtype)
-
-
-def _oneshot_cost(live: Live) -> Cost:
-    backend = live.decoder.backend
-    _, cost = with_cost(lambda: live.oneshot, backend)
-    if cost.seconds < REPEAT_UNDER_S:
-        _, cost = with_cost(
-            lambda: live.decoder.run(Tiling(live.decoder.name), live.latent), backend
-        )
-    return cost
-
-
-def _judge_tiling(live: Live, judge: Judge, tiling: Tiling) -> Outcome:
-    decoder = live.decoder
-    decoded, cost = with_cost(lambda: decoder.run(tiling, live.latent), decoder.backend)
-    picture = decoded.picture.copy()  # The tiler runs again below, and may reuse its canvas.
-    untiled = preconditions.not_tiled(decoder, tiling, live.latent, decoded, live.oneshot)
-    cut_axes = decoded.cut_axes(live.oneshot)
-    outcome = judge.outcome(tiling.name, picture, cut_axes, _seams(live, tiling, decoded))
+def parity_of(live: Live) -> Measurement[ParityEvidence]:
+    _, cost = with_cost(lambda: live.oneshot, live.decoder.backend)
+    trials = [Trial(live, tiling) for tiling in live.tilings]
+    own = [trial.configured() for trial in trials]
+    derived = [outcome for trial in trials for outcome in trial.derived()]
+    idle = [finding for trial in trials for finding in trial.idle_settings()]
+    measurement = _measurement(live.reference, own, derived, idle)
+    given = live.decoder.layout.given
     evidence = dataclasses.replace(
-        outcome.evidence,
-        decoder_calls=len(decoded.calls),
-        largest_tile=decoded.largest_tile,
-        cost=cost,
+        measurement.evidence,
+        platform=live.decoder.backend.platform(),
+        latent_shape=given_shape(live.latent.shape, given),
+        refused_shapes=[given_shape(shape, given) for trial in trials for shape in trial.refused],
+        oneshot_cost=cost,
+        halo=live.halo if live.settings.band_lengths else None,
     )
-    summary = outcome.summary
-    if any(finding.code == "not_tiled" for finding in untiled):
-        summary = f"nothing was tiled; {summary}"
-    findings = [*untiled, *outcome.findings]
-    return dataclasses.replace(outcome, evidence=evidence, summary=summary, findings=findings)
+    if diagnosis := next(iter(live.diagnoses.values()), None):
+        evidence = dataclasses.replace(
+            evidence,
+            diagnosed_axis=AXIS_NAMES[diagnosis.axis],
+            reach=diagnosis.reach.length,
+            min_halo=diagnosis.min_halo,
+            nonlocal_modules=capped(diagnosis.reach.nonlocal_modules),
+        )
+    return dataclasses.replace(measurement, evidence=evidence)
 
 
-def _seams(live: Live, tiling: Tiling, decoded: Decoded) -> Seams | None:
-    try:
-        stand_in = StandIn.learnt_from(live.decoder, live.oneshot, [decoded])
-        if stand_in is None:
-            return None
-        return find_seams(stand_in, tiling, live.latent.shape, decoded.cut_axes(live.oneshot))
-    except Exception:  # Seams only help to place an error. The verdict stands without them.
+class Trial:
+    """One way of tiling with the real decoder: on the subject's latent, and then on others."""
+
+    def __init__(self, live: Live, tiling: Tiling, explains: bool = True) -> None:
+        self._live, self._tiling, self._explains = live, tiling, explains
+        self._stand_in: StandIn | None = None
+        self._untiled: Finding | None = None
+        self._ramp_advice = ""
+        self.refused: list[Shape] = []
+
+    def configured(self) -> Outcome:
+        live, tiling = self._live, self._tiling
+        decoded, cost = with_cost(lambda: live.run(tiling), live.decoder.backend)
+        # The tiler runs again below, and may reuse its canvas.
+        decoded = dataclasses.replace(decoded, picture=decoded.picture.copy())
+        self._stand_in = StandIn.learnt_from(live.decoder, live.oneshot, [decoded])
+        self._untiled = preconditions.not_tiled(live.decoder, tiling, decoded, live.oneshot)
+        outcome, seams = self._judged(tiling.name, live.latent, decoded, live.oneshot)
+        evidence = dataclasses.replace(outcome.evidence, cost=cost)
+        outcome = dataclasses.replace(outcome, evidence=evidence)
+        if self._untiled:
+            outcome = dataclasses.replace(outcome, summary=f"nothing was tiled; {outcome.summary}")
+            return _with(outcome, self._untiled)
+        if evidence.max_abs_error is not None:
+            outcome = _with(outcome, *live.reference.doubts(tiling.name, seams))
+        return self._with_memory(outcome, cost)
+
+    def derived(self) -> Iterator[Outcome]:
+        decoder, blended = self._live.decoder, self._live.settings.mode == "blended"
+        for shapes in served.shapes_to_try(self._survey) if self._survey else ():
+            for shape in shapes:
+                latent = served.latent_like(self._live.latent, shape, keep_content=blended)
+                if oneshot := decoder.oneshot_if_taken(latent):
+                    yield self._on(latent, oneshot)
+                    break
+                self.refused.append(shape)
+
+    def idle_settings(self) -> list[Finding]:
+        return list(effects.idle_findings(self._survey)) if self._survey else []
+
+    @functools.cached_property
+    def _survey(self) -> Survey | None:
+        """Built-in bands need none. Where the stand-in cannot serve, tiling.geometry is red."""
+        if self._stand_in and self._live.settings.own_tiling and not self._untiled:
+            with suppress(Exception):
+                return Survey(self._stand_in, self._tiling, self._live.latent.shape)
         return None
 
+    def _on(self, latent: Array, oneshot: Decoded) -> Outcome:
+        decoder, group = self._live.decoder, self._tiling.name
+        name = f"{group} at {decoder.shown(latent.shape)}"
+        try:
+            decoded = decoder.run(self._tiling, latent)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            message = (
+                f"raises {described(error)} on a latent that the decoder takes in one piece. "
+                f"{preconditions.CHECK_THE_CUTS}"
+            )
+            finding = Finding("tiler_raised", name, message, group=group)
+            return Outcome(TilingParity(name), "the tiler raises", [finding])
+        decoded = dataclasses.replace(decoded, picture=decoded.picture.copy())
+        outcome, _ = self._judged(name, latent, decoded, oneshot)
+        if outcome.findings:
+            return outcome
+        return dataclasses.replace(
+            outcome, evidence=dataclasses.replace(outcome.evidence, error_map=())
+        )
 
-def _evidence(judge: Judge, outcomes: Sequence[Outcome]) -> ParityEvidence:
-    settings = judge.settings
-    evidence = ParityEvidence(
-        platform=None,
-        mode=settings.mode,
-        atol=settings.atol if settings.mode == "close" else None,
-        min_psnr_db=settings.min_psnr_db,
-        max_seam_pct=settings.max_seam_pct if settings.mode == "blended" else None,
-        latent_shape=None,
-        shape=judge.oneshot.shape,
-        dtype=judge.oneshot.dtype,
-        tilings=[],
-    )
-    return _over(evidence, [outcome.evidence for outcome in outcomes])
+    def _judged(
+        self, name: str, latent: Array, decoded: Decoded, oneshot: Decoded
+    ) -> tuple[Outcome, Seams]:
+        live, tiling = self._live, self._tiling
+        cut_axes = decoded.cut_axes(oneshot)
+        seams = Seams({axis: [] for axis in cut_axes})
+        with suppress(Exception):  # Then no line is known to be a cut, and tiling.geometry is red.
+            assert self._stand_in
+            seams = find_seams(self._stand_in, tiling, latent.shape, cut_axes)
+        remedy = functools.partial(self._remedy, latent, oneshot)
+        outcome = live.reference_for(oneshot).outcome(name, decoded.picture, seams, remedy)
+        findings = [dataclasses.replace(f, group=tiling.name) for f in outcome.findings]
+        if twins := vae.unset_twins(live.decoder.model, tiling.setting):
+            findings = [_with_cure(finding, twins) for finding in findings]
+        evidence = dataclasses.replace(outcome.evidence, decoder_calls=len(decoded.calls))
+        return dataclasses.replace(outcome, evidence=evidence, findings=findings), seams
+
+    def _remedy(self, latent: Array, oneshot: Decoded, failed: Comparison) -> str:
+        live, axis = self._live, failed.axis_at_fault()
+        if not self._explains:
+            return ""
+        if twins := vae.unset_twins(live.decoder.model, self._tiling.setting):
+            return twins
+        if live.settings.mode == "blended" and self._survey and axis != FRAMES:
+            with suppress(Exception):  # The decoder may refuse a tile that the tiler pads.
+                reference, stand_in = live.reference_for(oneshot), self._survey.stand_in
+                self._ramp_advice = self._ramp_advice or advice.from_ramp(
+                    stand_in, self._tiling, latent, reference, failed
+                )
+                return self._ramp_advice
+        return advice.from_halo(live.diagnosis(axis, latent, oneshot), live.settings)
+
+    def _with_memory(self, outcome: Outcome, cost: Cost) -> Outcome:
+        limit, name = self._live.settings.max_memory_mb, self._tiling.name
+        if limit is None:
+            return outcome
+        if cost.peak_bytes is None:
+            message = "cannot be measured on this system's CPU. Remove it, or run on Linux."
+            raise InputError("bad_setting", "max_memory_mb", message)
+        fact = f"{beside_limit(cost.peak_bytes / 1e6, limit)} MB (limit {limit:g})"
+        outcome = dataclasses.replace(outcome, summary=f"{outcome.summary}, {fact}")
+        if cost.peak_bytes / 1e6 <= limit:
+            return outcome
+        message = f"needs {fact} at its peak. Use smaller tiles: `labgates tune` finds a size."
+        return _with(outcome, Finding("over_memory", name, message))
 
 
-def _over(evidence: ParityEvidence, tilings: Sequence[TilingParity]) -> ParityEvidence:
-    """The evidence with these tilings, and the worst of their figures."""
+def _with(outcome: Outcome, *findings: Finding) -> Outcome:
+    return dataclasses.replace(outcome, findings=[*outcome.findings, *findings])
+
+
+def _with_cure(finding: Finding, cure: str) -> Finding:
+    message = finding.message.replace(preconditions.CHECK_THE_CUTS, cure)
+    return dataclasses.replace(finding, message=message)
+
+
+def _measurement(
+    reference: Reference, own: Sequence[Outcome], derived: Sequence[Outcome], more: list[Finding]
+) -> Measurement[ParityEvidence]:
+    outcomes = [*own, *derived]
+    tilings = [outcome.evidence for outcome in outcomes]
     errors = [tiling.max_abs_error for tiling in tilings if tiling.max_abs_error is not None]
     psnrs = [tiling.psnr_db for tiling in tilings if tiling.psnr_db is not None]
     compared = len(errors) == len(tilings)
-    return dataclasses.replace(
-        evidence,
-        tilings=tilings,
+    worst = max(outcomes, key=_badness)
+    evidence = ParityEvidence(
+        mode=reference.settings.mode,
+        shape=reference.picture.shape,
+        axes=reference.picture.axes,
+        dtype=reference.picture.dtype,
+        tilings=tilings[: len(own)],
+        derived=tilings[len(own) :],
         bit_exact=all(tiling.bit_exact for tiling in tilings),
-        max_abs_error=max(errors, default=None) if compared else None,
+        max_abs_error=max(errors) if compared else None,
         psnr_db=min(psnrs, default=None) if compared else None,
-        seam_pct=max((tiling.jump.pct for tiling in tilings if tiling.jump), default=0.0),
+        thumbnails=worst.thumbnails,
     )
+    others = f" (worst of {len(outcomes)} pictures)" if len(outcomes) > 1 else ""
+    findings = list(dict.fromkeys(f for outcome in outcomes for f in outcome.findings))
+    sound = sum({f.code for f in outcome.findings} <= _BESIDE_THE_PICTURE for outcome in outcomes)
+    artifacts = _error_profile(outcomes)
+    return Measurement(worst.summary + others, evidence, findings + more, artifacts, sound=sound)
 
 
-def _with_live_facts(evidence: ParityEvidence, live: Live, cost: Cost) -> ParityEvidence:
-    evidence = dataclasses.replace(
-        evidence,
-        platform=live.decoder.backend.platform(),
-        latent_shape=live.latent.shape,
-        halo=live.halo if live.settings.band_lengths else None,
-        oneshot_cost=cost,
-    )
-    if (diagnosis := live.last_diagnosis) is None:
-        return evidence
-    return dataclasses.replace(
-        evidence,
-        diagnosed_axis=AXIS_NAMES[diagnosis.axis],
-        reach=diagnosis.reach.length,
-        min_halo=diagnosis.min_halo,
-        nonlocal_modules=capped(diagnosis.reach.nonlocal_modules),
-        nonlocal_module_count=len(diagnosis.reach.nonlocal_modules),
-    )
+def _badness(outcome: Outcome) -> tuple[int, float, float]:
+    weight = max((finding.status.weight for finding in outcome.findings), default=0)
+    return weight, outcome.share, outcome.evidence.max_abs_error or 0
 
 
-def _badness(outcome: Outcome) -> tuple[int, float]:
-    weight = max((f.status.weight for f in outcome.findings if f.status.red), default=0)
-    return weight, outcome.difference.squares if outcome.difference else math.inf
-
-
-def _error_profile(outcomes: Sequence[Outcome], video: bool) -> dict[str, object]:
-    """The largest error of every row, column, frame and channel, as an artifact."""
+def _error_profile(outcomes: Sequence[Outcome]) -> dict[str, object]:
     import pyarrow as pa
 
-    rows: list[dict[str, Any]] = []
-    for outcome in outcomes:
-        difference = outcome.difference
-        if difference is None or not difference.differing:
-            continue
-        peaks = {"row": difference.row_peaks, "column": difference.band_peaks.max(axis=0)}
-        if video:
-            peaks["frame"] = by_axis(difference.plane_peaks, FRAMES).max(axis=1)
-        if difference.plane_peaks.ndim:
-            peaks["channel"] = by_axis(difference.plane_peaks, channel_axis(video)).max(axis=1)
-        rows += [
-            {"tiling": outcome.evidence.name, "axis": axis, "index": index, "max_abs_error": peak}
-            for axis, values in peaks.items()
-            for index, peak in enumerate(values.tolist())
-        ]
+    rows = [
+        {"tiling": outcome.evidence.name, "axis": axis, "index": index, "max_abs_error": peak}
+        for outcome in outcomes
+        for axis, peaks in (outcome.peaks or {}).items()
+        for index, peak in enumerate(peaks.tolist())
+    ]
     return {"error_profile": pa.Table.from_pylist(rows)} if rows else {}

@@ -1,56 +1,80 @@
 """What the axes of a latent and its picture mean, and how the one scales to the other.
 
+The lab's order of axes is spelt in letters, such as `TCHW`. The gates work on views that always
+have the five axes BCTHW: batch, channels, frames, rows and columns.
+
 A cell is one row, column or frame of a latent. An encoder's input is called the latent too, as in
 the settings, but its cells are those of its output.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
 
 Shape = tuple[Count, ...]
 
-ROWS, COLUMNS, FRAMES = -2, -1, -3
+ORDER = "BCTHW"
+BATCH, CHANNELS, FRAMES, ROWS, COLUMNS = range(5)
 AXIS_NAMES = {ROWS: "row", COLUMNS: "column", FRAMES: "frame"}
 
-
-def has_frames(picture: Shape, latent: Shape | None = None) -> bool:
-    """Whether a channels-first picture is video. Four axes are read by the first row that fits:
-
-    decoding changes axis 0       (C, T, H, W), since a decoder keeps the batch
-    decoding shrinks axis 1       (B, C, H, W), since a decoder drops no frames
-    axis 0 is 1, or axis 1 is 3   (B, C, H, W)
-    anything else                 (C, T, H, W)
-    """
-    if len(picture) != 4:
-        return len(picture) > 4
-    if latent and latent[0] != picture[0]:
-        return True
-    if latent and latent[1] > picture[1]:
-        return False
-    return picture[0] != 1 and picture[1] != 3
+_FIRST = ("HW", "CHW", "BCHW", "CTHW", "TCHW", "BCTHW", "BTCHW")
+_LAST = ("HWC", "BHWC", "THWC", "BTHWC")
+"""The orders that are guessed, with channels first or last. Earlier ones are more usual."""
 
 
-def channel_axis(video: bool) -> int:
-    return -4 if video else -3
+def ordered(array: Any, axes: str) -> Any:
+    """A BCTHW view of an array or tensor."""
+    full = _completed(axes)
+    return _permuted(array[(None,) * (5 - len(axes))], [full.index(axis) for axis in ORDER])
 
 
-def tileable_axes(video: bool) -> list[int]:
-    return [ROWS, COLUMNS, FRAMES] if video else [ROWS, COLUMNS]
+def as_given(array: Any, axes: str) -> Any:
+    """The inverse of `ordered`."""
+    return _permuted(array, [ORDER.index(axis) for axis in _completed(axes)])[
+        (0,) * (5 - len(axes))
+    ]
 
 
-def resized(shape: Shape, axis: int, length: int) -> Shape:
-    lengths = list(shape)
-    lengths[axis] = length
-    return tuple(lengths)
+def ordered_shape(shape: Sequence[int], axes: str) -> Shape:
+    lengths = dict(zip(fitting(axes, len(shape)), shape, strict=False))
+    return tuple(lengths.get(axis, 1) for axis in ORDER)
 
 
-def part(axis: int, start: int, stop: int | None) -> tuple[Any, ...]:
+def given_shape(shape: Shape, axes: str) -> Shape:
+    return tuple(shape[ORDER.index(axis)] for axis in axes)
+
+
+def fitting(axes: str, count: int) -> str:
+    """`axes`, or else the usual order for an array that has another number of them."""
+    usual = (order for order in (axes, *_FIRST) if len(order) == count)
+    return next(usual, ORDER)
+
+
+def _completed(axes: str) -> str:
+    return "".join(axis for axis in ORDER if axis not in axes) + axes
+
+
+def _permuted(array: Any, order: Sequence[int]) -> Any:
+    return array.transpose(order) if isinstance(array, np.ndarray) else array.permute(order)
+
+
+def tileable_axes(axes: str) -> list[int]:
+    return [ROWS, COLUMNS, FRAMES] if "T" in axes else [ROWS, COLUMNS]
+
+
+def resized(shape: Shape, lengths: Mapping[int, int]) -> Shape:
+    return tuple(lengths.get(axis, length) for axis, length in enumerate(shape))
+
+
+def part(axis: int, start: int, stop: int | None) -> tuple[slice, ...]:
     """The index of a stretch along one axis."""
-    return (..., slice(start, stop), *[slice(None)] * (-axis - 1))
+    return (*[slice(None)] * axis, slice(start, stop))
 
 
 @dataclass(frozen=True)
@@ -86,7 +110,6 @@ class AxisScale:
 class Scale:
     """By how much a decoder enlarges, or an encoder shrinks."""
 
-    video: bool
     channels: PositiveInt
     """The channels of the output."""
     rows: PositiveInt
@@ -102,24 +125,13 @@ class Scale:
         return AxisScale(factor, self.causal and axis == FRAMES, self.shrinks)
 
 
-def scale_between(given: Shape, output: Shape, video: bool, shrinks: bool = False) -> Scale | None:
-    """None unless input and output have the same axes, and scale by whole numbers."""
-    channels = channel_axis(video)
-    if len(given) != len(output) or len(given) < -channels or given[:channels] != output[:channels]:
+def scale_between(given: Shape, output: Shape, shrinks: bool) -> Scale | None:
+    """None unless input and output have the same batch, and scale by whole numbers."""
+    rows, columns, frames = (axis_scale(given, output, axis, shrinks) for axis in AXIS_NAMES)
+    if not (rows and columns and frames and output[CHANNELS]) or given[BATCH] != output[BATCH]:
         return None
-    rows, columns = (axis_scale(given, output, axis, shrinks) for axis in (ROWS, COLUMNS))
-    frames = axis_scale(given, output, FRAMES, shrinks) if video else AxisScale(1)
-    if not (rows and columns and frames and output[channels]):
-        return None
-    return Scale(
-        video=video,
-        channels=output[channels],
-        rows=rows.factor,
-        columns=columns.factor,
-        frames=frames.factor,
-        causal=frames.causal,
-        shrinks=shrinks,
-    )
+    factors = rows.factor, columns.factor, frames.factor
+    return Scale(output[CHANNELS], *factors, frames.causal, shrinks)
 
 
 def axis_scale(given: Shape, output: Shape, axis: int, shrinks: bool) -> AxisScale | None:
@@ -136,3 +148,63 @@ def axis_scale(given: Shape, output: Shape, axis: int, shrinks: bool) -> AxisSca
         powers = (1 << exponent for exponent in range(pixels.bit_length()))
         readings += [AxisScale(n, False, True) for n in powers if abs(n * cells - pixels) < n]
     return min(readings, key=lambda reading: reading.factor.bit_count(), default=None)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order of a decoder's input and of its output."""
+
+    given: str
+    output: str
+    encodes: bool = False
+
+    @property
+    def tileable(self) -> list[int]:
+        return tileable_axes(self.given)
+
+
+def orders_of(count: int, channels_last: bool = False) -> list[str]:
+    """The orders in which an array with so many axes may be."""
+    orders = _LAST if channels_last and count > 2 else _FIRST + _LAST
+    return [order for order in orders if len(order) == count]
+
+
+def guessed_layout(given: Shape, output: Shape, encodes: bool, pictures: Sequence[str]) -> Layout:
+    """The likeliest reading of two shapes, in which the picture has one of these orders."""
+    latent, picture = (output, given) if encodes else (given, output)
+
+    def layout_of(latent_axes: str, picture_axes: str) -> Layout:
+        if encodes:
+            return Layout(picture_axes, latent_axes, encodes)
+        return Layout(latent_axes, picture_axes, encodes)
+
+    def doubts(pair: tuple[str, str]) -> tuple[bool, ...]:
+        layout = layout_of(*pair)
+        shapes = ordered_shape(given, layout.given), ordered_shape(output, layout.output)
+        scale = scale_between(*shapes, encodes)
+        if scale is None:
+            return (True, ("T" in pair[0]) != ("T" in pair[1]))
+        not_rgb = ordered_shape(picture, pair[1])[CHANNELS] != 3
+        return (False, ("T" in pair[0]) != ("T" in pair[1]), scale.rows != scale.columns, not_rgb)
+
+    pairs = [
+        (order, axes)
+        for axes in pictures
+        for order in (axes, *orders_of(len(latent)))
+        if len(order) == len(latent)
+    ]
+    return layout_of(*min(pairs, key=doubts))
+
+
+def saved_axes(shape: Shape, channels_last: bool) -> str:
+    """The order of a picture that has no latent. A batch is read as frames, which asks more."""
+    # Read channels first, this would be a strip of 3 or 4 columns with many channels or frames.
+    is_strip = len(shape) >= 3 and shape[-1] in (3, 4) and min(shape[-3:-1]) >= 16
+    orders = orders_of(len(shape), channels_last or is_strip)
+
+    def doubts(order: str) -> tuple[bool, ...]:
+        lengths = ordered_shape(shape, order)
+        needless = "T" in order and lengths[FRAMES] == 1
+        return order in _LAST, lengths[CHANNELS] != 3, lengths[BATCH] > 1, needless
+
+    return min(orders, key=doubts, default=ORDER)

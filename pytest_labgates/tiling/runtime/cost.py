@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,10 +17,14 @@ from pytest_labgates.tiling.runtime.backend import Backend
 
 Result = TypeVar("Result")
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MEASURING, _OTHERWISE = 2**16, 2**25
+"""The size from which glibc gives a freed block back. Left to itself, it rises to the second."""
+
 
 @dataclass(frozen=True)
 class Cost:
-    """What one decode took. It informs, and is never judged."""
+    """What one decode took."""
 
     seconds: NonNegative
     peak_bytes: Count | None
@@ -28,33 +33,47 @@ class Cost:
 
 
 def with_cost(work: Callable[[], Result], backend: Backend) -> tuple[Result, Cost]:
-    read_peak = _watch_card(backend.device) if backend.on_card else _watch_process()
-    start = time.perf_counter()
-    result = work()
-    seconds = time.perf_counter() - start
-    return result, Cost(seconds, read_peak())
-
-
-def _watch_card(device: str) -> Callable[[], int | None]:
-    import torch
-
-    torch.cuda.synchronize(device)
-    torch.cuda.reset_peak_memory_stats(device)
-    before = torch.cuda.memory_allocated(device)
-    return lambda: torch.cuda.max_memory_allocated(device) - before
-
-
-def _watch_process() -> Callable[[], int | None]:
     try:
-        with suppress(AttributeError):  # glibc keeps freed memory, whose reuse would not count.
-            ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # Restarts the peak from the present size.
-        before = _status_bytes("VmRSS")
-    except OSError:
-        return lambda: None
-    return lambda: max(_status_bytes("VmHWM") - before, 0)
+        _give_back_from(_MEASURING)
+        restarted = _restart_peak(backend)
+        before = held_bytes(backend) if restarted else 0
+        start = time.perf_counter()
+        result = work()
+        seconds = time.perf_counter() - start
+        peak = max(held_bytes(backend, peak=True) - before, 0) if restarted else None
+    finally:
+        _give_back_from(_OTHERWISE)
+    return result, Cost(seconds, peak)
 
 
-def _status_bytes(key: str) -> int:
-    (kilobytes,) = re.findall(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())
+def held_bytes(backend: Backend, peak: bool = False) -> int:
+    if backend.on_card:
+        from torch import cuda
+
+        return (cuda.max_memory_allocated if peak else cuda.memory_allocated)(backend.device)
+    status = Path("/proc/self/status").read_text()
+    (kilobytes,) = re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s+(\d+)", status)
     return int(kilobytes) * 1024
+
+
+def _restart_peak(backend: Backend) -> bool:
+    if backend.on_card:
+        from torch import cuda
+
+        cuda.synchronize(backend.device)
+        cuda.reset_peak_memory_stats(backend.device)
+        return True
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+        return True
+    return False
+
+
+def _give_back_from(size: int) -> None:
+    """glibc keeps freed memory, so the resident size would depend on what ran before."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_THRESHOLD, size)
+            libc.mallopt(_M_TRIM_THRESHOLD, 2 * size)
+            libc.malloc_trim(0)

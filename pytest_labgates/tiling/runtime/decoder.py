@@ -16,10 +16,17 @@ import numpy as np
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 from pytest_labgates.tiling.runtime import vae
-from pytest_labgates.tiling.runtime.axes import FRAMES, Shape, channel_axis, tileable_axes
+from pytest_labgates.tiling.runtime.axes import (
+    AXIS_NAMES,
+    FRAMES,
+    Layout,
+    Shape,
+    as_given,
+    given_shape,
+    ordered_shape,
+)
 from pytest_labgates.tiling.runtime.backend import Backend
-from pytest_labgates.tiling.runtime.channel_order import Layout
-from pytest_labgates.tiling.runtime.pictures import Array, Picture, as_picture, is_array
+from pytest_labgates.tiling.runtime.pictures import Array, Picture, as_picture, dimensions, is_array
 
 Decode = Callable[..., Any]
 
@@ -37,13 +44,13 @@ class Tiling:
 
     name: str
     tiler: Callable[[Decode, Any], Any] = _in_one_piece
-    attributes: Mapping[str, Any] | None = None
-    """What to set on a VAE so that it tiles by itself."""
+    setting: Mapping[str, Any] | None = None
+    """The entry of `tile_settings` by which a VAE tiles itself."""
 
 
 @dataclass(frozen=True)
 class Call:
-    """A tile that reached the decoder, and what came back."""
+    """A tile that reached the decoder, and what came back. Shapes are BCTHW."""
 
     shape: Shape
     output_shape: Shape
@@ -60,51 +67,46 @@ class Decoded:
     latent_shape: Shape
     picture: Picture
     calls: Sequence[Call]
-    video: bool
 
-    def longest(self, axis: int) -> int:
-        """The most that the decoder was given at once along an axis."""
-        return max((call.shape[axis] for call in self.calls if len(call.shape) >= -axis), default=0)
+    @property
+    def values(self) -> Array:
+        return self.picture.ordered
+
+    @functools.cached_property
+    def longest(self) -> dict[int, int]:
+        """For each axis, the most that the decoder was given at once."""
+        return {axis: max((c.shape[axis] for c in self.calls), default=0) for axis in AXIS_NAMES}
 
     def cut_axes(self, oneshot: Decoded) -> list[int]:
         """The axes along which the decoder was given less than in the one-shot decode."""
         cut = {axis for call in self.calls for axis in oneshot.axes_longer_than(call)}
-        if self.longest(FRAMES) >= oneshot.longest(FRAMES):
+        if self.longest[FRAMES] >= oneshot.longest[FRAMES]:
             cut.discard(FRAMES)  # Some VAEs always feed their network a few frames at a time.
-        return [axis for axis in tileable_axes(oneshot.video) if axis in cut]
+        return [axis for axis in AXIS_NAMES if axis in cut]
 
     def was_tiled(self, oneshot: Decoded) -> bool:
         """Whether the decoder ran, and was always given less than in the one-shot decode."""
         return bool(self.calls) and all(map(oneshot.axes_longer_than, self.calls))
 
     def axes_longer_than(self, call: Call) -> list[int]:
-        axes = [axis for axis in tileable_axes(self.video) if len(call.shape) >= -axis]
-        return [axis for axis in axes if call.shape[axis] < self._extent[axis]]
-
-    @functools.cached_property
-    def _extent(self) -> dict[int, int]:
-        return {axis: self.longest(axis) for axis in tileable_axes(self.video)}
+        return [axis for axis in AXIS_NAMES if call.shape[axis] < self.longest[axis]]
 
     @property
     def had_whole_frames(self) -> bool:
         """Whether each call had whole frames, by size: a VAE may fold pixels into channels."""
 
         def frame_size(shape: Shape) -> int:
-            return shape[channel_axis(self.video)] * math.prod(shape[-2:])
+            return math.prod(shape[1:]) // shape[FRAMES]
 
         whole = frame_size(self.latent_shape)
         return bool(self.calls) and all(frame_size(call.shape) >= whole for call in self.calls)
-
-    @property
-    def largest_tile(self) -> Shape | None:
-        return max((call.shape for call in self.calls), key=math.prod, default=None)
 
 
 @dataclass(frozen=True)
 class Decoder:
     """`model` is what the factory returned: a callable, a torch module or a diffusers VAE.
 
-    Latents and pictures go in and come out channels first, whatever the `layout`.
+    Latents go in as BCTHW, whatever the `layout`.
     """
 
     name: str
@@ -121,9 +123,8 @@ class Decoder:
     def run(self, tiling: Tiling, latent: Array) -> Decoded:
         with self.session(tiling) as (decode, calls):
             output = tiling.tiler(decode, self.native(latent))
-        picture = self.picture_of(output, tiling.name)
-        video = self.layout.is_video(latent.shape, picture.shape)
-        return Decoded(latent.shape, picture, calls, video)
+        picture = as_picture(output, tiling.name).in_order(self.layout.output, tiling.name)
+        return Decoded(latent.shape, picture, calls)
 
     def oneshot(self, latent: Array) -> Decoded:
         """Decode in one piece. The picture is copied, since a decoder may reuse its buffer."""
@@ -140,13 +141,22 @@ class Decoder:
             raise InputError("bad_setting", self.name, message) from None
         return dataclasses.replace(decoded, picture=decoded.picture.copy())
 
+    def oneshot_if_taken(self, latent: Array) -> Decoded | None:
+        """None if the decoder refuses a latent of this size."""
+        try:
+            return self.oneshot(latent)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return None
+
     def native(self, latent: Array) -> Any:
         """A copy of the latent as the lab's code takes it."""
-        return self.backend.array(self.layout.given.theirs(latent))
+        return self.backend.array(as_given(latent, self.layout.given))
 
-    def picture_of(self, output: Any, where: str) -> Picture:
-        picture = as_picture(output, where)
-        return Picture(self.layout.output.ours(picture.values), picture.dtype)
+    def shown(self, latent_shape: Shape) -> str:
+        """A latent's size as the lab knows it."""
+        return dimensions(given_shape(latent_shape, self.layout.given))
 
     @contextmanager
     def session(self, tiling: Tiling) -> Iterator[tuple[Decode, list[Call]]]:
@@ -156,8 +166,8 @@ class Decoder:
         with ExitStack() as stack:
             stack.enter_context(self.backend.pinned())
             if vae.is_vae(self.model):
-                switches = dict.fromkeys(vae.tiling_switches(self.model), False)
-                stack.enter_context(vae.overridden(self.model, tiling.attributes or switches))
+                attributes = vae.attributes_for(self.model, tiling.setting, tiling.name)
+                stack.enter_context(vae.overridden(self.model, attributes))
             if self.tiles_itself:
                 network = vae.network_of(self.model, self.layout.encodes)
             if network is None:
@@ -179,12 +189,12 @@ class Decoder:
         network = self.stand_in or real
 
         def watched(tile: Any, *arguments: Any, **options: Any) -> Any:
-            shape = self.layout.given.our_shape(tile.shape)
+            shape = ordered_shape(tile.shape, self.layout.given)
             output = network(tile, *arguments, **options)
             first, extras = output, None
             if isinstance(output, tuple) and output:
                 first, extras = output[0], len(output) - 1
-            output_shape = self.layout.output.our_shape(first.shape) if is_array(first) else ()
+            output_shape = ordered_shape(first.shape if is_array(first) else (), self.layout.output)
             device = str(first.device) if hasattr(first, "detach") else None
             calls.append(Call(shape, output_shape, len(arguments) + len(options), extras, device))
             return output
@@ -207,3 +217,12 @@ class Decoder:
                 "weights there, or name the one device that they are on in `devices`."
             )
             raise InputError("bad_code", self.name, message) from None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+
+
+def described(error: BaseException) -> str:
+    return clipped(f"{type(error).__name__}: {error}", 160)

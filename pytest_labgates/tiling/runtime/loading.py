@@ -15,8 +15,8 @@ from pytest_labgates.core.extras import require
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.runtime import vae
+from pytest_labgates.tiling.runtime.axes import Layout
 from pytest_labgates.tiling.runtime.backend import Backend
-from pytest_labgates.tiling.runtime.channel_order import Layout
 from pytest_labgates.tiling.runtime.decoder import Decoder, Tiling
 from pytest_labgates.tiling.runtime.pictures import (
     Array,
@@ -56,7 +56,8 @@ def load_decoder(lab: Lab, settings: Settings, device: str) -> Decoder:
     """A decoder that has served no request, on the device and in the subject's dtype."""
     name = str(settings.decoder or settings.diffusers)
     torch = require("torch", extra="torch") if settings.uses_torch else None
-    factory = None if settings.diffusers else lab.load(name)
+    with _seeded(settings.uses_torch):  # A module may draw its weights as it is imported.
+        factory = None if settings.diffusers else lab.load(name)
     options = {"device": device} if factory and _takes_device(factory) else {}
     with _seeded(settings.uses_torch):
         if factory is None:
@@ -78,6 +79,7 @@ def load_decoder(lab: Lab, settings: Settings, device: str) -> Decoder:
 def decoder_around(
     model: Any, name: str, settings: Settings, backend: Backend, was_placed: bool = True
 ) -> Decoder:
+    """A decoder whose layout is yet to be found."""
     method = settings.direction
     if not callable(getattr(model, method, model)):
         message = f"gave {type(model).__name__}. Return a callable, or an object with `{method}`."
@@ -93,18 +95,20 @@ def decoder_around(
     if vae.is_vae(model) and not hasattr(model, method):
         message = f"{type(model).__name__} has no `{method}`. Remove `direction`."
         raise InputError("bad_code", name, message)
-    layout = Layout(encodes=settings.encodes, video=True if settings.tile_frames else None)
+    layout = Layout("", "", settings.encodes)
     return Decoder(name, model, backend, layout, bool(settings.tile_settings), was_placed)
 
 
-def load_function(lab: Lab, reference: str, *parameters: str) -> Callable[..., Any]:
+def load_code(lab: Lab, settings: Settings, reference: str) -> Callable[..., Any]:
+    """The subject's tiler, or a factory of its loops."""
+    parameters = ("decode", "latent") if settings.tiler else ()
     return _checked(lab.load(reference), reference, *parameters)
 
 
-def vae_tiling(decoder: Decoder, setting: Mapping[str, Any]) -> Tiling:
+def vae_tiling(setting: Mapping[str, Any]) -> Tiling:
     setting = {key: _whole_as_int(value) for key, value in setting.items()}
     name = " ".join(f"{key}={value}" for key, value in setting.items()) or "default tiling"
-    return Tiling(name, attributes=vae.tiling_attributes(decoder.model, setting, name))
+    return Tiling(name, setting=setting)
 
 
 def _whole_as_int(value: object) -> object:

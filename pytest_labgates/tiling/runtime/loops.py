@@ -73,12 +73,9 @@ class Loop:
             raise InputError("bad_code", self.name, message)
         return outputs
 
-    def alone(self, decode: Callable[[Any], Any], latent: Any, request_id: str = "A") -> Outputs:
-        """The outputs of a request that has a new loop and a new model to itself."""
-        return finish(self.steps(self.create(), Model(decode), request_id, latent))
-
     def tiler(self, decode: Callable[[Any], Any], latent: Any) -> Any:
-        outputs = self.alone(decode, latent)
+        """The picture of a request that has a new loop and a new model to itself."""
+        outputs = finish(self.steps(self.create(), Model(decode), "A", latent))
         if "video" not in outputs:
             message = f"has the outputs {list(outputs)}. Put the picture under 'video'."
             raise InputError("bad_code", self.name, message)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.tensors import read_tensor
 from pytest_labgates.core.results import InputError
+from pytest_labgates.tiling.runtime.axes import fitting, ordered
 
 Array = NDArray[Any]
 
@@ -22,22 +23,26 @@ class Picture:
 
     values: Array
     dtype: str
+    axes: str = ""
+
+    def in_order(self, axes: str, where: str) -> Picture:
+        if not 2 <= self.values.ndim <= 5 or not self.values.size:
+            message = f"is {dimensions(self.shape)}. A picture has 2 to 5 axes, none of them empty."
+            raise InputError("bad_value", where, message)
+        return Picture(self.values, self.dtype, fitting(axes, self.values.ndim))
+
+    @property
+    def ordered(self) -> Array:
+        """The values as BCTHW."""
+        values: Array = ordered(self.values, self.axes)
+        return values
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
     def copy(self) -> Picture:
-        return Picture(self.values.copy(), self.dtype)
-
-    def count_differing(self, other: Picture) -> int:
-        """Bit for bit, so that -0.0 is not 0.0. Both have one shape and dtype."""
-        bits = f"u{self.values.itemsize}"
-        return int(np.count_nonzero(self.values.view(bits) != other.values.view(bits)))
-
-    def is_identical(self, other: Picture) -> bool:
-        alike = (self.shape, self.dtype) == (other.shape, other.dtype)
-        return alike and not self.count_differing(other)
+        return Picture(self.values.copy(), self.dtype, self.axes)
 
 
 def is_array(value: object) -> bool:

@@ -1,114 +1,194 @@
-"""Serve requests through a tiler or through step loops, and compare what they return."""
+"""Serve requests through a tiler or through step loops, and note what each one returns."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_labgates.core.results import InputError
-from pytest_labgates.core.text import listed
-from pytest_labgates.tiling.runtime import schedules
-from pytest_labgates.tiling.runtime.decoder import Decoder, Tiling
-from pytest_labgates.tiling.runtime.loops import Loop, Model, finish
-from pytest_labgates.tiling.runtime.pictures import Array, Picture, as_picture, dimensions, is_array
+import numpy as np
 
-Snapshot = Mapping[str, Picture]
-"""A copy of every array that one request returned, by its key."""
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
+from pytest_labgates.tiling.runtime import loading, schedules
+from pytest_labgates.tiling.runtime.axes import Layout
+from pytest_labgates.tiling.runtime.decoder import Decode, Decoder, Tiling, described
+from pytest_labgates.tiling.runtime.loops import Loop, Model, finish
+from pytest_labgates.tiling.runtime.pictures import Array, as_picture, dimensions, is_array
+from pytest_labgates.tiling.settings import Settings
+
+SHUFFLES: dict[str, schedules.Schedule] = {
+    "round-robin": schedules.round_robin,
+    **{f"random {seed}": schedules.at_random(seed) for seed in range(6)},
+}
 
 
 @dataclass(frozen=True)
 class Job:
-    """A request by its name, and the loop that serves it. With no loop, the tiler does."""
+    """A request, and the tiler or loop that serves it, by their names."""
 
     request: str
-    loop: Loop | None = None
+    code: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a request returned: the size, type and a hash of each array, by its key."""
+
+    arrays: Mapping[str, tuple[str, str]]
+    finite: bool = True
+    raised: str = ""
+    overwritten: bool = False
+    """Whether a later request wrote into the arrays after they had been returned."""
+
+    @classmethod
+    def of(cls, outputs: object, where: str) -> Answer:
+        arrays, finite = {}, True
+        for key, array in _arrays_in(outputs):
+            picture = as_picture(array, where)
+            digest = hashlib.sha256(picture.values.tobytes()).hexdigest()
+            arrays[key] = f"{dimensions(picture.shape)} {picture.dtype}", digest
+            finite &= bool(np.isfinite(picture.values).all())
+        return cls(arrays, finite)
+
+    def change_from(self, reference: Answer) -> str | None:
+        """The first way in which this is not the reference, bit for bit."""
+        if self.raised:
+            return f"raises {self.raised}"
+        for key in sorted({*reference.arrays, *self.arrays}):
+            old, new = (one.arrays.get(key, ("absent", "")) for one in (reference, self))
+            if old[0] != new[0]:
+                return f"has its {key} as {new[0]} in place of {old[0]}"
+            if old != new:
+                return f"gets another {key}"
+        return None
+
+
+Served = list[tuple[Job, Answer]]
 
 
 @dataclass(frozen=True)
 class Server:
-    """One decoder behind one way of tiling. It gives back outputs without copying them."""
+    """One way of tiling, as plain data. It loads the lab's code in the process that uses it."""
 
-    decoder: Decoder
+    lab: Lab
+    settings: Settings
+    device: str
+    layout: Layout
     tiling: Tiling
+    """Without its `tiler`, if that is the lab's."""
     latents: Mapping[str, Array]
 
-    def alone(self, job: Job) -> Any:
-        with self.decoder.session(self.tiling) as (decode, _):
-            return self._requests([job], decode)[0]()
+    def alone(self, job: Job) -> Answer:
+        return self._together([job], lambda decode: [self._requests([job], decode)[0]()])[0][1]
 
-    def interleaved(self, jobs: Sequence[Job], schedule: schedules.Schedule | None) -> list[Any]:
-        """Loops take turns, and share one model and one loop object of each kind."""
-        with self.decoder.session(self.tiling) as (decode, _):
-            return schedules.serve(self._steps(jobs, decode), schedule)
+    def in_every_order(self, jobs: Sequence[Job]) -> dict[str, Served]:
+        """What one decoder returns under each schedule. The first job is request A."""
+        own = [job for job in jobs if job.code == self.tiling.name]
+        served = dict(self._interleaved(own, jobs) if self.settings.loop else self._alternated(own))
+        if (threads := self.settings.threads) > 1:
+            served[f"{threads} threads"] = [*self._in_threads(own, threads)]
+        return served
 
-    def at_once(self, jobs: Sequence[Job]) -> list[Any]:
-        """Each job in a thread of its own."""
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        decoder = loading.load_decoder(self.lab, self.settings, self.device)
+        return dataclasses.replace(decoder, layout=self.layout)
+
+    def _alternated(self, jobs: Sequence[Job]) -> Iterator[tuple[str, Served]]:
+        """A tiler's turn cannot be cut short, so it serves one request, another, and the first."""
+        for other in jobs[1:]:
+            turns = [jobs[0], other, jobs[0]]
+            kept: list[Any] = []
+            served = [pair for job in turns for pair in self._kept_in(kept, job)]
+            for index, outputs in enumerate(kept if len(kept) == len(turns) else ()):
+                job, answer = served[index]
+                if Answer.of(outputs, job.code) != answer:
+                    served[index] = job, dataclasses.replace(answer, overwritten=True)
+            yield ", ".join(job.request for job in turns), served
+
+    def _kept_in(self, kept: list[Any], job: Job) -> Served:
+        def serve(decode: Decode) -> list[Any]:
+            kept.append(self._requests([job], decode)[0]())
+            return kept[-1:]
+
+        return self._together([job], serve)
+
+    def _interleaved(self, own: Sequence[Job], jobs: Sequence[Job]) -> Iterator[tuple[str, Served]]:
+        """Each loop serves all the requests, first among its own kind and then with the others."""
+
+        def served(jobs: Sequence[Job], order: schedules.Schedule | None) -> Served:
+            return self._together(jobs, lambda d: schedules.in_turns(self._steps(jobs, d), order))
+
+        yield "serial", served(own, None)
+        for name, order in SHUFFLES.items():
+            yield name, served(own, order)
+        for name, order in SHUFFLES.items() if len(jobs) > len(own) else ():
+            yield f"mixed {name}", served(jobs, order)
+
+    def _in_threads(self, own: Sequence[Job], threads: int) -> Iterator[tuple[Job, Answer]]:
+        """Two requests of one size share the most, and meet in five rounds. Then each other one."""
 
         def pinned(request: Callable[[], Any]) -> Any:
-            with self.decoder.backend.pinned_in_thread():
+            with self._decoder.backend.pinned_in_thread():
                 return request()
 
-        with self.decoder.session(self.tiling) as (decode, _):
-            requests = self._requests(jobs, schedules.pausing(decode))
-            return schedules.serve_at_once([functools.partial(pinned, one) for one in requests])
+        def served(other: Job, order: schedules.Schedule | None) -> Served:
+            jobs = ([own[0], other] * threads)[:threads]
 
-    def _requests(self, jobs: Sequence[Job], decode: Callable[..., Any]) -> list[Callable[[], Any]]:
-        if jobs[0].loop:
+            def serve(decode: Decode) -> list[Any]:
+                requests = [functools.partial(pinned, r) for r in self._requests(jobs, decode)]
+                return schedules.in_threads(requests, order)
+
+            return self._together(jobs, serve)
+
+        for order in (schedules.round_robin, *map(schedules.at_random, (1, 3, 6)), None):
+            yield from served(own[1], order)
+        for other in own[2:]:
+            yield from served(other, schedules.at_random(2))
+
+    def _together(self, jobs: Sequence[Job], serve: Callable[[Decode], list[Any]]) -> Served:
+        with self._decoder.session(self.tiling) as (decode, _):
+            try:
+                outputs = serve(decode)
+            except InputError:
+                raise
+            except Exception as error:
+                return [(job, Answer({}, raised=described(error))) for job in jobs]
+        return [(job, Answer.of(one, job.code)) for job, one in zip(jobs, outputs, strict=True)]
+
+    def _requests(self, jobs: Sequence[Job], decode: Decode) -> list[Callable[[], Any]]:
+        if self.settings.loop:
             return [functools.partial(finish, steps) for steps in self._steps(jobs, decode)]
-        return [functools.partial(self._tiled, decode, self._latent(job)) for job in jobs]
+        tiler = self.tiling.tiler
+        if self.settings.tiler:
+            tiler = loading.load_code(self.lab, self.settings, self.settings.tiler)
+        return [functools.partial(tiler, decode, self._latent(job)) for job in jobs]
 
-    def _tiled(self, decode: Callable[..., Any], latent: Any) -> dict[str, Any]:
-        return {"picture": self.tiling.tiler(decode, latent)}
-
-    def _steps(self, jobs: Sequence[Job], decode: Callable[..., Any]) -> list[Any]:
-        kinds = dict.fromkeys(job.loop for job in jobs)
-        shared = {loop: loop.create() for loop in kinds if loop}
+    def _steps(self, jobs: Sequence[Job], decode: Decode) -> list[Any]:
+        """Requests share one model, and one loop object of each kind."""
+        load = functools.partial(loading.load_code, self.lab, self.settings)
+        loops = {job.code: Loop(job.code, load(job.code)) for job in jobs}
+        shared = {name: loop.create() for name, loop in loops.items()}
         model = Model(decode)
         return [
-            job.loop.steps(shared[job.loop], model, job.request, self._latent(job))
+            loops[job.code].steps(shared[job.code], model, job.request, self._latent(job))
             for job in jobs
-            if job.loop
         ]
 
     def _latent(self, job: Job) -> Any:
-        return self.decoder.native(self.latents[job.request])
+        return self._decoder.native(self.latents[job.request])
 
 
-def snapshot(outputs: object, where: str) -> Snapshot:
-    return {key: picture.copy() for key, picture in _arrays(outputs, where).items()}
-
-
-def required_snapshot(outputs: object, where: str) -> Snapshot:
-    if not (arrays := snapshot(outputs, where)):
-        message = "has no array in its `outputs`, so nothing can be compared. Return one."
-        raise InputError("bad_code", where, message)
-    return arrays
-
-
-def _arrays(value: object, where: str, key: str = "") -> dict[str, Picture]:
+def _arrays_in(value: object, key: str = "") -> Iterator[tuple[str, Any]]:
     """Every array in a request's outputs, however deeply it is nested."""
     if is_array(value):
-        return {key: as_picture(value, where)}
+        yield key or "picture", value
     if isinstance(value, list | tuple):
         value = dict(enumerate(value))
-    found: dict[str, Picture] = {}
     if isinstance(value, Mapping):
         for name, item in value.items():
-            found |= _arrays(item, where, f"{key}.{name}" if key else str(name))
-    return found
-
-
-def change(before: Snapshot, after: Snapshot) -> str | None:
-    """The first way in which `after` is not `before`, bit for bit."""
-    if before.keys() != after.keys():
-        return f"outputs gain or lose {listed(sorted(before.keys() ^ after.keys()))}"
-    for key, old in before.items():
-        new = after[key]
-        if (old.shape, old.dtype) != (new.shape, new.dtype):
-            forms = [f"{dimensions(picture.shape)} {picture.dtype}" for picture in (new, old)]
-            return f"{key} is {forms[0]} in place of {forms[1]}"
-        if differing := old.count_differing(new):
-            return f"{key} differs in {differing:,} of {old.values.size:,} values"
-    return None
+            yield from _arrays_in(item, f"{key}.{name}" if key else str(name))

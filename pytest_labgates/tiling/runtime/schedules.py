@@ -1,4 +1,4 @@
-"""Orders in which a scheduler might serve several requests."""
+"""Orders in which several requests might be served: by a scheduler's turns, or by threads."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import itertools
 import random
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import FrameType
 from typing import Any, TypeVar
 
 from pytest_labgates.tiling.runtime.loops import Outputs, Steps, step
 
 Result = TypeVar("Result")
 
-SEEDS = range(6)
-PAUSE_S = 1e-3
-SWITCH_INTERVAL_S = 1e-5
+PATIENCE_S = 0.01
+"""A thread that reaches no line for so long may be waiting for a lock, so another goes on."""
+
+_NOT_THE_LABS = sys.stdlib_module_names | {"numpy", "scipy", "torch", "pytest_labgates"}
 
 Schedule = Callable[[int], Iterator[int]]
 """Takes a number of requests, and yields for ever the one whose turn it is."""
@@ -39,7 +40,7 @@ def at_random(seed: int) -> Schedule:
     return turns
 
 
-def serve(requests: Sequence[Steps], schedule: Schedule | None) -> list[Outputs]:
+def in_turns(requests: Sequence[Steps], schedule: Schedule | None) -> list[Outputs]:
     """The outputs of each request. With no schedule, each ends before the next begins."""
     finished: dict[int, Outputs] = {}
     turns = schedule(len(requests)) if schedule else None
@@ -50,30 +51,62 @@ def serve(requests: Sequence[Steps], schedule: Schedule | None) -> list[Outputs]
     return [finished[index] for index in range(len(requests))]
 
 
-def serve_at_once(requests: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Start all requests at once, each in its own thread, and switch between them often."""
+def in_threads(requests: Sequence[Callable[[], Result]], schedule: Schedule | None) -> list[Result]:
+    """Each request in its own thread. A turn is one line of the lab's code.
+
+    With no schedule they run freely, which lets compiled code overlap.
+    """
     start = threading.Barrier(len(requests))
+    turns = _Turns(len(requests), schedule) if schedule else None
 
-    def when_all_are_ready(request: Callable[[], Result]) -> Result:
+    def serve(thread: int) -> Result:
         start.wait()
-        return request()
+        return turns.taken_by(thread, requests[thread]) if turns else requests[thread]()
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(SWITCH_INTERVAL_S)
-    try:
-        with ThreadPoolExecutor(len(requests)) as pool:
-            return list(pool.map(when_all_are_ready, requests))
-    finally:
-        sys.setswitchinterval(interval)
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(serve, range(len(requests))))
 
 
-def pausing(decode: Callable[..., Any]) -> Callable[..., Any]:
-    """Let other threads in around each tile. A quick request would otherwise run undisturbed."""
+class _Turns:
+    """Lets one thread run at a time, and stops it at each line to ask the schedule who is next."""
 
-    def decode_slowly(*arguments: Any, **options: Any) -> Any:
-        time.sleep(PAUSE_S)
-        output = decode(*arguments, **options)
-        time.sleep(PAUSE_S)
-        return output
+    def __init__(self, threads: int, schedule: Schedule) -> None:
+        self._order = schedule(threads)
+        self._changed = threading.Condition()
+        self._waiting = set(range(threads))
+        self._count = 0
+        self._running: int | None = next(self._order)
 
-    return decode_slowly
+    def taken_by(self, thread: int, request: Callable[[], Result]) -> Result:
+        def trace(frame: FrameType, event: str, argument: Any) -> Any:
+            if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_LABS:
+                return None
+            self._wait(thread)
+            return trace
+
+        self._wait(thread)
+        sys.settrace(trace)
+        try:
+            return request()
+        finally:
+            sys.settrace(None)
+            with self._changed:
+                if self._running == thread:
+                    self._hand_on()
+
+    def _wait(self, thread: int) -> None:
+        with self._changed:
+            self._waiting.add(thread)
+            if self._running in (thread, None):
+                self._hand_on()
+            while self._running != thread:
+                count = self._count
+                if not self._changed.wait(PATIENCE_S) and count == self._count:
+                    self._hand_on()
+            self._waiting.remove(thread)
+
+    def _hand_on(self) -> None:
+        ready = (thread for thread in self._order if thread in self._waiting)
+        self._running = next(ready) if self._waiting else None
+        self._count += 1
+        self._changed.notify_all()

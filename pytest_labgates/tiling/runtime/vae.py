@@ -100,10 +100,6 @@ def network_of(vae: Any, encodes: bool) -> Any:
     return getattr(vae, "encoder" if encodes else "decoder", None)
 
 
-def tiling_switches(vae: Any) -> dict[str, bool]:
-    return {name: getattr(vae, name) for name in _SWITCHES if hasattr(vae, name)}
-
-
 @contextmanager
 def overridden(holder: object, values: Mapping[str, Any]) -> Iterator[None]:
     """Set attributes of an instance for a while."""
@@ -118,15 +114,18 @@ def overridden(holder: object, values: Mapping[str, Any]) -> Iterator[None]:
         attributes.update(before)
 
 
-def tiling_attributes(vae: Any, setting: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """The attributes that make `vae` tile as `setting` says. The VAE is left as it was."""
+def attributes_for(vae: Any, setting: Mapping[str, Any] | None, where: str) -> dict[str, Any]:
+    """The attributes that make `vae` tile as `setting` says, or not at all. It is left as it was."""
+    switches = {name: getattr(vae, name) for name in _SWITCHES if hasattr(vae, name)}
+    if setting is None:
+        return dict.fromkeys(switches, False)
     if not hasattr(vae, "enable_tiling"):
         raise _no_tiling(vae, where)
     parameters = inspect.signature(vae.enable_tiling).parameters
     before = dict(vars(vae))
-    plain = [name for name, value in before.items() if isinstance(value, int | float)]
-    for key in sorted(setting.keys() - {*parameters, *plain}):
-        guess = nearest(key, [*parameters, *plain])
+    known = [*parameters, *plain_attributes(vae)]
+    for key in sorted(setting.keys() - known):
+        guess = nearest(key, known)
         message = f"{type(vae).__name__} has no tile setting {key!r}. Did you mean {guess!r}?"
         raise InputError("bad_setting", where, message)
     try:
@@ -137,7 +136,31 @@ def tiling_attributes(vae: Any, setting: Mapping[str, Any], where: str) -> dict[
     vars(vae).clear()
     vars(vae).update(before)
     direct = {key: value for key, value in setting.items() if key not in parameters}
-    return tiling_switches(vae) | changed | direct
+    return switches | changed | direct
+
+
+def plain_attributes(vae: Any) -> dict[str, float]:
+    return {name: value for name, value in vars(vae).items() if isinstance(value, int | float)}
+
+
+def twin_of(vae: Any, key: str, value: float) -> tuple[str, int] | None:
+    """Some VAEs keep a size twice, in pixels and in cells. The other key, and its right value."""
+    plain = plain_attributes(vae)
+    twin = key.replace("sample", "latent") if "sample" in key else key.replace("latent", "sample")
+    if twin == key or not (plain.get(key) and plain.get(twin)):
+        return None
+    return twin, round(value * plain[twin] / plain[key])
+
+
+def unset_twins(vae: Any, setting: Mapping[str, Any] | None) -> str:
+    """A sentence on the sizes whose twin `setting` leaves at odds with them, if there are any."""
+    if not setting:
+        return ""
+    now = plain_attributes(vae) | attributes_for(vae, setting, "")
+    for key, value in setting.items():
+        if (twin := twin_of(vae, key, value)) and now[twin[0]] != twin[1]:
+            return f"`{key}: {value}` goes with `{twin[0]}: {twin[1]}`: set both."
+    return ""
 
 
 def _no_tiling(vae: Any, where: str) -> InputError:
@@ -148,14 +171,11 @@ def _no_tiling(vae: Any, where: str) -> InputError:
     return InputError("bad_setting", where, message)
 
 
-class WatchedSwitch:
-    """Takes the place of `use_tiling = True`, and notes whether anything reads it."""
-
-    was_read = False
+class Tripwire:
+    """Takes the place of `use_tiling = True`, and ends the decode that reads it."""
 
     def __bool__(self) -> bool:
-        self.was_read = True
-        return True
+        raise InterruptedError
 
 
 @contextmanager

@@ -1,0 +1,67 @@
+"""The few other latents on which a tiler can go wrong although it is right on the subject's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from pytest_labgates.tiling.diagnose.survey import Cut, Survey
+from pytest_labgates.tiling.runtime.axes import BATCH, CHANNELS, Shape, resized
+from pytest_labgates.tiling.runtime.pictures import Array, random_latent
+
+
+def shapes_to_try(survey: Survey) -> Iterator[list[Shape]]:
+    """For each latent that is needed, the shapes that would do. The decoder may refuse some."""
+    cuts, own = survey.cuts, {cut.axis: survey.own_cells(cut.axis) for cut in survey.cuts}
+    one_tile = {cut.axis: min(cut.tile, own[cut.axis]) for cut in cuts}
+
+    def shapes(*choices: Mapping[int, int], batch: int = 1) -> list[Shape]:
+        """Those of the choices that the tiler cuts along each axis that they name."""
+        base = resized(survey.shape, {BATCH: batch})
+        found = []
+        for cells in choices:
+            shape = survey.with_cells(base, {**one_tile, **cells})
+            run = survey.attempt(shape)
+            if run is None or cells.keys() <= {*run.cut_axes}:
+                found.append(shape)
+        return found or [survey.with_cells(base, {**own, **choices[-1]})]
+
+    if not all(cut.is_ragged(own[cut.axis]) for cut in cuts):
+        lengths = {cut.axis: _ragged_lengths(cut, own[cut.axis]) for cut in cuts}
+        yield shapes(*({axis: ragged[n] for axis, ragged in lengths.items()} for n in range(3)))
+    for cut in cuts:
+        if cut.axis not in survey.configured.cut_axes:
+            yield shapes({cut.axis: cut.tile + cut.stride})
+    if cuts and "B" in survey.stand_in.real.layout.given and survey.shape[BATCH] == 1:
+        axis, whole_tiles = cuts[0].axis, cuts[0].tile + cuts[0].stride
+        lengths = {axis: [min(whole_tiles, max(own[axis], cuts[0].tile + 1)), own[axis]]}
+        yield shapes(*({axis: cells} for cells in lengths[axis]), batch=2)
+
+
+def _ragged_lengths(cut: Cut, own: int) -> list[int]:
+    """Two lengths of a tile and a part, and one past the subject's, for a tiler with a threshold."""
+
+    def past(start: int, part: int) -> int:
+        lengths = range(start + max(part, 1), start + 2 * cut.stride)
+        return next(filter(cut.is_ragged, lengths), start + cut.stride)
+
+    half = cut.stride // 2
+    return [past(cut.tile, half), past(cut.tile, half // 2), past(max(own, cut.tile), half)]
+
+
+def latent_like(latent: Array, shape: Shape, keep_content: bool) -> Array:
+    """The latent cropped or mirrored to a shape, or else noise with its channels' mean and spread.
+
+    Noise shows a misplaced tile best. Only real content says what a person would see.
+    """
+    growth = [max(new - old, 0) for old, new in zip(latent.shape, shape, strict=True)]
+    if keep_content and all(latent.shape[axis] > 1 for axis in np.flatnonzero(growth[1:]) + 1):
+        mirrored = np.pad(latent[:1], [(0, 0), *((0, more) for more in growth[1:])], "reflect")
+        item = mirrored[tuple(map(slice, (1, *shape[1:])))]
+        return np.concatenate([item, item[..., ::-1, ::-1]][: shape[BATCH]])
+    others = tuple(axis for axis in range(5) if axis != CHANNELS)
+    values = latent.astype(np.float32)
+    noise = random_latent(shape, seed=1) * values.std(others, keepdims=True)
+    like: Array = noise + values.mean(others, keepdims=True)
+    return like
