@@ -1,21 +1,13 @@
 """Kernels as a lab might write them, most with a fault."""
 
+import functools
+import types
+
 import torch
 
 
 def loses_updates(out, index, values):
     out[index] += values
-
-
-def drops_the_smallest_term(out, index, values):
-    kept = values.abs().argsort()[1:]
-    out.index_add_(0, index[kept], values[kept])
-
-
-def doubles_the_smallest_term(out, index, values):
-    order = values.abs().argsort()
-    order = torch.cat([order, order[:1]])
-    out.index_add_(0, index[order], values[order])
 
 
 def needs_sorted_targets(out, index, values):
@@ -60,5 +52,45 @@ def checks_that_it_is_sorted(out, index, values):
 
 
 def adds_in_any_order(out, index, values):
-    order = torch.randperm(len(index)).to(index.device)
-    out.index_add_(0, index[order], values[order])
+    order = torch.randperm(len(index))
+    out.copy_(out.float().index_add_(0, index[order], values[order].float()))
+
+
+def holds_eight_edges(out, index, values):
+    out.copy_(out.double().index_add_(0, index[:8], values[:8].double()))
+
+
+def clamps_its_index(out, index, values):
+    out.index_add_(0, index.clamp(0, len(out) - 1), values)
+
+
+def insists_on_full_reductions(out, index, values):
+    assert not torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
+    out.index_add_(0, index, values)
+
+
+def _faulty(fault, reduce, out, index, values):
+    """The fault is at edge 417. The sums are float64, so that nothing else goes wrong."""
+    counts, values = index.bincount(), values.double()
+    if fault == "lost":
+        values[417] = 0
+    elif fault == "repeated":
+        values[417] *= 2
+    elif fault == "stale":
+        values[417] = values[415]
+    elif fault == "swapped":
+        values[[416, 417]] = values[[417, 416]]
+    elif fault == "misplaced":
+        index[417] = 0
+    how = reduce.replace("mean", "sum")
+    result = out.double().scatter_reduce(0, index, values, how, include_self=False)
+    out.copy_(result / counts if reduce == "mean" else result)
+
+
+FAULTY = types.SimpleNamespace(
+    **{
+        f"{fault}_{reduce}": functools.partial(_faulty, fault, reduce)
+        for fault in ("none", "lost", "repeated", "stale", "swapped", "misplaced")
+        for reduce in ("sum", "mean", "amax", "amin")
+    }
+)

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.results import InputError
+from pytest_labgates.core.waivers import Waiver
 
 
 def table(spikes):
@@ -15,7 +16,8 @@ def table(spikes):
 
 
 def codes(measurement):
-    return [finding.code for finding in measurement.findings]
+    """Each code once, in the order of the findings."""
+    return list(dict.fromkeys(finding.code for finding in measurement.findings))
 
 
 def places(measurement):
@@ -34,3 +36,7 @@ def refused(code, match=None):
     with pytest.raises(InputError, match=match) as refusal:
         yield
     assert refusal.value.finding.code == code
+
+
+def waiver(**keys):
+    return Waiver(result="r", reason="known", expires="2099-01-01", **keys)

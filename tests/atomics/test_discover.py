@@ -75,6 +75,20 @@ def test_junk_is_passed_over(found, csr):
     assert found(junk)["csr"].settings == {"graph": "csr"}
 
 
+@pytest.mark.parametrize("text", ["", "[\0"])
+def test_a_damaged_companion_beside_a_graph_is_left_for_the_gate(found, csr, text):
+    csr()
+    subject = found({"csr/spikes.parquet": text, "csr/neurons.csv": "", "csr/model.yaml": ""})[
+        "csr"
+    ]
+    assert (list(subject.settings), subject.lacks) == (["graph", "neurons", "model", "events"], "")
+
+
+def test_a_graph_that_has_lost_its_indptr_is_still_seen(found, csr, lab):
+    (lab / csr() / "csr-indptr.npy").unlink()
+    assert "*indptr*.npy" in found({"data/indices.npy": ""}).popitem()[1].lacks
+
+
 def test_a_policy_that_cannot_be_used_is_not_silently_left_out(found, csr):
     csr()
     subject = found({"neurons.csv": NEURONS, "model.yaml": "sign_policy: [oops"})["csr"]
@@ -99,5 +113,5 @@ def test_spikes_that_are_times_lack_their_step(found, csr):
 
 def test_folders_past_the_limit_are_counted(lab):
     listing = {f"g{number}": ["indptr.npy"] for number in range(53)}
-    *subjects, remark = FAMILY.discover(Lab(lab), listing)
-    assert (len(subjects), "3 of 53" in remark.text) == (50, True)
+    *subjects, rest = FAMILY.discover(Lab(lab), listing)
+    assert (len(subjects), "3 of 53" in rest.lacks) == (50, True)

@@ -1,16 +1,16 @@
-"""The gates end to end: on real connectomes, and on the demo."""
+"""The gates end to end: on real connectomes."""
 
 import csv
 import math
 
-import numpy as np
 import pytest
 import yaml
 
 from pytest_labgates.atomics import check_bound, check_budget, check_graph
-from pytest_labgates.demo import atomics as demo
+from pytest_labgates.config.configuration import Subject
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["labgates.yaml", "broken.yaml"])
 def test_the_shared_lab_gives_what_is_expected(shared, lab, run_gates, name):
     root = shared / "lab"
@@ -32,8 +32,7 @@ def test_real_atomics_on_the_flys_visual_system(shared, opened):
     assert (len(graph.indptr) - 1, len(graph.indices)) == (13_741, 390_798)
     judged = check_bound(graph)
     assert (judged.findings, check_budget(graph).findings) == ([], [])
-    assert judged.evidence.shuffled.variable_targets > 1000
-    assert judged.evidence.power.unseen == 0
+    assert judged.evidence.observed_max_error > 0
 
 
 def test_the_worms_table_of_named_neurons(shared, opened):
@@ -46,38 +45,18 @@ def test_the_worms_table_of_named_neurons(shared, opened):
         ]
     (focus,) = check_bound(graph).evidence.focus
     assert check_graph(graph).status == "pass"
-    assert focus.same_target_writes == len(arriving)
-    assert focus.observed_unique_values == [math.fsum(map(float, arriving))]
-
-
-def test_the_demo_is_green(lab, run_gates):
-    run = run_gates({"atomics": demo.build(lab, broken=False).subjects}, "-m", "not gpu")
-    assert set(run.statuses.values()) == {"pass"}
-    assert {result["gate"] for result in run.report["results"]} == {
-        f"atomics.{gate}" for gate in ("graph", "bound", "budget", "divergence")
-    }
-
-
-def test_each_fault_of_the_broken_demo_fails_its_gate(lab, run_gates):
-    section = demo.build(lab, broken=True)
-    run = run_gates({"atomics": section.subjects}, "-m", "not gpu")
-    assert {r for r, status in run.statuses.items() if status == "fail"} == set(section.planted)
-    for result, code in section.planted.items():
-        assert code in run.codes(result)
-    assert run.artifact("atomics.bound[circuit]", "outside_bound").suffix == ".parquet"
+    assert (focus.terms, focus.observed) == (len(arriving), math.fsum(map(float, arriving)))
 
 
 @pytest.mark.parametrize(
     ("keys", "gates"),
     [
-        ({}, ["graph", "bound", "bound_cuda"]),
-        ({"devices": ["cpu"], "max_error": 0}, ["graph", "bound", "budget"]),
-        ({"devices": ["cuda"]}, ["graph", "bound_cuda"]),
-        ({"devices": ["cuda"], "recorded": "run.npy"}, ["graph", "bound"]),
+        ({"graph": "g"}, ["graph", "bound", "bound_cuda"]),
+        ({"graph": "g", "devices": ["cpu"], "max_error": 0}, ["graph", "bound", "budget"]),
+        ({"graph": "g", "devices": ["cuda"]}, ["graph", "bound_cuda"]),
+        ({"graph": "g", "devices": ["cuda"], "recorded": "run.npy"}, ["graph", "bound"]),
+        ({"function": "m:f"}, ["repeatable", "repeatable_cuda"]),
     ],
 )
-def test_which_results_exist_follows_from_the_settings(lab, csr, run_gates, keys, gates):
-    np.save(lab / "run.npy", np.float32([0, 5, 10]))
-    run = run_gates({"atomics": {"g": {"graph": csr(), "runs": 1} | keys}})
-    assert run.report["configured"] == [f"atomics.{gate}[g]" for gate in gates]
-    assert run.exit_code == 0
+def test_which_results_exist_follows_from_the_settings(keys, gates):
+    assert Subject("atomics", "a", keys, {}).gates() == [f"atomics.{gate}" for gate in gates]

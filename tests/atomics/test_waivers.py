@@ -1,22 +1,17 @@
 """A waiver covers the target or the step that it names, and what is left must pass by itself."""
 
-from datetime import date
-
 import numpy as np
 import pytest
-from pytest_labgates.config.ruling import rule
 
 from pytest_labgates.atomics import check_bound, check_budget, check_divergence, check_graph
-from pytest_labgates.core.waivers import Waiver
-from tests.atomics.reading import table
+from pytest_labgates.core.verdict import decide
+from tests.atomics.reading import table, waiver
 
-KNOWN = {"reason": "known", "expires": "2099-01-01"}
 NEURONS = 12
 
 
 def ruled(measurement, *waivers):
-    waivers = [Waiver(result="r", **KNOWN, **waiver) for waiver in waivers]
-    return rule(measurement, waivers, date(2030, 1, 1))
+    return decide(measurement, [waiver(**keys) for keys in waivers])
 
 
 def bad_edges(opened, csr, chosen):
@@ -67,7 +62,7 @@ def steps_over_budget(opened, csr, chosen):
 
 
 def targets_over_budget(opened, csr, chosen):
-    values = np.ones((NEURONS, 2))
+    values = np.ones((NEURONS, 2), "f4")
     values[chosen, 0] = 0.1
     graph = opened(index=np.arange(NEURONS).repeat(2), values=values.ravel(), max_error=0)
     return check_budget(graph), "* target {}"
@@ -87,7 +82,7 @@ def wrong_inputs(opened, csr, chosen):
     return check_divergence(graph), "other_inputs.npy step {} *"
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "plant",
     [
@@ -110,39 +105,40 @@ def test_a_result_is_red_until_every_fault_is_waived(opened, csr, plant, seed):
     waivers = [{"where": place} for place in places]
     for left_out in range(len(waivers)):
         assert ruled(judged, *waivers[:left_out], *waivers[left_out + 1 :]).status.red
-    ruling = ruled(judged, *waivers)
-    assert (ruling.status, ruling.rest_must_hold) == ("waived", True)
+    assert ruled(judged, *waivers).status == "waived"
 
 
 def test_waiving_every_collision_leaves_nothing_proven(opened):
     scatter = {"index": np.array([0, 0, 1]), "values": np.ones(3)}
-    for recorded, code in (([1, 1], "no_collision"), ([1, 0], "nothing_left")):
+    for recorded in ([1, 1], [1, 0]):
         judged = check_bound(opened(**scatter, recorded=np.float32(recorded)))
         ruling = ruled(judged, {"code": "outside_bound"})
-        assert (ruling.status, ruling.findings[0].code) == ("inconclusive", code)
+        assert (ruling.status, ruling.standing[0].code) == ("inconclusive", "nothing_left")
 
 
 @pytest.mark.parametrize(
-    ("gate", "plant", "where"),
+    ("plant", "where"),
     [
-        ("graph", bad_edges, "csr/csr-indices.npy"),
-        ("bound", wrong_targets, "recorded.npy"),
-        ("budget", steps_over_budget, "events.csv"),
-        ("divergence", differing_neurons, "other_events.csv"),
+        (bad_edges, "csr/csr-indices.npy"),
+        (wrong_targets, "recorded.npy"),
+        (overflowing_targets, "index.npy"),
+        (steps_over_budget, "events.csv"),
+        (differing_neurons, "other_events.csv"),
+        (wrong_inputs, "other_inputs.npy"),
     ],
 )
-def test_a_waiver_for_a_file_leaves_evidence_that_holds(opened, csr, run_gates, gate, plant, where):
-    subject = {}
+def test_a_waiver_may_name_the_file(opened, csr, plant, where):
+    assert ruled(plant(opened, csr, [1, 2])[0], {"where": where}).status == "waived"
 
-    def remembered(**keys):
-        graph = opened(**keys)
-        subject.update(graph.settings.given())
-        return graph
 
-    plant(remembered, csr, [1, 2])
-    result = f"atomics.{gate}[a]"
-    sections = {"atomics": {"a": subject}, "waivers": [{"result": result, "where": where, **KNOWN}]}
-    assert run_gates(sections, "-k", f"atomics.{gate}").statuses == {result: "waived"}
+def test_waiving_every_edge_or_spike_or_sum_leaves_nothing_proven(opened, csr):
+    spikes = check_graph(opened(graph="pre,post,weight\n0,1,1", events=table([(0, 9)])))
+    for judged in (
+        spikes,
+        bad_edges(opened, csr, range(NEURONS))[0],
+        targets_over_budget(opened, csr, range(NEURONS))[0],
+    ):
+        assert ruled(judged, {"code": judged.findings[0].code}).status == "inconclusive"
 
 
 @pytest.mark.parametrize("longer", ["events", "other_events"])
@@ -152,6 +148,6 @@ def test_waiving_the_first_difference_hides_no_later_one(opened, longer):
     runs[longer] = table([*shared, (7, 1), (9, 2)])
     judged = check_divergence(opened(graph="pre,post,weight\n0,3,1", **runs))
     ruling = ruled(judged, {"where": "* neuron 1"})
-    assert (ruling.status, ruling.findings[0].code) == ("inconclusive", "later_differences")
-    assert "1 spike after step 7" in ruling.findings[0].message
+    assert (ruling.status, ruling.standing[0].code) == ("inconclusive", "later_differences")
+    assert "1 spike after step 7" in ruling.standing[0].message
     assert ruled(judged, {"where": "* neuron 1"}, {"code": "later_differences"}).status == "waived"

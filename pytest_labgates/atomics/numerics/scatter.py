@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class Scatter:
     def terms_of(self, target: int) -> Floats:
         """What is added at one target, before any division: the initial value, then each edge."""
         row, *feature = np.unravel_index(target, self.shape)
-        at = (np.flatnonzero((self.index == row) & self.kept), *feature)
+        at: Any = (np.flatnonzero((self.index == row) & self.kept), *feature)
         shape = (len(self.index), *self.shape[1:])
         terms: Floats = np.broadcast_to(self.terms, shape)[at]
         if self.factors is not None:

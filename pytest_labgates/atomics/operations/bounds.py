@@ -132,14 +132,14 @@ def _bound(operation: Operation, output: Tensor, terms: Tensor, magnitude: Tenso
 def _miscounts(operation: Operation, positions: Sequence[int], most_terms: float) -> bool:
     """Where a lost update could hide in the bound, run the operation on sums that are exact."""
     room = 2 ** FORMATS[_dtype(operation.outputs[positions[0]]) or ""].precision
-    whole = {"reduce": _summed, "alpha": bool, "beta": bool}
+    whole: dict[str, Any] = {"reduce": _summed, "alpha": bool, "beta": bool}
     generator = torch.Generator().manual_seed(0)
 
     def integers(tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             return tensor
         is_term = torch.rand(tensor.shape, generator=generator) < room / (4 * most_terms)
-        return (is_term * torch.randint(-2, 3, tensor.shape, generator=generator)).to(tensor)
+        return torch.randint(-2, 3, tensor.shape, generator=generator).mul(is_term).to(tensor)
 
     for _ in range(PROBES):
         args, kwargs = tree_map_only(Tensor, integers, (operation.args, operation.kwargs))

@@ -6,22 +6,26 @@ import dataclasses
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor, UntypedStorage
 
+from pytest_labgates.atomics import switches
 from pytest_labgates.atomics.operations import bounds
 from pytest_labgates.atomics.operations.places import Place
-from pytest_labgates.atomics.operations.tensors import digest, leaves, storage_of
+from pytest_labgates.atomics.operations.tensors import Digest, digest, leaves, storage_of
 from pytest_labgates.atomics.operations.watch import Operation, Record, Watcher, poison_for
 
 Cause = Literal["race", "generator", "uninitialised", "outside", "unbounded", "rounding", "unkept"]
 """The most telling first. An `unkept` output can be judged once the first run's is kept."""
+Entry = TypeVar("Entry")
 Site = tuple[str, str, str]
 
-RETRIES = 8
-"""Threads that happen not to overlap hide atomics, so an indexed write is run again by itself."""
+RETRIES, CROWD = 8, 8
+"""Threads that happen not to overlap hide atomics. So an indexed write is also run by itself, so
+many times and on so many threads."""
 RESULT = Record("the result", Place("the step"), (), (), None)
 
 
@@ -34,12 +38,13 @@ class Difference:
     detail: str = ""
 
 
-class FirstRun(Watcher):
+class FirstRun(Watcher):  # type: ignore[no-untyped-call]
     """Keeps digests, and the outputs only of scatters and of the sites that are asked for."""
 
     def __init__(self, root: Path, sites: Set[Site], known: Set[UntypedStorage]) -> None:
         super().__init__(root)
         self._sites, self._known = sites, known
+        self._last: WeakKeyDictionary[UntypedStorage, tuple[object, Digest]] = WeakKeyDictionary()
         self.records: list[Record] = []
         self.kept: dict[int, list[Any]] = {}
 
@@ -50,23 +55,29 @@ class FirstRun(Watcher):
             self.kept[len(self.records)] = outputs
         self.records.append(record)
         written = {id(output) for output in operation.outputs}
-        if any(id(x) not in written and self._is_foreign(x) for x in operation.inputs):
+        inputs = zip(operation.inputs, record.inputs, strict=True)
+        if any(id(x) not in written and self._is_foreign(x, bits) for x, bits in inputs):
             self.unwatched[f"an input of {record.operator} at {record.place.line}"] = None
+        for output, bits in zip(operation.outputs, record.outputs, strict=True):
+            if (storage := storage_of(output)) is not None:
+                self._last[storage] = (_layout(output), bits)
 
     def finish(self, results: Sequence[object]) -> None:
-        if any(map(self._is_foreign, results)):
+        if any(map(self._is_foreign, results, self.results)):
             self.unwatched["a result of the step"] = None
 
-    def _is_foreign(self, value: object) -> bool:
+    def _is_foreign(self, value: Any, bits: Digest) -> bool:
         """Whether code that the dispatcher does not see has written it in this run."""
         if (storage := storage_of(value)) is None or not storage.nbytes():
             return False
+        if last := self._last.get(storage):
+            return last[0] == _layout(value) and last[1] != bits
         if storage in self.allocated:
-            return storage not in self.written
-        return all(storage not in seen for seen in (self.state.made, self._known, self.entered))
+            return bool(value.numel())
+        return storage not in self._known and storage not in self.entered
 
 
-class LaterRun(Watcher):
+class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     """A differing output is replaced by the first run's, so that what follows is judged too.
 
     Poisoned memory and a kernel's second outputs may differ and do no harm. They make what they
@@ -132,11 +143,17 @@ class LaterRun(Watcher):
         self.stopped_at = self._position
 
     def _retried(self, operation: Operation) -> list[int]:
-        if bounds.scatters(operation) or bounds.overwrites(operation):
+        """If repeats of an indexed write differ from each other, one becomes its output."""
+        if not self._retries or not (bounds.scatters(operation) or bounds.overwrites(operation)):
+            return []
+        count, outputs = torch.get_num_threads(), {}
+        with switches.threads(max(count, CROWD) if count > 1 else 1):
             for _ in range(self._retries):
                 output = operation.again()[0]
-                if digest(output) != operation.record.outputs[0]:
-                    operation.outputs[0].copy_(output)
+                outputs[digest(output)] = output
+                if len(outputs) > 1:
+                    outputs.pop(operation.record.outputs[0], None)
+                    operation.outputs[0].copy_(outputs.popitem()[1])
                     return [0]
         return []
 
@@ -154,8 +171,12 @@ class LaterRun(Watcher):
                 return reader if is_read else suspect
             if suspect.cause == "uninitialised" or not record.place.backward:
                 return suspect
-        is_forward = bounds.name_of(operation) and not record.place.backward
-        if is_forward and not changed and isinstance(operation.result, tuple) and differing[0] > 0:
+        if changed:
+            return None
+        if not bounds.name_of(operation):  # A custom operator, which was watched from within.
+            output = operation.outputs[differing[0]]
+            return self._source(output, output)
+        if not record.place.backward and isinstance(operation.result, tuple) and differing[0] > 0:
             return Difference(record, self._position, "unbounded")
         return None
 
@@ -208,8 +229,8 @@ class LaterRun(Watcher):
             )
         if isinstance(value, Tensor | UntypedStorage):
             return (
-                "gets a differing tensor that no watched operation wrote: from a compiled graph, "
-                "an extension, another thread or an earlier run"
+                "gets a tensor that unwatched code wrote differently: a compiled graph, a Triton "
+                "kernel, another thread, or an earlier run"
             )
         return "gets a differing value from Python"
 
@@ -228,12 +249,16 @@ class LaterRun(Watcher):
                 self.stopped_at = self._position
 
 
+def _layout(tensor: Tensor) -> object:
+    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj()
+
+
 def _differing(these: Sequence[object], those: Sequence[object]) -> list[int]:
     if len(these) != len(those):
         return [0]
     return [at for at, (this, that) in enumerate(zip(these, those, strict=True)) if this != that]
 
 
-def _lookup(table: WeakKeyDictionary[UntypedStorage, Any], value: object) -> Any:
+def _lookup(table: WeakKeyDictionary[UntypedStorage, Entry], value: object) -> Entry | None:
     storage = value if isinstance(value, UntypedStorage) else storage_of(value)
     return None if storage is None else table.get(storage)

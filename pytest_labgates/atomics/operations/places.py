@@ -38,7 +38,7 @@ class Locator:
         self._names: dict[torch.nn.Module, dict[int, str]] = {}
 
     def here(self) -> Place:
-        frames = list(self._frames())
+        frames = list(self._frames(sys._getframe(1)))  # With this one, they would outlive it.
         line, node = self._line(frames), torch._C._current_autograd_node()
         # A checkpoint runs forward operations again, with gradients, inside a backward node.
         if node is not None and not torch.is_grad_enabled():
@@ -49,8 +49,7 @@ class Locator:
         self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
         return place
 
-    def _frames(self) -> Iterator[FrameType]:
-        frame: FrameType | None = sys._getframe(1)
+    def _frames(self, frame: FrameType | None) -> Iterator[FrameType]:
         while frame is not None and frame is not self._top:
             yield frame
             frame = frame.f_back
@@ -74,6 +73,6 @@ class Locator:
 @functools.cache
 def _remoteness(filename: str) -> int:
     """0 for the user's file, 1 for an installed library's, and 2 for torch's or ours."""
-    if filename.startswith(_OURS):
+    if filename.startswith(_OURS) or "torchinductor" in filename:
         return 2
     return int(filename.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in filename)

@@ -24,6 +24,9 @@ from pytest_labgates.atomics.operations.watch import Step, Watcher, results_of
 
 CURES: dict[str, Callable[[], AbstractContextManager[None]]] = {
     "torch.use_deterministic_algorithms(True)": switches.deterministic,
+    "torch.use_deterministic_algorithms(True, warn_only=True)": lambda: switches.deterministic(
+        True
+    ),
     "torch.set_num_threads(1)": lambda: switches.threads(1),
 }
 
@@ -75,7 +78,8 @@ def cures(step: Step, runs: int, root: Path, sites: Set[Site]) -> Iterator[tuple
                 cured = search(step, runs, root)
         except RuntimeError:  # An operation has no deterministic algorithm.
             continue
-        if cured.stopped_at is None:
+        is_idle = "threads" in cure and "cuda" in cured.first.devices
+        if cured.stopped_at is None and not is_idle:
             yield from ((site, cure) for site in left - cured.found.keys())
             left &= cured.found.keys()
 

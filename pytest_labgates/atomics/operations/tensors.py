@@ -29,8 +29,13 @@ def leaves(value: object) -> Iterator[Any]:
 
 def storage_of(value: object) -> UntypedStorage | None:
     """torch keeps one Python object for each storage, so it can be a weak key."""
-    is_dense = isinstance(value, Tensor) and value.layout == torch.strided
-    return value.untyped_storage() if isinstance(value, Tensor) and is_dense else None
+    if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_nested:
+        return None
+    return value.untyped_storage()
+
+
+def bytes_of(storage: UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
@@ -53,9 +58,9 @@ def _written_arguments(operator: Any) -> list[tuple[int, str]]:
 def digest(value: object) -> Digest:
     """Equal for equal bits. An object that is no array, number or text has only its type."""
     if isinstance(value, UntypedStorage):
-        value = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+        value = bytes_of(value)
     if isinstance(value, Tensor):
-        return hash((value.shape, value.dtype, *map(_checksum, _parts(value.detach()))))
+        return hash(tuple((part.shape, part.dtype, _checksum(part)) for part in _parts(value)))
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return hash((value.shape, crc64.xz(value.tobytes())))
     return repr(value) if isinstance(value, numbers.Number | str | bytes) else type(value).__name__
@@ -77,11 +82,12 @@ def _parts(tensor: Tensor) -> list[Tensor]:
         return [tensor]
     if tensor.is_mkldnn:
         return [tensor.to_dense()]
-    listed = tensor.to_sparse_coo()
+    listed = tensor.detach().to_sparse(layout=torch.sparse_coo)
     return [listed._indices(), listed._values()]
 
 
 def _checksum(tensor: Tensor) -> int:
+    tensor = tensor.detach()
     if not tensor.is_contiguous():
         # In the order of memory, and without the axes that only repeat, few tensors need a copy.
         axes = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)

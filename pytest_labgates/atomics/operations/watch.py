@@ -11,13 +11,15 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from pytest_labgates.atomics.operations.places import Locator, Place
-from pytest_labgates.atomics.operations.state import State, seeded
+from pytest_labgates.atomics.operations.state import State, cards_in_use, seeded
 from pytest_labgates.atomics.operations.tensors import (
     Digest,
+    bytes_of,
     digest,
     leaves,
     storage_of,
@@ -37,6 +39,7 @@ _ALLOCATING = {
         "new_empty_strided",
     )
 }
+_COPYING = ("aten._to_copy", "aten.copy_")
 _IDLE = ("profiler", "prim")
 _ASYNCHRONOUS = ("c10d", "_c10d_functional")
 _ELEMENTWISE = ("aten._foreach_", "aten._fused_", "aten.copy_", "aten.fill_", "aten.zero_")
@@ -96,7 +99,6 @@ class Watcher(TorchDispatchMode):
         self.seen: WeakSet[UntypedStorage] = WeakSet()
         self.allocated: WeakKeyDictionary[UntypedStorage, Place] = WeakKeyDictionary()
         """Memory from `torch.empty`."""
-        self.written: WeakSet[UntypedStorage] = WeakSet()
         self.entered: WeakKeyDictionary[UntypedStorage, Place] = WeakKeyDictionary()
         """Tensors that were made from Python's or NumPy's numbers."""
         self.unwatched: dict[str, None] = {}
@@ -111,9 +113,10 @@ class Watcher(TorchDispatchMode):
 
     def run(self, step: Step) -> None:
         self._locator = Locator(sys._getframe(), self.root)
+        hook = register_optimizer_step_pre_hook(self.state.note_optimizer)
         try:
             # A thread for each device would interleave the backward operations at random.
-            with seeded(), torch.autograd.set_multithreading_enabled(False), self:
+            with seeded(), torch.autograd.set_multithreading_enabled(False), hook, self:
                 returned = step()
             results = results_of(returned, self.state)
             self.results = [digest(result) for result in results]
@@ -134,7 +137,7 @@ class Watcher(TorchDispatchMode):
         if not isinstance(func, torch._ops.OpOverload) or func.namespace in _ASYNCHRONOUS:
             self.unwatched[f"{func.name()} at {self._locator.here().line}"] = None
             return func(*args, **kwargs)
-        if any(kind is not Tensor for kind in types):
+        if any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # A subclass turns it into plain operations, which come here.
         if func.namespace in _IDLE:
             return func(*args, **kwargs)
@@ -151,7 +154,7 @@ class Watcher(TorchDispatchMode):
 
     def _filled(self, tensor: Tensor, place: Place) -> Tensor:
         if (storage := storage_of(tensor)) is not None and not tensor.is_quantized:
-            storage.fill_(0)
+            bytes_of(storage).zero_()
             if self.poisoned:
                 tensor.fill_(poison_for(tensor))
             self.state.made.add(storage)
@@ -171,6 +174,8 @@ class Watcher(TorchDispatchMode):
             before = tree_map_only(Tensor, lambda tensor: copies.get(id(tensor), tensor), before)
 
         result = self._call(func, args, kwargs, inputs)
+        if name in _COPYING and cards_in_use():
+            torch.cuda.synchronize()  # With `non_blocking`, the host's copy is not yet whole.
 
         outputs = list(leaves(result))
         outputs += [tensor for tensor in written if not any(tensor is out for out in outputs)]
@@ -181,8 +186,7 @@ class Watcher(TorchDispatchMode):
         read, wrote = _storages(inputs), _storages(outputs)
         self.seen.update(read)
         self.state.made.update(wrote - read)
-        self.devices.update(storage.device.type for storage in wrote)
-        self.written.update(_storages(written))
+        self.devices.update(out.device.type for out in outputs if isinstance(out, Tensor))
         return operation.result
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: Any, inputs: list[Any]) -> Any:
@@ -218,5 +222,5 @@ def _generator(func: Any, inputs: Sequence[object]) -> Digest | None:
         return None
     if given := [value for value in inputs if isinstance(value, torch.Generator)]:
         return digest(given[0].get_state())
-    cards = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    cards = torch.cuda.default_generators[: cards_in_use()]
     return hash(tuple(digest(one.get_state()) for one in (torch.default_generator, *cards)))

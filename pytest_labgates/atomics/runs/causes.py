@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_labgates.atomics.numerics.floats import FORMATS, fits, holds, rounded
+from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, fits, holds, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Product
 from pytest_labgates.atomics.numerics.sums import Sums
@@ -203,7 +203,7 @@ def _coarse_arithmetic(case: Case) -> Iterator[Cause]:
 def _is_truncated(case: Case) -> bool:
     """Whether every output is a wider sum, cut off towards zero."""
     scatter, format_ = case.scatter, FORMATS[case.scatter.dtype]
-    wide = "float32" if format_.precision < FORMATS["float32"].precision else "float64"
+    wide: Dtype = "float32" if format_.precision < FORMATS["float32"].precision else "float64"
     sums = exact_sums(dataclasses.replace(scatter, dtype=wide, accumulate=None))
     last_place = np.ldexp(format_.unit, np.frexp(np.abs(sums.high) + sums.bound)[1])
     half = np.maximum(last_place, format_.smallest) / 2 * (sums.terms > 0)

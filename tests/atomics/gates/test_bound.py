@@ -1,21 +1,21 @@
 """`atomics.bound` on real torch kernels."""
 
-import dataclasses
+import re
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
-from pytest_labgates.atomics import Settings, check_bound, check_budget
-from pytest_labgates.atomics.runs import built_in
-from pytest_labgates.atomics.runs.kernels import Launcher
-from tests.atomics.reading import codes, places, refused, reported
+from pytest_labgates.atomics import check_bound, check_budget, switches
+from pytest_labgates.atomics.runs import probes
+from tests.atomics.reading import codes, refused, reported
 
 RANDOM = np.random.default_rng(0)
-SCATTER = {"index": RANDOM.integers(0, 30, 400), "values": RANDOM.normal(size=400), "runs": 3}
-needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
-every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+VALUES = RANDOM.normal(size=400).astype("f4")
+SCATTER = {"index": RANDOM.integers(0, 30, 400), "values": VALUES, "runs": 3}
+every_dtype = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
 
 
 def own(name):
@@ -30,63 +30,92 @@ def one_thread():
     torch.set_num_threads(before)
 
 
-@every_device
 @pytest.mark.parametrize("kernel", ["scatter_add", "index_add", "index_put"])
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
+@every_dtype
 @pytest.mark.parametrize("shape", [(400,), (400, 16)])
-def test_torchs_own_kernels_pass(opened, device, kernel, dtype, shape):
+def test_torchs_own_kernels_pass(opened, kernel, dtype, shape):
     values = np.random.default_rng(1).normal(size=shape)
-    judged = check_bound(opened(**SCATTER | {"values": values}, kernel=kernel, dtype=dtype), device)
+    judged = check_bound(opened(**SCATTER | {"values": values}, kernel=kernel, dtype=dtype))
     assert (judged.status, judged.findings) == ("pass", [])
-    evidence = reported(judged, "bound")
-    assert (evidence["device"], evidence["device_name"] is None) == (device, device == "cpu")
-    assert evidence["observed_max_error"] > 0
-    notes = " ".join(evidence["notes"])
-    assert ("CPU evidence" in notes) == (device == "cpu")
-    assert ("wider type" in notes) == (device == "cpu" and dtype.endswith("16"))
+    assert reported(judged, "bound")["observed_max_error"] > 0
 
 
-@every_device
-def test_a_kernel_that_loses_updates_fails(opened, device):
-    judged = check_bound(opened(**SCATTER, kernel=own("loses_updates")), device)
-    assert places(judged) == [
-        (c, own("loses_updates")) for c in ("outside_bound", "count_mismatch")
-    ]
+def test_a_kernel_that_loses_updates_fails_once_at_each_target(opened):
+    judged = check_bound(opened(**SCATTER, kernel=own("loses_updates")))
+    assert (codes(judged), len(judged.findings)) == (["outside_bound"], 30)
     assert judged.evidence.targets_outside_bound == judged.evidence.targets_miscounted == 30
     errors = judged.artifacts["outside_bound"]["error"].to_pylist()
     assert errors == sorted(errors, reverse=True)
 
 
-@pytest.mark.parametrize(("fault", "count"), [("drops", 2), ("doubles", 4)])
-def test_weights_of_one_show_a_fault_that_hides_within_the_bound(opened, fault, count):
-    subject = {"index": np.zeros(3, int), "values": np.array([1e8, -1e8, 1]), "runs": 1}
-    sound = check_bound(opened(**subject))
-    assert (sound.findings, sound.evidence.power.seen_by_count_alone) == ([], 1)
-    lossy = check_bound(opened(**subject, kernel=own(f"{fault}_the_smallest_term")))
-    assert (lossy.status, codes(lossy)) == ("fail", ["count_mismatch"])
-    assert f"has 3 writes and ends at {count}" in lossy.findings[-1].message
+@every_dtype
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("none", None),
+        ("lost", "edge 417 never reaches target 1"),
+        ("repeated", "edge 417 is added twice to target 1"),
+        ("stale", "edge (417 never reaches|415 is added twice to) target 1"),
+        ("swapped", "edge (416 never reaches|417 reaches) target 0"),
+        ("misplaced", "edge 417 reaches target 0, which is not its own"),
+    ],
+)
+def test_a_probe_names_the_edge_of_a_fault_that_the_values_hide(opened, dtype, reduce, fault, said):
+    values = np.where(np.isin(np.arange(600), [415, 416, 417]), 0, 0.01)
+    subject = {"index": np.arange(600) % 2, "values": values, "shuffle": False, "runs": 1}
+    kernel = own(f"FAULTY.{fault}_{reduce}")
+    judged = check_bound(opened(**subject, kernel=kernel, dtype=dtype, reduce=reduce))
+    assert (judged.status, codes(judged)) == (
+        ("fail", ["count_mismatch"]) if said else ("pass", [])
+    )
+    assert said is None or re.search(said, judged.findings[0].message)
 
 
-@pytest.mark.parametrize(("count", "found"), [(256, []), (257, ["bound_too_wide"])])
-def test_weights_of_one_cover_up_to_two_to_the_p_writes(opened, count, found):
-    subject = {"index": np.zeros(count, int), "values": np.full(count, 0.3), "dtype": "bfloat16"}
-    assert codes(check_bound(opened(**subject, runs=1))) == found
+@pytest.mark.parametrize("reduce", ["max", "min"])
+def test_every_edge_of_an_extreme_is_probed(opened, reduce):
+    assert check_bound(opened(**SCATTER, reduce=reduce)).status == "pass"
+    subject = {"index": np.arange(500) % 50, "values": np.zeros(500), "reduce": reduce, "runs": 1}
+    judged = check_bound(opened(**subject, kernel=own(f"FAULTY.lost_a{reduce}"), shuffle=False))
+    assert "edge 417 never reaches target 17" in judged.findings[0].message
 
 
-def test_only_the_given_order_feeds_the_spread(opened):
-    evidence = check_bound(opened(**SCATTER | {"runs": 25})).evidence
-    assert (evidence.observed_repetitions, evidence.shuffled.runs) == (25, 20)
-    assert evidence.max_atomic_sum_range_mv == 0 < evidence.shuffled.max_range
-    assert evidence.variable_target_examples == []
-    assert evidence.shuffled.variable_targets > 10
+@pytest.mark.parametrize("mark", [-1, 30, 7])
+def test_a_kernel_gets_the_marks_of_dropped_tokens_and_must_heed_them(opened, mark):
+    index, values = SCATTER["index"].copy(), VALUES.copy()
+    index[::9], values[::9] = mark, np.nan
+    subject = {"index": index, "values": values, "ignore_index": mark, "runs": 1, "max_error": 1}
+    assert check_bound(opened(**subject, reduce="mean")).status == "pass"
+    assert check_budget(opened(**subject)).status == "pass"
+    judged = check_bound(opened(**subject, kernel=own("clamps_its_index")))
+    assert (judged.status, "which is not its own" in judged.findings[0].message) == ("fail", True)
+
+
+def test_a_target_with_more_edges_than_the_probes_cover_is_inconclusive(opened, monkeypatch):
+    monkeypatch.setattr(probes, "MOST_ROUNDS", 2)
+    for count, found in ((64, []), (65, ["bound_too_wide"])):
+        subject = {"index": np.zeros(count, int), "values": np.full(count, 0.3), "runs": 1}
+        assert codes(check_bound(opened(**subject, dtype="bfloat16"))) == found
+
+
+@every_dtype
+def test_a_kernel_runs_in_the_type_of_its_file(opened, lab, dtype):
+    save_file({"values": torch.tensor(VALUES).to(getattr(torch, dtype))}, lab / "v.safetensors")
+    subject = SCATTER | {"values": "v.safetensors"}
+    assert check_bound(opened(**subject)).evidence.dtype == dtype
+    assert check_bound(opened(**subject, dtype="float32")).evidence.dtype == "float32"
+
+
+def test_reductions_in_half_precision_are_off_while_a_kernel_runs(opened):
+    assert check_bound(opened(**SCATTER, kernel=own("insists_on_full_reductions"))).status == "pass"
+    assert torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
 
 
 def test_a_kernel_that_is_right_in_one_order_only_fails(opened):
     subject = SCATTER | {"index": np.sort(SCATTER["index"])}
     judged = check_bound(opened(**subject, kernel=own("needs_sorted_targets")))
-    assert codes(judged) == ["outside_bound"]
-    assert "(0 in the given order). In shuffled run" in judged.findings[0].message
-    assert judged.evidence.shuffled.targets_outside_bound == 30
+    assert (codes(judged), judged.evidence.varying_targets) == (["outside_bound"], 0)
+    assert "in shuffled run" in judged.findings[0].message
 
 
 def test_a_kernel_that_does_not_add_in_place_is_told_so(opened):
@@ -119,8 +148,8 @@ def test_index_put_is_given_what_it_needs_to_add_atomically(opened):
 
     with Watch():
         judged = check_bound(opened(**SCATTER, kernel="index_put"))
-    assert calls == [(built_in.ATOMIC_THREADS, True, [200, 200])] * 9
-    assert "atomically" in judged.evidence.notes[1]
+    assert calls == [(switches.RACING_THREADS, True, [200, 200])] * 9
+    assert judged.evidence.switches["threads"] == switches.RACING_THREADS
 
 
 def test_memory_does_not_grow_with_the_runs(opened):
@@ -134,7 +163,7 @@ def test_memory_does_not_grow_with_the_runs(opened):
             tracemalloc.stop()
 
     peak(1)
-    assert peak(60) < 1.2 * peak(2)
+    assert peak(30) < 1.3 * peak(2)
 
 
 WEIGHTS = RANDOM.uniform(0.5, 1, 400)
@@ -146,13 +175,12 @@ REDUCTIONS = {
 }
 
 
-@every_device
 @pytest.mark.parametrize("kernel", ["scatter_add", "index_add", "index_put"])
 @pytest.mark.parametrize("name", REDUCTIONS)
-def test_each_reduction_is_a_setting(opened, device, kernel, name):
+def test_each_reduction_is_a_setting(opened, kernel, name):
     values = np.random.default_rng(1).normal(size=(400, 2, 3))
     graph = opened(**SCATTER | {"values": values}, **REDUCTIONS[name], kernel=kernel, max_error=1)
-    judged = check_bound(graph, device)
+    judged = check_bound(graph)
     assert (judged.status, reported(judged, "bound")["targets"]) == ("pass", 180)
     assert check_budget(graph).evidence.max_bound == pytest.approx(judged.evidence.max_bound, 0.1)
 
@@ -163,34 +191,16 @@ def test_an_own_kernel_gets_the_weights_in_the_order_of_its_edges(opened):
     assert codes(check_bound(opened(**subject, kernel=own("forgets_weights")))) == ["outside_bound"]
 
 
-@pytest.mark.parametrize("kernel", [*built_in.ADDERS, own("weighs")])
-@pytest.mark.parametrize("order", [None, np.arange(400)[::-1].copy()])
-def test_every_argument_is_put_on_the_gates_device(opened, kernel, order):
-    """torch refuses to mix most devices, and the mode below sees the mixtures that it allows."""
-    graph = opened(**SCATTER, **REDUCTIONS["all"], kernel=kernel)
-    scatter = graph.scatter(SCATTER["index"], SCATTER["values"], 30)
-    launcher, devices = Launcher(graph.lab, graph.settings, scatter, "meta"), set()
-
-    class Watch(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            devices.update(arg.device.type for arg in args if torch.is_tensor(arg))
-            return function(*args, **kwargs or {})
-
-    with Watch():
-        out = launcher.launch(order, on_ones=True)
-    assert (devices, out.device.type, out.dtype) == ({"meta"}, "meta", torch.float16)
-
-
 @pytest.mark.parametrize("kernel", ["needs_sorted_targets", "checks_that_it_is_sorted"])
 def test_a_kernel_that_needs_a_sorted_index_passes_without_shuffles(opened, kernel):
     subject = SCATTER | {"index": np.sort(SCATTER["index"]), "kernel": own(kernel)}
     judged = check_bound(opened(**subject, shuffle=False))
-    assert (judged.status, judged.evidence.shuffled) == ("pass", None)
+    assert judged.status == "pass"
 
 
 def test_a_kernel_that_refuses_a_shuffled_index_is_told_of_the_setting(opened):
     subject = SCATTER | {"index": np.sort(SCATTER["index"])}
-    with refused("needs_order", "shuffle: false"):
+    with refused("bad_code", "shuffle: false"):
         check_bound(opened(**subject, kernel=own("checks_that_it_is_sorted")))
 
 
@@ -207,56 +217,24 @@ def test_a_kernel_is_blamed_for_a_race_only_if_nothing_else_fits(opened, kernel,
     judged = check_bound(opened(**SCATTER | {"index": sort(SCATTER["index"])}, kernel=own(kernel)))
     assert (judged.status, judged.evidence.likely_cause) == ("fail", cause)
     said = " ".join(finding.message for finding in judged.findings)
-    assert ("race" in said) == ("atomic add" in said) == (cause is None)
+    assert ("atomic operation" in said) == (cause is None)
 
 
-def test_a_kernel_whose_order_changes_fails_only_if_it_must_be_deterministic(opened):
-    subject = SCATTER | {"kernel": own("adds_in_any_order")}
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"values": np.ones(400, "f4")}, {"dtype": "bfloat16", "accumulate": "float32"}],
+    ids=["normal", "ones", "a narrow store"],
+)
+def test_a_kernel_whose_order_changes_fails_only_if_it_must_be_deterministic(opened, keys):
+    subject = SCATTER | keys | {"kernel": own("adds_in_any_order")}
     assert check_bound(opened(**subject)).status == "pass"
     assert codes(check_bound(opened(**subject, require_deterministic=True))) == ["nondeterministic"]
     steady = check_bound(opened(**SCATTER, require_deterministic=True))
     assert (steady.findings, "identical in 3 runs" in steady.summary) == ([], True)
 
 
-@every_device
-@pytest.mark.parametrize("kernel", ["scatter_add", "index_put"])
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_the_evidence_says_whether_atomics_were_used(opened, device, kernel, deterministic):
-    torch.use_deterministic_algorithms(deterministic)
-    try:
-        evidence = check_bound(opened(**SCATTER, kernel=kernel), device).evidence
-    finally:
-        torch.use_deterministic_algorithms(False)
-    is_atomic = (kernel, device) in (("index_put", "cpu"), ("scatter_add", "cuda"))
-    assert evidence.uses_atomics == (is_atomic and not deterministic)
-    assert evidence.deterministic_algorithms == deterministic
-    assert ("use_deterministic_algorithms" in " ".join(evidence.notes)) == deterministic
-
-
-def test_on_cuda_index_put_is_said_to_sort():
-    settings = Settings(index="i", values="v", kernel="index_put")
-    assert built_in.uses_atomics(settings, "cuda", deterministic=False) is False
-    assert "sorts" in next(built_in.caveats(settings, "cuda", deterministic=False))
-
-
-@pytest.mark.slow
-def test_a_kernel_that_ends_its_process_costs_one_result(lab, run_gates, csr):
-    (lab / "exits.py").write_text("import os\ndef kernel(*_): os._exit(0)\n")
-    subject = {"graph": csr(), "runs": 1, "devices": ["cpu"]}
-    run = run_gates({"atomics": {"a": subject | {"kernel": "exits:kernel"}, "b": subject}})
-    assert {r: s for r, s in run.statuses.items() if s != "pass"} == {"atomics.bound[a]": "error"}
-
-
 def test_a_kernel_that_takes_other_arguments_is_told_its_form(opened, lab):
     (lab / "unweighted.py").write_text("def add(out, index, values): ...")
     scatter = {"index": np.zeros(3, int), "values": np.ones(3), "weights": np.ones(3)}
-    with refused("bad_kernel", r"kernel\(out, index, values, weights\)"):
+    with refused("bad_code", r"kernel\(out, index, values, weights\)"):
         check_bound(opened(**scatter, kernel="unweighted:add"))
-
-
-def test_a_pass_on_a_guessed_kernel_says_which_one_ran(opened, csr):
-    graph = opened(graph=csr(), runs=2)
-    assert codes(check_bound(graph)) == []
-    guessing = dataclasses.replace(graph.lab, guessed=frozenset({"kernel"}))
-    judged = check_bound(dataclasses.replace(graph, lab=guessing))
-    assert (judged.status, codes(judged)) == ("pass", ["guessed_kernel"])

@@ -1,4 +1,4 @@
-"""The scan of every step, `atomics.budget`, the cure, and the `focus` detail."""
+"""The scan of every step, `atomics.budget`, delays, and the cure."""
 
 from fractions import Fraction
 
@@ -8,7 +8,7 @@ import pytest
 from pytest_labgates.atomics import FAMILY, check_bound, check_budget
 from pytest_labgates.atomics.steps import deliveries, scan
 from tests.atomics import oracle
-from tests.atomics.reading import codes, places, reported
+from tests.atomics.reading import codes, places, refused, reported
 
 
 def events_of(spikes):
@@ -31,21 +31,24 @@ def run(opened, csr):
 def test_without_a_step_the_kernel_runs_on_the_worst(run):
     judged = check_bound(run())
     evidence = reported(judged, "bound")
-    assert (judged.status, evidence["arrival_source_step"]) == ("pass", 8)
-    assert (evidence["fanout_edges"], evidence["order_sensitive_targets"]) == (5, 1)
+    assert (judged.status, evidence["steps_judged"], evidence["edges"]) == ("pass", [8], 5)
     found = evidence["scan"]
     assert (found["first_order_sensitive_step"], found["first_order_sensitive_target"]) == (5, "4")
     assert (found["steps_scanned"], found["order_sensitive_steps"]) == (5, 3)
     assert [row["step"] for row in found["worst_steps"]] == [8, 5, 9, 3]
     assert found["worst_steps"][0]["bound"] == evidence["max_bound"]
-    assert "does not prove where a trajectory first diverged" in evidence["interpretation"]
 
 
-def test_if_every_sum_is_exact_the_kernel_runs_on_the_most_contended_step(run):
-    evidence = check_bound(run(weight_scale=1)).evidence
-    assert (evidence.arrival_source_step, evidence.max_bound) == (8, 0)
-    assert evidence.scan.first_order_sensitive_step is None
-    assert scan.CURE not in evidence.notes
+@pytest.mark.parametrize("keys", [{}, {"accumulate": "float64"}])
+def test_the_kernel_runs_at_the_busiest_step_and_the_most_contended_too(opened, keys):
+    rows = ["0,9,1000.1", "0,9,0.3", *(f"1,{post},0.5" for post in range(9)), *["2,3,0.5"] * 5]
+    graph = "\n".join(["pre,post,weight", *rows])
+    subject = {"graph": graph, "events": events_of({1: [0], 4: [1], 6: [2]}), "runs": 1, **keys}
+    judged = check_bound(opened(**subject))
+    assert (judged.findings, judged.evidence.steps_judged) == ([], [1, 4, 6])
+    judged = check_bound(opened(**subject, kernel="tests.atomics.kernels:holds_eight_edges"))
+    assert (judged.status, judged.evidence.spike_step) == ("fail", 4)
+    assert "edge 10 never reaches target 8" in judged.findings[0].message
 
 
 @pytest.mark.parametrize(
@@ -54,7 +57,38 @@ def test_if_every_sum_is_exact_the_kernel_runs_on_the_most_contended_step(run):
 def test_a_step_delivers_the_spikes_of_delay_steps_before(run, step, status):
     judged = check_bound(run(step=step, delay=2))
     assert (judged.status, judged.evidence.scan) == (status, None)
-    assert judged.evidence.arrival_source_step == step - 2
+    assert judged.evidence.spike_step == step - 2
+
+
+@pytest.mark.parametrize("form", ["steps", "seconds", "folder"])
+def test_each_edge_arrives_after_its_own_delay(opened, csr, lab, form):
+    """Neuron 0 reaches 3 twice. Only its slower edge meets those of 1 and 2."""
+    delays = np.array([4, 1, 3, 2]) * (0.98e-4 if form == "seconds" else 1)
+    edges = zip([0, 0, 1, 2], [100.1, 7, 200.2, 300.3], delays, strict=True)
+    graph = "\n".join(["pre,post,weight,delay", *(f"{p},3,{w},{d}" for p, w, d in edges)])
+    if form == "folder":
+        graph = csr([0, 2, 3, 4, 4], [3] * 4, [100.1, 7, 200.2, 300.3])
+        np.save(lab / "csr/csr-delays.npy", delays)
+    subject = {"graph": graph, "events": events_of({10: [0], 11: [1], 12: [2]}), "dt_s": 1e-4}
+    assert places(check_budget(opened(**subject, max_error=1e-6))) == [
+        ("over_budget", "events.csv step 14 target 3")
+    ]
+    evidence = check_bound(opened(**subject, step=14, runs=1, focus=[3])).evidence
+    assert (evidence.edges, evidence.focus[0].exact_sum) == (3, pytest.approx(600.6))
+
+
+@pytest.mark.parametrize(
+    ("delay", "code", "match"),
+    [
+        ("-1", "bad_value", "graph.csv:3"),
+        ("1.5", "bad_value", "seconds below 1"),
+        ("", "bad_value", "has no delay"),
+        ("0.002", "bad_setting", "`dt_s`"),
+    ],
+)
+def test_a_delay_that_cannot_be_placed_is_refused(opened, delay, code, match):
+    with refused(code, match):
+        opened(graph=f"pre,post,weight,delay\n0,1,1,0\n0,1,1,{delay}", events=events_of({0: [0]}))
 
 
 @pytest.mark.parametrize("chunk_edges", [1, 40, 10**6])
@@ -79,15 +113,18 @@ def test_the_scan_gives_the_formula_at_every_step(opened, csr, monkeypatch, dtyp
         bounds = {target: oracle.formula(terms, dtype) for target, terms in arriving.items()}
         assert row["bound"] == pytest.approx(max(bounds.values(), default=0), rel=1e-9, abs=0)
         assert row["bound"] == pytest.approx(bounds.get(row["target"], 0), rel=1e-9, abs=0)
-        assert row["most_terms"] == max(map(len, arriving.values()), default=0)
+        assert row["collisions"] == row["terms"] - len(arriving)
+        assert row["terms"] == sum(map(len, arriving.values()))
 
 
 def test_the_budget_allows_equality_and_no_more(run):
     largest = check_budget(run(max_error=1)).evidence.max_bound
     assert check_budget(run(max_error=largest)).findings == []
     judged = check_budget(run(max_error=largest * (1 - 1e-12)))
-    assert (judged.status, places(judged)) == ("fail", [("over_budget", "events.csv")])
-    assert "at 1 step, worst at step 8, target 4" in judged.findings[0].message
+    assert (judged.status, places(judged)) == (
+        "fail",
+        [("over_budget", "events.csv step 8 target 4")],
+    )
     assert reported(judged, "budget")["steps_over_budget"] == 1
 
 
@@ -96,7 +133,7 @@ def test_the_budget_covers_every_step_whichever_one_the_kernel_runs_on(run):
 
 
 def test_a_budget_on_features_names_the_worst(opened):
-    values = np.array([[1, 0, 1], [1, 700.1, 0.1], [1, 0.3, 0.3], [1, 1, 1]])
+    values = np.float32([[1, 0, 1], [1, 700.1, 0.1], [1, 0.3, 0.3], [1, 1, 1]])
     found = check_budget(opened(index=np.array([1, 1, 1, 0]), values=values, max_error=1)).evidence
     assert found.scan.worst_steps[0].target == "1[1]"
     assert found.max_bound == 512 * 2.0**-24
@@ -108,7 +145,7 @@ def test_a_run_that_adds_nothing_proves_nothing(run, keys):
     judged = check_budget(run(max_error=1, **keys))
     assert (judged.status, codes(judged)) == ("inconclusive", ["empty"])
     assert reported(judged, "budget")["max_bound"] == 0
-    assert check_bound(run(**keys)).status == "inconclusive"
+    assert check_bound(run(events=events_of({}))).status == "inconclusive"
 
 
 def test_a_step_that_can_overflow_is_inconclusive_and_hides_no_other(run):
@@ -117,8 +154,6 @@ def test_a_step_that_can_overflow_is_inconclusive_and_hides_no_other(run):
     assert codes(check_bound(run(**subject)))[-1] == "can_overflow"
     judged = check_budget(run(**subject, max_error=0))
     assert codes(judged) == ["can_overflow", "over_budget"]
-    assert "first at step 1" in judged.findings[0].message
-    assert "worst at step 5" in judged.findings[1].message
     assert reported(judged, "budget")["steps_that_can_overflow"] == 2
 
 
@@ -132,39 +167,15 @@ def test_a_step_that_can_overflow_is_inconclusive_and_hides_no_other(run):
     ],
 )
 def test_the_cure_is_offered_only_where_it_is_exact(run, keys, curable):
-    evidence = check_bound(run(**keys)).evidence
-    assert evidence.exact_with_integer_counts == (scan.CURE in evidence.notes) == curable
     assert (scan.CURE in check_budget(run(**keys, max_error=0)).findings[0].message) == curable
 
 
-def test_with_a_step_the_cure_speaks_of_that_step(run):
-    assert check_bound(run(dtype="bfloat16", step=5, delay=0)).evidence.exact_with_integer_counts
-
-
-def test_focus_sums_in_edge_order_whatever_order_the_spikes_have(run):
-    subject = {"events": events_of({0: [2, 1, 0]}), "step": 0, "delay": 0, "weight_scale": 1}
-    recorded = np.float32([[0, 0, 0, 0, total] for total in (1, 0, 1)])
-    graph = run(weights=(1, 1e8, -1e8, 0, 0), focus=[4, 0], recorded=recorded, **subject)
-    evidence = check_bound(graph).evidence
-    busy, idle = evidence.focus
-    assert (busy.incoming_edge_ids, busy.same_target_writes) == ([2, 1, 0], 3)
-    assert (busy.cpu_edge_order_float32_sum_mv, busy.cpu_float64_sum_mv) == (0, 1)
-    assert (busy.observed_min_mv, busy.observed_max_mv) == (0, 1)
-    assert (busy.observed_unique_values, idle.observed_unique_values) == ([0, 1], [0])
-    assert (evidence.variable_target_examples, evidence.max_atomic_sum_range_mv) == ([4], 1)
-
-
-def test_a_long_focus_is_capped_and_kept_whole_as_an_artifact(opened, csr):
-    judged = check_bound(opened(graph=csr([0, 150], [0] * 150, [1] * 150), focus=[0], runs=1))
-    assert len(judged.evidence.focus[0].incoming_edge_ids) == 100
-    assert len(judged.artifacts["focus"][0].incoming_edge_ids) == 150
-
-
 def test_a_lone_scatter_is_over_budget_with_no_talk_of_steps(opened):
-    judged = check_budget(opened(index=np.zeros(2, int), values=np.array([1, 0.1]), max_error=1e-9))
-    assert places(judged) == [("over_budget", "index.npy")]
+    judged = check_budget(
+        opened(index=np.zeros(2, int), values=np.float32([1, 0.1]), max_error=1e-9)
+    )
+    assert places(judged) == [("over_budget", "index.npy target 0")]
     assert "step" not in judged.summary + judged.findings[0].message
-    assert list(judged.findings[0].places) == ["index.npy target 0"]
     assert not list(FAMILY.charts("atomics.budget", reported(judged, "budget")))
 
 

@@ -15,9 +15,9 @@ NEURONS = "name,neurotransmitter\na,ach\nb,{}\nc,gaba"
 def assert_invalid(graph, expected):
     judged = check_graph(graph)
     assert (judged.status, places(judged)) == ("fail", expected)
-    assert not reported(judged, "graph")["valid"]
+    assert expected[0][0] in judged.summary
     for check in (check_bound, check_budget):
-        with refused("invalid_graph", "atomics.graph"):
+        with refused("blocked", "atomics.graph"):
             check(graph)
 
 
@@ -28,7 +28,7 @@ def test_a_sound_graph_passes(opened, csr):
     assert (judged.findings, graph.signs.tolist()) == ([], [1, 1, -1])
     assert (graph.spikes.steps.tolist(), graph.spikes.neurons.tolist()) == ([0, 3, 3], [0, 0, 2])
     evidence = reported(judged, "graph")
-    assert [evidence[key] for key in ("edges", "spikes", "steps", "valid")] == [4, 3, 2, True]
+    assert [evidence[key] for key in ("edges", "spikes", "steps")] == [4, 3, 2]
 
 
 @pytest.mark.parametrize(
@@ -112,8 +112,8 @@ def test_faults_in_an_npz(opened, lab, layout, changes, code, where):
 def test_faults_at_both_ends_of_a_coo_matrix(opened, lab):
     np.savez(lab / "g.npz", format="coo", row=[5, 0], col=[0, -1], data=[1, np.inf], shape=[2, 2])
     expected = [
-        ("index_out_of_range", "g.npz col edge 1"),
         ("non_finite_weight", "g.npz data edge 1"),
+        ("index_out_of_range", "g.npz col edge 1"),
         ("index_out_of_range", "g.npz row edge 0"),
     ]
     assert_invalid(opened(graph="g.npz", max_error=1), expected)
@@ -122,24 +122,24 @@ def test_faults_at_both_ends_of_a_coo_matrix(opened, lab):
 def test_faults_in_a_scatter(opened):
     graph = opened(index=np.array([0, -1]), values=np.array([[1, np.nan], [1, 1]]), max_error=1)
     expected = [
-        ("index_out_of_range", "index.npy edge 1"),
         ("non_finite_weight", "values.npy edge 0"),
+        ("index_out_of_range", "index.npy edge 1"),
     ]
     assert_invalid(graph, expected)
 
 
-def test_many_faults_are_named_in_part_and_counted_in_full(opened, csr):
+def test_each_of_many_faults_has_its_place(opened, csr):
     judged = check_graph(opened(graph=csr([0, 1000], [7] * 1000, [1] * 1000)))
-    (finding,) = judged.findings
-    assert finding.message.endswith("Also: edge 1, edge 2, edge 3 and 996 more.")
-    assert list(finding.places) == [f"csr/csr-indices.npy edge {edge}" for edge in range(1000)]
+    expected = [f"csr/csr-indices.npy edge {edge}" for edge in range(1000)]
+    assert [finding.where for finding in judged.findings] == expected
 
 
-def test_signs_on_signed_weights_are_a_warning(opened, csr):
-    subject = {"graph": csr(weights=[1, -1, 1, 1]), "neurons": NEURONS.format("ach")}
+@pytest.mark.parametrize(("transmitter", "found"), [("gaba", ["signed_twice"]), ("ach", [])])
+def test_inhibition_that_is_signed_twice_fails(opened, csr, transmitter, found):
+    subject = {"graph": csr(weights=[1, 1, -1, 1]), "neurons": NEURONS.format(transmitter)}
     assert codes(check_graph(opened(**subject))) == []
     judged = check_graph(opened(**subject, sign_policy=POLICY))
-    assert (judged.status, codes(judged)) == ("pass", ["signed_twice"])
+    assert (judged.status, codes(judged)) == ("fail" if found else "pass", found)
 
 
 small = st.lists(st.integers(-1, 4), max_size=4)

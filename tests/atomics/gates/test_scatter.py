@@ -28,9 +28,8 @@ def test_runs_that_differ_by_their_order_pass(values):
     judged = check_scatter(INDEX, values, runs_of(values))
     assert (judged.status, judged.findings) == ("pass", [])
     assert judged.evidence.dtype == values.dtype.name
-    assert judged.evidence.targets_with_nonidentical_atomic_sum_across_100_repeats > 5
+    assert judged.evidence.varying_targets > 5
     assert 0 < judged.evidence.observed_max_error < judged.evidence.max_bound
-    assert judged.evidence.power.share_seen_by_value == 1
     shares = [target.error / target.bound for target in judged.evidence.worst_targets]
     assert shares == sorted(shares, reverse=True)
 
@@ -41,8 +40,8 @@ def test_one_wrong_update_in_one_run_fails_and_is_located(edge, change):
     runs = runs_of(VALUES)
     runs[2, INDEX[edge], 1] += change * VALUES[edge, 1]
     judged = check_scatter(INDEX, VALUES, runs)
-    assert places(judged) == [("outside_bound", "outputs")]
-    assert f"In run 2, target {INDEX[edge]}[1] is" in judged.findings[0].message
+    assert places(judged) == [("outside_bound", f"outputs target {INDEX[edge]}[1]")]
+    assert "in run 2, where" in judged.findings[0].message
     (row,) = judged.artifacts["outside_bound"].to_pylist()
     assert (row["run"], row["error"]) == (2, pytest.approx(abs(VALUES[edge, 1]), rel=1e-4))
 
@@ -53,7 +52,7 @@ def test_an_untouched_target_must_keep_its_value(opened, value, run):
     runs = runs_of(VALUES[:, 0])
     runs[run, 21] = value
     judged = check_bound(opened(index=INDEX, values=VALUES[:, 0], recorded=runs))
-    assert places(judged) == [("outside_bound", "recorded.npy")]
+    assert places(judged) == [("outside_bound", "recorded.npy target 21")]
     assert reported(judged, "bound")["worst_targets"][0]["target"] == "21"
 
 
@@ -81,20 +80,6 @@ def test_a_collision_of_zeros_is_none():
 def test_a_bound_as_wide_as_the_sum_is_inconclusive(values):
     judged = check_scatter([0] * len(values), values, [256.0], dtype="bfloat16")
     assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
-    assert (judged.evidence.power.blind, judged.evidence.power.unseen) == (1, 1)
-
-
-@pytest.mark.parametrize(("small", "seen"), [(2.0**-23, 0), (2.0**-23 + 2.0**-40, 1)])
-def test_a_lost_update_must_show_only_above_twice_the_bound(small, seen):
-    judged = check_scatter([0, 0], [2, -small], np.float32([2 - small]))
-    assert judged.evidence.max_bound == 2.0**-24
-    assert judged.evidence.power.seen_by_value == seen
-
-
-def test_a_target_at_which_an_update_could_hide_is_a_warning():
-    judged = check_scatter([0, 0, 1], [1, 1e-9, 1], np.float32([1, 1]))
-    assert (judged.status, codes(judged)) == ("pass", ["low_power"])
-    assert judged.evidence.power.share_seen_by_value == 0.5
 
 
 @pytest.mark.parametrize("values", [[6e4, 6e4, -6e4], [1e6, -1e6, 1]])
@@ -102,7 +87,7 @@ def test_overflow_is_inconclusive_and_never_a_false_alarm(opened, values):
     subject = {"index": np.zeros(3, int), "values": np.array(values), "dtype": "float16"}
     judged = check_bound(opened(**subject, recorded=np.float16([[np.inf], [6e4]])))
     assert (judged.status, codes(judged)) == ("inconclusive", ["can_overflow"])
-    assert reported(judged, "bound")["targets_that_can_overflow"] == 1
+    assert reported(judged, "bound")["max_bound"] == 0
 
 
 def test_an_index_expanded_over_the_features_is_understood():
@@ -113,29 +98,36 @@ def test_an_index_expanded_over_the_features_is_understood():
 @pytest.mark.parametrize(
     ("changes", "code"),
     [
-        ({"index": [0, 2]}, "index_out_of_range"),
-        ({"index": [0, -1]}, "index_out_of_range"),
+        ({"index": [0, 2]}, "bad_value"),
+        ({"index": [0, -1]}, "bad_value"),
         ({"index": [0.0, 0.0]}, "bad_format"),
-        ({"index": [0]}, "length_mismatch"),
+        ({"index": [0]}, "bad_value"),
         ({"weights": [1, 2, 3]}, "bad_format"),
-        ({"weights": [1, np.inf]}, "non_finite_weight"),
-        ({"reduce": "max"}, "bad_value"),
-        ({"accumulate": "float32"}, "wrong_dtype"),
+        ({"weights": [1, np.inf]}, "bad_value"),
+        ({"reduce": "prod"}, "bad_value"),
+        ({"reduce": "max", "weights": [1, 1]}, "bad_value"),
+        ({"index": [[0, 0], [1]]}, "bad_value"),
+        ({"values": 1}, "bad_value"),
+        ({"values": ["a", "b"]}, "bad_format"),
+        ({"initial": "zero"}, "bad_value"),
+        ({"dim": "0"}, "bad_value"),
+        ({"ignore_index": 0.5}, "bad_value"),
+        ({"accumulate": "float32"}, "bad_value"),
         ({"dim": 1}, "bad_value"),
         ({"outputs": [np.zeros(2), np.zeros(3)]}, "bad_value"),
         (
             {"index": [[0, 0], [0, 2]], "values": np.eye(2), "outputs": np.eye(2), "dim": 1},
-            "index_out_of_range",
+            "bad_value",
         ),
         ({"index": [[0, 1], [0, 0]], "values": np.eye(2), "outputs": np.eye(2)}, "bad_format"),
-        ({"values": [1, np.nan]}, "non_finite_weight"),
+        ({"values": [1, np.nan]}, "bad_value"),
         ({"values": [1j, 2]}, "bad_format"),
-        ({"values": np.ones((2, 3)), "outputs": np.ones((2, 4))}, "bad_recording"),
-        ({"outputs": [3, 0]}, "bad_recording"),
-        ({"outputs": np.zeros((0, 2))}, "bad_recording"),
-        ({"outputs": np.float16([3, 0]), "dtype": "float32"}, "wrong_dtype"),
-        ({"outputs": [3.1, 0], "dtype": "float32"}, "wrong_dtype"),
-        ({"dtype": "int8"}, "wrong_dtype"),
+        ({"values": np.ones((2, 3)), "outputs": np.ones((2, 4))}, "bad_value"),
+        ({"outputs": [3, 0]}, "bad_value"),
+        ({"outputs": np.zeros((0, 2))}, "bad_value"),
+        ({"outputs": np.float16([3, 0]), "dtype": "float32"}, "bad_setting"),
+        ({"outputs": [3.1, 0], "dtype": "float32"}, "bad_setting"),
+        ({"dtype": "int8"}, "bad_value"),
         ({"initial": [1, 2, 3]}, "bad_value"),
         ({"initial": np.nan}, "bad_value"),
     ],
@@ -147,7 +139,7 @@ def test_unusable_input_is_refused(changes, code):
 
 def test_a_recording_of_a_graph_must_cover_its_neurons(opened, csr):
     assert check_bound(opened(graph=csr(), recorded=np.float32([0, 5, 10]))).status == "pass"
-    with refused("bad_recording", r"shape \(4,\), not \(3,\)"):
+    with refused("bad_value", r"shape \(4,\), not \(3,\)"):
         check_bound(opened(graph=csr(), recorded=np.float32([[0, 5, 10, 0]])))
 
 
@@ -156,14 +148,13 @@ def test_a_million_terms_that_zero_would_pass_for_are_inconclusive():
     for output in (0, values.sum()):
         judged = check_scatter(0, values, np.float32(output))
         assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
-        assert judged.evidence.power.wrong_output_that_passes == "all-zero"
     assert check_scatter(0, values, values.sum(dtype="f8")).status == "pass"
 
 
 def test_an_initial_output_that_would_pass_is_inconclusive():
     judged = check_scatter([0, 0], [1.0, 2.0], np.float32([2**30]), initial=2**30)
     assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
-    assert "the initial output" in judged.findings[0].message
+    assert "nothing was added" in judged.findings[0].message
 
 
 def test_zero_may_pass_where_it_is_right_or_where_another_target_would_show_it():
@@ -172,18 +163,18 @@ def test_zero_may_pass_where_it_is_right_or_where_another_target_would_show_it()
     assert check_scatter([0, 0, 0, 1, 1], values, np.float32([0, 5])).status == "pass"
 
 
-@pytest.mark.parametrize(("other", "code"), [(1, "low_power"), (1e-4, "bound_too_wide")])
+@pytest.mark.parametrize(("other", "code"), [(1, []), (1e-4, ["bound_too_wide"])])
 def test_a_product_that_underflows_is_inconclusive_only_if_all_do(other, code):
     weights = np.float16([1e-4, other, other])
     out = np.float16([0, 2 * weights[1] ** 2])
-    assert codes(check_scatter([0, 1, 1], weights, out, weights=weights)) == [code]
+    assert codes(check_scatter([0, 1, 1], weights, out, weights=weights)) == code
 
 
 def test_runs_that_differ_within_the_bound_fail_if_they_must_be_identical():
     runs = runs_of(VALUES)
     judged = check_scatter(INDEX, VALUES, runs, require_deterministic=True)
     assert (judged.status, codes(judged)) == ("fail", ["nondeterministic"])
-    assert judged.findings[0].faults == (runs != runs[0]).any(axis=0).sum()
+    assert len(judged.findings) == (runs != runs[0]).any(axis=0).sum()
     judged = check_scatter(INDEX, VALUES, runs[[0] * 7], require_deterministic=True)
     assert (judged.findings, "identical in 7 runs" in judged.summary) == ([], True)
 
@@ -192,13 +183,13 @@ def test_determinism_needs_two_runs_and_says_when_no_order_could_show():
     judged = check_scatter(INDEX, VALUES, runs_of(VALUES)[0], require_deterministic=True)
     assert (judged.status, codes(judged)) == ("inconclusive", ["too_few_runs"])
     judged = check_scatter([0, 0, 0], [1, 2, 3], [[6.0], [6.0]], require_deterministic=True)
-    assert (judged.status, codes(judged)) == ("pass", ["order_insensitive"])
+    assert (judged.status, codes(judged)) == ("inconclusive", ["order_insensitive"])
 
 
 def test_the_summary_names_the_error_that_is_nearest_its_bound():
     judged = check_scatter(INDEX, VALUES, runs_of(VALUES))
     nearest = judged.evidence.worst_targets[0]
-    assert f"worst error against its bound {nearest.error:.3g}" in judged.summary
+    assert f"worst error {nearest.error:.3g}" in judged.summary
 
 
 def test_arrays_are_judged_without_torch():
@@ -237,8 +228,8 @@ def test_weights_lie_along_the_axis_of_a_flat_index():
 
 def test_an_output_that_did_not_start_at_zero_is_asked_about():
     out = runs_of(VALUES)[0]
-    assert "start at zero" in check_scatter(INDEX, VALUES, out + 1).findings[0].message
-    assert "start at zero" not in check_scatter(INDEX, VALUES, -out).findings[0].message
+    assert "Start at zero" in check_scatter(INDEX, VALUES, out + 1).findings[0].message
+    assert "Start at zero" not in check_scatter(INDEX, VALUES, -out).findings[0].message
 
 
 def test_values_that_were_cast_and_then_summed_in_a_narrower_type_are_no_race():
@@ -246,3 +237,37 @@ def test_values_that_were_cast_and_then_summed_in_a_narrower_type_are_no_race():
     judged = check_scatter(INDEX, VALUES, out.astype("f4"))
     assert judged.evidence.likely_cause == "narrower_dtype"
     assert judged.findings[0].message.endswith("set `dtype: float16`.")
+
+
+@pytest.mark.parametrize("reduce", ["max", "min"])
+@pytest.mark.parametrize("empty", ["zero", "identity"])
+def test_an_extreme_never_rounds(reduce, empty):
+    best, identity = (np.maximum, -np.inf) if reduce == "max" else (np.minimum, np.inf)
+    out = np.full((22, 3), identity, "f4")
+    best.at(out, INDEX, VALUES)
+    assert check_scatter(INDEX, VALUES, out, reduce=reduce, initial=identity).status == "pass"
+    out[20:] = 0 if empty == "zero" else identity
+    assert check_scatter(INDEX, VALUES, out, reduce=reduce).status == "pass"
+    assert (
+        check_scatter(INDEX, VALUES, out, reduce=reduce, initial=7 * -np.sign(identity)).status
+        == "fail"
+    )
+    out[3, 1] = np.nextafter(out[3, 1], np.float32(0))
+    assert places(check_scatter(INDEX, VALUES, out, reduce=reduce)) == [
+        ("outside_bound", "outputs target 3[1]")
+    ]
+
+
+@pytest.mark.parametrize("mark", [-1, 2])
+def test_dropped_tokens_add_nothing_and_do_not_count(mark):
+    index, values = [[0, 0, mark, 1], [1, mark, 1, 0]], [[1, 2, np.nan, 4], [1, 9, 3, 5]]
+    options = {"ignore_index": mark, "reduce": "mean", "dim": 1}
+    assert check_scatter(index, values, [[1.5, 4], [5, 2]], **options).status == "pass"
+    assert check_scatter(index, values, [[1.0, 4], [5, 2]], **options).status == "fail"
+    assert check_scatter(index[1], values[1], [5.0, 4], ignore_index=mark).status == "pass"
+
+
+def test_a_stack_of_one_buffer_is_one_run():
+    with refused("bad_value", "same memory"):
+        stack = np.broadcast_to(runs_of(VALUES)[0], (5, 22, 3))
+        check_scatter(INDEX, VALUES, stack, require_deterministic=True)

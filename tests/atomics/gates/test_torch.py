@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from pytest_labgates.atomics import check_bound, check_scatter
-from pytest_labgates.atomics.gates.scatter import assert_scatter
-from tests.atomics.reading import refused
+from pytest_labgates.atomics import check_bound, check_matmul, check_scatter
+from pytest_labgates.testing import assert_matmul, assert_scatter
+from tests.atomics.reading import codes, refused
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -103,7 +103,7 @@ def test_a_mean_counts_an_initial_value_as_torch_does():
 def test_an_inconclusive_result_raises_too_and_a_meta_tensor_is_refused():
     with pytest.raises(AssertionError, match="no_collision"):
         assert_scatter([0, 1], torch.ones(2), torch.ones(2))
-    with refused("bad_value", "meta device"):
+    with refused("bad_value", "real device"):
         assert_scatter([0, 0], torch.ones(2), torch.ones(1, device="meta"))
 
 
@@ -134,6 +134,13 @@ def misread_scatters():
         {"reduce": "mean", "initial": 0},
     )
     segments = torch.segment_reduce(values, "sum", lengths=index.bincount())
+    cut = (added(index, half.float()).view(torch.int32) & -65536).view(torch.float32).bfloat16()
+    yield "truncating_store", half, cut, wide, None
+    largest = zeros.scatter_reduce(0, spread, values, "amax")
+    yield "max_with_initial", values, largest, {"reduce": "max"}, {"reduce": "max", "initial": 0}
+    result = added(index, values) + 1
+    yield "initial_is_output", values, result, {"initial": result}, {"initial": 1}
+    yield "nothing_added", values, zeros, {}, None
     yield "sorted_index", values, segments, {}, None
 
 
@@ -170,8 +177,9 @@ def test_one_safetensors_file_holds_a_batched_weighted_bfloat16_run(lab, opened)
     save_file(tensors, lab / "run.safetensors")
     files = dict.fromkeys(tensors, "run.safetensors")
     assert check_bound(opened(**files, dtype="bfloat16", accumulate="float32")).status == "pass"
-    with refused("wrong_dtype", "holds bfloat16"):
-        check_bound(opened(**files))
+    assert check_bound(opened(**files, accumulate="float32")).evidence.dtype == "bfloat16"
+    with refused("bad_setting", "holds bfloat16"):
+        check_bound(opened(**files, dtype="float32"))
     torch.save(values, lab / "values.pt")
     with refused("bad_format", "pickle"):
         opened(**files | {"values": "values.pt"})
@@ -182,7 +190,7 @@ def test_runs_in_one_buffer_prove_no_determinism(view):
     index, values = torch.randint(40, (600,)), torch.randn(600)
     out = torch.zeros(40)
     runs = [view(out.zero_().index_add_(0, index, values)) for _ in range(3)]
-    with refused("bad_recording", "runs 0 and 1 in the same memory"):
+    with refused("bad_value", "runs 0 and 1 in the same memory"):
         check_scatter(index, values, runs, require_deterministic=True)
     assert_scatter(index, values, list(out.repeat(3, 1)), require_deterministic=True)
 
@@ -193,8 +201,8 @@ def test_a_padding_row_is_not_called_a_race():
     (gradient,) = torch.autograd.grad(embedding(tokens), embedding.weight, upstream)
     judged = check_scatter(tokens, upstream, gradient)
     assert (judged.status, judged.evidence.likely_cause) == ("fail", "skipped_row")
-    upstream[tokens == 3] = 0
-    assert_only_it_passes(tokens, upstream, gradient)
+    assert "`ignore_index: 3`" in judged.findings[0].message
+    assert_only_it_passes(tokens, upstream, gradient, ignore_index=3)
 
 
 @pytest.mark.parametrize("narrow", ["float16", "bfloat16"])
@@ -206,3 +214,107 @@ def test_values_that_were_cast_down_are_not_called_a_race(narrow):
     assert (judged.status, judged.evidence.likely_cause) == ("fail", "rounded_values")
     assert f"rounded to {narrow}" in judged.findings[0].message
     assert_scatter(index, cast, out)
+
+
+def test_a_count_that_was_kept_in_a_narrow_type_is_named():
+    values = torch.rand(300)
+    judged = check_scatter(0, values, values.sum() / 256, reduce="mean")
+    assert (judged.status, judged.evidence.likely_cause) == ("fail", "narrow_count")
+
+
+def added_in_type(index, values, rows):
+    """One edge of each row at a time. On the CPU, torch would add half precision in float32."""
+    out = values.new_zeros(rows)
+    for targets, terms in zip(index.split(rows), values.split(rows), strict=True):
+        out[targets] += terms
+    return out
+
+
+def is_close(out, exact):
+    try:
+        torch.testing.assert_close(out, exact)
+    except AssertionError:
+        return False
+    return True
+
+
+every_dtype = pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+)
+
+
+@every_dtype
+@pytest.mark.parametrize("terms", [4, 16, 200])
+def test_no_recording_that_assert_close_rightly_refuses_is_green(dtype, terms):
+    """Rightly: it accepts the same sums without the fault. The lost terms are of every size."""
+    index, refusals = torch.arange(40).repeat(terms), 0
+    for size in 4.0 ** -torch.arange(7):
+        values = torch.randn(len(index)).to(dtype)
+        values[0] = size
+        exact, lossy = (added(index[n:], values[n:].double()).to(dtype) for n in (0, 1))
+        if not is_close(lossy, exact):
+            refusals += 1
+            assert not check_scatter(index, values, lossy)
+    assert refusals
+
+
+@pytest.mark.parametrize(
+    ("dtype", "terms", "found"),
+    [
+        (torch.bfloat16, 6, []),
+        (torch.bfloat16, 64, ["bound_too_wide"]),
+        (torch.float16, 64, []),
+        (torch.float16, 900, ["bound_too_wide"]),
+        (torch.float32, 8000, []),
+    ],
+)
+def test_a_sound_recording_is_green_if_a_typical_lost_update_would_show(dtype, terms, found):
+    index = torch.arange(40).repeat(terms)
+    values = (torch.rand(len(index)) + 0.5).to(dtype)
+    out = added(index, values) if dtype == torch.float32 else added_in_type(index, values, 40)
+    judged = check_scatter(index, values, out)
+    assert codes(judged) == found
+    if found:
+        assert "`accumulate: float32`" in judged.findings[0].message
+
+
+def test_an_error_that_no_other_order_comes_near_is_inconclusive():
+    index, values = torch.arange(40).repeat(8000), torch.randn(320_000)
+    assert_scatter(index, values, added(index, values))
+    values[7] = 0.02
+    judged = check_scatter(
+        index, values, added(index[8:], values[8:]) + added(index[:7], values[:7])
+    )
+    assert (judged.status, codes(judged)) == ("inconclusive", ["unusual_error"])
+    assert "target 7" in judged.findings[0].message
+
+
+@every_dtype
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_a_matrix_product(dtype, batch):
+    a, b = torch.randn(*batch, 20, 300).to(dtype), torch.randn(300, 30).to(dtype)
+    assert_matmul(a, b, a @ b)
+    assert_matmul(a, b, [a @ b, a @ b], require_deterministic=True)
+    with pytest.raises(AssertionError, match="outside_bound"):
+        assert_matmul(a, b, a[..., 1:] @ b[1:])
+
+
+def test_a_product_of_rounded_factors_is_not_called_a_race():
+    a, b = torch.randn(20, 64), torch.randn(64, 30)
+    cut = [(side.view(torch.int32) & -8192).view(torch.float32) for side in (a, b)]
+    assert check_matmul(a, b, cut[0] @ cut[1]).evidence.likely_cause == "tf32"
+    out = a.bfloat16().float() @ b.bfloat16().float()
+    assert check_matmul(a, b, out).evidence.likely_cause == "rounded_values"
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("a", [(3,), (3, 2), (2,)]),
+        ("b", [(2, 3), (4, 2), (2, 2)]),
+        ("outputs", [(2, 3), (3, 2), (3, 2)]),
+    ],
+)
+def test_matrices_that_do_not_fit_are_refused(name, shapes):
+    with refused("bad_value", f"^{name}:"):
+        check_matmul(*map(torch.ones, shapes))

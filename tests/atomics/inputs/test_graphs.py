@@ -118,9 +118,7 @@ def test_columns_are_renamed_in_every_table_and_ids_follow_the_neuron_table(open
     )
     judged = check_bound(graph)
     (focus,) = judged.evidence.focus
-    assert (judged.status, focus.target, focus.target_neuron_idx) == ("pass", str(BIG + 2), 0)
-    assert (focus.incoming_edge_ids, focus.incoming_source_neuron_idx) == ([2, 3, 4], [2, 3, 3])
-    assert focus.incoming_effective_weights_mv == [-1, 0.5, 1.5]
+    assert (judged.status, focus.target, focus.terms) == ("pass", str(BIG + 2), 3)
 
 
 def test_small_integers_are_positions_even_with_gaps(opened):
@@ -144,33 +142,35 @@ def test_names_are_found_in_the_neuron_table(opened):
 def test_ids_that_passed_through_a_float_are_refused(opened, lab):
     pq.write_table(pa.table({"pre": [float(BIG)], "post": [1], "weight": [1]}), lab / "g.parquet")
     for graph in ("g.parquet", "pre,post,weight\n7.20576E+17,1,1"):
-        with refused("rounded_ids"):
+        with refused("bad_value"):
             opened(graph=graph)
 
 
 def test_a_model_file_signs_and_scales_in_float32(opened, csr):
     neurons = "name,neurotransmitter\na,ACETYLCHOLINE\nb,\nc,unclear\nd, Gaba"
     folder = csr([0, 1, 2, 3, 4], [0] * 4, [3, 5, 7, 11])
-    graph = opened(graph=folder, neurons=neurons, model=MODEL, focus=[0], runs=1)
-    terms = check_bound(graph).evidence.focus[0].incoming_effective_weights_mv
+    graph = opened(graph=folder, neurons=neurons, model=MODEL)
+    arrivals = graph.arrivals(np.arange(4))
+    terms = graph.scatter(arrivals.targets, arrivals.counts, 4).terms.tolist()
     assert terms == (np.float32([3, 5, 0, -11]) * np.float32(0.275)).tolist()
 
 
 @pytest.mark.parametrize(
     ("changes", "code", "match"),
     [
-        ({"model": MODEL.replace("275e-3", ".nan")}, "bad_model", "no finite number"),
-        ({"model": "- a list\n"}, "bad_model", "w_syn_mv"),
-        ({"model": MODEL.replace("gaba: -1", "gaba: minus")}, "bad_model", "gaba"),
-        ({"model": MODEL, "neurons": None}, "bad_model", "Set `neurons`"),
+        ({"model": MODEL.replace("275e-3", ".nan")}, "bad_value", "no finite number"),
+        ({"model": "- a list\n"}, "bad_value", "w_syn_mv"),
+        ({"model": MODEL.replace("gaba: -1", "gaba: minus")}, "bad_value", "gaba"),
+        ({"model": MODEL, "neurons": None}, "bad_setting", "Set `neurons`"),
         ({"model": MODEL, "neurons": "name\na"}, "missing_column", "neurotransmitter"),
         ({"graph": "pre,post,weight\n0,,1"}, "bad_value", "graph.csv:2: has no post"),
         ({"graph": "pre,post,weight\n0,1,big"}, "bad_value", "graph.csv:2"),
         ({"graph": "pre,post,weight\n0,1,1\n", "events": "step,neuron\n,0"}, "bad_value", "step"),
+        ({"events": "step,neuron\n0,0", "step": 0}, "bad_setting", "`delay: 0`"),
         ({"graph": "absent"}, "missing_file", "absent"),
         ({"graph": "."}, "missing_file", "indptr"),
-        ({"focus": [3]}, "bad_focus", "no neuron 3"),
-        ({"focus": [-1]}, "bad_focus", "no neuron -1"),
+        ({"focus": [3]}, "bad_setting", "no neuron 3"),
+        ({"focus": [-1]}, "bad_setting", "no neuron -1"),
     ],
 )
 def test_unusable_input_is_an_error(opened, csr, changes, code, match):
@@ -237,13 +237,17 @@ def test_a_table_with_no_row_proves_nothing(opened, subject):
         ({"index": "i"}, "either `graph`"),
         ({"graph": "g", "index": "i", "values": "v"}, "either `graph`"),
         ({"index": "i", "values": "v", "weight_scale": 0}, "cannot use weight_scale"),
-        ({"graph": "g", "events": "e", "step": 0}, "both `step` and `delay`"),
+        ({"function": "m:f", "graph": "g"}, "cannot use graph"),
+        ({"function": "m:f", "runs": 1}, "2 `runs`"),
+        ({"graph": "g", "accept_rounding": True}, "needs `function`"),
+        ({"graph": "g", "reduce": "max", "max_error": 1}, "remove `weights`"),
+        ({"graph": "g", "potentials": "p", "threshold": 1}, "needs `other_events`"),
         ({"graph": "g", "events": "e", "delay": 0}, "both `step` and `delay`"),
         ({"graph": "g", "step": 1, "delay": 0}, "needs `events`"),
         ({"graph": "g", "weights": "w"}, "needs `values`"),
         ({"graph": "g", "other_events": "o"}, "needs `events`"),
         ({"graph": "g", "events": "e", "other_inputs": "i"}, "needs `other_events`"),
-        ({"graph": "g", "events": "e", "other_events": "o", "other_inputs": "i"}, "needs `delay`"),
+        ({"graph": "g", "events": "e", "other_events": "o", "potentials": "p"}, "`threshold`"),
         ({"graph": "g", "dtype": "bfloat16", "accumulate": "float16"}, "wider than bfloat16"),
         ({"graph": "g", "columns": {"trail": "t"}}, "Did you mean 'trial'"),
         ({"graph": "g", "model": "m", "weight_scale": 2}, "inline"),

@@ -28,7 +28,7 @@ def test_times_that_were_printed_short_are_on_the_grid(opened, csr):
 
 @pytest.mark.parametrize("time", ["0.00035", "0.000303", "1e300"])
 def test_a_time_off_the_grid_is_refused_by_its_line(opened, csr, time):
-    with refused("off_grid", r"events\.csv:4"):
+    with refused("bad_setting", r"events\.csv:4"):
         opened(
             graph=csr(), events=f"t,neuron,trial\n9,0,a\n0,0,b\n{time},1,b", dt_s=1e-4, trial="b"
         )
@@ -53,8 +53,8 @@ def test_a_fault_in_a_trial_keeps_its_line(opened, csr):
 @pytest.mark.parametrize(
     ("subject", "code", "match"),
     [
-        ({"events": TRIALS}, "bad_trial", "2 trials: 0, 1. Set `trial`"),
-        ({"events": TRIALS, "trial": 2}, "bad_trial", "one of 0, 1"),
+        ({"events": TRIALS}, "bad_setting", "2 trials: 0, 1. Set `trial`"),
+        ({"events": TRIALS, "trial": 2}, "bad_setting", "one of 0, 1"),
         ({"events": f"{TRIALS}\n,1,1", "trial": 0}, "bad_value", "has no trial"),
         ({"events": "step,neuron\n0,0", "trial": 0}, "missing_column", "`trial`"),
         ({"events": "step,neuron,trial\n0,0,", "trial": 0}, "bad_value", "has no trial"),
@@ -72,12 +72,6 @@ def test_a_timedelta_is_read_in_its_own_unit(opened, csr, lab, unit, ticks):
     times = pa.array([3 * ticks, 29 * ticks], pa.duration(unit))
     pq.write_table(pa.table({"t": times, "neuron": [0, 0]}), lab / "s.parquet")
     assert opened(graph=csr(), events="s.parquet", dt_s=1e-4).spikes.steps.tolist() == [30, 290]
-
-
-@pytest.mark.parametrize(("dt_s", "found"), [(1e-4, [("coarse_times", "events.csv")]), (0.1, [])])
-def test_times_in_milliseconds_get_a_warning(opened, csr, dt_s, found):
-    graph = opened(graph=csr(), events="t,neuron\n0.3,0\n2.9,0\n5.8,1", dt_s=dt_s)
-    assert places(check_graph(graph)) == found
 
 
 def test_a_title_above_the_header_is_not_taken_for_a_missing_trial(opened, csr):

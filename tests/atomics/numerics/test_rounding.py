@@ -76,7 +76,7 @@ def test_a_chain_of_ties_reaches_the_bound_and_passes(dtype):
     sums = sums_of([1.0, *[unit] * 30], dtype)
     assert sums.error(np.array([1.0])) == sums.bound == 30 * unit
     values, index = [1.0, *[unit] * 30], [0] * 31
-    assert check_scatter(index, values, [1.0], dtype=dtype).status == "pass"
+    assert check_scatter(index, values, [1.0], dtype=dtype).evidence.targets_outside_bound == 0
     assert check_scatter(index, values, [1.0 - unit], dtype=dtype).status == "fail"
 
 
