@@ -1,7 +1,7 @@
-"""`python -m benchmarks.repeats_noise [TRIALS]`: `detect` on real timings of one program.
+"""`python -m benchmarks.repeats_noise [TRIALS]`: the runner and hyperfine on real timings.
 
-Each trial runs the program five times for each side, in turn, and compares it with itself. The
-same timings are then compared again with one cell made 15% slower.
+The command is a loop in awk that takes 0.1 s of CPU. Each trial compares it with itself, and with
+a loop that is 15% longer. hyperfine takes its default number of runs, and a t test decides.
 """
 
 from __future__ import annotations
@@ -9,72 +9,71 @@ from __future__ import annotations
 import collections
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from scipy import stats
+
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.repeats import Settings, measure_cv, measure_regression, open_grid
+from pytest_labgates.repeats import Settings, measure_regression, open_grid
 
-REPEATS = 5
-PROGRAM = """
-import json, re, time, zlib
-numbers = [n * 7919 % 10007 for n in range(4000)]
-text = json.dumps(numbers)
-work = {
-    "sort": lambda: sorted(numbers),
-    "dump": lambda: json.dumps(numbers),
-    "load": lambda: json.loads(text),
-    "find": lambda: re.findall("[0-9]+7,", text),
-    "zip": lambda: zlib.compress(text.encode(), 1),
-}
-for name, function in work.items():
-    for loops in (4, 6, 8, 10):
-        function()
-        wall, cpu = time.perf_counter(), time.process_time()
-        for _ in range(loops):
-            function()
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        print(json.dumps({"op": f"{name}{loops}", "wall": wall, "cpu": cpu}))
-"""
+SECONDS = 0.1
+CHANGES = {"unchanged": 1.0, "15% slower": 1.15}
+
+Outcome = tuple[str, int]
+"""The status, and the runs that it took on both sides together."""
 
 
-def _run_in_turn(folder: Path) -> None:
-    for repeat in range(REPEATS):
-        for side in ("old", "new"):
-            output = subprocess.check_output([sys.executable, "-S", "-c", PROGRAM], text=True)
-            (folder / f"{side}{repeat}.jsonl").write_text(output)
-        rows = [json.loads(line) for line in output.splitlines()]
-        rows[7] |= {clock: 1.15 * rows[7][clock] for clock in ("wall", "cpu")}
-        (folder / f"slow{repeat}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+def loop(steps: float) -> str:
+    return f"awk 'BEGIN {{ for (i = 0; i < {steps:.0f}; i++) sum += i }}'"
+
+
+def calibrated() -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    subprocess.run(loop(1e7), shell=True, check=True)
+    return 1e7 * SECONDS / (resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before)
+
+
+def ours(folder: Path, old: str, new: str) -> Outcome:
+    """As `labgates compare --run OLD NEW` does it."""
+    settings = Settings(command=new, baseline_command=old, max_cv_pct=1e100)
+    measured = measure_regression(open_grid(Lab(folder), settings), "trial")
+    return measured.status.value, 2 * measured.evidence.cells[0].repeats
+
+
+def hyperfine(folder: Path, old: str, news: list[str]) -> list[Outcome]:
+    """`fail` where Welch's one-sided test is significant at 2.5%, and the mean is over 5% up."""
+    export = folder / "hyperfine.json"
+    words = ["hyperfine", "--style=none", f"--export-json={export}", old, *news]
+    subprocess.run(words, check=True, stderr=subprocess.DEVNULL)
+    before, *afters = (result["times"] for result in json.loads(export.read_text())["results"])
+    outcomes = []
+    for after in afters:
+        p = stats.ttest_ind(after, before, equal_var=False, alternative="greater").pvalue
+        is_slower = p < 0.025 and statistics.fmean(after) > 1.05 * statistics.fmean(before)
+        outcomes.append(("fail" if is_slower else "pass", len(before) + len(after)))
+    return outcomes
 
 
 def main(trials: int) -> None:
-    outcomes: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    cvs = collections.defaultdict(list)
-    for _ in range(trials):
-        with tempfile.TemporaryDirectory() as folder:
-            _run_in_turn(Path(folder))
-            for clock in ("wall", "cpu"):
-                for rule, side in (("proof", "new"), ("detect", "new"), ("detect", "slow")):
-                    settings = Settings(
-                        files=side + "{repeat}.jsonl",
-                        baseline_files="old{repeat}.jsonl",
-                        cell_by=["op"],
-                        metrics={clock: {"better": "lower"}},
-                        regression=rule,
-                    )
-                    grid = open_grid(Lab(folder), settings)
-                    status = measure_regression(grid, "self").status
-                    outcomes[f"{clock} {rule} {side}"][status.value] += 1
-                cvs[clock] += [cell.sample_cv_pct for cell in measure_cv(grid).evidence.cells]
+    steps = calibrated()
+    commands = {name: loop(steps * factor) for name, factor in CHANGES.items()}
+    outcomes: dict[str, list[Outcome]] = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as name:
+        for _ in range(trials):
+            theirs = hyperfine(Path(name), loop(steps), list(commands.values()))
+            for (change, command), outcome in zip(commands.items(), theirs, strict=True):
+                outcomes[f"hyperfine, {change}"].append(outcome)
+                outcomes[f"labgates, {change}"].append(ours(Path(name), loop(steps), command))
     print(f"load {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
-    for clock, values in cvs.items():
-        print(f"{clock}: median CV {statistics.median(values):.1f}%")
-    for name, counts in outcomes.items():
-        print(name, dict(counts))
+    for case, own in sorted(outcomes.items()):
+        statuses, runs = zip(*own, strict=True)
+        counts = dict(collections.Counter(statuses))
+        print(f"{case}: {counts}; runs: median {statistics.median(runs):g}, most {max(runs)}")
 
 
 if __name__ == "__main__":

@@ -23,5 +23,6 @@ def test_repeats_agree(repeat_grid: RepeatGrid) -> Measurement[Any]:
 
 @pytest.mark.gate("repeats.regression")
 def test_no_cell_regressed(repeat_grid: RepeatGrid, subject: Subject) -> Measurement[Any]:
-    """Every cell of the baseline is still there, and passes the subject's `regression` rule."""
+    """Every cell of the baseline is still there, is not shown to be worse than its limit, and
+    is shown to be within `max_unseen_pct`."""
     return measure_regression(repeat_grid, subject.name)

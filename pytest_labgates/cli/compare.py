@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +13,11 @@ from pytest_labgates.cli import RED
 from pytest_labgates.core.charts import Table
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import listed, printable
-from pytest_labgates.core.verdict import Measurement
 
 if TYPE_CHECKING:
     from pytest_labgates.core.lab import Lab
-    from pytest_labgates.output.report import Report, Result
+    from pytest_labgates.core.verdict import Measurement
+    from pytest_labgates.output.report import Report
     from pytest_labgates.repeats import Settings
 
 GATE = "repeats.regression"
@@ -23,12 +25,27 @@ WAYS = ("lower", "higher")
 MAX_COMMENT_BYTES = 65_536
 """GitHub refuses a longer comment on a pull request."""
 
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "base": {"metavar": "REF", "help": "run one command in a worktree of this commit, and here"},
+    "build": {"metavar": "COMMAND", "help": "run this first, on each side"},
+    "warmup": {"type": int, "metavar": "N", "help": "runs that are not counted (default: 1)"},
+    "max_repeats": {"type": int, "metavar": "N", "help": "default: 100"},
+    "budget_s": {"type": float, "metavar": "SECONDS", "help": "default: 300"},
+    "format": {"help": "the tool that wrote the results, if it is not recognised"},
+    "cell_by": {"action": "append", "metavar": "FIELD", "help": "names a row's cell"},
+    "same": {"action": "append", "metavar": "FIELD", "help": "must agree on both sides"},
+    "may_differ": {"action": "append", "metavar": "FIELD", "help": "is meant to differ, as cpu"},
+    "max_regression_pct": {"type": float, "metavar": "PCT", "help": "default: 5"},
+    "max_unseen_pct": {"type": float, "metavar": "PCT", "help": "default: 20"},
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", help="a file, a folder or a pattern in quotes")
-    parser.add_argument("new", metavar="NEW", help="the same, for the newer results")
+    old = "a file, a folder or a pattern in quotes; with --run or --base, a command"
+    parser.add_argument("old", metavar="OLD", help=old)
+    parser.add_argument("new", metavar="NEW", nargs="?", help="the same, for the newer side")
+    parser.add_argument("--run", action="store_true", help="run OLD and NEW until it is decided")
     parser.add_argument("--markdown", action="store_true", help="print it for a pull request")
-    parser.add_argument("--format", help="the tool that wrote the files, if it is not recognised")
     for way in WAYS:
         parser.add_argument(
             f"--{way}",
@@ -37,34 +54,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="FIELD",
             help=f"a metric for which {way} is better; may be repeated",
         )
-    parser.add_argument(
-        "--cell-by", action="append", metavar="FIELD", help="a field that names a row's cell"
-    )
-    parser.add_argument(
-        "--same", action="append", metavar="FIELD", help="a field on which both sides must agree"
-    )
-    parser.add_argument("--max-regression-pct", type=float, metavar="PCT", help="default: 5")
-    parser.add_argument("--max-unseen-pct", type=float, metavar="PCT", help="default: 20")
+    for name, details in _SETTINGS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", **details)
 
 
 def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.core.lab import Lab
     from pytest_labgates.output import markdown
     from pytest_labgates.output.report import Report
-    from pytest_labgates.repeats.comparison.sides import pair_sides
+    from pytest_labgates.output.results import result_of
 
-    lab = Lab(Path.cwd())
-    sides = pair_sides(lab, options.old, options.new, _chosen(options))
-    measured = {name: _measure(lab, name, settings) for name, settings in sides.subjects.items()}
-    for name, files in sides.only_old.items():
-        gone = Finding("vanished_cell", files, f"has no counterpart in {options.new}. Run it.")
-        measured[name] = Measurement("nothing was compared", {}, [gone])
-    notes = [f"{files} is new, so it was not compared" for files in sides.only_new.values()]
+    if bool(options.base) == (options.new is not None):
+        raise InputError("bad_setting", "compare", "takes OLD and NEW, or --base and one command.")
+    lab = Lab(Path.cwd(), progress=_progress)
+    notes: list[str] = []
+    compare = _of_commands if options.run or options.base else _of_files
+    measured, subjects = compare(lab, options, notes)
     if not (options.lower or options.higher):
-        notes += _on_directions(sides.subjects.values())
-    notes += _on_unread(lab, [options.old, options.new])
-    results = [_result(name, measurement) for name, measurement in measured.items()]
+        notes += _on_directions(subjects)
+    results = [result_of(GATE, name, measurement) for name, measurement in measured.items()]
     report = Report({}, [result.id for result in results], results, notes, finished=True)
+    _progress(0, 0, "")
     if options.markdown:
         print(markdown.summary(report, MAX_COMMENT_BYTES), end="")
     else:
@@ -73,21 +83,54 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _chosen(options: argparse.Namespace) -> dict[str, Any]:
-    names = ("format", "cell_by", "same", "max_regression_pct", "max_unseen_pct")
-    chosen = {name: value for name in names if (value := getattr(options, name)) is not None}
+    chosen = {name: value for name in _SETTINGS if (value := getattr(options, name)) is not None}
     metrics = {name: {"better": way} for way in WAYS for name in getattr(options, way)}
-    if metrics:
-        chosen["metrics"] = metrics
-    return chosen | {"regression": "detect"}
+    return chosen | ({"metrics": metrics} if metrics else {})
 
 
-def _measure(lab: Lab, name: str, settings: Settings) -> Measurement[Any]:
+def _progress(done: int, total: int, unit: str) -> None:
+    if sys.stderr.isatty():
+        line = f"{done:,} of {total:,} {unit}" if total else ""
+        print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
+
+
+def _of_commands(
+    lab: Lab, options: argparse.Namespace, notes: list[str]
+) -> tuple[dict[str, Measurement[Any]], list[Settings]]:
+    """The CV is not judged here, so no repeat is spent on it."""
     from pytest_labgates.repeats import measure_regression, open_grid
+    from pytest_labgates.repeats.recognition import checked_settings
+    from pytest_labgates.repeats.sides import ONLY
 
-    try:
-        return measure_regression(open_grid(lab, settings), name)
-    except InputError as error:
-        return Measurement(f"not judged: {error.finding.code}", {}, [error.finding])
+    commands = {"command": options.old}
+    if options.new is not None:
+        commands = {"command": options.new, "baseline_command": options.old}
+    given = _chosen(options) | commands | {"max_cv_pct": 1e100}
+    grid = open_grid(lab, checked_settings(given, commands["command"]))
+    return {ONLY: measure_regression(grid, ONLY)}, [grid.settings]
+
+
+def _of_files(
+    lab: Lab, options: argparse.Namespace, notes: list[str]
+) -> tuple[dict[str, Measurement[Any]], list[Settings]]:
+    from pytest_labgates.core.verdict import Measurement
+    from pytest_labgates.repeats import measure_regression, open_grid
+    from pytest_labgates.repeats.sides import pair_sides
+
+    old, new = map(os.path.expanduser, (options.old, options.new))
+    sides = pair_sides(lab, old, new, _chosen(options))
+    measured: dict[str, Measurement[Any]] = {}
+    for name, settings in sides.subjects.items():
+        try:
+            measured[name] = measure_regression(open_grid(lab, settings), name)
+        except InputError as error:
+            measured[name] = Measurement("nothing was compared", {}, [error.finding])
+    for name, files in sides.only_old.items():
+        gone = Finding("vanished_cell", files, f"has no counterpart in {new}. Run it.")
+        measured[name] = Measurement("nothing was compared", {}, [gone])
+    notes += [f"{files} is new, so it was not compared" for files in sides.only_new.values()]
+    notes += _on_unread(lab, [old, new])
+    return measured, list(sides.subjects.values())
 
 
 def _on_directions(subjects: Iterable[Settings]) -> Iterator[str]:
@@ -105,22 +148,6 @@ def _on_unread(lab: Lab, sides: Sequence[str]) -> Iterator[str]:
         files = [match.path for match in lab.find(f"{folder}/**") if match.path.is_file()]
         if unread := [name for name in map(lab.name, files) if name not in lab.inputs]:
             yield f"not read: {listed(unread, 5)}"
-
-
-def _result(name: str, measurement: Measurement[Any]) -> Result:
-    from pytest_labgates.core.declaration.schemas import to_plain
-    from pytest_labgates.output.report import Entry, Result
-
-    findings = sorted(measurement.findings, key=lambda finding: -finding.status.weight)
-    return Result(
-        id=f"{GATE}[{name}]",
-        gate=GATE,
-        subject=name,
-        status=measurement.status,
-        summary=measurement.summary,
-        findings=[Entry.of(finding) for finding in findings],
-        evidence=to_plain(measurement.evidence),
-    )
 
 
 def _all_cells(measurement: Measurement[Any]) -> Any:

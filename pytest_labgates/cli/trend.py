@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_labgates.core.outputs import new_file, resolved
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import counted, printable
 
@@ -37,9 +38,9 @@ def execute(options: argparse.Namespace) -> int:
         step_sentences,
     )
 
-    files = [path / "report.json" if path.is_dir() else path for path in options.reports]
-    if options.output.resolve() in [file.resolve() for file in files]:
-        raise InputError("exists", str(options.output), "is a report. Name another --output.")
+    output = new_file(options.output, ours=trend.MARK)
+    given = map(resolved, options.reports)
+    files = [path / "report.json" if path.is_dir() else path for path in given]
     names = [str(path) for path in options.reports]
     history, starts = [], []
     notes: list[str] = []
@@ -59,8 +60,8 @@ def execute(options: argparse.Namespace) -> int:
         f"{counted(len(steps), 'step change')} in {counted(len(lines), 'cell')} "
         f"over {counted(len(names), 'report')}"
     )
-    options.output.parent.mkdir(parents=True, exist_ok=True)
-    options.output.write_text(trend.page(plots, names, summary, notes), encoding="utf-8")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(trend.page(plots, names, summary, notes), encoding="utf-8")
     for text in [*(f"note: {note}" for note in notes), *steps, f"{summary}: {options.output}"]:
         print(printable(text))
     return 0

@@ -48,6 +48,8 @@ class Lab:
     device: str = "cpu"
     guessed: frozenset[str] = frozenset()
     """The subject's settings that discovery guessed. A pass that rests on one proves nothing."""
+    subject: str = ""
+    """In a run, the name of the gate's subject."""
     scratch: Path | None = None
     """In a run, a folder that the subject's gates share and that is removed at the end."""
     reusable: Mapping[str, Mapping[str, Path]] = field(default_factory=dict)

@@ -28,6 +28,7 @@ SERVING: dict[str, Any] = {
     "metrics": {"output_throughput": {"better": "higher"}, "mean_tpot_ms": {"better": "lower"}},
     "same": ["model_id", "num_prompts"],
     "expect": {"failed": 0},
+    "min_repeats": 5,
     "confidence": 0.95,
     "baseline": "benchmarks/last-release.json",
 }
@@ -36,13 +37,12 @@ KERNELS: dict[str, Any] = {
     "baseline_files": "benchmarks/kernels/main/run{repeat}.csv",
     "cell_by": ["op", "size"],
     "metrics": {"ms": {"better": "lower"}},
-    "regression": "detect",
+    "min_repeats": 5,
 }
 OPS = {"attention": 0.9, "matmul": 0.5, "norm": 0.04, "rope": 0.03, "softmax": 0.08, "topk": 0.2}
 PLANTED = {
     "repeats.complete[decode-grid]": "missing_cell",
     "repeats.cv[decode-grid]": "cv_exceeded",
-    "repeats.regression[serving]": "regressed",
     "repeats.regression[kernels]": "regressed",
 }
 
@@ -50,9 +50,9 @@ PLANTED = {
 def build(folder: Path, broken: bool) -> Section:
     noise = random.Random(7)
     _write_decode_grid(folder, noise, broken)
-    _write_serving(folder, noise, slowdown=1.0)
+    _write_serving(folder, noise)
     _write_baseline(folder)
-    _write_serving(folder, noise, slowdown=1.12 if broken else 1.0)
+    _write_serving(folder, noise)
     _write_kernels(folder, KERNELS["baseline_files"], noise, slowdown=1.0)
     _write_kernels(folder, KERNELS["files"], noise, slowdown=1.18 if broken else 1.0)
     subjects = {"decode-grid": DECODE, "serving": SERVING, "kernels": KERNELS}
@@ -81,11 +81,9 @@ def _write_decode_grid(folder: Path, noise: random.Random, broken: bool) -> None
         _write(folder / name, {"rank_summary": summary})
 
 
-def _write_serving(folder: Path, noise: random.Random, slowdown: float) -> None:
-    """Only the busiest cell slows down."""
+def _write_serving(folder: Path, noise: random.Random) -> None:
     for concurrency, repeat in itertools.product((1, 8, 32), range(1, 6)):
         token_ms = (20 + concurrency / 4) * noise.gauss(1, 0.01)
-        token_ms *= slowdown if concurrency == 32 else 1
         result = {
             "model_id": "demo-model",
             "num_prompts": 16 * concurrency,
@@ -97,7 +95,7 @@ def _write_serving(folder: Path, noise: random.Random, slowdown: float) -> None:
 
 
 def _write_kernels(folder: Path, pattern: str, noise: random.Random, slowdown: float) -> None:
-    """With 3% noise, which `proof` could not pass. Only the largest softmax slows down."""
+    """With 3% noise. Only the largest softmax slows down."""
     for repeat in range(1, 6):
         lines = ["op,size,ms"]
         for (op, unit_ms), size in itertools.product(OPS.items(), (1, 2, 4, 8)):

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_labgates.core.charts import Plot
-from pytest_labgates.output import html, plotting
+from pytest_labgates.output import plotting
+from pytest_labgates.output.templates import templates
 
 MAX_CHARTS = 2000
+MARK = "<title>labgates: trend</title>"
+"""By which an earlier page is known, and may be replaced."""
 
 
 def page(
@@ -18,7 +21,7 @@ def page(
 ) -> str:
     """Each plot comes with a sentence for each of its steps. Those that have any come first."""
     shown = sorted(plots, key=lambda plot: not plot[1])[:MAX_CHARTS]
-    template = html.templates().get_template("trend.html.jinja")
+    template = templates().get_template("trend.html.jinja")
     return template.render(
         figures=[(plotting.lay_out(plot), steps) for plot, steps in shown],
         reports=reports,

@@ -99,6 +99,7 @@ class Runner:
             workers=workers,
             cache=self._cache_folder(),
             progress=sandbox.tell,
+            subject=subject.name,
             scratch=self._run.scratch / safe_name(f"{subject.family}.{subject.name}"),
             reusable=self._run.reusable.get(subject.name, {}),
             siblings=self._siblings(subject.family),

@@ -1,13 +1,16 @@
 """Benchmark results repeat, and have not regressed."""
 
 from pytest_labgates.core.declaration.family import Family, Gate
-from pytest_labgates.repeats.cells.grid import RepeatGrid, open_grid
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.repeats.cells.grid import RepeatGrid, check_limits, read_grid
+from pytest_labgates.repeats.cells.result_files import find_files
 from pytest_labgates.repeats.charts import charts
 from pytest_labgates.repeats.discover import HIDDEN_FOLDER, discover
 from pytest_labgates.repeats.formats.interface import Benchmark, Format, Recognised, Record
 from pytest_labgates.repeats.gates.complete import CompleteEvidence, check_complete
 from pytest_labgates.repeats.gates.cv import CvEvidence, measure_cv
 from pytest_labgates.repeats.gates.regression import RegressionEvidence, measure_regression
+from pytest_labgates.repeats.runner.rounds import run_grid
 from pytest_labgates.repeats.settings import Settings
 
 __all__ = [
@@ -23,17 +26,33 @@ __all__ = [
     "open_grid",
 ]
 
+
+def open_grid(lab: Lab, settings: Settings) -> RepeatGrid:
+    """The subject's results, sorted into cells. A `command` is run to get them."""
+    if settings.command:
+        grid = run_grid(lab, settings)
+    else:
+        grid = read_grid(lab, settings, find_files(lab, settings.files, settings.reader))
+    check_limits(grid)
+    return grid
+
+
+def _runs_a_command(settings: Settings) -> bool:
+    return bool(settings.command)
+
+
 FAMILY = Family(
     settings=Settings,
     fixture="repeat_grid",
     open=open_grid,
     gates=[
-        Gate("repeats.complete", CompleteEvidence),
-        Gate("repeats.cv", CvEvidence),
+        Gate("repeats.complete", CompleteEvidence, alone=_runs_a_command),
+        Gate("repeats.cv", CvEvidence, alone=_runs_a_command),
         Gate(
             "repeats.regression",
             RegressionEvidence,
             applies=lambda settings: settings.has_baseline,
+            alone=_runs_a_command,
         ),
     ],
     charts=charts,

@@ -11,6 +11,7 @@ from pytest_labgates.core.capping import capped
 from pytest_labgates.core.charts import Bar, Bars, Chart, Interval, Intervals, Plot, Series, Table
 
 CELLS_DRAWN = 16
+RUNS_DRAWN = 4
 _FIELD = re.compile(r"([^\s=]+)=")
 """In the name of a cell. Along an axis there is room only for the values."""
 
@@ -23,6 +24,8 @@ def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
     elif gate == "repeats.regression" and evidence["cells"]:
         for metric, cells in _by_metric(evidence["cells"]):
             yield _intervals(metric, cells, evidence)
+        looked_at = [cell for cell in evidence["cells"] if cell.get("looks")]
+        yield from map(_looks, _worst_first(looked_at, RUNS_DRAWN))
         yield change_table(evidence["cells"], evidence, CELLS_DRAWN)
 
 
@@ -40,12 +43,13 @@ def change_table(cells: Sequence[Entry], evidence: Entry, most: int | None = Non
 
 
 def _row_of_cell(cell: Entry) -> list[str]:
-    before, after = cell["baseline_geometric_mean"], cell["geometric_mean"]
+    kind = "mean" if "mean" in cell else "geometric_mean"  # As reports before 0.3 have it.
+    before, after = cell[f"baseline_{kind}"], cell[kind]
     return [cell["cell"], cell["metric"], f"{before:.5g}", f"{after:.5g}", *_change(cell)]
 
 
 def _row_of_mean(mean: Entry) -> list[str]:
-    return ["geometric mean", mean["metric"], "", "", *_change(mean)]
+    return [f"geometric mean of {mean['cells']:,}", mean["metric"], "", "", *_change(mean)]
 
 
 def _change(entry: Entry) -> list[str]:
@@ -53,7 +57,9 @@ def _change(entry: Entry) -> list[str]:
     return [_signed(entry["regression_pct"]), bounds, entry["status"]]
 
 
-def _signed(percent: float) -> str:
+def _signed(percent: float | None) -> str:
+    if percent is None:
+        return "any"
     return f"{percent:+.1f}%" if abs(percent) < 1e4 else f"{percent:+.2g}%"
 
 
@@ -78,7 +84,27 @@ def _intervals(metric: str, cells: Sequence[Entry], evidence: Entry) -> Interval
         for c in _worst_first(cells, CELLS_DRAWN)
     ]
     title = f"How much worse {metric} is than in the baseline"
-    return Intervals(title, rows, "%", evidence["max_regression_pct"])
+    limits = {{**evidence, **cell}["max_regression_pct"] for cell in cells}
+    return Intervals(title, rows, "%", limits.pop() if len(limits) == 1 else None)
+
+
+def _looks(cell: Entry) -> Plot:
+    """The bounds close in with each look, until the cell is decided or the budget ends."""
+    repeats, estimates, lowers, uppers = zip(*cell["looks"], strict=True)
+    limit, unseen = cell["max_regression_pct"], cell["max_unseen_pct"]
+    # The first bounds can be so wide that they would flatten the rest.
+    top, bottom = max(*estimates, unseen) + unseen, min(*estimates, 0) - unseen
+    highs = [top if upper is None else min(upper, top) for upper in uppers]
+    lows = [max(lower, bottom) for lower in lowers]
+    ends = [0, repeats[-1] + 1]
+    series = [
+        Series("bounds", repeats + repeats[::-1], highs + lows[::-1], style="band"),
+        Series("estimate", repeats, estimates),
+        Series(cell["status"], repeats[-1:], estimates[-1:], style="dots", red=_is_red(cell)),
+        Series(f"limit {limit:g}%", ends, [limit, limit], style="limit"),
+    ]
+    title = f"{cell['cell']} ({cell['metric']}): {cell['status']} after {repeats[-1]:,} repeats"
+    return Plot(title, "repeats", "% worse than the baseline", series)
 
 
 def _of_spread(evidence: Entry) -> Iterator[Chart]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import dataclasses
 import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_labgates.core.discovery import (
     Candidate,
@@ -19,145 +22,156 @@ from pytest_labgates.core.discovery import (
     subject_name,
 )
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.patterns import is_pattern
+from pytest_labgates.core.reading.patterns import escape, fields_in
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats.fields.column_names import is_metric
 from pytest_labgates.repeats.formats.fields.rows import TABLES
-from pytest_labgates.repeats.formats.interface import Asked, Head, Recognised
-from pytest_labgates.repeats.formats.labels import NUMBERED_FILE, REPEAT, RESULT_WORDS
-from pytest_labgates.repeats.gates.decode_grid import AXES
+from pytest_labgates.repeats.formats.interface import Asked, Recognised
+from pytest_labgates.repeats.formats.labels import DECODE_AXES, NUMBERED_FILE, REPEAT, RESULT_WORDS
+from pytest_labgates.repeats.recognition import head_of, kind_of
 
 HIDDEN_FOLDER = ".benchmarks"
 """Where pytest-benchmark saves its runs."""
-HEAD_BYTES = 2**16
 CROWDED = 50
 """In a folder with more candidates than this, a single file is opened only for its name."""
 
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 _SUFFIX = re.compile(r"(?i)\.\w+(\.gz)?$")
+_NO_SERIES = "holds results whose names do not say which are repeats. Give `files` their pattern."
+_NO_FORMAT = (
+    "holds numbered runs in no known format. Name the values to judge in `metrics`, or with "
+    "--lower or --higher."
+)
 
 
-class Kind(NamedTuple):
-    """What a file turned out to be, with `format` among its settings where that is needed."""
+@dataclass(frozen=True)
+class Results(Found):
+    """With what `labgates compare` needs to know of the first file."""
 
-    settings: dict[str, Any]
-    recognised: Recognised
+    constant: Mapping[str, str] = field(default_factory=dict)
+    path: str = ""
 
 
 def discover(lab: Lab, listing: Listing, asked: Asked | None = None) -> Iterator[Found | Remark]:
     series, singles = _candidates(listing, asked)
     of_series = functools.partial(_series, lab, asked)
     of_single = functools.partial(_single, lab, asked)
-    yield from recognised(series, of_series, noun="series of benchmark runs", hint=RESULT_WORDS)
+    answers = [
+        *recognised(series, of_series, noun="series of benchmark runs", hint=RESULT_WORDS),
+        *recognised(singles, of_single, noun="benchmark results", hint=RESULT_WORDS),
+    ]
+    results = [answer for answer in answers if isinstance(answer, Results)]
+    yield from (answer for answer in answers if not isinstance(answer, Results))
+    taken = {_any_beside(one.path) for one in results if one.lacks != _NO_SERIES}
     seen = set()
-    for answer in recognised(singles, of_single, noun="benchmark results", hint=RESULT_WORDS):
-        if isinstance(answer, Remark):
-            yield answer
-        elif answer.settings["files"] not in seen:
-            seen.add(answer.settings["files"])
-            yield answer
-
-
-def kind_of(lab: Lab, path: str, asked: Asked | None = None) -> Kind | None:
-    """The formats of tools are asked first, since their files are rows with fields too."""
-    head = _head(lab, path, asked)
-    for name, format in sorted(FORMATS.items(), key=lambda item: not item[1].names_cells):
-        if (asked or head.file.suffix in format.suffixes) and (found := format.recognise(head)):
-            named = {"format": name} if format.names_cells else {}
-            return Kind(named | dict(found.settings), found)
-    return None
-
-
-def _head(lab: Lab, path: str, asked: Asked | None) -> Head:
-    file = lab.file(path)
-    with file.open() as stream:
-        return Head(file, stream.read(HEAD_BYTES), asked)
+    for one in results:
+        if one.lacks == _NO_SERIES and one.settings["files"] in taken:
+            # The wildcard would take in another subject's files.
+            name, settings = _name_of(one.path), {**one.settings, "files": escape(one.path)}
+            one = dataclasses.replace(one, name=name, settings=settings)
+        if one.settings["files"] not in seen:
+            seen.add(one.settings["files"])
+            yield one
 
 
 def _candidates(listing: Listing, asked: Asked | None) -> tuple[list[Candidate], list[Candidate]]:
     """A series is the numbered files of one shape, at one depth under one top folder."""
-    plain = {suffix for _, format in FORMATS.items() for suffix in format.suffixes}
-    if asked:
-        plain.update(TABLES)
+    formats = [format for _, format in FORMATS.items()]
+    plain = {suffix for format in formats for suffix in format.suffixes}.union(
+        (asked and TABLES) or ()
+    )
     suffixes = (*plain, *(f"{suffix}.gz" for suffix in plain))
+    summaries = {path for format in formats for path in format.summaries(listing)}
     series = collections.defaultdict(list)
     singles = []
     for folder, all_names in listing.items():
-        names = [n for n in all_names if n.lower().endswith(suffixes) and not is_pattern(n)]
-        if not names or is_pattern(folder):
-            continue
         top, depth = folder.partition("/")[0], folder.count("/")
         prefix = posixpath.join(folder, "")
+        names = [
+            n for n in all_names if n.lower().endswith(suffixes) and prefix + n not in summaries
+        ]
         takes_all = asked or len(names) <= CROWDED or HIDDEN_FOLDER in folder
         for name in names:
+            path = prefix + name
             if NUMBERED_FILE.search(name):
-                series[top, depth, _NUMBER.sub("0", name)].append(prefix + name)
+                series[top, depth, _NUMBER.sub("0", name)].append(path)
+            elif name.endswith(".txt") and not (asked or RESULT_WORDS.search(path)):
+                continue  # A corpus has one for each chapter.
             elif takes_all or RESULT_WORDS.search(name):
-                singles.append(Candidate(prefix + name, [prefix + name]))
+                singles.append(Candidate(path, [path]))
     return [Candidate(paths[0], paths) for paths in series.values()], singles
 
 
 def _single(lab: Lab, asked: Asked | None, candidate: Candidate) -> Iterator[Found]:
-    path = candidate.pattern
-    if (kind := kind_of(lab, path, asked)) is None:
+    (path,) = candidate.paths
+    kind = kind_of(lab, path, asked)
+    if kind is None or kind.may_be_settings:
         return
-    folder, name = posixpath.split(path)
-    stem = _SUFFIX.sub("", name)
-    guesses = kind.recognised.guesses
-    if kind.recognised.series:
-        files = posixpath.join(folder, kind.recognised.series)
-        yield Found(subject_name(folder, "results"), {"files": files, **kind.settings}, guesses)
-    elif kind.recognised.needs_series:
-        settings = {"files": posixpath.join(folder, "*" + name.removeprefix(stem)), **kind.settings}
-        lacks = "results whose names do not say which are repeats. Give `files` their pattern."
-        yield Found(subject_name(folder, "results"), settings, guesses, lacks)
-    else:
-        subject = subject_name(posixpath.join(folder, stem), "results")
-        yield Found(subject, {"files": path, **kind.settings}, guesses)
+    folder = posixpath.dirname(path)
+    name, files, lacks = _name_of(path), escape(path), kind.lacks
+    if kind.series:
+        files = posixpath.normpath(posixpath.join(escape(folder), kind.series))
+        name = subject_name(posixpath.dirname(files.partition("*")[0]), "results")
+    elif kind.needs_series:
+        name, files, lacks = subject_name(folder, "results"), _any_beside(path), _NO_SERIES
+    settings = {"files": files, **kind.settings}
+    yield Results(name, settings, kind.guesses, lacks, kind.constant, path)
+
+
+def _name_of(path: str) -> str:
+    return subject_name(_SUFFIX.sub("", path), "results")
+
+
+def _any_beside(path: str) -> str:
+    """The pattern of the files in its folder that have its extension."""
+    suffix = path.removeprefix(_SUFFIX.sub("", path))
+    return posixpath.join(escape(posixpath.dirname(path)), f"*{suffix}")
 
 
 def _series(lab: Lab, asked: Asked | None, candidate: Candidate) -> Iterator[Found]:
     paths = candidate.paths
     kind = _kind_of_series(lab, paths, asked)
+    if kind is None:
+        keys = head_of(lab, paths[0], asked).keys
+        if len(paths) < 2 or not any(asked or is_metric(key) for key in keys):
+            return
+        kind = Recognised({}, {"metrics": "Which values must repeat?"}, lacks=_NO_FORMAT)
     folder, fixed = _folder_pattern(paths)
     name, axes = _name_pattern([posixpath.basename(path) for path in paths])
     settings: dict[str, Any] = {"files": posixpath.join(folder, name)}
-    subject = subject_name(fixed, re.split(r"[-_=]?\{", name)[0], "results")
-    if kind is None:
-        if len(paths) > 1 and _head(lab, paths[0], asked).is_json:
-            lacks = "numbered runs in no known format. Name the values to judge in `metrics`."
-            yield Found(subject, settings, {"metrics": "Which values must repeat?"}, lacks)
-        return
-    guesses = dict(kind.recognised.guesses)
-    if axes.keys() == set(AXES) and all(v.isdecimal() for seen in axes.values() for v in seen):
+    guesses = dict(kind.guesses)
+    if axes.keys() == set(DECODE_AXES) and all(v.isdecimal() for on in axes.values() for v in on):
         settings["grid"] = {axis: sorted(map(int, seen)) for axis, seen in axes.items()}
         guesses["grid"] = "These are the values in the file names. Add any that was never run."
     settings |= kind.settings
+    if "cell_by" in settings:
+        in_path = fields_in(settings["files"])
+        settings["cell_by"] = [column for column in settings["cell_by"] if column not in in_path]
     if "split" in settings:
         # The rows number the repeats themselves.
         settings["files"] = settings["files"].replace(f"{{{REPEAT}}}", "*")
-    yield Found(subject, settings, guesses)
+    subject = subject_name(fixed, re.split(r"[-_=]?\{", name)[0], "results")
+    yield Results(subject, settings, guesses, kind.lacks, kind.constant, paths[0])
 
 
-def _kind_of_series(lab: Lab, paths: Sequence[str], asked: Asked | None) -> Kind | None:
+def _kind_of_series(lab: Lab, paths: Sequence[str], asked: Asked | None) -> Recognised | None:
     """The last file is tried too, so that one broken run does not hide its whole series."""
+    kinds = []
     for path in dict.fromkeys([paths[0], paths[-1]]):
-        try:
-            if kind := kind_of(lab, path, asked):
-                return kind
-        except InputError:
-            continue
-    return None
+        with contextlib.suppress(InputError):
+            kinds += filter(None, [kind_of(lab, path, asked)])
+    return max(kinds, key=lambda kind: len(kind.settings.get("metrics", ())), default=None)
 
 
 def _folder_pattern(paths: Sequence[str]) -> tuple[str, str]:
     """The folders, with a field for each level that varies, and the part before the first."""
     levels = list(zip(*{tuple(path.split("/")[:-1]) for path in paths}, strict=True))
     parts = [
-        level[0] if len(set(level)) == 1 else f"{{level{depth}}}"
+        escape(level[0]) if len(set(level)) == 1 else f"{{level{depth}}}"
         for depth, level in enumerate(levels, 1)
     ]
-    fixed = itertools.takewhile(lambda part: not is_pattern(part), parts)
+    fixed = itertools.takewhile(lambda part: not fields_in(part), parts)
     return "/".join(parts), "/".join(fixed)
 
 
@@ -168,12 +182,12 @@ def _name_pattern(names: Sequence[str]) -> tuple[str, dict[str, set[str]]]:
     pattern = ""
     axes: dict[str, set[str]] = {}
     for texts, numbers in itertools.zip_longest(columns[::2], columns[1::2]):
-        pattern += texts[0]
+        pattern += escape(texts[0])
         if numbers is None:
             break
         word = "".join(re.findall(r"([a-z]+)[-_=]?$", texts[0].lower()))
         word = "batch" if word in ("b", "bs") else word
-        if len(set(numbers)) == 1 and word not in AXES:
+        if len(set(numbers)) == 1 and word not in DECODE_AXES:
             pattern += numbers[0]
             continue
         axis = word if word not in ("", "repeat", "benchmark", *axes) else f"field{len(axes) + 1}"

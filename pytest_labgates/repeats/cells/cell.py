@@ -2,29 +2,55 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
 from pytest_labgates.core.results import Finding, Status
-from pytest_labgates.core.text import counted, listed
-from pytest_labgates.repeats.cells import faults
-from pytest_labgates.repeats.cells.readings import Reading
-from pytest_labgates.repeats.formats.interface import SECONDS, RepeatUnit
+from pytest_labgates.core.text import clipped, counted, listed
+from pytest_labgates.repeats.cells.readings import MIN_VALUE, Reading
+from pytest_labgates.repeats.formats.interface import RepeatUnit
 from pytest_labgates.repeats.formats.labels import cell_name
+from pytest_labgates.repeats.formats.units import scale_of
+from pytest_labgates.repeats.settings import Metric
+
+_REMEDIES = {
+    "aggregates_only": "A mean and a deviation are not repeats.",
+    "duplicate_file": "A copy is no repeat: run the benchmark again.",
+    "duplicate_row": "A copy is no repeat: delete it, and run the benchmark again.",
+    "failed_run": "The time of a failed run proves nothing. Mend it and run it again.",
+    "invalid_value": "A measurement is a finite number above 0. Run it again, on more work if it "
+    "is too fast to time.",
+    "missing_field": "Run it again, or narrow `files` if this is no result.",
+    "unexpected_value": "Run it again, or correct `expect`.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatRule:
     """What a repeat is in this subject, how many a cell needs, and how to get more."""
 
-    metrics: Sequence[str]
+    metrics: Sequence[Metric]
+    same: Sequence[str]
     repeat_unit: RepeatUnit
     lists_repeats: bool
     min_repeats: int
     remedy: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a cell is. Its name shows only as much of this as tells it from the others."""
+
+    base: str
+    """Its name without any work."""
+    work: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, float] = field(default_factory=dict)
+    completed: float | None = None
+    """The requests that a run completes, where no file says how many were asked for."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +73,14 @@ class Run:
 
 @dataclass(frozen=True)
 class Series:
-    """One metric of one cell: every finite value, the run behind each, and how many are valid."""
+    """One metric of one cell: the valid repeats, and the run behind each."""
 
     where: str
     values: Sequence[float]
     runs: Sequence[Run]
-    valid: int
-    time_unit: str | None
+    seen: Sequence[float]
+    """Every finite value, valid or not."""
+    unit: str | None
     faults: Sequence[Finding]
 
     def source(self, index: int) -> str:
@@ -61,26 +88,20 @@ class Series:
         is_listed = len(self.runs) > 1 and self.runs[0] is self.runs[-1]
         return f"value {index + 1} of {run.source}" if is_listed else run.source
 
-    @property
-    def unit_scale(self) -> float:
-        """Times whose unit the file states are compared in seconds, since the unit may change."""
-        return SECONDS[self.time_unit or "s"]
-
 
 @dataclass(frozen=True)
 class Cell:
     name: str
     fields: Mapping[str, str]
+    identity: Identity
     runs: Sequence[Run]
     series: Mapping[str, Series]
     faults: Sequence[Finding]
     """Those that touch every metric."""
-    notes: Sequence[Finding]
-    """Warnings."""
 
     def values(self, metric: str) -> list[float]:
         """Every finite value of a metric, in the order of the repeats."""
-        return list(self.series[metric].values)
+        return list(self.series[metric].seen)
 
     @cached_property
     def components(self) -> dict[str, list[float]]:
@@ -91,15 +112,15 @@ class Cell:
                 components.setdefault(name, []).append(value)
         return components
 
-    @property
+    @cached_property
     def same(self) -> Mapping[str, str]:
-        """The values of the `same` fields, as the first repeat has them."""
-        return self.runs[0].readings[0].same if self.runs else {}
+        """The machine, the build and the `same` fields, as the first repeat to tell has them."""
+        return next((r.same for run in self.runs for r in run.readings if r.same), {})
 
     @property
     def valid_repeats(self) -> int:
         """Of the metric that has fewest."""
-        return min(series.valid for series in self.series.values())
+        return min(len(series.values) for series in self.series.values())
 
     @property
     def all_faults(self) -> list[Finding]:
@@ -109,72 +130,135 @@ class Cell:
     def is_sound(self, metric: str) -> bool:
         return not self.faults and not self.series[metric].faults
 
-    def doubts(self) -> list[Finding]:
-        """Its faults, for a gate to which they mean that the evidence is too thin."""
-        return [dataclasses.replace(f, status=Status.INCONCLUSIVE) for f in self.all_faults]
+    def also(self, metric: str) -> tuple[str, ...]:
+        """For waivers: the place that it had before another variant lengthened its name."""
+        return () if self.name == self.identity.base else (f"{self.identity.base} ({metric})",)
 
 
 def build_cell(
-    fields: Mapping[str, str], runs: Sequence[Run], rule: RepeatRule, notes: Sequence[Finding] = ()
+    fields: Mapping[str, str],
+    identity: Identity,
+    runs: Sequence[Run],
+    rule: RepeatRule,
+    absences: Sequence[Finding] = (),
 ) -> Cell:
     name = cell_name(fields)
     readings = [reading for run in runs for reading in run.readings]
-    series = {metric: _series(name, metric, runs, readings, rule) for metric in rule.metrics}
-    found = [
-        *faults.of_records(name, readings, metric=None),
-        *faults.disagreements(name, readings),
-        *faults.uneven_components(name, readings),
+    series = {metric.name: _series(name, metric, runs, readings, rule) for metric in rule.metrics}
+    faults = [
+        *_of_records(name, readings, metric=None),
+        *_disagreements(name, readings, rule.same),
+        *_uneven_components(name, readings),
         *_shortage(name, runs, series, rule),
+        *absences,
     ]
-    return Cell(name, fields, runs, series, found, notes)
+    return Cell(name, fields, identity, runs, series, faults)
 
 
 def missing_cell(fields: Mapping[str, str], rule: RepeatRule, message: str) -> Cell:
     """A cell that should be there, and is in no file."""
-    cell = build_cell(fields, [], rule)
+    cell = build_cell(fields, Identity(cell_name(fields)), [], rule)
     return dataclasses.replace(cell, faults=[Finding("missing_cell", cell.name, message)])
 
 
 def _series(
-    cell: str, metric: str, runs: Sequence[Run], readings: Sequence[Reading], rule: RepeatRule
+    cell: str, metric: Metric, runs: Sequence[Run], readings: Sequence[Reading], rule: RepeatRule
 ) -> Series:
-    unit = next((r.time_units[metric] for r in readings if metric in r.time_units), None)
+    name = metric.name
+    unit = next((reading.units[name] for reading in readings if name in reading.units), None)
     values: list[float] = []
+    seen: list[float] = []
     owners: list[Run] = []
-    valid = 0
     for run in runs:
-        samples = [_in_unit(reading, metric, unit) for reading in run.readings]
-        failed = any(reading.failed for reading in run.readings)
+        samples = [_in_unit(reading, name, unit) for reading in run.readings]
+        spoiled = {fault.metric for reading in run.readings for fault in reading.faults}
         if rule.lists_repeats:
-            values += samples[0]
-            owners += [run] * len(samples[0])
-            valid += 0 if failed else sum(value > 0 for value in samples[0])
-        elif all(samples):
-            values.append(fmean([fmean(part) for part in samples]))
-            owners.append(run)
-            spoiled = any(f.metric == metric for r in run.readings for f in r.faults)
-            valid += not (failed or spoiled)
-    where = f"{cell} ({metric})"
-    return Series(where, values, owners, valid, unit, faults.of_records(where, readings, metric))
+            own = samples[0]
+            valid = [value for value in own if value >= MIN_VALUE and None not in spoiled]
+        else:
+            own = [_mean([_mean(part, metric) for part in samples], metric)] if all(samples) else []
+            valid = own if spoiled.isdisjoint((None, name)) else []
+        seen += own
+        values += valid
+        owners += [run] * len(valid)
+    where = f"{cell} ({name})"
+    return Series(where, values, owners, seen, unit, _of_records(where, readings, name))
+
+
+def _mean(values: Sequence[float], metric: Metric) -> float:
+    """Rates are averaged as the times that they stand for, so that a stall counts in full."""
+    if len(values) == 1:
+        return values[0]
+    is_rate = metric.better == "higher" and min(values) > 0
+    return 1 / fmean([1 / value for value in values]) if is_rate else fmean(values)
 
 
 def _in_unit(reading: Reading, metric: str, unit: str | None) -> list[float]:
     samples = reading.samples.get(metric, [])
-    own = reading.time_units.get(metric)
-    if own is None or unit is None or own == unit:
-        return samples
-    return [value * SECONDS[own] / SECONDS[unit] for value in samples]
+    own = reading.units.get(metric, unit)
+    return samples if own == unit else [x * scale_of(own) / scale_of(unit) for x in samples]
+
+
+def _of_records(group: str, readings: Sequence[Reading], metric: str | None) -> list[Finding]:
+    """The faults that concern one metric, or with None those that concern them all."""
+    return [
+        Finding(
+            fault.code,
+            reading.source,
+            f"{fault.detail}, in the cell {group}. {_REMEDIES.get(fault.code, '')}".strip(),
+            group=group,
+        )
+        for reading in readings
+        for fault in reading.faults
+        if fault.metric == metric
+    ]
+
+
+def _disagreements(
+    cell: str, readings: Sequence[Reading], same: Sequence[str]
+) -> Iterator[Finding]:
+    """A `same` field that varies breaks the user's claim. Another machine only leaves a doubt."""
+    seen: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for reading in readings:
+        for path, value in reading.same.items():
+            seen[path].setdefault(value, reading.source)
+    for path, sources in seen.items():
+        if len(sources) > 1:
+            cases = listed((f"{clipped(value)} in {at}" for value, at in sources.items()), 3)
+            accept = "" if path in same else f", or list {path} in `may_differ`"
+            message = (
+                f"is {cases}. These are no repeats of one run. Run the odd ones again{accept}."
+            )
+            status = Status.FAIL if path in same else Status.INCONCLUSIVE
+            yield Finding("not_same", f"{cell} ({path})", message, status, group=path)
+
+
+def _uneven_components(cell: str, readings: Sequence[Reading]) -> Iterator[Finding]:
+    """The repeats whose components are not those that most repeats have."""
+    sound = [reading for reading in readings if reading.components and not reading.faults]
+    kinds = collections.Counter(frozenset(reading.components) for reading in sound)
+    if len(kinds) < 2:
+        return
+    usual = max(kinds, key=kinds.__getitem__)
+    for reading in sound:
+        if odd := sorted(reading.components.keys() ^ usual):
+            message = (
+                f"differs from the other repeats of {cell} by the component {listed(odd)}. "
+                "Record the same components in every repeat."
+            )
+            yield Finding("missing_field", reading.source, message, group=cell)
 
 
 def _shortage(
     name: str, runs: Sequence[Run], series: Mapping[str, Series], rule: RepeatRule
 ) -> Iterator[Finding]:
-    metric, fewest = min(series.items(), key=lambda item: item[1].valid)
-    if fewest.valid < rule.min_repeats:
-        which = f" of {metric}" if any(s.valid > fewest.valid for s in series.values()) else ""
+    counts = {metric: len(own.values) for metric, own in series.items()}
+    metric = min(counts, key=counts.__getitem__)
+    if counts[metric] < rule.min_repeats:
+        which = f" of {metric}" if len(set(counts.values())) > 1 else ""
         yield Finding(
             "too_few_repeats",
             name,
-            f"has {counted(fewest.valid, 'valid repeat')}{which} and needs {rule.min_repeats} "
+            f"has {counted(counts[metric], 'valid repeat')}{which} and needs {rule.min_repeats} "
             f"(read from {listed((run.source for run in runs), 2)}). {rule.remedy}",
         )

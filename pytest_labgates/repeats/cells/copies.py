@@ -8,7 +8,6 @@ import hashlib
 import itertools
 import json
 import math
-import statistics
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 
@@ -20,6 +19,8 @@ from pytest_labgates.repeats.formats.labels import RUN_WORDS, is_clock_time, lab
 
 MAX_CHANCE = 0.01
 """Equal rows are copies if a timer would give them by chance in fewer than this share of files."""
+MAX_CHANCE_ACROSS = 1e-4
+"""The same between two sides, which every pull request compares anew."""
 ASSUMED_SPREAD = 0.01
 """Relative, of a cell in which all rows are equal."""
 FEWEST_DOUBLED = 3
@@ -74,9 +75,43 @@ def without_copied_rows(
     return [
         reading
         if original == at or not values_of(reading)
-        else Reading.void(reading.source, _copy_of(records[original]))
+        else reading.voided(_copy_of(records[original]))
         for at, (reading, original) in enumerate(zip(readings, originals, strict=True))
     ]
+
+
+def may_tie(readings: Sequence[Reading], cells: int) -> bool:
+    """Whether true repeats might well have equal values."""
+    return cells * math.comb(len(readings), 2) * _chance_of_tie(readings) > MAX_CHANCE
+
+
+def across_sides(sides: Sequence[tuple[Sequence[float], Sequence[float]]]) -> list[bool]:
+    """For the older and newer values of each cell, whether the newer hold copies of the older."""
+    varying = [(old, new) for old, new in sides if len({*old, *new}) > 1]
+    if varying and all(sorted(old) == sorted(new[: len(old)]) for old, new in varying):
+        return [True] * len(sides)
+    # One whole run may be a copy, even if each of its values could be a tie.
+    rounds = [set(zip(*side, strict=False)) for side in zip(*varying, strict=True)]
+    if rounds and rounds[0] & rounds[1]:
+        tie = math.prod(_chance([*old, *new]) for old, new in varying)
+        if len(rounds[0]) * len(rounds[1]) * tie < MAX_CHANCE_ACROSS:
+            return [True] * len(sides)
+    return [len(sides) * _chance_of_sharing(old, new) < MAX_CHANCE_ACROSS for old, new in sides]
+
+
+def _chance_of_sharing(old: Sequence[float], new: Sequence[float]) -> float:
+    """Of as many common values as these have. Ties within a side show a coarse timer."""
+    shared = len(set(old) & set(new))
+    is_coarse = len(set(old)) < len(old) or len(set(new)) < len(new)
+    if not shared or (is_coarse and list(old) != list(new[: len(old)])):
+        return 1.0
+    tie = _chance([*old, *new])
+    return tie**shared if is_coarse else min(len(old) * len(new) * tie, 1.0) ** shared
+
+
+def rounding(values: Sequence[float]) -> float:
+    """The share that the last digit may hide in values that are all equal. Counts are exact."""
+    return 0.0 if float(values[0]).is_integer() else _timer_step(values[:1]) / values[0]
 
 
 def _copy_of(original: Record) -> Fault:
@@ -115,13 +150,18 @@ def _chance_of_tie(readings: Sequence[Reading]) -> float:
 def _chances(readings: Sequence[Reading]) -> Iterator[float]:
     for metric in readings[0].samples:
         lists = [reading.samples.get(metric, []) for reading in readings]
-        values = sorted({value for samples in lists for value in samples if value > 0})
-        if not values or (len(values) == 1 and values[0].is_integer()):
-            continue  # A count may well be the same in every run.
-        spread = statistics.stdev(values) if len(values) > 1 else ASSUMED_SPREAD * values[0]
-        # Two draws of normal noise are within one step with this chance.
-        chance = min(_timer_step(values) / (2 * math.sqrt(math.pi) * spread), 1.0)
-        yield chance ** min(map(len, lists))
+        yield _chance([value for samples in lists for value in samples]) ** min(map(len, lists))
+
+
+def _chance(samples: Sequence[float]) -> float:
+    """With which two draws of normal noise are within one step of the timer."""
+    values = sorted({value for value in samples if value > 0})
+    if not values or (len(values) == 1 and values[0].is_integer()):
+        return 1.0  # A count may well be the same in every run.
+    middle = values[len(values) // 4 : len(values) - len(values) // 4]
+    # The middle half of normal noise is 1.35 deviations wide, whatever stalls there are.
+    spread = (middle[-1] - middle[0]) / 1.35 or ASSUMED_SPREAD * values[0]
+    return min(_timer_step(values) / (2 * math.sqrt(math.pi) * spread), 1.0)
 
 
 def _timer_step(values: Sequence[float]) -> float:

@@ -6,37 +6,126 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted, listed
-from pytest_labgates.repeats.cells.cell import Run
-from pytest_labgates.repeats.cells.copies import values_of
+from pytest_labgates.repeats.cells import copies
+from pytest_labgates.repeats.cells.cell import Identity, Run
 from pytest_labgates.repeats.cells.readings import Reading
 from pytest_labgates.repeats.cells.result_files import Part
 from pytest_labgates.repeats.formats.fields.serving import lost_requests
 from pytest_labgates.repeats.formats.interface import Fault
 from pytest_labgates.repeats.formats.labels import BENCHMARK, cell_name
+from pytest_labgates.repeats.settings import Settings
 
-_SURVIVORS = "If a run crashed or was deleted, the rest look steadier than the benchmark is."
+SIZE_GAP = 1.25
+"""Runs whose sizes are further apart than this did different work, and not only other prompts."""
+LARGEST_FIRST_NUMBER = 1000
+"""Numbers that start above it are ids or times, among which a gap says nothing."""
+
+_SURVIVORS = "A run that crashed or was deleted makes the rest look too steady. Run it again."
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Group:
     """The parts of one cell."""
 
     name: str
     fields: dict[str, str]
+    base: str
     parts: list[Part]
 
+    @property
+    def readings(self) -> list[Reading]:
+        return [reading for part in self.parts for reading in part.readings]
 
-def group_by_cell(parts: Sequence[Part], max_failed_pct: float) -> list[Group]:
+    @property
+    def identity(self) -> Identity:
+        readings = self.readings
+        completed = max(reading.completed or 0 for reading in readings)
+        sized = [reading.sizes for reading in readings if reading.sizes]
+        sizes = {key: fmean(own[key] for own in sized if key in own) for key in (sized or [{}])[0]}
+        return Identity(self.base, readings[0].work, sizes, completed or None)
+
+
+def group_by_cell(parts: Sequence[Part], settings: Settings) -> list[Group]:
     groups: dict[str, Group] = {}
-    for part, fields in _with_cell_fields(parts):
+    for part, base, fields in _with_cell_fields(parts):
         name = cell_name(fields)
-        groups.setdefault(name, Group(name, fields, [])).parts.append(part)
+        groups.setdefault(name, Group(name, fields, base, [])).parts.append(part)
     for group in groups.values():
-        group.parts[:] = _with_lost_requests(_without_copied_files(group.parts), max_failed_pct)
+        distinct = _without_copied_files(group.parts, len(groups), is_fresh=bool(settings.command))
+        group.parts[:] = _with_lost_requests(distinct, settings.max_failed_requests_pct)
     return list(groups.values())
+
+
+def _with_cell_fields(parts: Sequence[Part]) -> Iterator[tuple[Part, str, dict[str, str]]]:
+    """Each part, split by its work, with the base name and the fields of its cell.
+
+    Benchmarks of one name are told apart by the work in which they differ. Those that a file still
+    holds twice are numbered: it may not record what differed, so they are never pooled.
+    """
+    bases = [cell_name({**part.origin.fields, **part.fields}) for part in parts]
+    namesakes = collections.defaultdict(list)
+    for part, base in zip(parts, bases, strict=True):
+        namesakes[base] += [reading for reading in part.readings if reading.work or reading.sizes]
+    telling = {
+        id(reading): work
+        for readings in namesakes.values()
+        for work, alike in _variants(readings)
+        for reading in alike
+    }
+    seen: collections.Counter[tuple[str, str]] = collections.Counter()
+    for part, base in zip(parts, bases, strict=True):
+        variants = collections.defaultdict(list)
+        for reading in part.readings:
+            variants[telling.get(id(reading), ())].append(reading)
+        for work, readings in variants.items():
+            fields = {**part.origin.fields, **part.fields}
+            if BENCHMARK not in part.fields:
+                fields |= work
+            else:
+                fields[BENCHMARK] += "".join(f" {key}={value}" for key, value in work)
+                seen[place := (part.origin.file.name, cell_name(fields))] += 1
+                fields[BENCHMARK] += f" #{seen[place]}" if seen[place] > 1 else ""
+            yield Part(part.origin, part.fields, readings), base, fields
+
+
+Work = tuple[tuple[str, str], ...]
+
+
+def _variants(readings: Sequence[Reading]) -> Iterable[tuple[Work, list[Reading]]]:
+    """The readings that did the same work, with what tells them from the others."""
+    choices = collections.defaultdict(set)
+    for reading in readings:
+        for key, value in reading.work.items():
+            choices[key].add(value)
+    keys = [key for key, values in choices.items() if len(values) > 1]
+    alike = collections.defaultdict(list)
+    for reading in readings:
+        alike[tuple((key, reading.work[key]) for key in keys if key in reading.work)].append(
+            reading
+        )
+    variants = list(alike.items())
+    for size in dict.fromkeys(size for reading in readings for size in reading.sizes):
+        variants = [split for variant in variants for split in _by_size(*variant, size)]
+    return variants
+
+
+def _by_size(work: Work, readings: list[Reading], size: str) -> list[tuple[Work, list[Reading]]]:
+    if not all(size in reading.sizes for reading in readings):
+        return [(work, readings)]
+    first, *others = sorted(readings, key=lambda reading: reading.sizes[size])
+    clusters = [[first]]
+    for reading in others:
+        if reading.sizes[size] > SIZE_GAP * clusters[-1][-1].sizes[size]:
+            clusters.append([])
+        clusters[-1].append(reading)
+    if len(clusters) == 1:
+        return [(work, readings)]
+    return [((*work, (size, f"{own[0].sizes[size]:.0f}")), own) for own in clusters]
 
 
 def file_runs(group: Group) -> list[Run]:
@@ -44,85 +133,74 @@ def file_runs(group: Group) -> list[Run]:
     return [Run(part.origin.file.name, part.readings, part.origin.number) for part in group.parts]
 
 
-def record_runs(group: Group) -> list[Run]:
+def record_runs(group: Group, are_numbered: bool) -> list[Run]:
     """Each record as one repeat or list of repeats, in the order of their numbers if any."""
-    readings = _without_repeated_runs([r for part in group.parts for r in part.readings])
+    readings = _without_repeated_runs(group.readings) if are_numbered else group.readings
     runs = [Run(reading.source, [reading], reading.number) for reading in readings]
     return sorted(runs, key=lambda run: run.number or 0)
 
 
-class Absences:
-    """Finds the repeats that crashed or were deleted, by the holes that they leave."""
+def absences(groups: Sequence[Group], runs: Sequence[Sequence[Run]]) -> Iterator[list[Finding]]:
+    """For each cell, the repeats that crashed or were deleted, by the holes that they leave."""
+    peers = [cell_name(group.parts[0].origin.fields) for group in groups]
+    cells = collections.Counter(peers)
+    numbers: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
+    for own_peers, own in zip(peers, runs, strict=True):
+        numbers[own_peers].update({run.number for run in own if run.number is not None})
+    gaps = {name: _gaps(sorted(counts)) for name, counts in numbers.items()}
+    usual = {
+        name: {number for number, count in counts.items() if 2 * count > cells[name]}
+        for name, counts in numbers.items()
+    }
+    for group, own_peers, own, files in zip(groups, peers, runs, _lacking(runs), strict=True):
+        lacked = sorted(usual[own_peers].union(gaps[own_peers]) - {run.number for run in own})
+        if files:
+            lack = f"is absent from {counted(len(files), 'file')}, such as {files[0]}."
+        elif lacked:
+            lack = f"has no repeat {listed(lacked)}."
+        else:
+            yield []
+            continue
+        yield [Finding.inconclusive("missing_repeat", group.name, f"{lack} {_SURVIVORS}")]
 
-    def __init__(self, groups: Sequence[Group]) -> None:
-        cells = collections.Counter(_peers(group) for group in groups)
-        held: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-        self._numbers: dict[str, set[int | None]] = collections.defaultdict(set)
-        for group in groups:
-            held[_peers(group)].update(part.origin.file.name for part in group.parts)
-            self._numbers[_peers(group)].update(part.origin.number for part in group.parts)
-        # A file with half of the cells or fewer holds extra repeats for those alone.
-        self._whole_runs = {
-            peers: [file for file, count in files.items() if 2 * count > cells[peers]]
-            for peers, files in held.items()
-        }
 
-    def among_files(self, group: Group) -> list[Finding]:
-        present = {part.origin.file.name for part in group.parts}
-        absent = [file for file in self._whole_runs[_peers(group)] if file not in present]
-        if not absent:
-            return numbering_holes(group.name, self._numbers[_peers(group)])
-        message = f"is absent from {counted(len(absent), 'file')}, such as {absent[0]}."
-        return [Finding.inconclusive("missing_repeat", group.name, f"{message} {_SURVIVORS}")]
-
-
-def numbering_holes(cell: str, numbers: Iterable[int | None]) -> list[Finding]:
-    known = sorted({number for number in numbers if number is not None})
-    gaps = [low + 1 for low, high in itertools.pairwise(known) if high > low + 1]
-    if not gaps:
+def _gaps(numbers: Sequence[int]) -> list[int]:
+    """The first number of each gap. A count that starts at 2 has lost its first."""
+    if not numbers or numbers[0] > LARGEST_FIRST_NUMBER:
         return []
-    return [
-        Finding.inconclusive("missing_repeat", cell, f"has no repeat {listed(gaps)}. {_SURVIVORS}")
-    ]
+    counted_from = [0, *numbers] if numbers[0] == 2 else numbers
+    return [low + 1 for low, high in itertools.pairwise(counted_from) if high > low + 1]
 
 
-def _peers(group: Group) -> str:
-    """The same for the cells that share their files."""
-    return cell_name(group.parts[0].origin.fields)
+def _lacking(runs: Sequence[Sequence[Run]]) -> Iterator[list[str]]:
+    """For each cell, the files that lack it and hold a cell with which it shares another file."""
+    files = [{run.source for run in own} for own in runs]
+    beside: dict[str, list[set[str]]] = collections.defaultdict(list)
+    for own in files:
+        for file in own:
+            beside[file].append(own)
+    related: dict[str, set[str]] = {}
+    for own in files:
+        fullest = max(sorted(own), key=lambda file: len(beside[file]))
+        if fullest not in related:
+            related[fullest] = set().union(*beside[fullest])
+        yield sorted(related[fullest] - own)
 
 
-def _with_cell_fields(parts: Sequence[Part]) -> Iterator[tuple[Part, dict[str, str]]]:
-    """Each part with the fields of its cell.
+def _without_copied_files(parts: Sequence[Part], cells: int, is_fresh: bool) -> list[Part]:
+    """Only files that tie on their values are read again, to compare their content.
 
-    Benchmarks of one name are told apart by the options in which they differ. Those that a file
-    still holds twice are numbered: it may not record what differed, so they are never pooled.
+    Files that a command has just written are copies only if no timer would tie so by chance.
     """
-    choices: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
-    for part in parts:
-        for option, value in part.options.items():
-            choices[part.fields[BENCHMARK], option].add(value)
-    seen: collections.Counter[tuple[str, str]] = collections.Counter()
-    for part in parts:
-        fields = {**part.origin.fields, **part.fields}
-        if (name := part.fields.get(BENCHMARK)) is not None:
-            telling = [f"{k}={v}" for k, v in part.options.items() if len(choices[name, k]) > 1]
-            fields[BENCHMARK] = " ".join([name, *telling])
-            place = part.origin.file.name, cell_name(fields)
-            seen[place] += 1
-            if seen[place] > 1:
-                fields[BENCHMARK] += f" #{seen[place]}"
-        yield part, fields
-
-
-def _without_copied_files(parts: Sequence[Part]) -> list[Part]:
-    """Only files that tie on their values are read again, to compare their content."""
-    ties = collections.Counter(values_of(part.readings[0]) for part in parts)
+    readings = [part.readings[0] for part in parts]
+    values = list(map(copies.values_of, readings))
+    ties = collections.Counter(values)
+    if len(ties) == len(parts) or (is_fresh and copies.may_tie(readings, cells)):
+        return list(parts)
     firsts: dict[bytes, Part] = {}
     checked = []
-    for part in parts:
-        values = values_of(part.readings[0])
-        is_suspect = bool(values) and ties[values] > 1
-        original = firsts.setdefault(part.origin.digest, part) if is_suspect else part
+    for part, own in zip(parts, values, strict=True):
+        original = firsts.setdefault(part.origin.digest, part) if own and ties[own] > 1 else part
         checked.append(part if original is part else _as_copy(part, original))
     return checked
 
@@ -131,19 +209,19 @@ def _without_repeated_runs(readings: Sequence[Reading]) -> Iterator[Reading]:
     """A numbered row may be in two files, such as a log and its backup."""
     firsts: dict[object, Reading] = {}
     for reading in readings:
-        original = reading
-        if reading.number is not None and (values := values_of(reading)):
-            original = firsts.setdefault((reading.number, values), reading)
+        values = copies.values_of(reading)
+        original = firsts.setdefault((reading.number, values), reading) if values else reading
         if original is reading:
             yield reading
         else:
             detail = f"has the number and the values of {original.source}"
-            yield Reading.void(reading.source, Fault("duplicate_row", detail))
+            yield reading.voided(Fault("duplicate_row", detail))
 
 
 def _as_copy(part: Part, original: Part) -> Part:
     fault = Fault("duplicate_file", f"has the same content as {original.origin.file.name}")
-    return dataclasses.replace(part, readings=[Reading.void(part.origin.file.name, fault)])
+    void = dataclasses.replace(part.readings[0].voided(fault), source=part.origin.file.name)
+    return dataclasses.replace(part, readings=[void])
 
 
 def _with_lost_requests(parts: list[Part], max_failed_pct: float) -> list[Part]:
@@ -153,12 +231,12 @@ def _with_lost_requests(parts: list[Part], max_failed_pct: float) -> list[Part]:
         return parts
 
     def checked(reading: Reading) -> Reading:
-        if reading.completed is None or reading.failed:
+        if reading.completed is None or reading.faults:
             return reading
         fault = lost_requests(most - reading.completed, reading.completed, max_failed_pct)
         if fault is None:
             return reading
         fault = fault._replace(detail=f"{fault.detail}, going by another repeat")
-        return dataclasses.replace(reading, faults=[*reading.faults, fault], failed=True)
+        return dataclasses.replace(reading, faults=[fault])
 
     return [dataclasses.replace(part, readings=list(map(checked, part.readings))) for part in parts]

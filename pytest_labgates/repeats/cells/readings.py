@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_labgates.core.reading.fields import as_number, canonical
 from pytest_labgates.core.text import clipped
 from pytest_labgates.repeats.formats.interface import Fault, Record
 from pytest_labgates.repeats.formats.labels import comparable, label
 from pytest_labgates.repeats.formats.paths import ABSENT, items_of, value_at
+from pytest_labgates.repeats.formats.units import unit_of
 from pytest_labgates.repeats.settings import Settings
+
+Value = TypeVar("Value")
 
 MIN_VALUE, MAX_VALUE = 1e-100, 1e100
 """Far beyond any measurement, and near enough that no sum, square or change of unit is lost."""
@@ -23,30 +26,34 @@ class Reading:
 
     source: str
     faults: Sequence[Fault]
-    failed: bool
-    """Whether it is no repeat at all, whatever its values."""
     samples: Mapping[str, list[float]] = field(default_factory=dict)
     """Each metric's finite numbers, valid or not, so that they can be shown."""
-    time_units: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    work: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, float] = field(default_factory=dict)
     components: Mapping[str, float] = field(default_factory=dict)
     same: Mapping[str, str] = field(default_factory=dict)
+    """The `same` fields, the setup, and the base of any unit."""
     number: int | None = None
     slow_start: str = ""
     completed: float | None = None
 
-    @classmethod
-    def void(cls, source: str, fault: Fault) -> Reading:
-        """The reading of a record that holds no measurement."""
-        return cls(source=source, faults=[fault], failed=True)
+    def voided(self, fault: Fault) -> Reading:
+        """As a record that holds no measurement."""
+        return Reading(
+            source=self.source, faults=[fault], work=self.work, sizes=self.sizes, number=self.number
+        )
 
 
 def take_reading(record: Record, metrics: Sequence[str], settings: Settings) -> Reading:
+    work = _without(record.work, [*settings.same, *settings.may_differ])
     if record.fault and not record.data:
-        return Reading.void(record.source, record.fault)
+        return Reading(source=record.source, faults=[record.fault], work=work)
     faults = [record.fault] if record.fault else []
     samples = {metric: _samples(record, metric, faults) for metric in metrics}
     components = _components(record, settings.components, faults) if settings.components else {}
-    same = {
+    bases = {f"unit of {m}": unit_of(record.units[m]).base for m in metrics if m in record.units}
+    same = _without({**record.setup, **bases}, settings.may_differ) | {
         path: label(value)
         for path in settings.same
         if (value := _required(record, path, faults)) is not ABSENT
@@ -59,15 +66,20 @@ def take_reading(record: Record, metrics: Sequence[str], settings: Settings) -> 
     return Reading(
         source=record.source,
         faults=faults,
-        failed=record.fault is not None,
         samples=samples,
-        time_units=record.time_units,
+        units=record.units,
+        work=work,
+        sizes=_without(record.sizes, settings.may_differ),
         components=components,
         same=same,
         number=record.number,
         slow_start=record.slow_start,
-        completed=record.completed,
+        completed=None if "completed" in settings.may_differ else record.completed,
     )
+
+
+def _without(fields: Mapping[str, Value], names: Sequence[str]) -> dict[str, Value]:
+    return {name: value for name, value in fields.items() if name not in names}
 
 
 def _required(record: Record, path: str, faults: list[Fault], metric: str | None = None) -> Any:

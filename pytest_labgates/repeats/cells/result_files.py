@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.repeats.cells.copies import content_digest, without_copied_rows
 from pytest_labgates.repeats.cells.readings import Reading, take_reading
-from pytest_labgates.repeats.formats.interface import Benchmark, Record
+from pytest_labgates.repeats.formats.interface import Benchmark, Format, Record
 from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT
 from pytest_labgates.repeats.formats.paths import ABSENT, likely_meant, value_at
 from pytest_labgates.repeats.settings import Settings
@@ -49,12 +50,13 @@ class Part:
 
     origin: ResultFile
     fields: Mapping[str, str]
-    options: Mapping[str, str]
     readings: Sequence[Reading]
 
 
-def find_files(lab: Lab, pattern: str) -> list[patterns.Match]:
+def find_files(lab: Lab, pattern: str, reader: Format) -> list[patterns.Match]:
     """At least one."""
+    if reader.in_folder and not pattern.endswith(tuple(reader.suffixes)):
+        pattern = posixpath.join(pattern, reader.in_folder)
     if not patterns.is_pattern(pattern):
         return [patterns.Match(lab.root / pattern, {})]
     if not (matches := lab.find(pattern)):
@@ -105,7 +107,7 @@ def read_parts(
                 break
             example = example or record
             unseen = [path for path in unseen if _lacks(record, path)]
-    if not parts:
+    if errors and not parts:
         raise errors[0]
     if example and unseen:
         raise UnknownFieldError(unseen[0], example)
@@ -132,7 +134,7 @@ def _part(
     readings: Sequence[Reading] = [take_reading(r, metrics, settings) for r in benchmark.records]
     if len(readings) > 1:
         readings = without_copied_rows(benchmark.records, readings, cells)
-    return Part(origin, fields, benchmark.options, readings)
+    return Part(origin, fields, readings)
 
 
 def _lacks(record: Record, path: str) -> bool:

@@ -6,58 +6,106 @@ numbers for every cell. Every later release must read them: their layout never c
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile, read_json
+from pytest_labgates.core.reading.patterns import Match
 from pytest_labgates.core.results import Finding, InputError, Status
-from pytest_labgates.repeats.cells.grid import RepeatGrid
-from pytest_labgates.repeats.statistics.moments import LogMoments, log_moments, trimmed_log_moments
+from pytest_labgates.repeats.cells.cell import Identity
+from pytest_labgates.repeats.cells.grid import RepeatGrid, read_grid
+from pytest_labgates.repeats.cells.result_files import UnknownFieldError, find_files
+from pytest_labgates.repeats.formats.interface import Better
+from pytest_labgates.repeats.formats.units import scale_of
+from pytest_labgates.repeats.settings import Settings
+from pytest_labgates.repeats.statistics import moments as stats
+from pytest_labgates.repeats.statistics.moments import LogMoments
 
 LONGEST_VALUE = 120
+MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 Moments = Mapping[str, Mapping[str, LogMoments | None]]
 """By metric and cell. None is a cell that was there, and not complete."""
 SameValues = Mapping[str, Mapping[str, str]]
-"""By `same` field and cell."""
+"""By field and cell."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
+    """Where a file states a metric's unit, its moments are in the base unit, such as seconds."""
+
     repeat_unit: str
     moments: Moments
     trimmed: Moments
-    same: SameValues
-    unstable: int = 0
-    """How many of its cells did not pass the CV gate, the incomplete ones included."""
-    errors: Sequence[Finding] = ()
-    """For raw results: the files that could not be read."""
+    means: Mapping[str, Moments]
+    """By the way that is better."""
+    same: SameValues | None
+    """None in a report of the first release, which kept no such values."""
+    identities: Mapping[str, Identity]
+    values: Mapping[tuple[str, str], Sequence[float]]
+    """By cell and metric. A report has only the first values of its first cells."""
+    units: Mapping[str, str]
+    """By metric."""
     faults: Mapping[str, Finding] = field(default_factory=dict)
     """For raw results: the first fault of each cell that is not complete."""
+    gaps: Sequence[Finding] = ()
+    """For raw results: the files that could not be read, and what gave no result at all."""
 
     @classmethod
     def of(cls, grid: RepeatGrid) -> Baseline:
         moments: dict[str, dict[str, LogMoments | None]] = {m.name: {} for m in grid.metrics}
-        trimmed: dict[str, dict[str, LogMoments | None]] = {}
-        same: dict[str, dict[str, str]] = {}
+        trimmed: dict[str, dict[str, LogMoments | None]] = collections.defaultdict(dict)
+        means: dict[str, dict[str, dict[str, LogMoments | None]]] = {"lower": {}, "higher": {}}
+        same: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        values, units = {}, {}
         for cell in grid.cells:
             for path, value in cell.same.items():
-                same.setdefault(path, {})[cell.name] = kept_value(value)
-            for metric, series in cell.series.items():
-                moments[metric][cell.name] = None
-                if cell.is_sound(metric):
-                    moments[metric][cell.name] = log_moments(series.values, series.unit_scale)
-                    if middle := trimmed_log_moments(series.values, series.unit_scale):
-                        trimmed.setdefault(metric, {})[cell.name] = middle
-        return cls(repeat_unit=grid.repeat_unit, moments=moments, trimmed=trimmed, same=same)
+                same[path][cell.name] = kept_value(value)
+            for metric in grid.metrics:
+                name, series = metric.name, cell.series[metric.name]
+                moments[name][cell.name] = None
+                if not cell.is_sound(name):
+                    continue
+                own, scale = series.values, scale_of(series.unit)
+                values[cell.name, name] = own
+                units |= {name: series.unit} if series.unit else {}
+                moments[name][cell.name] = stats.log_moments(own, scale)
+                if middle := stats.trimmed_log_moments(own, scale):
+                    trimmed[name][cell.name] = middle
+                for way in [metric.better] if metric.better else means:
+                    mean = stats.mean_moments(own, scale, sign_of(way))
+                    means[way].setdefault(name, {})[cell.name] = mean
+        return cls(
+            repeat_unit=grid.repeat_unit,
+            moments=moments,
+            trimmed=dict(trimmed),
+            means=means,
+            same=dict(same),
+            identities={c.name: c.identity for c in grid.cells if c.identity != Identity(c.name)},
+            values=values,
+            units=units,
+        )
+
+    @classmethod
+    def of_raw_results(cls, grid: RepeatGrid) -> Baseline:
+        measured = [cell for cell in grid.cells if cell.runs]
+        absent = dataclasses.replace(grid, cells=[cell for cell in grid.cells if not cell.runs])
+        return dataclasses.replace(
+            cls.of(dataclasses.replace(grid, cells=measured)),
+            faults={cell.name: cell.all_faults[0] for cell in measured if cell.all_faults},
+            gaps=absent.doubts(),
+        )
 
     @classmethod
     def from_evidence(cls, evidence: Mapping[str, Any]) -> Baseline:
         """Raises one of `MALFORMED`. Only the keys that are needed are checked."""
-        moments, total = _stored_moments(evidence["log_moments"]), evidence["cells_total"]
-        if sum(map(len, moments.values())) != total:
+        moments, shown = _stored_moments(evidence["log_moments"]), evidence.get("cells", ())
+        if sum(map(len, moments.values())) != evidence["cells_total"]:
             raise ValueError
         same = {
             path: {cell: str(value) for cell, value in cells.items()}
@@ -67,22 +115,35 @@ class Baseline:
             repeat_unit=str(evidence["repeat_unit"]),
             moments=moments,
             trimmed=_stored_moments(evidence.get("trimmed_log_moments", {})),
-            same=same,
-            unstable=total - int(evidence.get("cells_stable", total)),
+            means={w: _stored_moments(m) for w, m in evidence.get("mean_moments", {}).items()},
+            same=same if "same_values" in evidence else None,
+            identities={
+                cell: _stored_identity(own) for cell, own in evidence.get("identities", {}).items()
+            },
+            values={(one["cell"], one["metric"]): list(map(float, one["values"])) for one in shown},
+            units={one["metric"]: str(one["time_unit"]) for one in shown if one["time_unit"]},
         )
-
-    @property
-    def noisy(self) -> int:
-        """How many of its complete cells did not pass the CV gate."""
-        entries = [entry for cells in self.moments.values() for entry in cells.values()]
-        return max(self.unstable - entries.count(None), 0)
 
     @property
     def cells(self) -> list[str]:
         return list(dict.fromkeys(name for cells in self.moments.values() for name in cells))
 
+    def identity(self, cell: str) -> Identity:
+        return self.identities.get(cell) or Identity(cell)
 
-MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+    def same_value(self, cell: str, path: str) -> str | None:
+        return (self.same or {}).get(path, {}).get(cell)
+
+    def mean(self, cell: str, metric: str, better: Better) -> LogMoments | None:
+        """Reports before 0.3 kept only the moments of the logs, which give the mean closely."""
+        logs = self.moments.get(metric, {}).get(cell)
+        kept = self.means.get(better, {}).get(metric, {}).get(cell)
+        return kept or (logs and stats.mean_of_log_normal(logs, sign_of(better)))
+
+
+def sign_of(better: str) -> int:
+    """1 where higher is worse, and -1 where lower is."""
+    return 1 if better == "lower" else -1
 
 
 def kept_value(value: str) -> str:
@@ -93,8 +154,21 @@ def kept_value(value: str) -> str:
     return f"{value[:40]}… (sha256 {digest})"
 
 
-def read_baseline(file: LabFile, subject: str) -> Baseline | None:
-    """None if the report has no `repeats.cv` result for this subject."""
+def load_baseline(grid: RepeatGrid, subject: str) -> tuple[str, Baseline | None]:
+    """Its name, and the baseline unless it lacks this subject."""
+    settings = grid.settings
+    if grid.running and grid.running.baseline:
+        return grid.running.baseline_name, Baseline.of_raw_results(grid.running.baseline)
+    if settings.baseline_files:
+        return settings.baseline_files, _of_files(grid, settings.baseline_files)
+    if settings.baseline is None:
+        message = "has no baseline. Set `baseline`, `baseline_files`, `baseline_command` or `base`."
+        raise InputError("bad_setting", subject, message)
+    file = grid.lab.file(settings.baseline)
+    return file.name, _of_report(file, subject)
+
+
+def _of_report(file: LabFile, subject: str) -> Baseline | None:
     report, wanted = read_json(file), f"repeats.cv[{subject}]"
     try:
         if not report["schema"].startswith("labgates.report."):
@@ -112,7 +186,40 @@ def read_baseline(file: LabFile, subject: str) -> Baseline | None:
             "is not a report.json as labgates wrote it. Name an unedited report, or give a "
             "benchmark's own result files as `baseline_files`."
         )
-        raise InputError("bad_value", file.name, message) from None
+        raise InputError("bad_format", file.name, message) from None
+
+
+def _of_files(now: RepeatGrid, pattern: str) -> Baseline | None:
+    lab, settings = now.lab, now.settings
+    if not lab.find(pattern):
+        return None
+    matches = find_files(lab, pattern, settings.reader)
+    ours = find_files(lab, settings.files, settings.reader) if settings.files else []
+    if shared := {m.path.resolve() for m in ours} & {m.path.resolve() for m in matches}:
+        message = "is on both sides, so it would be compared with itself. Correct the patterns."
+        raise InputError("bad_setting", lab.name(min(shared)), message)
+    # A cell of `grid` that the baseline lacks is a new one, and no fault of the baseline.
+    reading = ("format", "metrics", "cell_by", "split", "same", "may_differ", "expect")
+    given = {name: value for name, value in settings.given().items() if name in reading}
+    then = Settings(
+        files=pattern,
+        min_repeats=settings.min_repeats,
+        max_failed_requests_pct=settings.max_failed_requests_pct,
+        **({} if settings.reader.names_cells else {"metrics": [now.metrics[0].name]}) | given,
+    )
+    return Baseline.of_raw_results(read_older(lab, then, matches))
+
+
+def read_older(lab: Lab, settings: Settings, matches: Sequence[Match]) -> RepeatGrid:
+    """A metric that only the newer results have is left out, as it is from an older report."""
+    try:
+        return read_grid(lab, settings, matches)
+    except UnknownFieldError as error:
+        metrics = settings.metrics
+        if not isinstance(metrics, Mapping) or error.path not in metrics or len(metrics) == 1:
+            raise
+        others = {name: own for name, own in metrics.items() if name != error.path}
+        return read_older(lab, dataclasses.replace(settings, metrics=others), matches)
 
 
 def _stored_moments(stored: Mapping[str, Any]) -> Moments:
@@ -131,3 +238,9 @@ def _checked(entry: Any) -> LogMoments | None:
     if not (is_possible and 2 <= stored.repeats < 2**53):
         raise ValueError
     return stored
+
+
+def _stored_identity(stored: Mapping[str, Any]) -> Identity:
+    sizes = {name: float(size) for name, size in stored["sizes"].items()}
+    completed = stored["completed"] and float(stored["completed"])
+    return Identity(str(stored["base"]), dict(stored["work"]), sizes, completed)

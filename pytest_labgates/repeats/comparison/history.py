@@ -37,7 +37,7 @@ class StepChange:
     after: float
     change_pct: float
     also_changed: Sequence[str]
-    """The `same` fields, or the kind of repeat, that changed in the same report."""
+    """The work, machine, `same` fields or kind of repeat that changed in the same report."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,11 @@ def _change(step: Step, cell: str, kept_by_index: Mapping[int, Baseline]) -> Ste
 def _differences(cell: str, before: Baseline, after: Baseline) -> Iterator[str]:
     if before.repeat_unit != after.repeat_unit:
         yield "the kind of repeat"
-    for path, values in after.same.items():
-        if before.same.get(path, {}).get(cell) not in (None, values.get(cell)):
+    for path in after.same or ():
+        if before.same_value(cell, path) not in (None, after.same_value(cell, path)):
             yield path
+    then, now = before.identity(cell).work, after.identity(cell).work
+    yield from (key for key, value in now.items() if then.get(key, value) != value)
 
 
 def step_sentences(line: Line, reports: Sequence[str]) -> Iterator[str]:

@@ -2,81 +2,215 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import collections
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from pytest_labgates.core.results import Finding, Status
-from pytest_labgates.core.text import clipped
-from pytest_labgates.repeats.cells.cell import Cell
-from pytest_labgates.repeats.cells.grid import RepeatGrid
-from pytest_labgates.repeats.comparison.baseline import Baseline, kept_value
+from pytest_labgates.core.text import clipped, listed
+from pytest_labgates.repeats.cells import copies
+from pytest_labgates.repeats.cells.cell import Cell, Identity
+from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, RepeatGrid
+from pytest_labgates.repeats.comparison.baseline import Baseline, kept_value, sign_of
 from pytest_labgates.repeats.comparison.rules import Pair
+from pytest_labgates.repeats.formats.fields.serving import lost_requests
+from pytest_labgates.repeats.formats.units import scale_of
 from pytest_labgates.repeats.settings import Metric
-from pytest_labgates.repeats.statistics.moments import log_moments, trimmed_log_moments
+from pytest_labgates.repeats.statistics import moments as stats
+
+SIZE_TOLERANCE = 0.05
+"""How far the mean sizes of the same work may differ."""
 
 
-def pair_cells(grid: RepeatGrid, baseline: Baseline) -> tuple[list[Pair], list[Finding]]:
-    """The pairs that can be compared, and a finding for each thing that either side lacks."""
+@dataclass(frozen=True)
+class Pairing:
+    pairs: Sequence[Pair]
+    findings: Sequence[Finding]
+    """What is wrong with the baseline, or between it and this run."""
+    new: int
+    """How many metrics of cells the baseline lacks."""
+    vanished: Sequence[str]
+
+
+def pair_cells(grid: RepeatGrid, baseline: Baseline) -> Pairing:
+    """Cells are compared in spite of their faults, so that no waiver hides a regression."""
+    measured = [cell for cell in grid.cells if cell.runs]
+    counterparts, ambiguous = _counterparts(measured, baseline)
     pairs: list[Pair] = []
-    findings: list[Finding] = []
-    differences: list[Finding] = []
-    known = set(baseline.cells)
-    for cell in grid.cells:
-        if not cell.runs and cell.name in known:
-            continue  # It has vanished, which says more than that it is missing.
-        findings += list(cell.doubts())
-        if cell.name not in known:
+    findings = [*baseline.gaps, *ambiguous, *_on_whole(grid, baseline)]
+    new = 0
+    for cell in measured:
+        old = counterparts.get(cell.name)
+        known = [metric for metric in grid.metrics if old and metric.name in baseline.moments]
+        new += len(grid.metrics) - len(known)
+        if old is None:
             continue
-        findings += _weaknesses(cell, baseline)
-        differences += _differences(cell, baseline)
-        candidates = (_pair(grid, cell, metric, baseline) for metric in grid.metrics)
-        pairs += filter(None, candidates)
-    return pairs, [*list(differences), *findings]
+        differences = list(_differences(grid, cell, old, baseline))
+        findings += [*differences, *_weaknesses(cell, old, known, baseline)]
+        pairs += filter(None, (_pair(grid, cell, old, m, baseline, not differences) for m in known))
+    if not grid.running:
+        findings += _copies(pairs)
+    gone = set(baseline.cells).difference(counterparts.values())
+    if any(fault.code == COMMAND_FAILED for fault in grid.faults()):
+        gone.clear()  # That finding says why they are gone.
+    vanished = [name for name in baseline.cells if name in gone]
+    newcomers = {cell.identity.base: cell for cell in measured if cell.name not in counterparts}
+    findings += [_vanished(name, baseline.identity(name), newcomers) for name in vanished]
+    return Pairing(pairs, findings, new, vanished)
 
 
-def vanished(grid: RepeatGrid, baseline: Baseline) -> list[str]:
-    """The cells of the baseline that are in no file now."""
-    measured = {cell.name for cell in grid.cells if cell.runs}
-    return [name for name in baseline.cells if name not in measured]
+def _counterparts(
+    cells: Sequence[Cell], baseline: Baseline
+) -> tuple[dict[str, str], list[Finding]]:
+    """The baseline's name for each cell that did the same work there."""
+    names = set(baseline.cells)
+    namesakes = collections.defaultdict(list)
+    for name, identity in baseline.identities.items():
+        namesakes[identity.base].append(name)
+    choices = {}
+    for cell in cells:
+        alike = [
+            name
+            for name in namesakes[cell.identity.base]
+            if not _other_work(baseline.identities[name], cell.identity)
+        ]
+        # A cell with no work has no entry, nor has any cell in a report before 0.3.
+        bare = [n for n in (cell.name, cell.identity.base) if n in names]
+        bare = [name for name in bare[:1] if name not in baseline.identities]
+        choices[cell.name] = bare + alike
+    wanted = collections.Counter(name for own in choices.values() for name in own)
+    counterparts, ambiguous = {}, []
+    for cell in cells:
+        own = choices[cell.name]
+        if len(own) == 1 and wanted[own[0]] == 1:
+            counterparts[cell.name] = own[0]
+        elif cell.name in own:
+            counterparts[cell.name] = cell.name
+        if cell.name in counterparts and (len(own) > 1 or wanted[own[0]] > 1):
+            message = "has a twin that only its position tells apart. Give each a name of its own."
+            group = cell.identity.base
+            ambiguous.append(
+                Finding.inconclusive("ambiguous_cell", cell.name, message, group=group)
+            )
+    return counterparts, ambiguous
 
 
-def _pair(grid: RepeatGrid, cell: Cell, metric: Metric, baseline: Baseline) -> Pair | None:
-    """Valid repeats are compared despite a cell's faults, so no waiver hides a regression."""
-    series = cell.series[metric.name]
-    before = baseline.moments.get(metric.name, {}).get(cell.name)
-    all_valid = series.valid == len(series.values)
-    if before is None or not all_valid or series.valid < grid.settings.min_repeats:
+def _other_work(then: Identity, now: Identity) -> list[str]:
+    """What differs, of all that both sides record."""
+    exact = [
+        f"{key} is {clipped(value)} now and {clipped(then.work[key])} there"
+        for key, value in now.work.items()
+        if then.work.get(key, value) != value
+    ]
+    sizes = [
+        f"{key} is {size:.4g} now and {then.sizes[key]:.4g} there"
+        for key, size in now.sizes.items()
+        if not math.isclose(then.sizes.get(key, size), size, rel_tol=SIZE_TOLERANCE)
+    ]
+    return exact + sizes
+
+
+def _vanished(name: str, then: Identity, newcomers: Mapping[str, Cell]) -> Finding:
+    message = "is in the baseline and in no file now. Run it, or renew the baseline."
+    if then.base in newcomers and (other := _other_work(then, newcomers[then.base].identity)):
+        message = (
+            f"is in the baseline, and this run did other work: {listed(other, 3)}. Run the same "
+            "work, or list the field in `may_differ` (--may-differ)."
+        )
+    return Finding("vanished_cell", name, message)
+
+
+def _pair(
+    grid: RepeatGrid, cell: Cell, old: str, metric: Metric, baseline: Baseline, is_alike: bool
+) -> Pair | None:
+    assert metric.better is not None
+    series, sign = cell.series[metric.name], sign_of(metric.better)
+    before = baseline.mean(old, metric.name, metric.better)
+    if before is None or len(series.values) < grid.settings.min_repeats:
         return None
-    middle_before = baseline.trimmed.get(metric.name, {}).get(cell.name)
-    middle_after = trimmed_log_moments(series.values, series.unit_scale)
+    # Where only one side states its unit, the other is taken to have the same.
+    old_unit = baseline.units.get(metric.name)
+    scale = scale_of(series.unit or old_unit) if old_unit else 1.0
+    after = stats.mean_moments(series.values, scale, sign)
+    old_values = baseline.values.get((old, metric.name), ())
+    if grid.settings.is_paired and len(old_values) == len(series.values):
+        mean, middle = stats.paired(old_values, series.values, after.mean - before.mean, sign)
+    else:
+        mean = stats.unpaired(before, after, sign)
+        middles = baseline.trimmed.get(metric.name, {}).get(old)
+        own = stats.trimmed_log_moments(series.values, scale)
+        middle = stats.unpaired(middles, own, sign) if middles and own else None
     return Pair(
         cell=cell.name,
-        metric=metric.name,
-        sign=1 if metric.better == "lower" else -1,
-        before=before,
-        after=log_moments(series.values, series.unit_scale),
-        trimmed=(middle_before, middle_after) if middle_before and middle_after else None,
+        also=cell.also(metric.name),
         values=series.values,
-        unit_scale=series.unit_scale,
+        metric=grid.settings.in_cell(metric, cell.name),
+        before=math.exp(before.mean) / scale,
+        after=math.exp(after.mean) / scale,
+        baseline_repeats=before.repeats,
+        old_values=old_values,
+        mean=mean,
+        middle=middle,
+        is_alike=is_alike,
     )
 
 
-def _weaknesses(cell: Cell, baseline: Baseline) -> Iterator[Finding]:
-    for metric, series in cell.series.items():
-        if metric in baseline.moments and not baseline.moments[metric].get(cell.name):
+def _on_whole(grid: RepeatGrid, baseline: Baseline) -> Iterator[Finding]:
+    where = "the baseline"
+    unchecked = [path for path in grid.settings.same if path not in (baseline.same or {})]
+    if unchecked and baseline.same is not None and not baseline.gaps:
+        message = f"does not record {listed(unchecked)}, which may differ. Renew it."
+        yield Finding.inconclusive("same_unchecked", where, message, whole=True)
+    if {baseline.repeat_unit, grid.repeat_unit} == {"process", "sample"}:
+        message = (
+            f"has a {baseline.repeat_unit} for each repeat, and this run a {grid.repeat_unit}. "
+            "Measure both in the same way."
+        )
+        yield Finding.inconclusive("repeat_unit_differs", where, message, whole=True)
+
+
+def _weaknesses(
+    cell: Cell, old: str, metrics: Sequence[Metric], baseline: Baseline
+) -> Iterator[Finding]:
+    for metric in metrics:
+        if not baseline.moments[metric.name].get(old):
             message = "was not complete in the baseline. Renew the baseline."
-            if fault := baseline.faults.get(cell.name):
+            if fault := baseline.faults.get(old):
                 message = f"is not complete in the baseline: {fault.where} {fault.message}"
-            yield Finding.inconclusive("weak_baseline", series.where, message)
+            where = cell.series[metric.name].where
+            yield Finding.inconclusive("weak_baseline", where, message, group=cell.name)
 
 
-def _differences(cell: Cell, baseline: Baseline) -> Iterator[Finding]:
+def _differences(grid: RepeatGrid, cell: Cell, old: str, baseline: Baseline) -> Iterator[Finding]:
     for path, value in cell.same.items():
-        then = baseline.same.get(path, {}).get(cell.name)
+        then = baseline.same_value(old, path)
         if then is not None and then != kept_value(value):
+            is_own = path in grid.settings.same
+            accept = "take it out of `same`" if is_own else "list it in `may_differ` (--may-differ)"
             message = (
-                f"is {clipped(kept_value(value))} now and {clipped(then)} in the baseline, so the "
-                "two were not compared. Measure both alike, or take the field out of `same` if it "
-                "is meant to change."
+                f"is {clipped(kept_value(value))} now and {clipped(then)} in the baseline. "
+                f"Measure both alike, or {accept} if it is meant to change."
             )
             where = f"{cell.name} ({path})"
-            yield Finding("baseline_differs", where, message, Status.INCONCLUSIVE, group=path)
+            yield Finding.inconclusive("baseline_differs", where, message, group=path)
+    counts = baseline.identity(old).completed, cell.identity.completed
+    if counts[0] and counts[1]:
+        fewer, more = sorted(filter(None, counts))
+        if lost_requests(more - fewer, fewer, grid.settings.max_failed_requests_pct):
+            message = (
+                f"completed {counts[1]:,.0f} requests now and {counts[0]:,.0f} in the baseline. "
+                "Figures cover only those that succeed: mend the run that lost some."
+            )
+            status = Status.FAIL if counts[1] == fewer else Status.INCONCLUSIVE
+            yield Finding("failed_run", cell.name, message, status)
+
+
+def _copies(pairs: Sequence[Pair]) -> Iterator[Finding]:
+    """The cells that were not measured again, in all of their repeats or in some."""
+    firsts = {pair.cell: pair for pair in reversed(pairs) if pair.old_values}
+    sides = [(pair.old_values, pair.values) for pair in firsts.values()]
+    message = "has values that are the baseline's, digit for digit. Run the benchmark again."
+    for name, is_copy in reversed(list(zip(firsts, copies.across_sides(sides), strict=True))):
+        if is_copy:
+            yield Finding.inconclusive("same_as_baseline", name, message, group="the baseline")

@@ -1,21 +1,20 @@
-"""The two rules that decide whether a cell has regressed. They work on logarithms."""
+"""The rule that decides whether a cell has regressed. It works on logarithms."""
 
 from __future__ import annotations
 
-import bisect
 import collections
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_labgates.core.results import Status
-from pytest_labgates.repeats.settings import Settings
+from pytest_labgates.repeats.cells.copies import rounding
+from pytest_labgates.repeats.settings import Metric
 from pytest_labgates.repeats.statistics.moderation import moderated_differences
-from pytest_labgates.repeats.statistics.moments import Difference, LogMoments, as_percent, welch
-from pytest_labgates.repeats.statistics.spread import MOST_REPEATS, within
+from pytest_labgates.repeats.statistics.moments import Contrast, Difference, as_percent
+from pytest_labgates.repeats.statistics.spread import within
 
-MAX_UNSEEN_SHARE = 0.1
 TRIMMED_RISK = 0.25
 """The risk that the test of a cell's middle repeats may take, against that of all its repeats."""
 
@@ -25,98 +24,91 @@ class Pair:
     """One metric of one cell, in the baseline and now."""
 
     cell: str
-    metric: str
-    sign: int
-    """1 where higher is worse, and -1 where lower is."""
-    before: LogMoments
-    after: LogMoments
-    trimmed: tuple[LogMoments, LogMoments] | None
+    metric: Metric
+    """With this cell's limits."""
+    before: float
+    after: float
+    baseline_repeats: int
     values: Sequence[float]
-    """The repeats behind `after`."""
-    unit_scale: float = 1.0
+    old_values: Sequence[float]
+    """As far as they are known."""
+    mean: Contrast
+    middle: Contrast | None
+    """Without the highest and lowest fifth of the repeats."""
+    is_alike: bool = True
+    """Whether both sides had the same machine and build, so that a change is the code's."""
+    also: tuple[str, ...] = ()
+    """Its other places, for waivers."""
+
+    @property
+    def where(self) -> str:
+        return f"{self.cell} ({self.metric.name})"
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """How much worse a pair got, in percent. An upper bound of None is open."""
+
     pair: Pair
-    worse: Difference
-    """Positive where the cell got worse."""
-    status: Status
-    is_unseen: bool = False
-    """Whether the noise could hide a regression of over `max_unseen_pct`."""
+    worse: float
+    lower: float
+    upper: float | None
+    has_regressed: bool
     is_trimmed: bool = False
-    """Whether `worse` is that of the middle repeats, which showed what all of them did not."""
+    """Whether the figures are those of the middle repeats, which showed what the mean did not."""
+
+    @property
+    def status(self) -> Status:
+        metric = self.pair.metric
+        if self.has_regressed:
+            return Status.FAIL if self.pair.is_alike else Status.INCONCLUSIVE
+        holds = within(self.lower, metric.max_regression_pct)
+        holds &= within(self.upper, metric.max_unseen_pct)
+        return Status.PASS if holds else Status.INCONCLUSIVE
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the status is clear enough to stop running, with budget left."""
+        limit, unseen = self.pair.metric.max_regression_pct, self.pair.metric.max_unseen_pct
+        if self.has_regressed:
+            return not within(self.lower, limit)
+        return within(self.worse, limit) and within(self.upper, (limit + unseen) / 2)
 
 
-def judge(pairs: Sequence[Pair], settings: Settings) -> list[Verdict]:
-    if settings.regression == "proof":
-        return [_prove(pair, settings) for pair in pairs]
-    return _detect(pairs, settings)
-
-
-def bounds_pct(worse: Difference, level: float) -> tuple[float, float]:
-    margin = worse.margin(level)
-    return as_percent(worse.estimate - margin), as_percent(worse.estimate + margin)
-
-
-def unseen_limit(settings: Settings) -> float:
-    """A regression that is allowed need not be seen."""
-    return max(settings.max_unseen_pct, settings.max_regression_pct)
-
-
-def _towards_worse(rise: Difference, pair: Pair) -> Difference:
-    return rise._replace(estimate=pair.sign * rise.estimate + 0.0)  # Adding 0 turns -0.0 into 0.0.
-
-
-def _prove(pair: Pair, settings: Settings) -> Verdict:
-    worse = _towards_worse(welch(pair.before, pair.after), pair)
-    lower, upper = bounds_pct(worse, settings.bound_level)
-    if within(upper, settings.max_regression_pct):
-        return Verdict(pair, worse, Status.PASS)
-    is_open = within(lower, settings.max_regression_pct)
-    return Verdict(pair, worse, Status.INCONCLUSIVE if is_open else Status.FAIL)
-
-
-def _detect(pairs: Sequence[Pair], settings: Settings) -> list[Verdict]:
-    whole = _moderated({at: (pair.before, pair.after) for at, pair in enumerate(pairs)}, pairs)
-    middle = _moderated({at: pair.trimmed for at, pair in enumerate(pairs) if pair.trimmed}, pairs)
+def judge(pairs: Sequence[Pair], level: float) -> list[Verdict]:
+    means = _moderated({at: pair.mean for at, pair in enumerate(pairs)}, pairs)
+    middles = _moderated({at: pair.middle for at, pair in enumerate(pairs) if pair.middle}, pairs)
     # At a level of 95%, the chance that any test of an unchanged suite is significant is 2.5%.
-    risk = (1 - settings.bound_level) / 2 / max(len(whole) + TRIMMED_RISK * len(middle), 1)
+    risk = (1 - level) / 2 / max(len(means) + TRIMMED_RISK * len(middles), 1)
 
-    def has_regressed(worse: Difference, risk: float) -> bool:
-        is_large = not within(as_percent(worse.estimate), settings.max_regression_pct)
-        return is_large and worse.estimate > worse.margin(1 - risk)
+    def verdict(pair: Pair, worse: Difference, risk: float, is_trimmed: bool = False) -> Verdict:
+        margin = worse.margin(level) if worse.error else rounding(pair.values)
+        is_large = not within(as_percent(worse.estimate), pair.metric.max_regression_pct)
+        is_sure = worse.estimate > max(worse.margin(1 - risk), margin)
+        # The baseline's true mean may be lower by the margin, and a margin of 1 reaches zero.
+        upper = as_percent(worse.estimate - math.log1p(-margin)) if margin < 1 else None
+        figures = as_percent(worse.estimate), as_percent(worse.estimate - margin), upper
+        return Verdict(pair, *figures, is_large and is_sure, is_trimmed)
 
     verdicts = []
     for at, pair in enumerate(pairs):
-        if has_regressed(whole[at], risk):
-            verdicts.append(Verdict(pair, whole[at], Status.FAIL))
-        elif at in middle and has_regressed(middle[at], TRIMMED_RISK * risk):
-            verdicts.append(Verdict(pair, middle[at], Status.FAIL, is_trimmed=True))
-        else:
-            _, upper = bounds_pct(whole[at], settings.bound_level)
-            is_unseen = not within(upper, unseen_limit(settings))
-            verdicts.append(Verdict(pair, whole[at], Status.PASS, is_unseen))
-    if sum(verdict.is_unseen for verdict in verdicts) > MAX_UNSEEN_SHARE * len(verdicts):
-        return [
-            Verdict(v.pair, v.worse, Status.INCONCLUSIVE, is_unseen=True) if v.is_unseen else v
-            for v in verdicts
-        ]
+        views = [verdict(pair, means[at], risk)]
+        if at in middles:
+            views.append(verdict(pair, middles[at], TRIMMED_RISK * risk, is_trimmed=True))
+        regressed = [view for view in views if view.has_regressed]
+        proven = [view for view in regressed if view.is_settled]
+        verdicts.append((proven or regressed or views)[0])
     return verdicts
 
 
-def _moderated(
-    sides: dict[int, tuple[LogMoments, LogMoments]], pairs: Sequence[Pair]
-) -> dict[int, Difference]:
+def _moderated(contrasts: Mapping[int, Contrast], pairs: Sequence[Pair]) -> dict[int, Difference]:
     """By index into `pairs`. Metrics differ in noise, so each borrows from its own cells alone."""
     indices_of = collections.defaultdict(list)
-    for at in sides:
-        indices_of[pairs[at].metric].append(at)
-    worse = {}
+    for at in contrasts:
+        indices_of[pairs[at].metric.name].append(at)
+    worse: dict[int, Difference] = {}
     for indices in indices_of.values():
-        rises = moderated_differences([sides[at] for at in indices])
-        for at, rise in zip(indices, rises, strict=True):
-            worse[at] = _towards_worse(rise, pairs[at])
+        worse |= zip(indices, moderated_differences([contrasts[at] for at in indices]), strict=True)
     return worse
 
 
@@ -126,10 +118,9 @@ def of_suite(pairs: Sequence[Pair], level: float) -> tuple[float, float]:
     Cells that ran in one process share its luck, and that does not average out. So the margin is
     also taken from the suite's mean in each round of repeats, and the wider of the two is used.
     """
-    rises = [welch(pair.before, pair.after) for pair in pairs]
-    estimate = pairs[0].sign * statistics.fmean(rise.estimate for rise in rises) + 0.0
+    rises = [pair.mean.alone for pair in pairs]
     margins = [error.margin(level) for error in (_independent(rises), _by_round(pairs))]
-    return estimate, max(margins)
+    return statistics.fmean(rise.estimate for rise in rises), max(margins)
 
 
 def _independent(rises: Sequence[Difference]) -> Difference:
@@ -144,34 +135,6 @@ def _by_round(pairs: Sequence[Pair]) -> Difference:
     """A stored baseline has no rounds, so its noise is taken to be that of this run."""
     rounds = zip(*(pair.values for pair in pairs), strict=False)
     means = [statistics.fmean(map(math.log, values)) for values in rounds]
-    baseline_rounds = min(pair.before.repeats for pair in pairs)
+    baseline_rounds = min(pair.baseline_repeats for pair in pairs)
     error = statistics.stdev(means) * math.sqrt(1 / len(means) + 1 / baseline_rounds)
     return Difference(0.0, error, len(means) - 1)
-
-
-def repeats_to_decide(verdict: Verdict, settings: Settings) -> int | None:
-    """About how many repeats in all would settle a cell, if its estimate and its noise held.
-
-    Raw baseline results are taken to get as many. A stored baseline stays as it is.
-    """
-    pair = verdict.pair
-    limit = (
-        settings.max_regression_pct if settings.regression == "proof" else unseen_limit(settings)
-    )
-
-    def decided(total: int) -> bool:
-        before = pair.before
-        if settings.baseline_files:
-            before = before._replace(repeats=max(total, before.repeats))
-        worse = _towards_worse(welch(before, pair.after._replace(repeats=total)), pair)
-        lower, upper = bounds_pct(worse, settings.bound_level)
-        return within(upper, limit) or not within(lower, settings.max_regression_pct)
-
-    totals = range(pair.after.repeats + 1, MOST_REPEATS + 1)
-    index = bisect.bisect_left(totals, True, key=decided)
-    return totals[index] if index < len(totals) else None
-
-
-def by_metric(verdicts: Sequence[Verdict]) -> Iterator[tuple[str, list[Verdict]]]:
-    for metric in dict.fromkeys(verdict.pair.metric for verdict in verdicts):
-        yield metric, [verdict for verdict in verdicts if verdict.pair.metric == metric]

@@ -6,9 +6,7 @@ from pytest_labgates.repeats.formats.interface import Format
 
 FORMATS: Registry[Format] = Registry("labgates.benchmark_formats", "benchmark format")
 
-EXPORT_JSON = (
-    "A tool's CSV or text is not read: have it write JSON, as hyperfine does with --export-json."
-)
+EXPORT_JSON = "For hyperfine, write JSON with --export-json: its CSV has no repeats."
 
 
 def tool_names() -> str:

@@ -14,6 +14,9 @@ from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.formats import EXPORT_JSON, FORMATS, tool_names
 from pytest_labgates.repeats.formats.interface import Record
 
+MAX_ROWS = 2_000_000
+"""Of one file. Every row is held in memory."""
+
 _HAS_JSON = re.compile(rb'^\s*(\[\s*)?(\{\s*(["}]|\Z)|\])|\A[\s\[]*\Z', re.MULTILINE)
 """A line that opens an object or a list of them, or a file that was cut before one."""
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -35,6 +38,17 @@ def json_records(
         return _records(file, is_log)
     except InputError as error:
         raise _explained(file, error) from None
+
+
+def refuse_many_rows(file: LabFile, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError("too_large", file.name, f"has over {MAX_ROWS:,} rows. Split it.")
+
+
+def refuse_many_lines(file: LabFile) -> None:
+    """Counting lines takes a hundredth of the time that parsing them does."""
+    for first, block in line_blocks(file):
+        refuse_many_rows(file, first - 2 + block.count(b"\n"))
 
 
 def objects_at(file: LabFile, holder: Any, key: str) -> list[dict[str, Any]]:
@@ -76,7 +90,7 @@ def _explained(file: LabFile, error: InputError) -> InputError:
         return error
     reads = [
         "JSON, JSON Lines, .csv, .tsv, .parquet and .feather with `format: fields`",
-        f"and the JSON of {tool_names()}",
+        f"and under their own `format` the results of {tool_names()}",
     ]
     return unread_format(file.name, reads, seen=named_by(start), advice=EXPORT_JSON)
 
@@ -107,6 +121,7 @@ def _lines(file: LabFile) -> Iterator[tuple[int, bytes]]:
 
 
 def _line_records(file: LabFile, is_log: Callable[[bytes], bool]) -> list[Record]:
+    refuse_many_lines(file)
     records = []
     for number, line in _lines(file):
         if is_log(line):

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.text import clipped, listed
+from pytest_labgates.core.text import clipped
 from pytest_labgates.repeats.formats.documents import name_at, objects_at, other_tool, read_document
 from pytest_labgates.repeats.formats.interface import (
-    SECONDS,
     Benchmark,
     Fault,
     Format,
@@ -19,10 +18,17 @@ from pytest_labgates.repeats.formats.interface import (
     by_keys,
 )
 from pytest_labgates.repeats.formats.labels import label
+from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.units import SECONDS
 
 _COMPLEXITY_FITS = ("BigO", "RMS")
 """These are filed under the name of a whole family, which is no benchmark."""
 
+_SETUP = {
+    "cpu_count": "context.num_cpus",
+    "cpu_caches": "context.caches",
+    "build_type": "context.library_build_type",
+}
 _ONLY_AGGREGATES = Fault(
     "aggregates_only", "holds only aggregates (drop --benchmark_report_aggregates_only)"
 )
@@ -30,6 +36,7 @@ _ONLY_AGGREGATES = Fault(
 
 def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     document = read_document(file)
+    setup = labels_at(document, _SETUP)
     instances = collections.defaultdict(list)
     for index, row in enumerate(objects_at(file, document, "benchmarks")):
         if row.get("aggregate_name") not in _COMPLEXITY_FITS:
@@ -38,7 +45,7 @@ def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
             instances[name, instance].append((f"{file.name} benchmarks[{index}]", row))
     for (name, _), rows in instances.items():
         records = [
-            _repetition(file, source, {"context": document.get("context")} | row)
+            _repetition(file, source, {"context": document.get("context")} | row, setup)
             for source, row in rows
             if row.get("run_type") != "aggregate"
         ]
@@ -46,7 +53,7 @@ def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
         yield Benchmark(name, records or [Record(first_source, {}, _ONLY_AGGREGATES)])
 
 
-def _repetition(file: LabFile, source: str, row: dict[str, Any]) -> Record:
+def _repetition(file: LabFile, source: str, row: dict[str, Any], setup: dict[str, str]) -> Record:
     if row.get("error_occurred") or row.get("skipped"):
         # Its times are placeholders, and no measurements.
         outcome = "reports an error" if row.get("error_occurred") else "was skipped"
@@ -54,8 +61,8 @@ def _repetition(file: LabFile, source: str, row: dict[str, Any]) -> Record:
         return Record(source, {}, Fault("failed_run", f"{outcome} ({reason})"))
     unit = label(row.get("time_unit"))
     if unit not in SECONDS:
-        raise other_tool(file, f"time_unit among {listed(SECONDS)}")
-    return Record(source, row, time_units={"real_time": unit, "cpu_time": unit})
+        raise other_tool(file, "time_unit of ns, us, ms or s")
+    return Record(source, row, units={"real_time": unit, "cpu_time": unit}, setup=setup)
 
 
 FORMAT = Format(

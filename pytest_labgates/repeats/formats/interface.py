@@ -8,14 +8,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
+from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.files import LabFile
 
 Better = Literal["lower", "higher"]
 
 RepeatUnit = Literal["process", "sample", "row"]
 """Separate processes, samples inside one, or rows of a table, which could be either."""
-
-SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
 _KEY = re.compile(rb'"(\w{1,60})"\s*:')
 
@@ -54,8 +53,14 @@ class Record:
     _: KW_ONLY
     number: int | None = None
     """Which repeat it is, if it says so."""
-    time_units: Mapping[str, str] = field(default_factory=dict)
-    """For each metric whose unit the file states, a key of `SECONDS`."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """For each metric whose unit the file states, such as `ms` or `MB/s`."""
+    work: Mapping[str, str] = field(default_factory=dict)
+    """What it was asked to do, such as its threads. Other work is another cell."""
+    sizes: Mapping[str, float] = field(default_factory=dict)
+    """Amounts of work that vary a little from run to run, such as the tokens in a request."""
+    setup: Mapping[str, str] = field(default_factory=dict)
+    """The machine and the build, on which repeats and their baseline must agree."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """For each metric of which the tool kept only aggregates, how to get the samples."""
     slow_start: str = ""
@@ -72,8 +77,6 @@ class Benchmark:
     """The tool's own name for the cell."""
     records: Sequence[Record]
     _: KW_ONLY
-    options: Mapping[str, str] = field(default_factory=dict)
-    """These tell apart benchmarks of the same name."""
     fields: Mapping[str, str] = field(default_factory=dict)
     """For a cell with no name, the value of each field of `cell_by`."""
 
@@ -95,15 +98,15 @@ class Head:
 
     def has_keys(self, *keys: str) -> bool:
         """Whether these JSON keys all occur, at any depth."""
-        return self._keys.issuperset(keys)
+        return self.keys.issuperset(keys)
 
     @cached_property
-    def _keys(self) -> set[str]:
+    def keys(self) -> set[str]:
         return {key.decode() for key in _KEY.findall(self.data)}
 
     @property
     def is_json(self) -> bool:
-        return bool(self._keys)
+        return bool(self.keys)
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,13 @@ class Recognised:
     needs_series: bool = False
     """Whether the file holds a single repeat, and so proves nothing alone."""
     series: str = ""
-    """The pattern of the names of its other repeats, if the tool chooses those names."""
+    """From its folder, the pattern of the files that go with it, if the tool names those."""
+    constant: Mapping[str, str] = field(default_factory=dict)
+    """The guessed fields of `cell_by` that have one value in this file, and that value."""
+    lacks: str = ""
+    """Why it cannot be read, and what to do."""
+    may_be_settings: bool = False
+    """Whether its only times are whole numbers in a lone JSON object, as in a configuration."""
 
 
 def by_keys(*keys: str) -> Callable[[Head], Recognised | None]:
@@ -149,6 +158,10 @@ class Format:
     suffixes: Sequence[str] = (".json", ".jsonl")
     """The files that discovery shows to `recognise`, zipped or not."""
     recognise: Callable[[Head], Recognised | None] = lambda head: None
+    in_folder: str = ""
+    """For a tool that writes a folder with a file for each cell: their pattern inside it."""
+    summaries: Callable[[Listing], Iterable[str]] = lambda listing: ()
+    """The files of a lab that only restate others, and that discovery leaves out."""
 
     @property
     def names_cells(self) -> bool:

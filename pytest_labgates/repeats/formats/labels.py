@@ -5,16 +5,19 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from decimal import Decimal
 
 BENCHMARK = "benchmark"
 """The field that holds a tool's own name for a cell."""
 REPEAT = "repeat"
 """The field of a pattern that numbers the repeats."""
+DECODE_AXES = ("tp", "batch")
+"""The fields of a decode grid."""
 
 RUN_WORDS = frozenset(
-    {"run", "run_id", "rep", "repeat", "repetition", "trial", "iter", "iteration", "round", "pid"}
+    {"run", "run_id", "run_number", "rep", "repeat", "repetition", "trial"}
+    | {"iter", "iteration", "round", "pid"}
 )
 """The names of fields that tell one run from the next."""
 RESULT_WORDS = re.compile(r"(?i)bench|perf|result|timing|latency|throughput")
@@ -53,8 +56,6 @@ def cell_name(fields: Mapping[str, str]) -> str:
     return " ".join(parts) or "all"
 
 
-def fields_of(name: str, keys: Sequence[str]) -> dict[str, str]:
-    """The fields of a cell of which only the name was kept. Empty if it has other fields."""
-    parts = ["(.*?)" if key == BENCHMARK else f"{re.escape(key)}=(.*?)" for key in keys]
-    found = re.fullmatch(" ".join(parts), name, re.DOTALL)
-    return dict(zip(keys, found.groups(), strict=True)) if found else {}
+def with_parameters(name: str, parameters: Mapping[str, object]) -> str:
+    """`sort size=4`, whatever order the parameters came in."""
+    return " ".join([name, *(f"{key}={label(parameters[key])}" for key in sorted(parameters))])

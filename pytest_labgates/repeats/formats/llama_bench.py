@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import posixpath
 from collections.abc import Iterator
 
@@ -9,9 +10,11 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats.documents import json_records, name_at
 from pytest_labgates.repeats.formats.interface import Benchmark, Format, ReadSettings, by_keys
 from pytest_labgates.repeats.formats.labels import label
+from pytest_labgates.repeats.formats.paths import labels_at
 
 _TESTS = {"n_prompt": "pp", "n_gen": "tg", "n_depth": "d"}
-_NOT_OPTIONS = ("avg_", "stddev_", "samples_", "build_", "test_time", "cpu_info", "gpu_info")
+_SETUP = {"cpu": "cpu_info", "gpu": "gpu_info"}
+_NOT_WORK = ("avg_", "stddev_", "samples_", "build_", "test_time", "cpu_info", "gpu_info")
 
 
 def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
@@ -19,12 +22,13 @@ def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
         row = record.data
         model = name_at(file, row, "model_type")
         test = [f"{short}{label(row[key])}" for key, short in _TESTS.items() if row.get(key)]
-        options = {
+        work = {
             key: posixpath.basename(label(value)) if key == "model_filename" else label(value)
             for key, value in row.items()
-            if not key.startswith(_NOT_OPTIONS)
+            if not key.startswith(_NOT_WORK)
         }
-        yield Benchmark(" ".join([model, *test]), [record], options=options)
+        described = dataclasses.replace(record, work=work, setup=labels_at(row, _SETUP))
+        yield Benchmark(" ".join([model, *test]), [described])
 
 
 def _is_log(line: bytes) -> bool:

@@ -13,6 +13,7 @@ from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import nearest
 from pytest_labgates.repeats.formats.interface import Record
+from pytest_labgates.repeats.formats.labels import label
 
 ABSENT: Any = object()
 
@@ -24,6 +25,12 @@ def value_at(data: Any, path: str) -> Any:
     except (KeyError, TypeError):
         keys = locate(data, path)
     return functools.reduce(getitem, keys, data) if keys else ABSENT
+
+
+def labels_at(data: Any, paths: Mapping[str, str]) -> dict[str, str]:
+    """Under each name, the value at its path, if the record has one."""
+    values = {name: value_at(data, path) for name, path in paths.items()}
+    return {name: label(value) for name, value in values.items() if value not in (ABSENT, None)}
 
 
 def items_of(value: Any) -> list[Any] | None:

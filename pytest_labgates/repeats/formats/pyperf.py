@@ -14,7 +14,15 @@ from pytest_labgates.repeats.formats.interface import (
     Record,
     by_keys,
 )
+from pytest_labgates.repeats.formats.paths import labels_at
 
+_SETUP = {
+    "cpu": "cpu_model_name",
+    "cpu_count": "cpu_count",
+    "python": "python_implementation",
+    "python_version": "python_version",
+    "unit": "unit",
+}
 _ONLY_CALIBRATED = Fault("failed_run", "holds only calibration runs")
 
 
@@ -27,6 +35,7 @@ def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
             Record(
                 f"{source}.runs[{index}]",
                 {"values": run["values"], "metadata": shared | mapping_at(run, "metadata")},
+                setup=labels_at(shared, _SETUP),
             )
             for index, run in enumerate(objects_at(file, entry, "runs"))
             if run.get("values")

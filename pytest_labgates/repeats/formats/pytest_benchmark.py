@@ -15,7 +15,14 @@ from pytest_labgates.repeats.formats.interface import (
     Recognised,
     Record,
 )
+from pytest_labgates.repeats.formats.paths import labels_at
 
+_SETUP = {
+    "cpu": "machine_info.cpu.brand_raw",
+    "cpu_count": "machine_info.cpu.count",
+    "python": "machine_info.python_implementation",
+    "python_version": "machine_info.python_version",
+}
 _SAVED_NAME = re.compile(r"[0-9]{4}_.*\.json")
 
 _NO_ROUNDS = (
@@ -34,10 +41,13 @@ _MEAN_IS_FRAGILE = (
 
 def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
     document = read_document(file)
+    setup = labels_at(document, _SETUP)
     for index, entry in enumerate(objects_at(file, document, "benchmarks")):
         run = {key: document.get(key) for key in ("machine_info", "commit_info")}
         left_out = {} if "data" in mapping_at(entry, "stats") else {"stats.data": _NO_ROUNDS}
-        record = Record(f"{file.name} benchmarks[{index}]", run | entry, left_out=left_out)
+        record = Record(
+            f"{file.name} benchmarks[{index}]", run | entry, left_out=left_out, setup=setup
+        )
         yield Benchmark(name_at(file, entry, "fullname"), [record])
 
 

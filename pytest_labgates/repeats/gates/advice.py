@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from pytest_labgates.core.results import Status
 from pytest_labgates.core.text import beside_limit
 from pytest_labgates.repeats.cells.cell import Series
-from pytest_labgates.repeats.settings import Metric, Settings
+from pytest_labgates.repeats.cells.grid import RepeatGrid
+from pytest_labgates.repeats.settings import Metric
 from pytest_labgates.repeats.statistics import spread
 
 Components = Mapping[str, Sequence[float]]
@@ -20,58 +20,40 @@ _WARM_UP = "warm up before measuring."
 _AFRESH = "remove the noise and measure the cell afresh"
 
 
-@dataclass(frozen=True)
-class Advice:
-    text: str
-    odd_repeat: str | None
-    rescue_range: tuple[float, float] | None
-    repeats_to_decide: int | None
-    repeats_needed: int | None
-    """In all, where more repeats could turn the cell green or decide it."""
-
-
 def percent(value: float | None, limit: float) -> str:
     """With as many digits as it takes to tell a value from its limit."""
     return "infinity" if value is None else f"{beside_limit(value, limit)}%"
 
 
 def advise(
-    series: Series, metric: Metric, components: Components, settings: Settings, status: Status
-) -> Advice:
+    grid: RepeatGrid, series: Series, metric: Metric, components: Components, status: Status
+) -> str:
     """For a cell that has a CV and did not pass."""
-    values, limit = series.values, metric.max_cv_pct
-    count, cv = len(values), spread.population_cv(values)
-    assert cv is not None
-    rescue = None
-    to_decide = None
-    needed = None
-    if not settings.confidence:
-        rescue = spread.rescue_range(values, cv, limit)
-        remedy = _on_rescue(rescue, spread.fewest_to_rescue(count, cv, limit))
-        needed = count + 1 if rescue else None
-    elif status is Status.INCONCLUSIVE:
-        sample = spread.sample_cv(cv, count)
-        to_decide = spread.repeats_to_decide(sample, count, limit, settings.confidence)
-        needed = to_decide
-        remedy = _on_repeats_needed(to_decide, would_pass=sample < limit)
-    else:
-        remedy = f"More repeats are unlikely to help: {_AFRESH}."
-    odd = _odd_repeat(values, limit)
-    source = None if odd is None else series.source(odd)
+    values = series.values
+    odd = _odd_repeat(values, metric.max_cv_pct)
     sentences = [_on_values(values)]
     if odd is not None:
-        sentences.append(f"The odd one is {source}, at {values[odd]:.5g}.")
-    if odd == 0 or count == 2:
+        sentences.append(f"The odd one is {series.source(odd)}, at {values[odd]:.5g}.")
+    if odd == 0 or len(values) == 2:
         sentences.append(_on_first_repeat(series, metric))
     sentences.append(_on_components(components))
-    sentences.append(settings.reader.noisy_metrics.get(metric.name, remedy))
-    return Advice(
-        text=" ".join(filter(None, sentences)),
-        odd_repeat=source,
-        rescue_range=rescue,
-        repeats_to_decide=to_decide,
-        repeats_needed=needed,
-    )
+    remedy = _remedy(grid, values, metric.max_cv_pct, status)
+    sentences.append(grid.settings.reader.noisy_metrics.get(metric.name, remedy))
+    return " ".join(filter(None, sentences))
+
+
+def _remedy(grid: RepeatGrid, values: Sequence[float], limit: float, status: Status) -> str:
+    count, cv = len(values), spread.population_cv(values) or 0.0
+    if status is Status.INCONCLUSIVE and grid.running:
+        return "The budget ended: raise `max_repeats` or `budget_s`, or lower the noise."
+    if status is Status.INCONCLUSIVE:
+        sample = spread.sample_cv(cv, count)
+        needed = spread.repeats_to_decide(sample, count, limit, grid.level)
+        return _on_repeats_needed(needed, would_pass=sample < limit)
+    if grid.running or grid.settings.confidence:
+        return f"More repeats are unlikely to help: {_AFRESH}."
+    rescue = spread.rescue_range(values, cv, limit)
+    return _on_rescue(rescue, spread.fewest_to_rescue(count, cv, limit))
 
 
 def _odd_repeat(values: Sequence[float], limit: float) -> int | None:

@@ -32,7 +32,7 @@ class CompleteEvidence:
     repeat_unit: RepeatUnit
     """Separate processes (a file counts as one), samples inside one, or rows of a table."""
     min_repeats: Annotated[int, Rules(minimum=2)]
-    files_read: PositiveInt
+    files_read: Count
     cells_total: PositiveInt
     cells_complete: Count
     cells: Annotated[Sequence[CellCount], NOT_EMPTY]
@@ -54,18 +54,11 @@ def check_complete(grid: RepeatGrid) -> Measurement[CompleteEvidence]:
         cells_complete=sum(count.status is Status.PASS for count in counts),
         cells=overflow.cap("cells", counts, lambda c: (c.status.weight, -c.valid_repeats)),
     )
-    findings = list(grid.errors)
-    for cell in grid.cells:
-        findings += [*list(cell.all_faults), *cell.notes]
     fewest = min(count.valid_repeats for count in counts)
     summary = (
         f"{evidence.cells_complete:,} of {counted(len(counts), 'cell')} complete{grid.unread}; "
         f"fewest valid repeats {fewest:,}, needed {evidence.min_repeats:,}"
     )
-    return Measurement(
-        summary,
-        evidence,
-        [*findings, *grid.notes],
-        overflow.artifacts,
-        sound=evidence.cells_complete,
-    )
+    sound = sum(count.valid_repeats >= evidence.min_repeats for count in counts)
+    artifacts = overflow.artifacts | grid.artifacts
+    return Measurement(summary, evidence, grid.faults(), artifacts, sound=sound)

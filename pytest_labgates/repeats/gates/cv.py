@@ -6,7 +6,7 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pytest_labgates.core.capping import LIST_CAP, capped
@@ -14,20 +14,17 @@ from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.repeats.cells.cell import Cell, Series
+from pytest_labgates.repeats.cells.cell import Cell, Identity
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.comparison.baseline import Baseline, Moments, SameValues
 from pytest_labgates.repeats.formats.interface import RepeatUnit
-from pytest_labgates.repeats.gates.advice import Components, advise, percent
+from pytest_labgates.repeats.gates.advice import advise, percent
 from pytest_labgates.repeats.gates.decode_grid import decode_grid
 from pytest_labgates.repeats.settings import CvLimit, Metric, Settings
-from pytest_labgates.repeats.statistics.spread import cv_bounds, population_cv, sample_cv, within
+from pytest_labgates.repeats.statistics.spread import bounds_of, population_cv, within
 
-CAVEAT = (
-    "The bounds assume independent repeats from a normal distribution. "
-    "Drift, or rare slow runs, make them too narrow."
-)
-_UNITS = {"process": "processes", "sample": "in-process samples", "row": "rows"}
+_EXCEEDED = "cv_exceeded", Status.FAIL
+_UNDECIDED = "cv_undecided", Status.INCONCLUSIVE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,23 +36,16 @@ class CellSpread:
     status: Status
     repeats: Count
     values: Sequence[float]
-    """The first 100."""
+    """Those of the first 100 valid repeats."""
     time_unit: str | None
-    """`ns`, `us`, `ms` or `s`, where the file states it."""
+    """Their unit, such as `ms`, where the file states it."""
     median: float | None
     max_cv_pct: CvLimit
     cv_pct: NonNegative | None
     """The population CV."""
-    sample_cv_pct: NonNegative | None = None
-    cv_lower_pct: NonNegative | None = None
-    cv_upper_pct: NonNegative | None = None
+    cv_lower_pct: NonNegative | None
+    cv_upper_pct: NonNegative | None
     """Null where the repeats set no upper bound."""
-    repeats_to_decide: Annotated[int, Rules(minimum=2)] | None = None
-    """About how many in all would put both bounds on one side of the limit."""
-    rescue_range: tuple[float, float] | None = None
-    """Where one more repeat would bring the CV within the limit."""
-    odd_repeat: str | None = None
-    """The repeat without which the others agree."""
     median_component_ms: Mapping[str, float]
     """In the files' own unit."""
 
@@ -68,7 +58,6 @@ class CvEvidence:
     """Separate processes (a file counts as one), samples inside one, or rows of a table."""
     decided_by: Literal["population_cv", "bounds"]
     bound_level: Annotated[float, Rules(exclusiveMinimum=0.5, exclusiveMaximum=1)]
-    caveat: str = CAVEAT
     all_cells_stable: bool
     cells_total: PositiveInt
     """Here a cell counts once for each metric."""
@@ -78,37 +67,36 @@ class CvEvidence:
     log_moments: Moments
     """By metric and cell, never capped: the number of repeats, and the mean and sample deviation
     of their natural logs. Null for a cell that is not complete."""
-    trimmed_log_moments: Moments = field(default_factory=dict)
+    trimmed_log_moments: Moments
     """The same without the highest and lowest fifth, for cells of five repeats or more."""
-    same_values: SameValues = field(default_factory=dict)
-    """By `same` field and cell, never capped: its value, or a digest of a long one."""
-
-
-@dataclass(frozen=True)
-class _Judged:
-    spread: CellSpread
-    finding: Finding | None = None
-    repeats_needed: int | None = None
+    mean_moments: Mapping[str, Moments]
+    """Under `lower`: the number of repeats, the log of their mean, and their sample CV as a share.
+    Under `higher`: the same with the harmonic mean, and the CV of the reciprocals."""
+    same_values: SameValues
+    """By `same` field, machine or build, and cell: its value, or a digest of a long one."""
+    identities: Mapping[str, Identity]
+    """The work of each cell whose format names any."""
 
 
 def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
-    """The CV of each metric in each cell, over every repeat present, against the metric's limit."""
-    judged = [_judge(grid, cell, metric) for cell in grid.cells for metric in grid.metrics_of(cell)]
-    worst_first = sorted(judged, key=lambda one: -_share(one.spread, grid.settings))
-    findings = list(grid.errors)
-    for cell in grid.cells:
-        findings += list(cell.doubts())
-    findings += [one.finding for one in worst_first if one.finding]
-    spreads = [one.spread for one in judged]
+    """The CV of each metric in each cell, over its valid repeats, against the metric's limit."""
+    settings = grid.settings
+    judged = [
+        _judge(grid, cell, settings.in_cell(metric, cell.name))
+        for cell in grid.cells
+        for metric in grid.metrics
+    ]
+    spreads = [spread for spread, _ in judged]
+    worst_first = sorted(judged, key=lambda one: -_share(one[0], settings))
+    findings = [*grid.doubts(), *(finding for _, finding in worst_first if finding)]
     evidence = _evidence(grid, spreads)
-    artifacts: dict[str, object] = {}
+    artifacts = grid.artifacts
     if evidence.cells != spreads:
         artifacts["cells"] = spreads
     if document := decode_grid(grid, evidence.all_cells_stable, _red_cells(spreads)):
         artifacts["decode_grid"] = document
-    return Measurement(
-        _summary(grid, spreads), evidence, findings, artifacts, sound=evidence.cells_stable
-    )
+    sound = sum(s.repeats >= settings.min_repeats and not finding for s, finding in judged)
+    return Measurement(_summary(grid, spreads), evidence, findings, artifacts, sound=sound)
 
 
 def _evidence(grid: RepeatGrid, spreads: Sequence[CellSpread]) -> CvEvidence:
@@ -125,84 +113,60 @@ def _evidence(grid: RepeatGrid, spreads: Sequence[CellSpread]) -> CvEvidence:
         cells=[dataclasses.replace(s, values=s.values[:LIST_CAP]) for s in shown],
         log_moments=kept.moments,
         trimmed_log_moments=kept.trimmed,
-        same_values=kept.same,
+        mean_moments=kept.means,
+        same_values=kept.same or {},
+        identities=kept.identities,
     )
 
 
-def _describe(cell: Cell, metric: Metric, components: Components, level: float) -> CellSpread:
-    """The figures, with the status that the cell's faults alone give it."""
+def _judge(grid: RepeatGrid, cell: Cell, metric: Metric) -> tuple[CellSpread, Finding | None]:
+    """A cell with enough repeats is judged despite its faults, so no waiver hides a high CV."""
     series = cell.series[metric.name]
-    count, cv = len(series.values), population_cv(series.values)
-    sample, lower, upper = None, None, None
-    if cv is not None:
-        sample = sample_cv(cv, count)
-        lower, upper = cv_bounds(sample, count, level)
-        if min(series.values) == max(series.values):
-            upper = None
-    return CellSpread(
+    values, cv = series.values, population_cv(series.values)
+    components = cell.components if metric.name == grid.metrics[0].name else {}
+    lower, upper = (None, None) if cv is None else bounds_of(values, grid.level)
+    spread = CellSpread(
         cell=cell.name,
         metric=metric.name,
         status=Status.PASS if cell.is_sound(metric.name) else Status.INCONCLUSIVE,
-        repeats=count,
-        values=series.values,
-        time_unit=series.time_unit,
-        median=statistics.median(series.values) if count else None,
+        repeats=len(values),
+        values=values,
+        time_unit=series.unit,
+        median=statistics.median(values) if values else None,
         max_cv_pct=metric.max_cv_pct,
         cv_pct=cv,
-        sample_cv_pct=sample,
         cv_lower_pct=lower,
         cv_upper_pct=upper,
         median_component_ms={name: statistics.median(v) for name, v in components.items()},
     )
+    if len(values) < grid.settings.min_repeats:
+        return spread, None
+    if min(values) == max(values):
+        code, status, message = "equal_values", Status.INCONCLUSIVE, _on_equal(grid, values[0])
+    elif within(_deciding(spread, grid.settings), metric.max_cv_pct):
+        return spread, None
+    else:
+        is_open = grid.settings.confidence and within(lower, metric.max_cv_pct)
+        code, status = _UNDECIDED if is_open else _EXCEEDED
+        advice = advise(grid, series, metric, components, status)
+        message = f"{_claim(spread, grid.settings)} {advice}"
+    if not message:
+        return spread, None
+    finding = Finding(code, series.where, message, status, also=cell.also(metric.name))
+    return dataclasses.replace(spread, status=status), finding
 
 
-def _verdict(spread: CellSpread, settings: Settings) -> Status:
-    if not settings.confidence:
-        return Status.PASS if within(spread.cv_pct, spread.max_cv_pct) else Status.FAIL
-    if within(spread.cv_upper_pct, spread.max_cv_pct):
-        return Status.PASS
-    return Status.INCONCLUSIVE if within(spread.cv_lower_pct, spread.max_cv_pct) else Status.FAIL
-
-
-def _judge(grid: RepeatGrid, cell: Cell, metric: Metric) -> _Judged:
-    """A cell with enough repeats is judged despite its faults, so no waiver hides a high CV."""
-    settings, series = grid.settings, cell.series[metric.name]
-    components = cell.components if metric is grid.metrics[0] else {}
-    spread = _describe(cell, metric, components, settings.bound_level)
-    if spread.cv_pct is None or series.valid < settings.min_repeats:
-        return _Judged(spread)
-    if min(series.values) == max(series.values):
-        return _judge_equal(grid, series, spread)
-    status = _verdict(spread, settings)
-    if status is Status.PASS:
-        return _Judged(spread)
-    advice = advise(series, metric, components, settings, status)
-    spread = dataclasses.replace(
-        spread,
-        status=status,
-        odd_repeat=advice.odd_repeat,
-        rescue_range=advice.rescue_range,
-        repeats_to_decide=advice.repeats_to_decide,
-    )
-    code = "cv_exceeded" if status is Status.FAIL else "cv_undecided"
-    finding = Finding(code, series.where, f"{_claim(spread, settings)} {advice.text}", status)
-    return _Judged(spread, finding, advice.repeats_needed)
-
-
-def _judge_equal(grid: RepeatGrid, series: Series, spread: CellSpread) -> _Judged:
+def _on_equal(grid: RepeatGrid, value: float) -> str:
     """Equal values have a CV of 0, but show nothing of the noise below the timer's step."""
-    claim = f"All repeats are {spread.median:.6g}"
+    claim = f"All repeats are {value:.6g}"
     if grid.settings.confidence:
-        message = (
+        return (
             f"{claim}, which sets no bound on the CV: the timer may be coarse, or a result cached. "
             "Time more work, or judge an exact count in a subject without `confidence`."
         )
-    elif "metrics" in grid.lab.guessed:
-        message = f"{claim}, so this may be no measurement. Write `metrics` down in labgates.yaml."
-    else:
-        return _Judged(spread)
-    spread = dataclasses.replace(spread, status=Status.INCONCLUSIVE)
-    return _Judged(spread, Finding.inconclusive("equal_values", series.where, message))
+    if "metrics" in grid.lab.guessed:
+        return f"{claim}, so this may be no measurement. Write `metrics` down in labgates.yaml."
+    return ""
 
 
 def _claim(spread: CellSpread, settings: Settings) -> str:
@@ -242,5 +206,5 @@ def _summary(grid: RepeatGrid, spreads: Sequence[CellSpread]) -> str:
     kind = "upper bound on CV" if grid.settings.confidence else "CV"
     return (
         f"{tally}; worst {kind} {percent(_deciding(top, grid.settings), top.max_cv_pct)}, "
-        f"limit {top.max_cv_pct:g}%, over {_UNITS[grid.repeat_unit]}"
+        f"limit {top.max_cv_pct:g}%, over {top.repeats:,} {grid.repeat_noun}"
     )

@@ -9,10 +9,10 @@ from typing import Any
 
 from pytest_labgates.repeats.cells.cell import Cell
 from pytest_labgates.repeats.cells.grid import RepeatGrid
+from pytest_labgates.repeats.formats.labels import DECODE_AXES
 from pytest_labgates.repeats.statistics.spread import population_cv
 
 FORMAT = "frontier-decode-batch-grid.v1"
-AXES = ("tp", "batch")
 
 
 def decode_grid(grid: RepeatGrid, all_stable: bool, red_cells: Set[str]) -> dict[str, Any] | None:
@@ -21,11 +21,7 @@ def decode_grid(grid: RepeatGrid, all_stable: bool, red_cells: Set[str]) -> dict
         return None
     metric, confidence = grid.metrics[0], grid.settings.confidence
     figure = f"{100 * confidence:g}% upper bound on the CV" if confidence else "population CV"
-    cells = [
-        _cell(cell, metric.name, cell.name not in red_cells)
-        for cell in grid.cells
-        if metric.name in cell.series
-    ]
+    cells = [_cell(cell, metric.name, cell.name not in red_cells) for cell in grid.cells]
     return {
         "schema": FORMAT,
         "contract": {
@@ -40,7 +36,7 @@ def decode_grid(grid: RepeatGrid, all_stable: bool, red_cells: Set[str]) -> dict
 
 def _is_on_axes(cell: Cell) -> bool:
     whole = all(re.fullmatch(r"[0-9]{1,9}", value) for value in cell.fields.values())
-    return whole and cell.fields.keys() == set(AXES)
+    return whole and cell.fields.keys() == set(DECODE_AXES)
 
 
 def _cell(cell: Cell, metric: str, stable: bool) -> dict[str, Any]:
@@ -54,7 +50,7 @@ def _cell(cell: Cell, metric: str, stable: bool) -> dict[str, Any]:
         }
         for place, (run, value) in enumerate(zip(series.runs, series.values, strict=True), 1)
     ]
-    return {axis: int(cell.fields[axis]) for axis in AXES} | {
+    return {axis: int(cell.fields[axis]) for axis in DECODE_AXES} | {
         "repeats": repeats,
         "median_execute_ms": statistics.median(series.values) if repeats else None,
         "repeat_cv_pct": population_cv(series.values),

@@ -11,7 +11,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_labgates.repeats.statistics.moments import Difference, LogMoments
+from pytest_labgates.repeats.statistics.moments import Contrast, Difference
 
 FEWEST_CELLS = 4
 """Fewer cells cannot show how much they differ in noise."""
@@ -45,25 +45,15 @@ def moderated(variances: Sequence[Variance]) -> list[Variance]:
     return drawn
 
 
-def moderated_differences(pairs: Sequence[tuple[LogMoments, LogMoments]]) -> list[Difference]:
-    """The rise from the first to the second of each pair, with errors that share their evidence."""
-    variances = moderated([_variance_of(before, after) for before, after in pairs])
+def moderated_differences(contrasts: Sequence[Contrast]) -> list[Difference]:
+    """Each difference, with errors that share their evidence."""
+    variances = [Variance(one.alone.error**2 / one.weight, one.freedom) for one in contrasts]
     return [
-        Difference(
-            estimate=after.mean - before.mean,
-            error=math.sqrt(variance.value * (1 / before.repeats + 1 / after.repeats)),
-            freedom=variance.freedom,
-        )
-        for (before, after), variance in zip(pairs, variances, strict=True)
+        one.alone
+        if drawn is own or not own.value
+        else Difference(one.alone.estimate, math.sqrt(drawn.value * one.weight), drawn.freedom)
+        for one, own, drawn in zip(contrasts, variances, moderated(variances), strict=True)
     ]
-
-
-def _variance_of(*sides: LogMoments) -> Variance:
-    """Of one repeat. Each side weighs as it does in Welch's error, since their noise may differ."""
-    total = sum(1 / side.repeats for side in sides)
-    weights = [(1 / side.repeats / total, side) for side in sides]
-    value = sum(weight * side.deviation**2 for weight, side in weights)
-    return Variance(value, 1 / sum(weight**2 / (side.repeats - 1) for weight, side in weights))
 
 
 def _prior(variances: Sequence[Variance]) -> Variance | None:

@@ -13,7 +13,7 @@ TRIMMED_FROM = 5
 
 
 class LogMoments(NamedTuple):
-    """The number of repeats, and the mean and sample deviation of their natural logs."""
+    """The number of repeats, their level as a natural log, and their relative deviation."""
 
     repeats: int
     mean: float
@@ -21,7 +21,7 @@ class LogMoments(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A difference of mean logs, with its standard error and that error's degrees of freedom."""
+    """A difference of levels, with its standard error and that error's degrees of freedom."""
 
     estimate: float
     error: float
@@ -30,6 +30,16 @@ class Difference(NamedTuple):
     def margin(self, level: float) -> float:
         """How far each one-sided bound lies from the estimate."""
         return t_quantile(self.freedom, level) * self.error if self.error else 0.0
+
+
+class Contrast(NamedTuple):
+    """How much worse one cell got, in the form in which it can borrow from other cells."""
+
+    alone: Difference
+    weight: float
+    """The square of the error, over the variance of one repeat."""
+    freedom: float
+    """Of that variance, if both sides are equally noisy."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -44,7 +54,7 @@ def as_percent(log_ratio: float) -> float:
 
 
 def log_moments(values: Sequence[float], scale: float = 1.0) -> LogMoments:
-    """Of at least two positive values, each multiplied by `scale`."""
+    """The mean and deviation of the logs of two or more values, each multiplied by `scale`."""
     logs = [math.log(value) for value in values]
     deviation = math.sqrt(_squares(logs) / (len(logs) - 1))
     return LogMoments(len(logs), fmean(logs) + math.log(scale), deviation)
@@ -61,16 +71,60 @@ def trimmed_log_moments(values: Sequence[float], scale: float = 1.0) -> LogMomen
     return LogMoments(len(middle), fmean(middle) + math.log(scale), deviation)
 
 
+def mean_moments(values: Sequence[float], scale: float, sign: int) -> LogMoments:
+    """The log of the mean, and the sample CV. With a `sign` of -1, both are taken of 1 / value."""
+    costs = [value**sign for value in values]
+    deviation = math.sqrt(_squares(_over_mean(costs)) / (len(costs) - 1))
+    return LogMoments(len(costs), sign * math.log(fmean(costs)) + math.log(scale), deviation)
+
+
+def mean_of_log_normal(logs: LogMoments, sign: int) -> LogMoments:
+    """What `mean_moments` would be, if the logs are normal."""
+    rise = min(logs.deviation**2 * (1 - 1 / logs.repeats) / 2, 100)
+    return logs._replace(mean=logs.mean + sign * rise)
+
+
+def _over_mean(values: Sequence[float]) -> list[float]:
+    mean = fmean(values)
+    return [value / mean for value in values]
+
+
 def _squares(logs: Sequence[float]) -> float:
-    mean = fmean(logs)
+    mean = logs[0] if min(logs) == max(logs) else fmean(logs)
     return math.fsum([(log - mean) ** 2 for log in logs])
 
 
-def welch(before: LogMoments, after: LogMoments) -> Difference:
-    """The rise from `before` to `after`, from those two cells alone."""
-    parts = [(side.deviation**2 / side.repeats, side.repeats - 1) for side in (before, after)]
-    variance = sum(part for part, _ in parts)
-    if variance == 0:
-        return Difference(after.mean - before.mean, 0.0, math.inf)
-    freedom = 1 / sum((part / variance) ** 2 / own for part, own in parts)
-    return Difference(after.mean - before.mean, math.sqrt(variance), freedom)
+def unpaired(before: LogMoments, after: LogMoments, sign: int) -> Contrast:
+    """Welch's, since the sides may differ in noise."""
+    sides = before, after
+    parts = [side.deviation**2 / side.repeats for side in sides]
+    weights = [1 / side.repeats for side in sides]
+
+    def freedom(shares: Sequence[float]) -> float:
+        terms = zip(shares, sides, strict=True)
+        return 1 / sum((share / sum(shares)) ** 2 / (side.repeats - 1) for share, side in terms)
+
+    worse = sign * (after.mean - before.mean) + 0.0  # Adding 0 turns -0.0 into 0.0.
+    alone = Difference(worse, math.sqrt(sum(parts)), freedom(parts if any(parts) else weights))
+    return Contrast(alone, sum(weights), freedom(weights))
+
+
+def paired(
+    before: Sequence[float], after: Sequence[float], rise: float, sign: int
+) -> tuple[Contrast, Contrast | None]:
+    """Of runs that took turns, whose means differ by `rise`: of all pairs, and of the middle ones.
+
+    What moves both runs of a pair alike, as a drifting machine does, cancels out.
+    """
+    worse = sign * rise + 0.0
+    olds, news = (_over_mean([value**sign for value in side]) for side in (before, after))
+    gaps = [new - old for old, new in zip(olds, news, strict=True)]
+    whole = LogMoments(len(gaps), worse, math.sqrt(_squares(gaps) / (len(gaps) - 1)))
+    ratios = [new / old for old, new in zip(olds, news, strict=True)]
+    middle = trimmed_log_moments(ratios, math.exp(worse))
+    return _of_one_sample(whole), _of_one_sample(middle) if middle else None
+
+
+def _of_one_sample(own: LogMoments) -> Contrast:
+    alone = Difference(own.mean, own.deviation / math.sqrt(own.repeats), own.repeats - 1)
+    return Contrast(alone, 1 / own.repeats, own.repeats - 1)

@@ -50,6 +50,13 @@ def cv_bounds(sample: float, count: int, level: float) -> tuple[float, float | N
     return lower, sample / math.sqrt(upper_weight) if upper_weight > 0 else None
 
 
+def bounds_of(values: Sequence[float], level: float) -> tuple[float, float | None]:
+    """Of at least two positive values. Equal ones show nothing below the timer's step."""
+    sample = sample_cv(population_cv(values) or 0.0, len(values))
+    lower, upper = cv_bounds(sample, len(values), level)
+    return lower, upper if min(values) < max(values) else None
+
+
 def repeats_to_decide(sample: float, count: int, limit: float, level: float) -> int | None:
     """How many repeats in all would put both bounds on one side, if the sample CV held."""
 

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.formats.fields import serving
+from pytest_labgates.repeats.formats.fields.details import annotated, with_split_fields
 from pytest_labgates.repeats.formats.fields.recognition import recognise
 from pytest_labgates.repeats.formats.fields.rows import read_rows
-from pytest_labgates.repeats.formats.fields.split import with_split_fields
 from pytest_labgates.repeats.formats.interface import Benchmark, Format, ReadSettings, Record
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import required_value
 
 
 def _read(file: LabFile, settings: ReadSettings) -> list[Benchmark]:
-    rows = read_rows(file, [*settings.metrics, *(settings.cell_by or ()), *settings.split])
+    metrics = tuple(settings.metrics)
+    rows = read_rows(file, [*metrics, *(settings.cell_by or ()), *settings.split])
+    rows = [annotated(row, metrics) for row in rows]
     rows = [serving.checked(row, file, settings.max_failed_requests_pct) for row in rows]
     if settings.split:
         rows = [with_split_fields(row, settings.split) for row in rows]
@@ -48,4 +50,5 @@ FORMAT = Format(
     repeat_unit="row",
     suffixes=(".json", ".jsonl", ".csv", ".tsv"),
     recognise=recognise,
+    summaries=serving.sweep_summaries,
 )

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 
-from pytest_labgates.repeats.formats.fields.columns import guess_columns
+from pytest_labgates.repeats.formats.fields.guessing import guess_columns
 from pytest_labgates.repeats.formats.interface import Head, Recognised
 
 _LOWER, _HIGHER = {"better": "lower"}, {"better": "higher"}
 _METRICS = "Are these the metrics that must repeat?"
 _ROWS = {"metrics": _METRICS, "cell_by": "Do these fields tell all of the configurations apart?"}
 
+_VLLM_NAME = re.compile(r".*qps.*-[0-9]{8}-[0-9]{6}\.json")
 _RUN_NAME = re.compile(rb'"run_name"\s*:\s*"([^"]*)"')
 _NUMBERED = re.compile(rb"(?i)(?<=.)([-_](?:r|run|rep|repeat)[-_]?)[0-9]+$")
 
@@ -36,16 +38,6 @@ _WRITERS = {
     (*_ONE_BATCH_CELL, "median_decode_latency"): Recognised(
         {"cell_by": _ONE_BATCH_CELL, "metrics": {"median_decode_latency": _LOWER}}, _ROWS
     ),
-    # sglang.benchmark.serving
-    (*_SERVING_CELL, "output_throughput"): Recognised(
-        {"cell_by": _SERVING_CELL, "metrics": {"output_throughput": _HIGHER}}, _ROWS
-    ),
-    # vllm bench serve
-    ("model_id", "num_prompts", "output_throughput"): Recognised(
-        {"metrics": {"output_throughput": _HIGHER}, "same": ["model_id", "num_prompts"]},
-        {"metrics": "Add the latencies that must repeat, such as mean_tpot_ms and mean_ttft_ms."},
-        needs_series=True,
-    ),
     # vllm bench latency
     ("avg_latency", "latencies"): Recognised({"metrics": {"latencies": _LOWER}}),
     # vllm bench throughput
@@ -58,12 +50,36 @@ _WRITERS = {
 
 
 def recognise(head: Head) -> Recognised | None:
+    if head.has_keys(*_SERVING_CELL, "output_throughput"):
+        return Recognised({"cell_by": _SERVING_CELL, "metrics": _serving_metrics(head)}, _ROWS)
+    if head.has_keys("model_id", "num_prompts", "output_throughput"):
+        return _vllm_serve(head)
     for keys, writer in _WRITERS.items():
         if head.has_keys(*keys):
             return _with_numbered_names(writer, head)
     if head.asked or head.file.suffix in (".csv", ".tsv"):
         return guess_columns(head)
     return None
+
+
+def _serving_metrics(head: Head) -> dict[str, dict[str, str]]:
+    """Replies of one token have no time per token, which is then written as 0."""
+    latencies = {
+        name: _LOWER
+        for name in ("mean_ttft_ms", "mean_tpot_ms")
+        if re.search(rb'"%b"\s*:\s*"?0*\.?0*[1-9]' % name.encode(), head.data)
+    }
+    return {"output_throughput": _HIGHER, **latencies}
+
+
+def _vllm_serve(head: Head) -> Recognised:
+    """The load names the cells, so rows need no `cell_by` to tell them apart."""
+    recognised = Recognised(
+        {"cell_by": [], "metrics": _serving_metrics(head)}, {"metrics": _METRICS}
+    )
+    if _VLLM_NAME.fullmatch(head.file.path.name):
+        return dataclasses.replace(recognised, series="*qps*-????????-??????.json")
+    return dataclasses.replace(recognised, needs_series=head.data.count(b'"model_id"') == 1)
 
 
 def _with_numbered_names(writer: Recognised, head: Head) -> Recognised:

@@ -6,15 +6,20 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pytest_labgates.core.reading import tables
+from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile, csv_rows
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats.documents import json_records
+from pytest_labgates.repeats.formats import EXPORT_JSON
+from pytest_labgates.repeats.formats.documents import (
+    json_records,
+    refuse_many_lines,
+    refuse_many_rows,
+)
 from pytest_labgates.repeats.formats.interface import Record
 
-MAX_ROWS = 2_000_000
-"""Of one table. Every row is held in memory."""
-
+HYPERFINE_HEADER = ["command", "mean", "stddev"]
 _TEXT_TABLES = (".csv", ".tsv")
 TABLES = (*_TEXT_TABLES, ".parquet", ".pq", ".feather", ".arrow")
 
@@ -23,24 +28,22 @@ def read_rows(file: LabFile, wanted: Sequence[str]) -> list[Record]:
     """The rows of a table, or the one object of a JSON file. A header names some of `wanted`."""
     if file.suffix not in TABLES:
         return json_records(file)
-    rows = list(itertools.islice(_table_rows(file, wanted), MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise InputError("too_large", file.name, f"has over {MAX_ROWS:,} rows. Split it.")
-    return rows
+    return list(_table_rows(file, wanted))
 
 
 def _table_rows(file: LabFile, wanted: Sequence[str]) -> Iterator[Record]:
-    # Arrow takes a tenth of a second to import, and most subjects are JSON.
-    from pytest_labgates.core.reading import tables
-    from pytest_labgates.core.reading.columns import Column
-
     names = list(tables.header(file))
     if file.suffix in _TEXT_TABLES:
+        refuse_many_lines(file)
         names = _usable_names(file, wanted)
     if not names:
         return
     columns = [Column(name.strip(), "raw", (name,)) for name in names]
+    batches, rows = [], 0
     for batch in tables.read_batches(file, columns):
+        batches.append(batch)
+        refuse_many_rows(file, rows := rows + len(batch.data))
+    for batch in batches:
         for fault in batch.faults:
             message = f"{fault.detail}. Look for a decimal comma, or a title above the header."
             raise InputError("bad_format", batch.where(fault.row), message)
@@ -54,6 +57,8 @@ def _usable_names(file: LabFile, wanted: Sequence[str]) -> list[str]:
     if not top:
         return []
     first_line, names = top[0]
+    if names[:3] == HYPERFINE_HEADER:
+        raise InputError("bad_format", file.name, f"holds only summaries. {EXPORT_JSON}")
     header_lines = (n for n, row in top if any(locate(dict.fromkeys(row), w) for w in wanted))
     if (line := next(header_lines, first_line)) != first_line:
         message = f"seems to have its header on line {line}. Delete the title above it."

@@ -1,24 +1,39 @@
-"""The results of vLLM's and SGLang's serving benchmarks, whose figures cover only the requests
-that succeeded.
+"""The results of vLLM's and SGLang's serving benchmarks: their load, and the requests they lost.
+
+Their figures cover only the requests that succeeded.
 
 | Writer | What shows a lost request |
 | --- | --- |
 | vLLM | `failed`; in older files, `completed` below `num_prompts` |
-| SGLang | `completed` below the count in its default file name, or below that of another repeat |
-| Either, with details | A message in `errors` |
+| SGLang | `completed` below the count in its default file name, or below that of another run |
+| Either, with details | A message in `errors`, or a 0 in `output_lens` |
 """
 
 from __future__ import annotations
 
 import dataclasses
+import posixpath
 import re
+from collections.abc import Iterator
 
+from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.fields import as_number
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats.interface import Fault, Record
+from pytest_labgates.repeats.formats.labels import label
+
+FEWEST_SENT = 0.5
+"""Of the tokens that were counted. A reply's text seldom splits into just as many again."""
 
 _LATENCIES = frozenset({"mean_ttft_ms", "median_ttft_ms", "p99_ttft_ms", "mean_tpot_ms"})
 _TOTALS = frozenset({"num_prompts", "request_throughput", "output_throughput"})
+_LOAD = ["model_id", "dataset_name", "num_prompts", "request_rate", "max_concurrency", "burstiness"]
+_LOAD += ["random_input_len", "random_output_len", "random_range_ratio"]
+_TOKENS = {
+    "input_tokens": "total_input_tokens",
+    "output_tokens": "total_output_tokens",
+    "tokens_sent": "total_output_tokens_retokenized",
+}
 _SGLANG_NAME = re.compile(r"[a-z-]+_[01][0-9][0-3][0-9]_(?P<prompts>[0-9]{1,9})_.+\.jsonl")
 
 _PREFIX_CACHE = (
@@ -28,22 +43,25 @@ _PREFIX_CACHE = (
 
 
 def checked(row: Record, file: LabFile, max_failed_pct: float) -> Record:
-    """The row, with a fault if it is a serving result that lost too many requests."""
+    """If the row is a serving result: with its load, and a fault if it lost too many requests."""
     if not _is_serving(row):
         return row
     completed, asked = _count(row, "completed"), _asked(row, file)
-    errors = row.data.get("errors")
-    with_error = sum(map(bool, errors)) if isinstance(errors, list) else 0
-    lost = max(_count(row, "failed") or 0, with_error)
+    errors = _list(row, "errors")
+    lost = max(
+        _count(row, "failed") or 0, sum(map(bool, errors)), _list(row, "output_lens").count(0)
+    )
     if completed is not None and asked is not None:
         lost = max(lost, asked - completed)
-    fault = lost_requests(lost, completed, max_failed_pct)
-    is_accounted_for = asked is not None or "failed" in row.data or isinstance(errors, list)
+    is_accounted_for = asked is not None or "failed" in row.data or bool(errors)
+    totals = {name: _count(row, key) for name, key in _TOKENS.items()}
     return dataclasses.replace(
         row,
-        fault=fault,
+        fault=lost_requests(lost, completed, max_failed_pct) or _empty_replies(row),
         slow_start=_PREFIX_CACHE,
         completed=None if is_accounted_for else completed,
+        work={key: label(row.data[key]) for key in _LOAD if key in row.data},
+        sizes={name: total / completed for name, total in totals.items() if total and completed},
     )
 
 
@@ -55,6 +73,26 @@ def lost_requests(lost: float, completed: float | None, max_failed_pct: float) -
     total = completed + lost
     if 100 * lost > max_failed_pct * total:
         return Fault("failed_run", f"completed {completed:,.0f} of {total:,.0f} requests")
+    return None
+
+
+def sweep_summaries(listing: Listing) -> Iterator[str]:
+    """`vllm bench sweep` lists its runs again, beside them and in the folder above."""
+    for folder, names in listing.items():
+        if any(name.startswith("run=") for name in names):
+            yield posixpath.join(folder, "summary.json")
+            yield posixpath.join(posixpath.dirname(folder), "summary.csv")
+
+
+def _empty_replies(row: Record) -> Fault | None:
+    counted = _count(row, "total_output_tokens")
+    sent = _count(row, "total_output_tokens_retokenized")
+    if 0 in (counted, _count(row, "median_ttft_ms"), _count(row, "mean_ttft_ms")):
+        return Fault("failed_run", "has empty replies: no token at all, or a first one after 0 ms")
+    if counted is not None and sent is not None and sent < FEWEST_SENT * counted:
+        return Fault(
+            "failed_run", f"counts {counted:,.0f} tokens, and its replies hold {sent:,.0f}"
+        )
     return None
 
 
@@ -73,3 +111,8 @@ def _asked(row: Record, file: LabFile) -> float | None:
 def _count(row: Record, key: str) -> float | None:
     number = as_number(row.data.get(key), row.source)
     return number if number is not None and 0 <= number < 2**53 else None
+
+
+def _list(row: Record, key: str) -> list[object]:
+    value = row.data.get(key)
+    return value if isinstance(value, list) else []

@@ -9,12 +9,15 @@ from typing import Any
 
 from pytest_labgates.core.reading.fields import COMMA_NUMBER, NUMBER, canonical
 from pytest_labgates.core.reading.files import LabFile, csv_rows
+from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.formats.fields.column_names import (
+    counts_loops,
     direction_of,
     is_incidental,
+    is_metric,
     names_revision,
 )
-from pytest_labgates.repeats.formats.fields.rows import read_rows
+from pytest_labgates.repeats.formats.fields.rows import HYPERFINE_HEADER, read_rows
 from pytest_labgates.repeats.formats.interface import Head, Recognised
 from pytest_labgates.repeats.formats.labels import (
     NUMBERED_FILE,
@@ -27,6 +30,8 @@ from pytest_labgates.repeats.formats.paths import items_of
 
 MAX_BYTES = 2**20
 """Discovery reads no larger table: those are manifests and logs."""
+
+Columns = Mapping[str, Sequence[Any]]
 
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?")
 _OTHER_TABLES = {"rank", "dp_rank", "step", "epoch", "loss", "neuron", "neuron_id", "time_unit"}
@@ -42,31 +47,72 @@ _GUESSES = {
 def guess_columns(head: Head) -> Recognised | None:
     if not (head.asked or _is_worth_reading(head.file)):
         return None
-    rows = [record.data for record in read_rows(head.file, [])]
+    try:
+        rows = [record.data for record in read_rows(head.file, [])]
+    except InputError as error:
+        return _unreadable(head, str(error))
     if not rows:
-        return None
+        return _unreadable(head, f"{head.file.name} holds no result. Run the benchmark again.")
     columns = {name: [row.get(name) for row in rows] for name in rows[0]}
     metrics = {
-        name: {"better": better}
+        name: {"better": better} if (better := direction_of(name)) else None
         for name, values in columns.items()
-        if (better := direction_of(name)) and _are_measurements(values, head)
+        if is_metric(name) and _are_measurements(values, head)
     }
-    named = head.asked.metrics if head.asked else ()
-    measured = [name for name in columns if name in metrics or name in named]
+    named = set(map(canonical, head.asked.metrics if head.asked else ()))
+    measured = [name for name in columns if name in metrics or canonical(name) in named]
     if not measured:
         return None
-    cell_by = [
-        name for name in columns if name not in measured and _names_cells(name, columns[name])
-    ]
-    if head.is_json and len(rows) == 1:
-        cell_by = []  # The other fields of a lone object describe the run as much as the cell.
-    sizes = collections.Counter(tuple(label(row.get(name)) for name in cell_by) for row in rows)
+    # The other fields of a lone object describe the run as much as the cell.
+    is_lone = head.is_json and len(rows) == 1
+    cell_by = [] if is_lone else _cell_by(columns, measured)
+    sizes = _sizes(columns, cell_by)
     has_lists = any(items_of(rows[0][name]) for name in measured)
     has_repeats = has_lists or len(rows) >= 1.5 * len(sizes)
-    if not _is_likely(head, columns, has_repeats and len(set(sizes.values())) == 1):
+    if not _is_likely(head, columns, has_repeats and len(set(sizes)) == 1):
         return None
-    settings = {"cell_by": cell_by, "metrics": metrics}
-    return Recognised(settings, _GUESSES, needs_series=not has_repeats)
+    return Recognised(
+        {"cell_by": cell_by, "metrics": metrics},
+        _GUESSES,
+        needs_series=not has_repeats,
+        constant={n: label(rows[0][n]) for n in cell_by if len(_sizes(columns, [n])) == 1},
+        may_be_settings=is_lone and all(label(rows[0][name]).isdecimal() for name in measured),
+    )
+
+
+def _cell_by(columns: Columns, measured: Sequence[str]) -> list[str]:
+    """A count of loops is a setting only if it is round, and tells cells of total times apart."""
+    names = [n for n in columns if n not in measured and _names_cells(n, columns[n])]
+    sure = [name for name in names if not counts_loops(name)]
+    is_total = not any(re.search(r"(?i)per(?![a-z])|/", name) for name in measured)
+
+    def is_setting(name: str) -> bool:
+        is_round = all(len(label(value).strip("0")) <= 2 for value in columns[name])
+        sizes = _sizes(columns, [*sure, name])
+        splits_evenly = len(sizes) > len(_sizes(columns, sure)) and len(set(sizes)) == 1
+        return is_total and is_round and splits_evenly
+
+    return [name for name in names if name in sure or is_setting(name)]
+
+
+def _sizes(columns: Columns, cell_by: Sequence[str]) -> list[int]:
+    """How many rows each cell would have."""
+    rows = range(len(next(iter(columns.values()))))
+    cells = (tuple(label(columns[name][row]) for name in cell_by) for row in rows)
+    return list(collections.Counter(cells).values())
+
+
+def _unreadable(head: Head, reason: str) -> Recognised | None:
+    """A broken table of times is told of, unless it is hyperfine's and its JSON is there too."""
+    names = head.keys or re.split(r"[,;\t]", head.data.partition(b"\n")[0].decode(errors="replace"))
+    is_summary = list(names)[:3] == HYPERFINE_HEADER
+    is_lone_summary = is_summary and not head.file.path.with_suffix(".json").exists()
+    is_results = is_lone_summary or any(map(is_metric, names))
+    return (
+        Recognised(lacks=f"cannot be read. {reason}")
+        if is_results and _is_likely(head, {}, False)
+        else None
+    )
 
 
 def _is_worth_reading(file: LabFile) -> bool:
@@ -74,7 +120,7 @@ def _is_worth_reading(file: LabFile) -> bool:
     if file.size > MAX_BYTES:
         return False
     _, names = next(csv_rows(file), (0, []))
-    return any(map(direction_of, names)) and _OTHER_TABLES.isdisjoint(map(canonical, names))
+    return any(map(is_metric, names)) and _OTHER_TABLES.isdisjoint(map(canonical, names))
 
 
 def _are_measurements(values: Sequence[Any], head: Head) -> bool:
@@ -105,7 +151,7 @@ def _names_cells(name: str, values: Sequence[Any]) -> bool:
     return not is_measured or 2 * len(labels) <= len(values)
 
 
-def _is_likely(head: Head, columns: Mapping[str, object], is_balanced: bool) -> bool:
+def _is_likely(head: Head, columns: Columns, is_balanced: bool) -> bool:
     """A column of times is not enough: the table's name or shape must also suggest a benchmark."""
     numbers_runs = not RUN_WORDS.isdisjoint(map(canonical, columns))
     is_numbered = NUMBERED_FILE.search(head.file.name)

@@ -1,0 +1,1 @@
+"""Run a benchmark until its cells are decided."""

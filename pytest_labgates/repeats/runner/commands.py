@@ -1,0 +1,135 @@
+"""Fill in a command's fields, run it once, and check out the commit that it is compared with."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_labgates.core.reading import patterns
+from pytest_labgates.core.results import InputError
+
+TAIL_BYTES = 400
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_SHELL_PIECE = re.compile(r"""\\.|['"]|\$\{|\{(\w+)\}""", re.DOTALL)
+
+
+class CommandError(Exception):
+    """A run gave no result. Its text says how it ended, and what it printed last."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """Shell text or a list of arguments, and where it runs."""
+
+    template: str | Sequence[str]
+    folder: Path
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.template if isinstance(self.template, str) else shlex.join(self.template)
+
+    def run(self, fields: Mapping[str, str], limit_s: float, output: Path | None = None) -> float:
+        """The seconds that it took. With `output`, it must have written into that folder."""
+        environment = {**os.environ, **self.environment}
+        if isinstance(self.template, str):
+            words = ["/bin/sh", "-c", _with_variables(self.template, fields)]
+            environment |= {_variable(name): value for name, value in fields.items()}
+        else:
+            words = [patterns.fill(word, fields) for word in self.template]
+        with tempfile.TemporaryFile() as log:
+            with subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUPERVISOR, str(min(limit_s, 1e8)), *words],
+                cwd=self.folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+                text=True,
+            ) as supervisor:
+                assert supervisor.stdout is not None
+                outcome = supervisor.stdout.read().strip() or "lost its supervisor"
+            if outcome[0].isdecimal():
+                if output is None or any(map(_has_content, output.iterdir())):
+                    return float(outcome)
+                outcome = "wrote nothing to {output}"
+            log.seek(max(log.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+            tail = " ".join(log.read().decode(errors="replace").split())
+        raise CommandError(f"`{self}` {outcome}." + (f" Its output ends: {tail}" if tail else ""))
+
+
+def _has_content(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.is_file() and path.stat().st_size > 0
+
+
+def _variable(name: str) -> str:
+    return f"LABGATES_FIELD_{name}"
+
+
+def _with_variables(text: str, fields: Mapping[str, str]) -> str:
+    """Each field becomes a variable, quoted to suit its place, so no value is ever parsed."""
+    quote = ""
+
+    def replaced(piece: re.Match[str]) -> str:
+        nonlocal quote
+        mark = piece[0][-1] if quote == "'" else piece[0]  # A backslash is no escape in there.
+        if mark in ("'", '"') and quote in ("", mark):
+            quote = "" if quote else mark
+        if piece[1] not in fields:
+            return piece[0]
+        variable = f"${{{_variable(piece[1])}}}"
+        return variable if quote == '"' else f'{quote}"{variable}"{quote}'
+
+    return _SHELL_PIECE.sub(replaced, text)
+
+
+@contextlib.contextmanager
+def checkouts(
+    template: str | Sequence[str], here: Path, ref: str, scratch: Path
+) -> Iterator[tuple[Command, Command, str]]:
+    """The command in a worktree of `ref`, the same in the checkout, and the commit's id."""
+    top = Path(_git(here, ref, "rev-parse", "--show-toplevel"))
+    commit = _git(here, ref, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    worktree = scratch / "base"
+    _git(here, ref, "worktree", "add", "--detach", str(worktree), commit)
+    try:
+        there = worktree / here.resolve().relative_to(top)
+        there.mkdir(parents=True, exist_ok=True)
+        old = Command(template, there, _own_python(top, worktree, scratch))
+        yield old, Command(template, here, _own_python(top, top, scratch)), commit
+    finally:
+        _git(here, ref, "worktree", "remove", "--force", str(worktree))
+
+
+def _own_python(top: Path, tree: Path, scratch: Path) -> dict[str, str]:
+    """Each side imports its own tree, although the checkout may be what is installed.
+
+    Neither finds compiled files that the other lacks, and none are written into the lab.
+    """
+    given = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    paths = [tree / path.relative_to(top) if path.is_relative_to(top) else path for path in given]
+    return {
+        "PYTHONPATH": os.pathsep.join(map(str, [*paths, tree / "src", tree])),
+        "PYTHONPYCACHEPREFIX": str(scratch / "pycache"),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+
+
+def _git(folder: Path, ref: str, *words: str) -> str:
+    done = subprocess.run(["git", *words], cwd=folder, capture_output=True, check=False)
+    if done.returncode:
+        reason = " ".join(done.stderr.decode(errors="replace").split())
+        message = (
+            f"cannot be checked out ({reason}). Name a commit of the lab's repository. "
+            "A shallow clone needs `fetch-depth: 2` for HEAD^1."
+        )
+        raise InputError("bad_setting", ref, message)
+    return os.fsdecode(done.stdout.rstrip(b"\n"))

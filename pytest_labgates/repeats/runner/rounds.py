@@ -1,0 +1,182 @@
+"""Add repeats, and look at them at planned sizes, until every cell is decided or time is up.
+
+Each look gets an equal share of the risk. So a bound holds at all looks at once, and therefore
+at whichever of them is the last.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import math
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.results import InputError
+from pytest_labgates.repeats.cells.cell import Cell
+from pytest_labgates.repeats.cells.grid import Look, RepeatGrid, Running
+from pytest_labgates.repeats.comparison import rules
+from pytest_labgates.repeats.comparison.baseline import load_baseline
+from pytest_labgates.repeats.comparison.pairing import pair_cells
+from pytest_labgates.repeats.formats.labels import label
+from pytest_labgates.repeats.recognition import settings_of_output
+from pytest_labgates.repeats.runner.commands import Command, checkouts
+from pytest_labgates.repeats.runner.results import Job, Side
+from pytest_labgates.repeats.settings import Settings
+from pytest_labgates.repeats.statistics.spread import bounds_of, population_cv, within
+
+GROWTH = 1.4
+"""From one look to the next."""
+FEWEST_COMPARED = 5
+"""Repeats before a comparison may stop. Fewer say too little about the noise."""
+SEED = 0
+
+
+def run_grid(lab: Lab, settings: Settings) -> RepeatGrid:
+    """The commands run once for all gates of the subject, even if that ends in an error."""
+
+    def outcome() -> RepeatGrid | InputError:
+        try:
+            return _run(lab, settings)
+        except InputError as error:
+            return InputError(error.finding.code, error.finding.where, error.finding.message)
+
+    grid = lab.once("repeats", outcome)
+    if isinstance(grid, InputError):
+        raise grid
+    return dataclasses.replace(grid, lab=lab)
+
+
+def look_sizes(settings: Settings) -> list[int]:
+    """2, 3, 5, 7, 10, 14, 20, 28, 40, 56, 79, 100."""
+    first = max(settings.min_repeats, FEWEST_COMPARED if settings.has_baseline else 2)
+    sizes = [min(first, settings.max_repeats)]
+    while sizes[-1] < settings.max_repeats:
+        sizes.append(min(math.ceil(sizes[-1] * GROWTH), settings.max_repeats))
+    return sizes
+
+
+def _run(lab: Lab, settings: Settings) -> RepeatGrid:
+    assert settings.command is not None
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labgates-")))
+        raw = Lab(scratch / "runs")
+        raw.root.mkdir()
+        new, old, name = Command(settings.command, lab.root), None, ""
+        if settings.base:
+            both = checkouts(settings.command, lab.root, settings.base, scratch)
+            old, new, commit = stack.enter_context(both)
+            name = f"{settings.base} ({commit[:12]})"
+        elif settings.baseline_command:
+            old = Command(settings.baseline_command, lab.root)
+            name = str(old)
+        sides = [Side("new", new, raw), *([Side("old", old, raw, is_baseline=True)] if old else [])]
+        if settings.build:
+            for side in sides if settings.base else sides[:1]:
+                side.build(settings.build, settings)
+        grid = Rounds(lab, settings, sides).run()
+        assert grid.running is not None
+        archive = None
+        if lab.scratch:
+            archive = Path(shutil.make_archive(str(lab.scratch / "runs"), "zip", raw.root))
+        running = dataclasses.replace(grid.running, baseline_name=name, archive=archive)
+        return dataclasses.replace(grid, running=running, lab=raw)
+
+
+class Rounds:
+    """The state of one run: how many repeats each job has, and what each look showed."""
+
+    def __init__(self, lab: Lab, settings: Settings, sides: Sequence[Side]) -> None:
+        self._lab, self._settings, self._sides = lab, settings, sides
+        self._sizes = look_sizes(settings)
+        names = settings.path_fields
+        values = itertools.product(*(map(label, settings.grid[name]) for name in names))
+        self._repeats: dict[Job, int] = {tuple(zip(names, own, strict=True)): 0 for own in values}
+        self._history: dict[str, dict[int, Look]] = collections.defaultdict(dict)
+        self._random = random.Random(SEED)
+        self._orders: dict[Job, list[Side]] = {}
+        self._end = time.monotonic() + settings.budget_s
+
+    def run(self) -> RepeatGrid:
+        jobs = list(self._repeats)
+        for job, side, _ in itertools.product(jobs, self._sides, range(self._settings.warmup)):
+            side.run(job, 0, self._settings)
+        # Results that cannot be read should not cost more than one repeat.
+        self._advance(dict.fromkeys(jobs, 1))
+        firsts = [side.matches[0].path for side in self._sides if side.matches]
+        self._settings = settings_of_output(self._settings, self._sides[0].lab, firsts)
+        grid = self._grid()
+        while jobs and not grid.errors and self._advance({job: self._next(job) for job in jobs}):
+            grid = self._grid()
+            jobs = list(dict.fromkeys(map(self._job_of, self._undecided(grid))))
+        assert grid.running is not None
+        history = {where: list(looks.values()) for where, looks in self._history.items()}
+        return dataclasses.replace(grid, running=dataclasses.replace(grid.running, history=history))
+
+    def _next(self, job: Job) -> int:
+        return next((size for size in self._sizes if size > self._repeats[job]), 0)
+
+    def _advance(self, targets: dict[Job, int]) -> bool:
+        """Run the jobs round by round up to their targets, and say whether any ran."""
+        before = sum(self._repeats.values())
+        while jobs := [job for job, target in targets.items() if self._may_run(job, target)]:
+            self._random.shuffle(jobs)
+            for job in jobs:
+                if self._may_run(job, targets[job]):
+                    self._repeat(job)
+        return sum(self._repeats.values()) > before
+
+    def _may_run(self, job: Job, target: int) -> bool:
+        done = self._repeats[job]
+        has_time = done < self._settings.min_repeats or time.monotonic() < self._end
+        return done < target and has_time and not self._sides[0].has_failed(job)
+
+    def _repeat(self, job: Job) -> None:
+        """A random order, and then its reverse, so that neither side is first more often."""
+        self._repeats[job] = number = self._repeats[job] + 1
+        drawn = self._random.sample(self._sides, len(self._sides))
+        self._orders[job] = drawn if number % 2 else self._orders[job][::-1]
+        for side in self._orders[job]:
+            side.run(job, number, self._settings)
+        most = len(self._repeats) * self._settings.max_repeats
+        self._lab.progress(sum(self._repeats.values()), most, "repeats at most")
+
+    def _grid(self) -> RepeatGrid:
+        new, *old = (side.grid(self._settings) for side in self._sides)
+        # The end of the time is one more look.
+        running = Running(looks=len(self._sizes) + 1, baseline=old[0] if old else None)
+        return dataclasses.replace(new, running=running, lab=self._lab)
+
+    def _job_of(self, cell: Cell) -> Job:
+        return tuple((name, cell.fields[name]) for name in self._settings.path_fields)
+
+    def _undecided(self, grid: RepeatGrid) -> Iterator[Cell]:
+        """More repeats cure no fault of a record, so a cell without enough valid ones is done."""
+        yield from (cell for cell in grid.cells if _cv_is_open(grid, cell))
+        baseline = load_baseline(grid, grid.lab.subject)[1] if grid.settings.has_baseline else None
+        pairs = pair_cells(grid, baseline).pairs if baseline else []
+        cells = {cell.name: cell for cell in grid.cells}
+        for verdict in rules.judge(pairs, grid.level):
+            look = Look(len(verdict.pair.values), verdict.worse, verdict.lower, verdict.upper)
+            self._history[verdict.pair.where][look.repeats] = look
+            if not verdict.is_settled:
+                yield cells[verdict.pair.cell]
+
+
+def _cv_is_open(grid: RepeatGrid, cell: Cell) -> bool:
+    for metric in grid.metrics:
+        values = cell.series[metric.name].values
+        limit = grid.settings.in_cell(metric, cell.name).max_cv_pct
+        if len(values) >= grid.settings.min_repeats:
+            lower, upper = bounds_of(values, grid.level)
+            figure = upper if grid.settings.confidence else population_cv(values)
+            if within(lower, limit) and not within(figure, limit):
+                return True
+    return False
