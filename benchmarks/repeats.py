@@ -15,6 +15,7 @@ import random
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.harness import Figure, in_turn
 
@@ -24,7 +25,7 @@ CELLS, RUNS = 1_000, 5
 GATES = Path(__file__).parents[1] / "gates" / "test_repeats.py"
 COMPONENTS = ("attention", "norm", "router", "moe", "collective", "head", "other")
 SIZES = (1, 2, 4, 8)
-SUBJECT = {
+SUBJECT: dict[str, Any] = {
     "files": "runs/tp{tp}-b{batch}-r{repeat}.json",
     "metrics": ["summary.step_ms"],
     "components": "summary.parts_ms",
@@ -116,15 +117,15 @@ def _comparison(cells: int, suffix: str, folder: Path) -> Figure:
         pyarrow.csv.write_csv(table, folder / f"{side}{repeat}.csv")
         pyarrow.parquet.write_table(table, folder / f"{side}{repeat}.parquet")
     ours, plain = in_turn(
-        functools.partial(detect, folder, suffix),
+        functools.partial(regression, folder, suffix),
         functools.partial(t_tests, folder),
         repeats=3 if cells == CELLS else 1,
     )
-    work = f"`detect` on {cells:,} cells, from {2 * RUNS} {suffix} tables"
+    work = f"`repeats.regression` on {cells:,} cells, from {2 * RUNS} {suffix} tables"
     return Figure(work, "a plain script: scipy's t test on each cell of the CSV", ours, plain)
 
 
-def detect(folder: Path, suffix: str) -> Callable[[], object]:
+def regression(folder: Path, suffix: str) -> Callable[[], object]:
     import pyarrow.parquet  # noqa: F401
     import scipy.special  # noqa: F401
 
@@ -136,7 +137,6 @@ def detect(folder: Path, suffix: str) -> Callable[[], object]:
         baseline_files="old{repeat}" + suffix,
         cell_by=["op"],
         metrics={"ms": {"better": "lower"}},
-        regression="detect",
     )
     return lambda: measure_regression(open_grid(Lab(folder), settings), "suite")
 

@@ -58,7 +58,8 @@ def high(random: np.random.Generator, shape: tuple[int, int, int]) -> Logs:
 
 def drifting(random: np.random.Generator, shape: tuple[int, int, int]) -> Logs:
     """The machine's speed takes a step of 5% with each round."""
-    return even(random, shape) + random.normal(0, 0.05, shape[2]).cumsum()
+    drift: Logs = random.normal(0, 0.05, shape[2]).cumsum()
+    return even(random, shape) + drift
 
 
 def pair_of(before: Sequence[float], after: Sequence[float], is_paired: bool) -> rules.Pair:
@@ -137,7 +138,9 @@ def main(trials: int) -> None:
     for noise in (even, high, slow_runs, drifting):
         for factor in (1, 1.1, 1.15, 1.2):
             statuses, repeats = of_runs(noise, factor, 5 * trials)
-            shares = ", ".join(f"{s} {statuses.count(s) / len(statuses):.1%}" for s in set(statuses))
+            shares = ", ".join(
+                f"{s} {statuses.count(s) / len(statuses):.1%}" for s in set(statuses)
+            )
             print(f"runs, {noise.__name__}, x{factor}: {shares}; {repeats:g} repeats")
     for cells, drift in ((1, 0), (20, 0), (1, 0.02), (20, 0.02)):
         shares = "false {:.1%}, placed {:.1%}".format(*of_trend(cells, 10, drift, trials))

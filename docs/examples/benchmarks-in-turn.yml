@@ -1,50 +1,35 @@
 # Copy to .github/workflows/benchmarks.yml, and make `benchmarks` a required check.
 #
-# `benchmarks/run.sh FOLDER NUMBER` is yours. It measures the code in the current directory once,
-# and writes FOLDER/runNUMBER.csv. labgates.yaml has:
-#
-#   repeats:
-#     kernels:
-#       files: results/branch/run{repeat}.csv
-#       baseline_files: results/main/run{repeat}.csv
-#       regression: detect
-#       cell_by: [op]
-#       metrics: {ms: {better: lower}}
+# `benchmarks/run.sh FILE` is yours. It measures the code in the current directory once, and writes
+# FILE in any format that labgates reads. Without `{output}`, the command itself is timed.
 name: benchmarks
 
-on: pull_request
+on:
+  pull_request:
+  merge_group:
 
 permissions:
   contents: read
 
 jobs:
   benchmarks:
-    runs-on: [self-hosted, linux] # A runner that does nothing else meanwhile.
+    runs-on: ubuntu-latest
+    env:
+      # A pull request is tested as a merge, whose first parent is the base. `base.sha` can lag
+      # behind it, and so hide or fake a regression.
+      BASE: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/checkout@v4
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: base
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: pip install -r requirements.txt
 
-      # The branch's benchmarks measure both sides. So the first run, and a pull request that adds
-      # a subject, have a baseline too.
+      # The branch's script measures both sides, so a pull request may add a benchmark.
       - name: Run both sides in turn
+        shell: bash
         run: |
-          mkdir -p results/main results/branch
-          root="$PWD"
-          for number in 1 2 3 4 5; do
-            (cd base && "$root/benchmarks/run.sh" "$root/results/main" "$number")
-            benchmarks/run.sh results/branch "$number"
-          done
-      - name: Compare
-        run: labgates run . -m repeats
-      - uses: actions/upload-artifact@v4
-        if: always()
-        with:
-          name: benchmarks
-          path: labgates-report
+          labgates compare --base "$BASE" '"$GITHUB_WORKSPACE"/benchmarks/run.sh {output}' \
+            --markdown | tee "$GITHUB_STEP_SUMMARY"

@@ -2,34 +2,38 @@
 # Each commit of main stores its report, and a pull request fetches that of its base.
 #
 # `benchmarks/run.sh FOLDER NUMBER` is yours. It measures the code in the current directory once,
-# and writes FOLDER/runNUMBER.csv, with the machine's CPU in a column. labgates.yaml has:
+# and writes FOLDER/runNUMBER.csv, with the machine's CPU in a column `cpu`.
+# labgates.yaml has:
 #
 #   repeats:
 #     kernels:
 #       files: results/run{repeat}.csv
 #       baseline: baseline/report.json
-#       regression: detect
 #       cell_by: [op]
 #       metrics: {ms: {better: lower}}
-#       same: [cpu]
 name: benchmarks
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 
 permissions:
   contents: read
 
-env:
-  BASE: ${{ github.event.pull_request.base.sha || github.sha }}
-
 jobs:
   benchmarks:
     runs-on: [self-hosted, linux] # Always the same kind of machine.
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      # A pull request is tested as a merge, whose first parent is the base. `base.sha` can lag.
+      - id: base
+        env:
+          BASE: ${{ github.event.merge_group.base_sha || (github.event_name == 'push' && 'HEAD' || 'HEAD^1') }}
+        run: echo "sha=$(git rev-parse "$BASE")" >> "$GITHUB_OUTPUT"
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -41,11 +45,11 @@ jobs:
         uses: actions/cache/restore@v4
         with:
           path: baseline/report.json
-          key: baseline-${{ env.BASE }}-${{ hashFiles('labgates.yaml', 'benchmarks/**') }}
+          key: baseline-${{ steps.base.outputs.sha }}-${{ hashFiles('labgates.yaml', 'benchmarks/**') }}
       - if: steps.stored.outputs.cache-hit != 'true'
         uses: actions/checkout@v4
         with:
-          ref: ${{ env.BASE }}
+          ref: ${{ steps.base.outputs.sha }}
           path: base
       - name: Measure the baseline
         if: steps.stored.outputs.cache-hit != 'true'
@@ -66,7 +70,7 @@ jobs:
           key: ${{ steps.stored.outputs.cache-primary-key }}
 
       - name: Measure the branch, and compare
-        if: github.event_name == 'pull_request'
+        if: github.event_name != 'push'
         run: |
           mkdir -p results
           for number in 1 2 3 4 5; do
@@ -74,7 +78,7 @@ jobs:
           done
           labgates run . -m repeats
       - uses: actions/upload-artifact@v4
-        if: always() && github.event_name == 'pull_request'
+        if: always() && github.event_name != 'push'
         with:
           name: benchmarks
           path: labgates-report

@@ -1,4 +1,4 @@
-"""Demo: a decode grid, serving runs against an earlier report, and a pull request's kernels."""
+"""Demo: a decode grid, serving runs against a report, kernels against main's, and a command."""
 
 from __future__ import annotations
 
@@ -39,6 +39,9 @@ KERNELS: dict[str, Any] = {
     "metrics": {"ms": {"better": "lower"}},
     "min_repeats": 5,
 }
+# It prints made-up times, so that a busy machine cannot change the demo's verdict.
+_SIMULATED = "awk 'BEGIN { print \"ms\"; print 20 + 1.5 * sin(%d * {repeat}) }' > {output}"
+TOKENIZER: dict[str, Any] = {"command": _SIMULATED % 2, "baseline_command": _SIMULATED % 5}
 OPS = {"attention": 0.9, "matmul": 0.5, "norm": 0.04, "rope": 0.03, "softmax": 0.08, "topk": 0.2}
 PLANTED = {
     "repeats.complete[decode-grid]": "missing_cell",
@@ -55,7 +58,12 @@ def build(folder: Path, broken: bool) -> Section:
     _write_serving(folder, noise)
     _write_kernels(folder, KERNELS["baseline_files"], noise, slowdown=1.0)
     _write_kernels(folder, KERNELS["files"], noise, slowdown=1.18 if broken else 1.0)
-    subjects = {"decode-grid": DECODE, "serving": SERVING, "kernels": KERNELS}
+    subjects = {
+        "decode-grid": DECODE,
+        "serving": SERVING,
+        "kernels": KERNELS,
+        "tokenizer": TOKENIZER,
+    }
     return Section(subjects, planted=PLANTED if broken else {})
 
 

@@ -157,7 +157,7 @@ def _series(lab: Lab, asked: Asked | None, candidate: Candidate) -> Iterator[Fou
 
 def _kind_of_series(lab: Lab, paths: Sequence[str], asked: Asked | None) -> Recognised | None:
     """The last file is tried too, so that one broken run does not hide its whole series."""
-    kinds = []
+    kinds: list[Recognised] = []
     for path in dict.fromkeys([paths[0], paths[-1]]):
         with contextlib.suppress(InputError):
             kinds += filter(None, [kind_of(lab, path, asked)])

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from pytest_labgates.cli import main
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.repeats import Settings, open_grid
 
@@ -49,6 +50,13 @@ def one_cell(grid, write_runs):
 
 
 @pytest.fixture
+def compare(lab, monkeypatch, capsys):
+    """`labgates compare` in the lab: its exit code and output."""
+    monkeypatch.chdir(lab)
+    return lambda *words: (main(["compare", *map(str, words)]), "".join(capsys.readouterr()))
+
+
+@pytest.fixture
 def write_suite(write):
     """Five runs of a suite as CSV files. `slower` maps a cell to its factor."""
     random = np.random.default_rng(0)
@@ -65,7 +73,6 @@ def write_suite(write):
             "baseline_files": "main/run{repeat}.csv",
             "cell_by": ["op"],
             "metrics": {"ms": {"better": "lower"}},
-            "regression": "detect",
         }
 
     return write_suite

@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 
 def codes(measurement):
@@ -15,6 +16,11 @@ def groups(measurement):
 
 def said(measurement):
     return "\n".join(finding.message for finding in measurement.findings)
+
+
+def git(folder, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *words], cwd=folder, text=True)
 
 
 def lines(*records):

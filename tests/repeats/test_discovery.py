@@ -74,9 +74,23 @@ def test_serving_results_that_are_not_numbered_are_reported_once_and_not_run(lab
 def test_junk_is_passed_over(lab, write):
     write("run1.json", b"\xff\x00")
     write("bench.json.gz", "not zipped")
-    write("{odd}/bench.json", {"results": [{"command": "x", "times": [1]}]})
+    for run in (1, 2):
+        write(f"configs/run{run}.json", {"learning_rate": run})
     os.mkfifo(lab / "perf.json")
     assert not found_in(lab)
+
+
+@pytest.mark.parametrize("name", ["{1..3}/bench.json", "a*b/run1.json"])
+def test_names_are_taken_literally(lab, write, name):
+    write(name, {"results": [{"command": "x", "times": [1, 1.1]}]})
+    (subject,) = found_in(lab).values()
+    assert open_grid(Lab(lab), Settings(**subject.settings)).files_read == 1
+
+
+@pytest.mark.parametrize("content", ["op,ms\n", "op,ms\na,1\nb", 'op,ms\n"a,1\n'])
+def test_a_broken_table_of_times_is_not_passed_over(lab, write, content):
+    write("bench.csv", content)
+    assert "bench.csv" in found_in(lab)["bench"].lacks
 
 
 def test_few_files_are_opened_and_likely_names_first(lab, write):
@@ -85,8 +99,8 @@ def test_few_files_are_opened_and_likely_names_first(lab, write):
     write("z/bench.json", {"results": [{"command": "x", "times": [1]}]})
     listing = {path.parent.name: [path.name] for path in sorted(lab.glob("*/*"))}
     searched = Lab(lab)
-    subject, remark = FAMILY.discover(searched, listing)
-    assert (subject.name, "not opened: 21 of 321" in remark.text) == ("z-bench", True)
+    unopened, subject = FAMILY.discover(searched, listing)
+    assert (subject.name, "21 of 321" in unopened.lacks) == ("z-bench", True)
     assert len(searched.inputs) == MOST_OPENED
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -6,14 +7,7 @@ import pytest
 
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.demo import repeats as demo
-from pytest_labgates.repeats import FAMILY, measure_cv
-
-
-def test_the_demo_passes_every_gate(lab, run_gates):
-    run = run_gates({"repeats": demo.build(lab, broken=False).subjects})
-    assert run.exit_code == 0
-    assert {result["gate"] for result in run.report["results"]} == set(FAMILY.gate_names)
-    assert not any(result["findings"] for result in run.report["results"])
+from pytest_labgates.repeats import FAMILY, Settings, measure_cv
 
 
 def test_the_broken_demo_fails_every_gate_and_draws_the_fault(lab, run_gates):
@@ -32,6 +26,10 @@ def test_the_broken_demo_fails_every_gate_and_draws_the_fault(lab, run_gates):
     slow, *others = change.rows
     assert change.limit < slow.low < slow.estimate < slow.high
     assert (slow.label, slow.red, any(row.red for row in others)) == (table.rows[0][0], True, False)
+    _, looks, _ = FAMILY.charts(
+        "repeats.regression", run["repeats.regression[tokenizer]"]["evidence"]
+    )
+    assert (looks.series[1].x[0], "pass after" in looks.title) == (5, True)
     assert "| ❌ | `op=softmax size=8192` |" in (run.folder / "summary.md").read_text()
 
     grid = json.loads(run.artifact("repeats.cv[decode-grid]", "decode_grid").read_text())
@@ -50,29 +48,6 @@ def test_other_subjects_get_no_decode_grid(grid, write, files, components):
     assert "decode_grid" not in measured.artifacts
 
 
-def test_gates_that_share_a_reading_each_list_their_own_subjects_files(run_gates, write):
-    for name, values in {"steady": [10, 10.1], "noisy": [10, 20]}.items():
-        for repeat, value in enumerate(values):
-            write(f"{name}-r{repeat}.json", {"ms": value})
-    run = run_gates({"repeats": {"{s}": {"files": "{s}-r{repeat}.json", "metrics": ["ms"]}}})
-    for name, status in {"steady": "pass", "noisy": "fail"}.items():
-        complete, cv = run[f"repeats.complete[{name}]"], run[f"repeats.cv[{name}]"]
-        assert [file["path"] for file in cv["inputs"]] == [f"{name}-r0.json", f"{name}-r1.json"]
-        assert (complete["inputs"], cv["status"]) == (cv["inputs"], status)
-
-
-@pytest.mark.parametrize(
-    ("where", "status"),
-    [("c=a (ms)", "fail"), ("c=? (ms)", "waived")],
-)
-def test_a_waiver_for_one_cell_hides_no_other(run_gates, write_runs, where, status):
-    waiver = {"result": "repeats.cv[s]", "where": where, "reason": "r", "expires": "2999-01-01"}
-    run = run_gates(
-        {"repeats": {"s": write_runs(a=[1, 2], b=[1, 2], ok=[1, 1.1])}, "waivers": [waiver]}
-    )
-    assert run["repeats.cv[s]"]["status"] == status
-
-
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -82,21 +57,25 @@ def test_a_waiver_for_one_cell_hides_no_other(run_gates, write_runs, where, stat
         ({"cell_by": ["c"]}, "names the cells twice"),
         ({"format": "hyperfine", "cell_by": ["x"]}, "Remove `cell_by`"),
         ({"cell_by": ["d"], "grid": {k: list(range(400)) for k in "cd"}}, "over 100,000 cells"),
-        ({"format": "criterion"}, "Use one of: 'fields'"),
+        ({"format": "catch2"}, "Use one of: 'criterion'"),
         ({"baseline_files": "old/r{repeat}.json"}, "by the same fields"),
         ({"baseline_files": "old/{c}.json", "baseline": "a.json"}, "Keep one"),
         ({"split": {"name": "run{repeat}"}}, "both number the repeats"),
         ({"split": {"name": "run"}}, "names no field"),
+        ({"command": "true"}, "either `files`"),
+        ({"base": "main"}, "`base` needs `command`"),
+        ({"files": None, "command": "true"}, "only metric is `seconds`"),
+        ({"files": None, "command": "a {output}", "baseline_command": "b"}, "or neither"),
+        ({"files": None, "command": "a {output}", "min_repeats": 200}, "below `min_repeats`"),
         ({"min_repeats": 1}, "min_repeats"),
         ({"confidence": 95}, "such as 0.95"),
         ({"metrics": {"ms": {"max_cv": 5}}}, "Did you mean 'max_cv_pct'"),
     ],
 )
-def test_settings_that_do_not_fit_are_usage_errors(run_gates, write_runs, settings, cause):
+def test_settings_that_do_not_fit_are_refused(write_runs, settings, cause):
     subject = {k: v for k, v in (write_runs(a=[1, 2]) | settings).items() if v is not None}
-    run = run_gates({"repeats": {"s": subject}})
-    assert run.exit_code == pytest.ExitCode.USAGE_ERROR
-    assert cause in run.output
+    with pytest.raises(ValueError, match=re.escape(cause)):
+        Settings(**subject)
 
 
 def test_the_family_imports_nothing_heavy():

@@ -254,11 +254,12 @@ def _shortage(
 ) -> Iterator[Finding]:
     counts = {metric: len(own.values) for metric, own in series.items()}
     metric = min(counts, key=counts.__getitem__)
-    if counts[metric] < rule.min_repeats:
+    if short := [series[m].where for m, count in counts.items() if count < rule.min_repeats]:
         which = f" of {metric}" if len(set(counts.values())) > 1 else ""
         yield Finding(
             "too_few_repeats",
             name,
             f"has {counted(counts[metric], 'valid repeat')}{which} and needs {rule.min_repeats} "
             f"(read from {listed((run.source for run in runs), 2)}). {rule.remedy}",
+            also=tuple(short) if len(short) == 1 else (),
         )

@@ -68,7 +68,7 @@ def _with_cell_fields(parts: Sequence[Part]) -> Iterator[tuple[Part, str, dict[s
     holds twice are numbered: it may not record what differed, so they are never pooled.
     """
     bases = [cell_name({**part.origin.fields, **part.fields}) for part in parts]
-    namesakes = collections.defaultdict(list)
+    namesakes: dict[str, list[Reading]] = collections.defaultdict(list)
     for part, base in zip(parts, bases, strict=True):
         namesakes[base] += [reading for reading in part.readings if reading.work or reading.sizes]
     telling = {

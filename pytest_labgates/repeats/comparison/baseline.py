@@ -28,6 +28,8 @@ from pytest_labgates.repeats.statistics.moments import LogMoments
 
 LONGEST_VALUE = 120
 MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+_READING = ["format", "metrics", "components", "cell_by", "split", "same", "may_differ", "expect"]
+_READING += ["max_failed_requests_pct", "min_repeats"]
 
 Moments = Mapping[str, Mapping[str, LogMoments | None]]
 """By metric and cell. None is a cell that was there, and not complete."""
@@ -62,7 +64,8 @@ class Baseline:
         trimmed: dict[str, dict[str, LogMoments | None]] = collections.defaultdict(dict)
         means: dict[str, dict[str, dict[str, LogMoments | None]]] = {"lower": {}, "higher": {}}
         same: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        values, units = {}, {}
+        values: dict[tuple[str, str], Sequence[float]] = {}
+        units: dict[str, str] = {}
         for cell in grid.cells:
             for path, value in cell.same.items():
                 same[path][cell.name] = kept_value(value)
@@ -199,14 +202,10 @@ def _of_files(now: RepeatGrid, pattern: str) -> Baseline | None:
         message = "is on both sides, so it would be compared with itself. Correct the patterns."
         raise InputError("bad_setting", lab.name(min(shared)), message)
     # A cell of `grid` that the baseline lacks is a new one, and no fault of the baseline.
-    reading = ("format", "metrics", "cell_by", "split", "same", "may_differ", "expect")
-    given = {name: value for name, value in settings.given().items() if name in reading}
-    then = Settings(
-        files=pattern,
-        min_repeats=settings.min_repeats,
-        max_failed_requests_pct=settings.max_failed_requests_pct,
-        **({} if settings.reader.names_cells else {"metrics": [now.metrics[0].name]}) | given,
-    )
+    given = {name: value for name, value in settings.given().items() if name in _READING}
+    if not settings.reader.names_cells:
+        given.setdefault("metrics", [now.metrics[0].name])
+    then = Settings(files=pattern, **given)
     return Baseline.of_raw_results(read_older(lab, then, matches))
 
 

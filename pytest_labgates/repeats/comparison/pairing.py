@@ -15,6 +15,7 @@ from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, RepeatGrid
 from pytest_labgates.repeats.comparison.baseline import Baseline, kept_value, sign_of
 from pytest_labgates.repeats.comparison.rules import Pair
 from pytest_labgates.repeats.formats.fields.serving import lost_requests
+from pytest_labgates.repeats.formats.labels import cell_name
 from pytest_labgates.repeats.formats.units import scale_of
 from pytest_labgates.repeats.settings import Metric
 from pytest_labgates.repeats.statistics import moments as stats
@@ -51,10 +52,11 @@ def pair_cells(grid: RepeatGrid, baseline: Baseline) -> Pairing:
         pairs += filter(None, (_pair(grid, cell, old, m, baseline, not differences) for m in known))
     if not grid.running:
         findings += _copies(pairs)
-    gone = set(baseline.cells).difference(counterparts.values())
-    if any(fault.code == COMMAND_FAILED for fault in grid.faults()):
-        gone.clear()  # That finding says why they are gone.
-    vanished = [name for name in baseline.cells if name in gone]
+    # A command that failed says why its cells are gone. Their names start with its fields.
+    failed = {fault.where for fault in grid.faults() if fault.code == COMMAND_FAILED}
+    starts = tuple("" if where == cell_name({}) else f"{where} " for where in failed)
+    found = set(counterparts.values())
+    vanished = [n for n in baseline.cells if n not in found and not f"{n} ".startswith(starts)]
     newcomers = {cell.identity.base: cell for cell in measured if cell.name not in counterparts}
     findings += [_vanished(name, baseline.identity(name), newcomers) for name in vanished]
     return Pairing(pairs, findings, new, vanished)

@@ -22,7 +22,7 @@ from pytest_labgates.repeats.formats.interface import (
 _SETUP = ("goos", "goarch", "cpu")
 _HEADER = re.compile(r"(goos|goarch|pkg|cpu):\s(.*)")
 _NAME = re.compile(r"(Benchmark(?![a-z])\S*)\s+(.*)")
-_FIGURES = re.compile(r"\s*[0-9]+((?:\s+(?:[0-9.]+(?:e[-+]?[0-9]+)?|NaN|[-+]Inf)\s+\S+)+)\s*")
+_FIGURES = re.compile(r"\s*([0-9]+)((?:\s+(?:[0-9.]+(?:e[-+]?[0-9]+)?|NaN|[-+]Inf)\s+\S+)+)\s*")
 _FAILED = re.compile(r"--- FAIL: (Benchmark\S*)")
 _START = re.compile(rb"^Benchmark\S*\s+[0-9]+\s+[0-9.e+]+ \S+/\S|^goos: ", re.MULTILINE)
 
@@ -55,8 +55,9 @@ def _records(file: LabFile, lines: list[str]) -> Iterator[tuple[str, Record]]:
             yield failed[1], Record(file.line(number), {}, fault, work=work)
             name = ""
         elif name and (figures := _FIGURES.fullmatch(line)):
-            words = figures[1].split()
-            data = header | dict(zip(words[1::2], words[::2], strict=True))
+            words = figures[2].split()
+            data = header | {"iterations": figures[1]}
+            data |= zip(words[1::2], words[::2], strict=True)
             setup = {key: header[key] for key in _SETUP if key in header}
             yield name, Record(file.line(number), data, work=work, setup=setup)
             name = ""

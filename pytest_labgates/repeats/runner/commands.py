@@ -96,35 +96,44 @@ def checkouts(
     template: str | Sequence[str], here: Path, ref: str, scratch: Path
 ) -> Iterator[tuple[Command, Command, str]]:
     """The command in a worktree of `ref`, the same in the checkout, and the commit's id."""
+    here = here.resolve()
     top = Path(_git(here, ref, "rev-parse", "--show-toplevel"))
     commit = _git(here, ref, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     worktree = scratch / "base"
     _git(here, ref, "worktree", "add", "--detach", str(worktree), commit)
     try:
-        there = worktree / here.resolve().relative_to(top)
+        there = worktree / here.relative_to(top)
         there.mkdir(parents=True, exist_ok=True)
-        old = Command(template, there, _own_python(top, worktree, scratch))
-        yield old, Command(template, here, _own_python(top, top, scratch)), commit
+        old = Command(template, there, _own_python(here, top, worktree, scratch))
+        yield old, Command(template, here, _own_python(here, top, top, scratch)), commit
     finally:
         _git(here, ref, "worktree", "remove", "--force", str(worktree))
 
 
-def _own_python(top: Path, tree: Path, scratch: Path) -> dict[str, str]:
+def _own_python(here: Path, top: Path, tree: Path, scratch: Path) -> dict[str, str]:
     """Each side imports its own tree, although the checkout may be what is installed.
 
     Neither finds compiled files that the other lacks, and none are written into the lab.
     """
     given = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-    paths = [tree / path.relative_to(top) if path.is_relative_to(top) else path for path in given]
+    # An editable install is on our own path too, as is an environment inside the checkout.
+    installed = [path for path in map(Path, sys.path) if not path.is_relative_to(sys.prefix)]
+    inside = [path for path in installed if path.is_relative_to(top)]
+    paths = [*given, *inside, here / "src", here, top / "src", top]
+    moved = [tree / path.relative_to(top) if path.is_relative_to(top) else path for path in paths]
     return {
-        "PYTHONPATH": os.pathsep.join(map(str, [*paths, tree / "src", tree])),
+        "PYTHONPATH": os.pathsep.join(map(str, dict.fromkeys(moved))),
         "PYTHONPYCACHEPREFIX": str(scratch / "pycache"),
         "PYTHONDONTWRITEBYTECODE": "",
     }
 
 
 def _git(folder: Path, ref: str, *words: str) -> str:
-    done = subprocess.run(["git", *words], cwd=folder, capture_output=True, check=False)
+    """A git hook's variables would make the checkout write to the user's own index."""
+    hooks = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+    environment = {name: value for name, value in os.environ.items() if name not in hooks}
+    command = ["git", *words]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
     if done.returncode:
         reason = " ".join(done.stderr.decode(errors="replace").split())
         message = (

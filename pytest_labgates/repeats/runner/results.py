@@ -77,7 +77,8 @@ class Side:
             own = [f for job, f in self.failures.items() if set(job) <= cell.fields.items()]
             follow = ("missing_cell", "too_few_repeats") if own else ()
             others = [fault for fault in cell.faults if fault.code not in follow]
-            cells.append(dataclasses.replace(cell, faults=[*own, *others]))
+            if own or cell.runs or not self.is_baseline:  # What the baseline lacks is new.
+                cells.append(dataclasses.replace(cell, faults=[*own, *others]))
         return dataclasses.replace(grid, cells=cells)
 
     def _fail(self, job: Job, message: str) -> None:

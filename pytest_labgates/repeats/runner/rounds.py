@@ -160,8 +160,11 @@ class Rounds:
     def _undecided(self, grid: RepeatGrid) -> Iterator[Cell]:
         """More repeats cure no fault of a record, so a cell without enough valid ones is done."""
         yield from (cell for cell in grid.cells if _cv_is_open(grid, cell))
-        baseline = load_baseline(grid, grid.lab.subject)[1] if grid.settings.has_baseline else None
-        pairs = pair_cells(grid, baseline).pairs if baseline else []
+        pairs: Sequence[rules.Pair] = ()
+        # With no baseline, or one that cannot be read, the CV alone decides.
+        with contextlib.suppress(InputError):
+            if baseline := load_baseline(grid, grid.lab.subject)[1]:
+                pairs = pair_cells(grid, baseline).pairs
         cells = {cell.name: cell for cell in grid.cells}
         for verdict in rules.judge(pairs, grid.level):
             look = Look(len(verdict.pair.values), verdict.worse, verdict.lower, verdict.upper)

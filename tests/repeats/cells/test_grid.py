@@ -14,11 +14,11 @@ def values(grid):
 
 
 def test_split_takes_the_cell_and_the_order_from_inside_a_field(grid, write):
-    names = {"dry_run_a_run2": 2, "dry_run_a_run1": 1, "b_run1": 5, "b_run3": 6}
+    names = {"dry_run_a_run2": 2, "dry_run_a_run1": 1, "b_run1": 5, "b_run2": 6}
     write("a.jsonl", lines(*[{"name": name, "ms": ms} for name, ms in names.items()]))
     found = grid(files="a.jsonl", **SPLIT)
     assert values(found) == {"name=dry_run_a": [1, 2], "name=b": [5, 6]}
-    assert places(check_complete(found)) == [("missing_repeat", "name=b")]
+    assert check_complete(found).status == "pass"
 
 
 def test_numbered_rows_are_the_repeats_over_several_files(grid, write):
@@ -45,6 +45,7 @@ def test_a_list_in_a_row_holds_the_repeats(lab, grid, suffix):
     assert places(measure_cv(found)) == [("cv_exceeded", "op=b (ms)")]
 
 
+@pytest.mark.slow
 def test_the_times_of_torchs_timer_are_repeats(grid, write):
     benchmark = pytest.importorskip("torch.utils.benchmark")
     timed = benchmark.Timer("sum(range(2000))").blocked_autorange(min_run_time=0.05)
@@ -60,13 +61,38 @@ def test_rows_and_their_samples_are_never_pooled(grid, write):
 
 
 @pytest.mark.parametrize(
-    ("later", "warned"), [(["a"], []), (["a", "b", "a"], []), (["ab"], ["op=c"])]
+    ("runs", "lacking"),
+    [(["abc", "abc", "ab"], "c"), (["ab", "ab", "b"], "a"), (["a", "b", "a", "b"], "")],
 )
-def test_extra_repeats_for_one_cell_say_nothing_of_the_others(grid, write, later, warned):
-    for run, ops in enumerate(["abc", "abc", *later], 1):
+def test_a_cell_that_some_runs_lack_is_red(grid, write, runs, lacking):
+    for run, ops in enumerate(runs, 1):
         write(f"r{run}.csv", "op,ms\n" + "".join(f"{op},10.{run}\n" for op in ops))
-    measured = check_complete(grid(files="r{repeat}.csv", cell_by=["op"], metrics=["ms"]))
-    assert [finding.where for finding in measured.findings] == warned
+    measured = check_complete(grid(files="r*.csv", cell_by=["op"], metrics=["ms"]))
+    assert places(measured) == [("missing_repeat", f"op={op}") for op in lacking]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "lacking"),
+    [
+        (["124", "124"], "ab"),
+        (["23", "23"], "ab"),
+        (["123", "123", "12"], "c"),
+        (["135", "246"], ""),
+        (["12", "12", "123"], ""),
+    ],
+)
+def test_a_run_column_shows_the_rows_that_are_gone(grid, write, numbers, lacking):
+    rows = [f"{op},{n},10.{n}\n" for op, own in zip("abc", numbers, strict=False) for n in own]
+    found = grid(
+        files=write("t.csv", "op,Run,ms\n" + "".join(rows)), cell_by=["op"], metrics=["ms"]
+    )
+    assert places(check_complete(found)) == [("missing_repeat", f"op={op}") for op in lacking]
+
+
+def test_times_in_the_names_of_files_leave_no_holes(grid, write):
+    for stamp in (1780000000, 1780000060):
+        write(f"r{stamp}.json", {"ms": 10, "at": stamp})
+    assert check_complete(grid(files="r{repeat}.json", metrics=["ms"])).status == "pass"
 
 
 def test_a_folder_that_fits_and_holds_no_result_is_named(lab, grid, write):

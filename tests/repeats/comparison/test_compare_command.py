@@ -1,14 +1,6 @@
 import pyarrow.parquet
 import pytest
 
-from pytest_labgates.cli import main
-
-
-@pytest.fixture
-def compare(lab, monkeypatch, capsys):
-    monkeypatch.chdir(lab)
-    return lambda *words: (main(["compare", *map(str, words)]), "".join(capsys.readouterr()))
-
 
 def hyperfine(**commands):
     spread = (1, 1.004, 0.997, 1.002, 0.999)
@@ -18,7 +10,7 @@ def hyperfine(**commands):
 
 def test_two_files_are_recognised_and_shown_worst_first(compare, write):
     write("old.json", hyperfine(same=1, faster=2, slower=4))
-    write("new.json", hyperfine(same=1, faster=1, slower=5))
+    write("new.json", hyperfine(same=1.001, faster=1, slower=5))
     code, output = compare("old.json", "new.json")
     header, *rows = (line.split() for line in output.splitlines()[1:5])
     assert (code, header[:4]) == (1, ["cell", "metric", "before", "after"])
@@ -29,7 +21,7 @@ def test_two_files_are_recognised_and_shown_worst_first(compare, write):
 
 @pytest.mark.parametrize("form", ["{}", "{}/", "{}/*.csv", "{}/run{{repeat}}.csv"])
 @pytest.mark.parametrize(("slower", "code"), [({}, 0), ({4: 1.25}, 1)])
-def test_folders_and_patterns_are_judged_by_detect(lab, compare, write_suite, form, slower, code):
+def test_folders_and_patterns_are_judged(lab, compare, write_suite, form, slower, code):
     write_suite("main", cells=12)
     write_suite("pr", cells=12, slower=slower)
     exit_code, output = compare(form.format(lab / "main"), form.format("pr"))
@@ -53,7 +45,7 @@ def test_markdown_has_the_table_and_keeps_names_text(compare, write):
 def test_a_folder_accounts_for_all_of_its_files(compare, write):
     for name in ("old/a", "old/gone", "new/a", "new/added"):
         write(f"{name}.json", hyperfine(x=1 + len(name) / 1000))
-    write("new/config.json", {"timeout_s": 30})
+    write("new/config.json", {"timeout_s": 30, "max_time_s": 5})
     code, output = compare("old", "new")
     assert code == 1
     assert "[vanished_cell] old/gone.json" in output
@@ -64,9 +56,12 @@ def test_a_folder_accounts_for_all_of_its_files(compare, write):
 def test_a_cell_that_only_one_folder_has_is_new(compare, write):
     for side, batch in (("old", 1), ("new", 1), ("new", 2)):
         for run in range(3):
-            write(f"{side}/b{batch}-r{run}.json", {"side": side, "time_ms": 10 + run / 100})
+            write(
+                f"{side}/b{batch}-r{run}.json",
+                {"side": side, "time_ms": 10 + run / 100 + (side == "new") / 7},
+            )
     code, output = compare("old", "new")
-    assert (code, "[new_cell, warning] batch=2" in output) == (0, True)
+    assert (code, "; 1 new" in output) == (0, True)
 
 
 def test_an_unknown_metric_can_be_named(compare, write):
@@ -84,13 +79,13 @@ def test_an_unknown_metric_can_be_named(compare, write):
     [
         ("a.json", "absent.json", 4, "does not exist"),
         ("a.json", "*.csv", 4, "matches no file"),
-        ("a.json", "go.txt", 4, "hyperfine"),
+        ("a.json", "notes.txt", 4, "hyperfine"),
         ("a.json", "a.json", 1, "on both sides"),
     ],
 )
 def test_what_cannot_be_compared_is_never_green(compare, write, old, new, code, cause):
     write("a.json", hyperfine(x=1))
-    write("go.txt", "BenchmarkSum-8 1000 101 ns/op\n")
+    write("notes.txt", "It seemed fast.\n")
     exit_code, output = compare(old, new)
     assert (exit_code, cause in output) == (code, True)
 
@@ -132,12 +127,55 @@ def test_a_rate_that_fell_is_a_regression(compare, write):
     assert (code, "higher is taken as better for tok_s" in output) == (1, True)
 
 
-def test_the_notes_say_what_was_taken_for_a_time_and_that_the_rest_was_left(compare, write):
-    write("old.csv", table(rows(clips_s=100.0)))
-    write("new.csv", table(rows(clips_s=50.0)))
-    output = compare("old.csv", "new.csv")[1]
-    assert "lower is taken as better for clips_s\nnote: no other field was compared" in output
-    assert "note:" not in compare("old.csv", "new.csv", "--higher=clips_s")[1]
+@pytest.mark.parametrize(("name", "way"), [("clips_s", "higher"), ("errors_per_s", "lower")])
+def test_an_open_direction_is_asked_for_and_the_answer_keeps_every_metric(
+    compare, write, name, way
+):
+    write("old.csv", table(rows(ms=1.0, **{name: 100.0})))
+    write("new.csv", table(rows(ms=2.0, **{name: 100.1})))
+    code, output = compare("old.csv", "new.csv")
+    options = output.partition("or pass ")[2].replace("lower|higher", way).split()
+    assert (code, options) == (4, ["--lower=ms", f"--{way}={name}"])
+    assert "2 of 4 regressed" in compare("old.csv", "new.csv", *options)[1]
+
+
+@pytest.mark.parametrize("extra", [{"notes": "ok"}, {"machine": "a"}, {"dtype": "fp16"}])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_that_one_side_alone_has_changes_nothing(compare, write, extra, order):
+    write("a.csv", table(rows(ms=1.0)))
+    write("b.csv", table(rows(MS=1.001, **extra)).replace("op,", "Op,"))
+    code, output = compare(*["a.csv", "b.csv"][::order])
+    assert (code, "0 of 2 regressed" in output) == (0, True)
+
+
+def test_a_new_column_that_tells_work_apart_is_not_pooled(compare, write):
+    write("old.csv", table(rows(ms=10.0)))
+    write("new.csv", table(rows(ms=11.0, dtype="fp32") + rows(ms=8.0, dtype="fp16")))
+    code, output = compare("old.csv", "new.csv")
+    assert (code, "has no 'dtype'" in output) == (1, True)
+
+
+@pytest.mark.parametrize(("us", "code"), [(1001.0, 0), (1300.0, 1)])
+def test_a_column_whose_unit_changed_is_converted(compare, write, us, code):
+    write("old.csv", table(rows(latency_ms=1.0)))
+    write("new.csv", table(rows(latency_us=us)))
+    exit_code, output = compare("old.csv", "new.csv")
+    assert (exit_code, f"{2 * code} of 2 regressed" in output) == (code, True)
+
+
+def test_iterations_that_were_chosen_as_work_name_cells(compare, write):
+    write("old.csv", table(rows(ms=1.0, iterations=10) + rows(ms=10.0, iterations=100)))
+    write("new.csv", table(rows(ms=1.3, iterations=10) + rows(ms=9.0, iterations=100)))
+    assert "[regressed] op=a iterations=10 (ms)" in compare("old.csv", "new.csv")[1]
+
+
+@pytest.mark.parametrize("content", ["op,ms\nflash,30.127\n", 'op,ms\n"flash,3\n', "op,ms\n"])
+def test_no_table_of_times_is_left_out_of_a_folder(compare, write, content):
+    for side, ms in (("old", 1.0), ("new", 1.001)):
+        write(f"{side}/kernels.csv", table(rows(ms=ms)))
+        write(f"{side}/attention.csv", content)
+    code, output = compare("old", "new")
+    assert (code != 0, "attention.csv" in output.partition("not read")[0]) == (True, True)
 
 
 @pytest.mark.parametrize("options", [[], ["--format=hyperfine"]])
@@ -156,13 +194,14 @@ def test_results_sorted_by_a_metric_are_still_compared_on_it(compare, write):
 
 
 @pytest.mark.parametrize(
-    ("column", "code"), [("git_commit", 0), ("number_per_run", 0), ("mem_bytes", 0), ("gpu", 1)]
+    ("column", "code"),
+    [("git_commit", 0), ("number_per_run", 0), ("iters", 0), ("mem_bytes", 0), ("gpu", 1)],
 )
 def test_a_column_that_differs_between_the_sides(compare, write, column, code):
     write("old.csv", table(rows(ms=1.0, **{column: 100})))
     write("new.csv", table(rows(ms=1.001, **{column: 200})))
     exit_code, output = compare("old.csv", "new.csv")
-    assert (exit_code, "leave out of `cell_by`" in output) == (code, bool(code))
+    assert (exit_code, "vanished_cell" in output) == (code, bool(code))
 
 
 @pytest.mark.parametrize("form", ["{}", "{}/a.csv"])
@@ -194,6 +233,6 @@ def test_a_subject_that_gains_a_folder_keeps_its_counterpart(compare, write):
     folders = ["old/prefill/8", "old/decode/8", "new/prefill/8", "new/decode/8", "new/decode/1"]
     for folder in folders:
         for run in range(3):
-            write(f"{folder}/run{run}.json", {"time_ms": 10 + run / 100})
+            write(f"{folder}/run{run}.json", {"time_ms": 10 + run / 100 + ("new" in folder) / 7})
     code, output = compare("old", "new")
-    assert (code, "[new_cell, warning] level2=1" in output) == (0, True)
+    assert (code, "; 1 new" in output) == (0, True)

@@ -82,6 +82,7 @@ def test_bad_input_is_a_usage_error_and_loses_nothing(lab, trend, keep, write, w
         4
     ] * 3
     assert "empty has no result of repeats.cv" in trend(day, "empty")[1]
-    before = (lab / day / "report.json").read_text()
-    assert trend(day, f"--output={day}/report.json")[0] == 4
-    assert (lab / day / "report.json").read_text() == before
+    for name in (f"{day}/report.json", "runs/a-1.json"):
+        before = (lab / name).read_text()
+        assert trend(day, f"--output={name}")[0] == 4
+        assert (lab / name).read_text() == before

@@ -2,12 +2,15 @@
 
 import gzip
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats import check_complete, measure_cv
+from pytest_labgates.repeats.formats.documents import MAX_ROWS
 
 CSV = "batch,ms\n1,10\n2,20\n1,11\n2,21\n"
 JSONL = (
@@ -60,7 +63,7 @@ def test_the_rows_of_a_file_are_the_repeats_however_it_was_saved(table, name, co
         ("a.csv", CSV + "1\n", "bad_format", "a.csv:6: the row has 1 field"),
         ("a.csv", "batch,ms,ms\n1,2,3\n", "bad_format", "'ms' twice"),
         ("a.csv", CSV.encode("utf-16"), "bad_format", "UTF-16"),
-        ("a.csv", "batch,ms\n", "no_results", "holds no result"),
+        ("a.csv", "batch,ms\n", "bad_value", "holds no result"),
         ("a.jsonl", JSONL + '{"batch": 2, "ms', "bad_format", "a.jsonl:5"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-8], "bad_format", "cut short"),
     ],
@@ -72,10 +75,21 @@ def test_an_ambiguous_or_torn_file_names_the_cause(table, name, content, code, c
     assert cause in str(raised.value)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_a_table_past_the_limit_is_refused_before_its_rows_are_made(lab, grid, write, name):
+    rows = MAX_ROWS + 2
+    if name == "a.parquet":
+        pq.write_table(pa.table({"ms": pa.nulls(rows)}), lab / name)
+    else:
+        write(name, "ms\n" + "1\n" * rows)
+    with pytest.raises(InputError, match="has over 2,000,000 rows"):
+        grid(files=name, metrics=["ms"], cell_by=[])
+
+
 def test_rows_are_never_pooled_unasked(table):
     with pytest.raises(InputError, match="Set `cell_by`") as raised:
         table("a.csv", CSV, cell_by=None)
-    assert raised.value.finding.code == "several_rows"
+    assert raised.value.finding.code == "bad_setting"
     (cell,) = table("a.csv", CSV, cell_by=[]).cells
     assert (cell.name, cell.values("ms")) == ("all", [10, 20, 11, 21])
 

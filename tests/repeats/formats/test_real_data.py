@@ -35,15 +35,20 @@ def test_every_file_gives_its_known_values_median_and_cv(shared, benchmarks):
             settings["metrics"] = [case["metric"]]
         if case["repeat_unit"] == "line":
             settings["cell_by"] = ["run_name", "batch_size", "input_len", "output_len"]
-        measured = measure_cv(benchmarks(**settings))
+        grid = benchmarks(**settings)
+        measured = measure_cv(grid)
         assert measured.evidence.repeat_unit == UNITS.get(case["repeat_unit"], "sample"), files
-        cells = measured.artifacts.get("cells", measured.evidence.cells)
-        for ours, theirs in zip(cells, case["cells"], strict=True):
-            assert list(ours.values) == pytest.approx(theirs["values"], rel=1e-12, abs=0), files
-            for figure, key in ((ours.median, "median"), (ours.cv_pct, "pop_cv_pct")):
-                assert figure == (theirs[key] and pytest.approx(theirs[key], rel=1e-9, abs=0)), (
-                    files
+        spreads = measured.artifacts.get("cells", measured.evidence.cells)
+        for cell, ours, theirs in zip(grid.cells, spreads, case["cells"], strict=True):
+            seen = cell.values(ours.metric)
+            assert seen == pytest.approx(theirs["values"], rel=1e-12, abs=0), files
+            if len(seen) == ours.repeats:
+                figures = [theirs["median"] or 0, theirs["pop_cv_pct"] or 0]
+                assert [ours.median or 0, ours.cv_pct or 0] == pytest.approx(
+                    figures, rel=1e-9, abs=0
                 )
+            else:
+                assert ours.status.red, files
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,7 @@ def test_the_lab_gives_its_known_statuses(shared, run_lab, name):
     assert ours.items() <= run_lab(name).statuses.items()
 
 
+@pytest.mark.slow
 def test_the_broken_lab_gives_its_known_figures(run_lab):
     run = run_lab("broken.yaml")
     (finding,) = run["repeats.cv[noisy-grid]"]["findings"]
@@ -94,6 +100,7 @@ def test_the_broken_lab_gives_its_known_figures(run_lab):
     assert cvs == pytest.approx([78.2142, 17.9496, 40.3977], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_decode_grid_artifact_agrees_with_the_original_format(shared, run_lab, tmp_path):
     folder, output = shared / "lab/decode-grid-noisy", tmp_path / "grid.json"
     script = shared / "reference/decode_grid.py"

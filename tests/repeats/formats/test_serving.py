@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_labgates.repeats import check_complete, measure_cv
+from pytest_labgates.repeats import check_complete, measure_cv, measure_regression
 from tests.repeats.support import codes, lines, places, said
 
 VLLM = {"model_id": "m", "num_prompts": 100, "completed": 100, "output_throughput": 900.0}
@@ -15,9 +15,13 @@ SGLANG = {"backend": "sglang", "completed": 100, "output_throughput": 900.0}
         ({"completed": 99, "failed": 1}, "completed 99 of 100"),
         ({"completed": 1}, "completed 1 of 100"),
         ({"completed": "40"}, "completed 40 of 100"),
-        ({"completed": 0, "num_prompts": 0}, "completed no request"),
+        ({"completed": 0}, "completed no request"),
         ({"completed": None, "failed": 2}, "has 2 failed requests"),
         ({"errors": ["", "Timeout", ""]}, "completed 100 of 101"),
+        ({"output_lens": [5, 0, 5]}, "completed 100 of 101"),
+        ({"median_ttft_ms": 0.0}, "has empty replies"),
+        ({"total_output_tokens": 0}, "has empty replies"),
+        ({"total_output_tokens": 900, "total_output_tokens_retokenized": 400}, "replies hold 400"),
     ],
 )
 def test_a_run_that_lost_requests_is_no_measurement(one_cell, change, cause):
@@ -33,9 +37,68 @@ def test_a_stated_share_of_requests_may_be_lost(one_cell, completed, status):
     assert check_complete(one_cell(*runs, max_failed_requests_pct=2)).status == status
 
 
-def test_whole_runs_of_two_sizes_lost_nothing(one_cell):
-    small = VLLM | {"ms": 10, "num_prompts": 50, "completed": 50, "errors": [""] * 50}
-    assert check_complete(one_cell(small, VLLM | {"ms": 10.1})).status == "pass"
+def test_other_work_is_another_cell_and_other_prompts_are_not(one_cell):
+    loads = [(8, 100), (8, 108), (64, 100), (64, 101), (64, 2000), (64, 2050)]
+    runs = [
+        VLLM | {"ms": 10, "max_concurrency": c, "total_input_tokens": 100 * n} for c, n in loads
+    ]
+    assert [cell.name for cell in one_cell(*runs).cells] == [
+        "c=a max_concurrency=8",
+        "c=a max_concurrency=64 input_tokens=100",
+        "c=a max_concurrency=64 input_tokens=2000",
+    ]
+    assert len(one_cell(*runs, may_differ=["max_concurrency", "input_tokens"]).cells) == 1
+
+
+def served(run, writer=VLLM, **changes):
+    figures = {"output_throughput": 900 + run / 7, "mean_ttft_ms": 50 + run / 9, "mean_tpot_ms": 9}
+    return writer | figures | {"max_concurrency": 8, "total_output_tokens": 12800} | changes
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({}, "PASS"),
+        ({"total_output_tokens": 12700, "burstiness": 1}, "PASS"),
+        ({"mean_tpot_ms": 18}, "[regressed] all (mean_tpot_ms)"),
+        ({"max_concurrency": 64}, "max_concurrency is 64 now and 8 there"),
+        ({"total_output_tokens": 6400}, "output_tokens is 64 now and 128 there"),
+    ],
+)
+def test_appended_vllm_results_are_compared_like_with_like(compare, write, change, cause):
+    write("old.json", lines(*map(served, range(3))))
+    write("new.json", lines(*[served(run, **change) for run in range(3, 6)]))
+    code, output = compare("old.json", "new.json")
+    assert (code, cause in output) == (cause != "PASS", True)
+
+
+def test_a_load_that_is_added_leaves_the_others_compared(compare, write):
+    write("old.json", lines(*map(served, range(3))))
+    added = [served(run, max_concurrency=64) for run in range(3)]
+    write("new.json", lines(*added, *[served(run, mean_tpot_ms=12) for run in range(3, 6)]))
+    assert "[regressed] max_concurrency=8 (mean_tpot_ms)" in compare("old.json", "new.json")[1]
+
+
+@pytest.mark.parametrize(
+    ("completed", "status"), [(100, "pass"), (99, "fail"), (101, "inconclusive")]
+)
+def test_sglang_is_held_to_the_requests_that_its_baseline_completed(grid, write, completed, status):
+    write("old.jsonl", lines(*[served(run, SGLANG) for run in range(3)]))
+    write("new.jsonl", lines(*[served(run, SGLANG, completed=completed) for run in range(3, 6)]))
+    settings = {"cell_by": [], "metrics": {"mean_ttft_ms": {"better": "lower"}}}
+    found = grid(files="new.jsonl", baseline_files="old.jsonl", **settings)
+    assert measure_regression(found, "s").status == status
+
+
+def test_a_sweeps_summaries_are_no_subjects(compare, write):
+    for side, first in (("old", 0), ("new", 3)):
+        runs = [served(first + run, run_number=run) for run in range(3)]
+        write(f"{side}/a/summary.json", runs)
+        write(f"{side}/summary.csv", "run_number,mean_ttft_ms\n0,50.1\n")
+        for number, run in enumerate(runs):
+            write(f"{side}/a/run={number}.json", run)
+    code, output = compare("old", "new")
+    assert (code, "(1 pass)" in output) == (0, True)
 
 
 def test_other_results_may_have_a_field_called_failed(one_cell):

@@ -58,10 +58,8 @@ def test_a_copied_file_is_no_repeat_even_when_zipped(grid, write):
     assert "same content as r1.json" in said(check_complete(found))
 
 
-def test_equal_values_in_different_files_only_warn(one_cell):
-    found = one_cell(10, 10)
-    assert statuses(found) == ("pass", "pass")
-    assert codes(measure_cv(found)) == ["equal_values"]
+def test_equal_values_in_different_files_pass(one_cell):
+    assert statuses(one_cell(10, 10)) == ("pass", "pass")
 
 
 @pytest.mark.parametrize(
@@ -91,7 +89,7 @@ def test_same_fields_must_agree(one_cell, first, second, agree):
     ],
 )
 def test_expected_fields_must_hold_in_every_repeat(one_cell, fields, expected):
-    found = one_cell({"ms": 10, "failed": 0}, {"ms": 11} | fields, expect={"failed": 0})
+    found = one_cell(*[{"ms": 10, "failed": 0}] * 2, {"ms": 11} | fields, expect={"failed": 0})
     assert codes(check_complete(found)) == codes(measure_cv(found)) == expected
 
 
@@ -105,7 +103,7 @@ def test_expected_fields_must_hold_in_every_repeat(one_cell, fields, expected):
     ],
 )
 def test_components_are_finite_and_alike_and_need_not_sum(one_cell, parts, expected):
-    repeats = {"ms": 10, "p": {"a": 1, "b": 2}}, {"ms": 11, "p": parts}
+    repeats = *[{"ms": 10, "p": {"a": 1, "b": 2}}] * 2, {"ms": 11, "p": parts}
     assert codes(check_complete(one_cell(*repeats, components="p"))) == expected
 
 
@@ -121,21 +119,21 @@ def test_a_repeat_without_the_metric_fails_that_metric_alone(one_cell):
 def test_a_field_that_no_file_has_is_an_error_with_a_suggestion(one_cell, settings):
     with pytest.raises(InputError, match=r"nearest field is 'run\.time'") as raised:
         one_cell({"ms": 1, "run": {"time": 1}}, **settings)
-    assert raised.value.finding.code == "unknown_field"
+    assert raised.value.finding.code == "missing_column"
 
 
-def test_a_hole_in_the_numbering_warns(lab, grid, write_runs):
+def test_a_hole_in_the_numbering_is_inconclusive(lab, grid, write_runs):
     settings = write_runs(a=[10, 50, 11])
     (lab / "runs/a-2.json").unlink()
     measured = check_complete(grid(**settings))
-    assert (measured.status, codes(measured)) == ("pass", ["missing_repeat"])
+    assert (measured.status, codes(measured)) == ("inconclusive", ["missing_repeat"])
 
 
 @pytest.mark.parametrize(
     ("plant", "code"),
     [
         (lambda path: path.write_text('{"ms": '), "bad_format"),
-        (lambda path: path.write_text("[]"), "no_results"),
+        (lambda path: path.write_text("[]"), "bad_value"),
         (lambda path: path.write_text("[1, 2]"), "bad_format"),
         (lambda path: path.mkdir(), "missing_file"),
         (os.mkfifo, "missing_file"),

@@ -40,10 +40,14 @@ def test_each_metric_has_its_own_limit(judge):
     assert "worst CV 15%, limit 12%" in measured.summary
 
 
+def test_a_cell_has_its_own_limit(grid, write_runs):
+    found = grid(**write_runs(a=[85, 115], b=[85, 115]), limits={"c=a": {"max_cv_pct": 20}})
+    assert places(measure_cv(found)) == [("cv_exceeded", "c=b (ms)")]
+
+
 def test_a_passing_pair_shows_how_little_it_proves(judge):
     (cell,) = judge(95, 105).evidence.cells
     assert (cell.median, cell.cv_pct) == (100, pytest.approx(5))
-    assert cell.sample_cv_pct == pytest.approx(7.0711, rel=1e-4)
     assert cell.cv_lower_pct < 4 < 100 < cell.cv_upper_pct
 
 
@@ -72,30 +76,27 @@ def test_an_upper_bound_that_does_not_exist_never_passes(judge):
 
 
 def test_an_undecided_cell_says_how_many_repeats_it_needs(judge):
-    measured = judge(95, 105, confidence=0.95)
-    needed = measured.evidence.cells[0].repeats_to_decide
-    assert f"about {needed} repeats in all would prove a pass" in said(measured)
+    assert "repeats in all would prove a pass" in said(judge(95, 105, confidence=0.95))
     assert "would prove a fail" in said(judge(90, 110, confidence=0.95))
     assert "too near the limit" in said(judge(90, 100, 110, confidence=0.95))
 
 
 def test_a_red_pair_gets_the_range_that_would_rescue_it(judge):
     measured = judge(89, 111)
-    assert measured.evidence.cells[0].rescue_range == pytest.approx((92, 111), abs=0.5)
     assert "One more repeat between about 92 and 111 would rescue it" in said(measured)
 
 
 def test_no_repeat_rescues_a_pair_above_12_278_percent(judge):
-    assert judge(87.723, 112.277).evidence.cells[0].rescue_range
+    assert "would rescue it" in said(judge(87.723, 112.277))
     assert "No single repeat can rescue it (it would take at least 2)" in said(
         judge(87.721, 112.279)
     )
 
 
 def test_the_odd_repeat_is_named_only_if_the_others_agree(judge):
-    assert judge(100, 160, 101).evidence.cells[0].odd_repeat == "runs/a-2.json"
-    assert judge(50, 100, 160).evidence.cells[0].odd_repeat is None
-    assert judge(86, 95, 100, 109, 118).evidence.cells[0].odd_repeat is None
+    assert "odd one is runs/a-2.json" in said(judge(100, 160, 101))
+    assert "odd one" not in said(judge(50, 100, 160))
+    assert "odd one" not in said(judge(86, 95, 100, 109, 118))
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_the_component_that_moved_most_in_time_is_named(judge):
 
 
 def test_another_fault_does_not_hide_the_spread(judge):
-    measured = judge({"ms": 10, "failed": 1}, {"ms": 20, "failed": 0}, expect={"failed": 0})
+    measured = judge(*[{"ms": 10 * n, "failed": n // 3} for n in (1, 2, 3)], expect={"failed": 0})
     assert codes(measured) == ["unexpected_value", "cv_exceeded"]
 
 
@@ -142,7 +143,7 @@ def test_values_past_the_cap_are_judged(grid, write):
     measured = measure_cv(grid(files=name, metrics=["ms"]))
     (cell,) = measured.evidence.cells
     assert (cell.status, cell.repeats, len(cell.values)) == ("fail", 151, 100)
-    assert cell.odd_repeat == "value 151 of one.json"
+    assert "value 151 of one.json" in said(measured)
     assert measured.artifacts["cells"][0].values[-1] == 900
 
 

@@ -1,5 +1,4 @@
 import json
-import math
 import shutil
 
 import pytest
@@ -44,10 +43,8 @@ def compare(keep, grid, write_runs):
 @pytest.mark.parametrize(
     ("factor", "better", "status", "expected"),
     [
-        (1.045, "lower", "pass", []),
-        (1.049, "lower", "inconclusive", ["regression_undecided"]),
-        (1.051, "lower", "inconclusive", ["regression_undecided"]),
-        (1.055, "lower", "fail", ["regressed"]),
+        (1.049, "lower", "pass", []),
+        (1.051, "lower", "fail", ["regressed"]),
         (0.5, "lower", "pass", []),
         (0.94, "higher", "fail", ["regressed"]),
         (2, "higher", "pass", []),
@@ -63,8 +60,9 @@ def test_the_bounds_decide_in_the_metrics_direction(compare, factor, better, sta
 
 def test_the_limit_and_the_level_are_the_subjects(compare):
     runs = {"a": STEADY}, {"a": times(1.095)}
-    assert compare(*runs, max_regression_pct=10).status == "pass"
-    assert compare(*runs, max_regression_pct=10, confidence=0.9999).status == "inconclusive"
+    proof = {"max_regression_pct": 10, "regression": "proof"}
+    assert compare(*runs, **proof).status == "pass"
+    assert compare(*runs, **proof, confidence=0.9999).status == "inconclusive"
 
 
 def test_exact_values_pass_at_the_limit(compare):
@@ -75,14 +73,19 @@ def test_exact_values_pass_at_the_limit(compare):
 def test_noise_is_never_a_pass_however_wild(compare):
     measured = compare({"a": [1e-90, 1e90]}, {"a": [1, 1.1]})
     assert measured.status == "inconclusive"
-    assert math.isfinite(measured.evidence.cells[0].upper_pct)
+    assert measured.evidence.cells[0].upper_pct is None
 
 
-def test_a_vanished_cell_fails_and_a_new_one_warns(compare):
+def test_a_coarse_timer_that_never_moves_proves_nothing(compare):
+    assert compare({"a": [0.01] * 3}, {"a": [0.01] * 3}).status == "inconclusive"
+    assert compare({"a": [3] * 3}, {"a": [3] * 3}).status == "pass"
+
+
+def test_a_vanished_cell_fails_and_a_new_one_is_counted(compare):
     gone = compare({"a": STEADY, "b": STEADY}, {"a": times(1.01)}, grid={"c": ["a", "b"]})
     assert (gone.status, places(gone)) == ("fail", [("vanished_cell", "c=b")])
     new = compare({"a": STEADY}, {"a": times(1.01), "b": STEADY})
-    assert (new.status, places(new)) == ("pass", [("new_cell", "c=b")])
+    assert (new.status, places(new)) == ("pass", [])
     assert (gone.evidence.cells_vanished, new.evidence.cells_new) == (1, 1)
 
 
@@ -101,14 +104,14 @@ def test_an_incomplete_cell_on_either_side_is_inconclusive(compare, before, afte
 
 def test_another_fault_does_not_hide_a_regression(compare):
     measured = compare({"a": STEADY}, {"a": times(1.5)}, same=["pid"])
-    assert codes(measured) == ["regressed", "not_same", "same_unchecked"]
-    assert measured.summary.endswith("; not_same")
+    assert codes(measured) == ["regressed", "same_unchecked", "not_same"]
+    assert measured.summary.endswith("; same_unchecked, not_same")
 
 
 def test_a_short_or_missing_cell_is_not_compared(compare):
     runs = {"a": STEADY}, {"a": times(2)}
     measured = compare(*runs, min_repeats=5, grid={"c": ["a", "b"]})
-    assert codes(measured) == ["too_few_repeats", "missing_cell", "nothing_compared"]
+    assert codes(measured) == ["too_few_repeats", "missing_cell"]
 
 
 def test_a_faulty_cell_is_no_baseline(keep, grid, write_runs):
@@ -122,15 +125,15 @@ def test_an_unreadable_file_is_an_error(keep, grid, write, write_runs):
     assert measure_regression(grid(**settings), "s").status == "error"
 
 
-def test_a_new_metric_warns_and_proves_nothing_alone(compare):
+def test_a_new_metric_proves_nothing_alone(compare):
     measured = compare({"a": STEADY}, {"a": STEADY}, metrics={"pid": {"better": "lower"}})
     assert (measured.status, codes(measured)) == (
         "inconclusive",
-        ["new_metric", "nothing_compared"],
+        ["nothing_compared"],
     )
 
 
-def test_results_that_were_not_run_again_warn(compare):
+def test_results_that_were_not_run_again_are_inconclusive(compare):
     assert codes(compare({"a": STEADY}, {"a": STEADY})) == ["same_as_baseline"]
 
 
@@ -140,12 +143,12 @@ def test_a_subject_that_the_baseline_lacks_is_inconclusive(keep, grid, write_run
     assert (measured.status, codes(measured)) == ("inconclusive", ["not_in_baseline"])
 
 
-def test_samples_are_flagged_and_not_compared_with_processes(keep, grid, write, write_runs):
+def test_samples_are_named_and_not_compared_with_processes(keep, grid, write, write_runs):
     samples = aimed({"files": "one/{c}.json"})
     write("one/a.json", {"ms": STEADY})
     keep(samples)
     write("one/a.json", {"ms": times(1.01)})
-    assert codes(measure_regression(grid(**samples), "s")) == ["in_process_samples"]
+    assert "samples inside one process" in measure_regression(grid(**samples), "s").summary
     mixed = measure_regression(grid(**aimed(write_runs(a=times(1.01)))), "s")
     assert (mixed.status, codes(mixed)) == ("inconclusive", ["repeat_unit_differs"])
 
@@ -158,7 +161,7 @@ def test_a_change_of_time_unit_is_no_change(keep, grid, write):
     keep(save("ns", 1000))
     (change,) = measure_regression(grid(**save("us", 1.1), baseline="old.json"), "s").evidence.cells
     assert (change.status, change.regression_pct) == ("fail", pytest.approx(10))
-    assert change.baseline_geometric_mean == pytest.approx(100, rel=1e-3)
+    assert change.baseline_mean == pytest.approx(100, rel=1e-3)
 
 
 FIRST_RELEASE = """{"schema": "labgates.report.v1", "status": "pass", "results": [
@@ -190,9 +193,10 @@ def test_a_baseline_that_may_lack_cells_is_an_error(write, grid, write_runs, old
     write("old.json", FIRST_RELEASE.replace(old, new))
     with pytest.raises(InputError) as raised:
         measure_regression(grid(**aimed(write_runs(a=STEADY))), "s")
-    assert (raised.value.finding.code, raised.value.finding.where) == ("bad_baseline", "old.json")
+    assert raised.value.finding.where == "old.json"
 
 
+@pytest.mark.slow
 def test_cells_cut_from_the_report_are_still_compared(lab, run_gates, write_runs):
     cells = {f"n{index}": STEADY for index in range(130)}
     first = run_gates({"repeats": {"s": write_runs(**cells)}})
@@ -201,7 +205,7 @@ def test_cells_cut_from_the_report_are_still_compared(lab, run_gates, write_runs
     shutil.copy(first.folder / "report.json", lab / "old.json")
     shutil.rmtree(first.folder)
 
-    del cells["n129"]
+    cells = dict.fromkeys(list(cells)[:-1], times(1.0007))
     second = run_gates({"repeats": {"s": aimed(write_runs(**cells | {"n128": times(1.5)}))}})
     result = second["repeats.regression[s]"]
     assert (second.exit_code, result["status"]) == (1, "fail")

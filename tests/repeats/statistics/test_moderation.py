@@ -3,7 +3,12 @@ import pytest
 from scipy import stats
 
 from pytest_labgates.repeats.statistics.moderation import Variance, moderated, moderated_differences
-from pytest_labgates.repeats.statistics.moments import log_moments, trimmed_log_moments
+from pytest_labgates.repeats.statistics.moments import (
+    log_moments,
+    paired,
+    trimmed_log_moments,
+    unpaired,
+)
 
 
 def test_the_prior_that_made_the_variances_is_found_again():
@@ -21,9 +26,18 @@ def test_a_cell_far_noisier_than_the_rest_borrows_none_of_their_calm():
     assert calm[0].freedom == pytest.approx(38)
 
 
+def test_pairs_have_scipys_t_statistic_whatever_the_drift():
+    random = np.random.default_rng(2)
+    old, new = random.normal(1, 0.01, (2, 12)) * np.linspace(1, 2, 12)
+    whole, _ = paired(old, new, np.log(new.mean() / old.mean()), 1)
+    test = stats.ttest_rel(new, old)
+    assert whole.alone.estimate / whole.alone.error == pytest.approx(test.statistic, rel=0.02)
+    assert whole.alone.freedom == test.df
+
+
 @pytest.mark.parametrize(("moments", "trim"), [(log_moments, 0), (trimmed_log_moments, 0.2)])
 def test_a_lone_cell_has_scipys_t_statistic(moments, trim):
     old, new = np.random.default_rng(1).lognormal(0, 0.1, (2, 10))
-    (rise,) = moderated_differences([(moments(old), moments(new))])
-    test = stats.ttest_ind(np.log(new), np.log(old), trim=trim)
+    (rise,) = moderated_differences([unpaired(moments(old), moments(new), 1)])
+    test = stats.ttest_ind(np.log(new), np.log(old), trim=trim, equal_var=False)
     assert (rise.estimate / rise.error, rise.freedom) == pytest.approx((test.statistic, test.df))

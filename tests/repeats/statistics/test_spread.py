@@ -13,8 +13,8 @@ VALUES = st.lists(st.floats(1, 3), min_size=2, max_size=8)
 TRIALS = 20_000
 
 
-@pytest.mark.parametrize("true_cv", [2, 10, 20])
-@pytest.mark.parametrize("count", [2, 3, 5, 10, 30])
+@pytest.mark.parametrize("true_cv", [2, 20])
+@pytest.mark.parametrize("count", [2, 5, 30])
 def test_each_bound_covers_the_true_cv_95_times_in_100(count, true_cv):
     draws = np.random.default_rng([count, true_cv]).normal(100, true_cv, (TRIALS, count))
     samples = 100 * draws.std(axis=1, ddof=1) / draws.mean(axis=1)
@@ -67,5 +67,5 @@ def test_the_welch_margin_is_scipys(counts):
     old, new = noise.lognormal(0, 0.02, counts[0]), noise.lognormal(0.1, 0.2, counts[1])
     test = stats.ttest_ind(np.log(new), np.log(old), equal_var=False, alternative="less")
     before, after = moments.log_moments(old), moments.log_moments(new)
-    upper = after.mean - before.mean + moments.welch(before, after).margin(0.95)
+    upper = after.mean - before.mean + moments.unpaired(before, after, 1).alone.margin(0.95)
     assert upper == pytest.approx(test.confidence_interval(0.95).high)

@@ -1,0 +1,180 @@
+"""Commands that write made-up times, so that no verdict here rests on the clock."""
+
+import json
+import sys
+import zipfile
+
+import pytest
+
+from pytest_labgates.core.results import InputError
+from pytest_labgates.repeats import check_complete, measure_cv, measure_regression
+from tests.repeats.support import codes, git, places, said
+
+WOBBLE = "(1 + 0.01 * sin(7 * n))"
+
+
+def prints(ms, name="new", fields=""):
+    """A command whose time is an awk expression of the repeat `n`. It logs each of its runs."""
+    program = f'BEGIN {{ print "op,ms"; printf "a,%.9f\\n", {ms} }}'
+    return f"echo {name} >> log; awk -v n={{repeat}} {fields} '{program}' > {{output}}"
+
+
+def against(old, new, **settings):
+    return {"command": prints(new), "baseline_command": prints(old, "old")} | settings
+
+
+def runs(lab):
+    return (lab / "log").read_text().split()
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.2, "fail")])
+def test_a_clear_case_stops_at_the_first_look(lab, grid, factor, status):
+    measured = measure_regression(grid(**against("10 + n / 99", f"10 * {factor} * {WOBBLE}")), "s")
+    assert (measured.status, measured.evidence.cells[0].repeats) == (status, 5)
+    assert len(runs(lab)) == 12
+
+
+def test_the_sides_take_turns_and_drift_cancels(lab, grid):
+    measured = measure_regression(
+        grid(**against("10 + 5 * n", f"(10 + 5 * n) * {WOBBLE}", max_cv_pct=99)), "s"
+    )
+    assert measured.evidence.cells[0].upper_pct < 5
+    firsts, seconds = runs(lab)[2::2], runs(lab)[3::2]
+    assert all(map(str.__ne__, firsts, seconds))
+    assert firsts.count("old") in (2, 3)
+
+
+def test_noise_gets_more_repeats_and_is_inconclusive_only_when_they_end(grid):
+    settings = against("10 + n / 999", "10 + sin(2 * n)")
+    (change,) = measure_regression(grid(**settings), "s").evidence.cells
+    assert (change.status, [look.repeats for look in change.looks]) == ("pass", [5, 7, 10])
+    measured = measure_regression(grid(**settings, max_repeats=3), "s")
+    assert (measured.status, "The budget ended" in said(measured)) == ("inconclusive", True)
+
+
+def test_a_slowdown_within_the_unseen_limit_is_not_passed_early(grid):
+    (change,) = measure_regression(
+        grid(**against("10 + n / 999", "10.9 + 0.4 * sin(2 * n)")), "s"
+    ).evidence.cells
+    assert (change.looks[0].upper_pct < 20, change.status) == (True, "fail")
+    assert change.lower_pct > 5
+
+
+def test_the_looks_share_the_risk(grid):
+    assert grid(**against("10 + n / 99", f"10 * {WOBBLE}")).level == pytest.approx(1 - 0.05 / 11)
+
+
+def test_the_seconds_end_it_but_never_before_the_fewest_repeats(grid):
+    slow = "sleep 0.4; " + prints("n % 2 ? 1 + n / 99 : 9 + n / 99")
+    found = grid(command=slow, budget_s=1, min_repeats=3, max_cv_pct=60, warmup=0)
+    assert found.cells[0].valid_repeats == 3
+
+
+@pytest.mark.parametrize(
+    ("ms", "settings", "status", "repeats"),
+    [
+        (f"100 * {WOBBLE}", {}, "pass", 2),
+        ("n == 1 ? 89 : n == 2 ? 111 : 100", {}, "pass", 3),
+        ("n % 2 ? 50 + n / 99 : 150 + n / 99", {}, "fail", 2),
+        ("100 + 3 * sin(2 * n)", {"confidence": 0.95}, "pass", 7),
+    ],
+)
+def test_repeats_are_added_until_the_cv_is_decided(grid, ms, settings, status, repeats):
+    measured = measure_cv(grid(command=prints(ms), **settings))
+    assert (measured.status, measured.evidence.cells[0].repeats) == (status, repeats)
+
+
+def test_only_the_undecided_cells_run_again(grid):
+    command = prints("b == 8 && n < 3 ? 67 + 22 * n : 100 + n / 99", fields="-v b={batch}")
+    found = grid(command=command, grid={"batch": [4, 8]})
+    repeats = {cell.name: cell.valid_repeats for cell in found.cells}
+    assert repeats == {"batch=4 op=a": 2, "batch=8 op=a": 3}
+
+
+def test_a_command_without_output_is_timed(grid):
+    (cell,) = grid(command=["sleep", "0.02"], max_repeats=2).cells
+    assert min(cell.values("seconds")) >= 0.02
+
+
+def test_a_command_that_fails_costs_its_own_cell(grid):
+    command = "[ {batch}{repeat} != 82 ] || { echo no memory; exit 1; }; " + prints(WOBBLE)
+    found = grid(command=command, grid={"batch": [4, 8]})
+    for measured in (check_complete(found), measure_cv(found)):
+        assert (measured.status, places(measured)) == ("fail", [("command_failed", "batch=8")])
+        assert measured.sound == 1
+    assert "In repeat 2" in said(measured)
+    assert said(measured).endswith("Its output ends: no memory")
+
+
+@pytest.mark.parametrize(
+    ("settings", "where"),
+    [
+        ({"command": "false {output}"}, "all"),
+        ({"baseline_command": "true {output}"}, "all in the baseline"),
+        ({"build": "false"}, "all"),
+    ],
+)
+def test_either_side_or_the_build_may_fail(grid, settings, where):
+    measured = measure_regression(grid(**against(WOBBLE, WOBBLE) | settings), "s")
+    assert (measured.status, places(measured)) == ("fail", [("command_failed", where)])
+
+
+def test_a_cached_result_is_no_repeat_and_an_exact_count_is(grid):
+    assert "duplicate_file" in codes(check_complete(grid(command=prints("10.413719"))))
+    assert check_complete(grid(command=prints("1024"))).status == "pass"
+
+
+def test_results_that_cannot_be_read_cost_one_repeat(lab, grid):
+    with pytest.raises(InputError, match="holds no results"):
+        grid(command="echo new >> log; echo hello > {output}")
+    assert len(runs(lab)) == 2
+
+
+def test_a_tools_format_is_recognised_in_the_output(grid):
+    result = json.dumps({"results": [{"command": "x", "times": [1, "1.0{repeat}"]}]})
+    found = grid(command=["sh", "-c", 'echo "$1" > "$2"', "sh", result, "{output}"])
+    assert (found.settings.format, found.cells[0].values("times")) == ("hyperfine", [1.005, 1.01])
+
+
+@pytest.mark.slow
+def test_a_run_starts_the_commands_once_and_keeps_their_results(lab, run_gates, tmp_path):
+    log = tmp_path / "log"
+    subject = {"command": prints(f"10 * {WOBBLE}").replace("log", str(log))}
+    first = run_gates({"repeats": {"s": subject}})
+    assert (first.exit_code, len(log.read_text().split())) == (0, 3)
+    with zipfile.ZipFile(first.artifact("repeats.cv[s]", "runs")) as archive:
+        assert archive.read("new/run2.csv").startswith(b"op,ms")
+    assert [path.name for path in lab.iterdir()] == ["labgates.yaml"]
+
+    (lab / "old.json").write_text(json.dumps(first.report))
+    slower = {"command": prints(f"13 * {WOBBLE}"), "baseline": "old.json"}
+    result = run_gates({"repeats": {"s": slower}})["repeats.regression[s]"]
+    assert (result["status"], result["evidence"]["cells"][0]["repeats"]) == ("fail", 5)
+
+
+@pytest.mark.parametrize(("ms", "code"), [(10.1, 0), (13, 1)])
+def test_each_side_builds_and_imports_its_own_tree(lab, compare, write, monkeypatch, ms, code):
+    script = "import sys, speed; print('ms', speed.MS + int(sys.argv[1]) / 97, sep='\\n')"
+    write("bench/run.py", script)
+    write("lib/speed.py", "MS = 10")
+    write(".gitignore", "built")
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        git(lab, *words)
+    write("lib/speed.py", f"MS = {ms}")
+    monkeypatch.syspath_prepend(lab / "lib")  # As an editable install would.
+    command = f"test -e built && {sys.executable} -S bench/run.py {{repeat}} > {{output}}"
+    assert compare("--base=HEAD", "--build=touch built", "--max-repeats=3", command)[0] == code
+    assert git(lab, "status", "--short", "--ignored").split() == [
+        "M",
+        "lib/speed.py",
+        "!!",
+        "built",
+    ]
+    assert len(git(lab, "worktree", "list").splitlines()) == 1
+    exit_code, output = compare("--base=absent", command)
+    assert (exit_code, "cannot be checked out" in output) == (4, True)
+
+
+@pytest.mark.parametrize("words", [["a"], ["--run", "a"], ["--base=main", "a", "b"]])
+def test_the_number_of_sides_is_checked(compare, words):
+    assert compare(*words)[0] == 4
