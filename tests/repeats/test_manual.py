@@ -67,7 +67,9 @@ def test_the_configurations_with_files_read_their_results(grid, write):
     rows = []
     for run in (1, 2):
         cell = dict.fromkeys(["batch_size", "input_len", "output_len"], 8)
-        measured = dict.fromkeys(["output_throughput", "mean_ttft_ms", "median_decode_latency"], run)
+        measured = dict.fromkeys(
+            ["output_throughput", "mean_ttft_ms", "median_decode_latency"], run
+        )
         rows.append(cell | measured | {"run_name": f"a_run{run}"})
         write(f"sweep/a/run={run}.json", rows[-1])
         saved = {"benchmarks": [{"fullname": "t", "stats": {"median": run}}]}
