@@ -53,13 +53,14 @@ def _unresolved(evidence: Mapping[str, Any]) -> Plot:
 
 
 def _lateness(evidence: Mapping[str, Any]) -> Strips:
-    blamed = {rank for cause in evidence["causes"] for rank in cause["ranks"]}
+    blamed = {rank: cause["kind"] for cause in evidence["causes"] for rank in cause["ranks"]}
     strips = []
     for row in evidence["lateness"]:
         first, last, latest = row["first_rank"], row["last_rank"], row["latest_rank"]
         label = f"rank {first}" if first == last else f"ranks {first}-{last}"
         note = "late" if first == last else f"rank {latest}"
-        strips.append(Strip(label, row["late_pct"], note if latest in blamed else ""))
+        notes = {"ranks": note, "role": "more work"}
+        strips.append(Strip(label, row["late_pct"], notes.get(blamed.get(latest, ""), "")))
     scale = max(2 * evidence["max_wait_pct"], *(max(strip.values) for strip in strips))
     title = "How late each rank is, over time"
     return Strips(title, strips, "seconds", evidence["seconds"], scale, "% of the time")

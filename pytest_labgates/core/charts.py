@@ -86,26 +86,6 @@ class Intervals:
 
 
 @dataclass(frozen=True)
-class Span:
-    """A stretch of time. A `faint` one is a wait, and `label` is shown on hovering."""
-
-    start: float
-    end: float
-    label: str = ""
-    faint: bool = False
-    red: bool = False
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """Named lanes of spans on one axis of time."""
-
-    title: str
-    x_label: str
-    lanes: Mapping[str, Sequence[Span]]
-
-
-@dataclass(frozen=True)
 class Strip:
     """Values for equal stretches of an axis. A `note` marks it in red."""
 
@@ -144,4 +124,4 @@ class Table:
     red_rows: Sequence[int] = ()
 
 
-Chart = Bars | Plot | Heatmap | Intervals | Timeline | Strips | Images | Table
+Chart = Bars | Plot | Heatmap | Intervals | Strips | Images | Table

@@ -17,7 +17,6 @@ from pytest_labgates.core.charts import (
     Series,
     Strips,
     Table,
-    Timeline,
 )
 
 MAX_BARS = 40
@@ -81,8 +80,6 @@ def lay_out(chart: Chart) -> Picture:
             return Picture("heatmap", chart.title, _heatmap(chart))
         case Intervals():
             return Picture("intervals", chart.title, _intervals(chart))
-        case Timeline():
-            return Picture("timeline", chart.title, _timeline(chart))
         case Strips():
             ticks = Axis(0, chart.x_end or 1, log=False).ticks()
             return Picture("strips", chart.title, {"chart": chart, "ticks": ticks})
@@ -117,17 +114,6 @@ def _intervals(chart: Intervals) -> dict[str, Any]:
         "ticks": axis.ticks(),
         "hidden": len(chart.rows) - len(rows),
     }
-
-
-def _timeline(chart: Timeline) -> dict[str, Any]:
-    spans = [span for lane in chart.lanes.values() for span in lane]
-    axis = Axis.around([time for span in spans for time in (span.start, span.end)], log=False)
-    lanes = {
-        name: [(span, axis.percent(span.start), axis.percent(span.end)) for span in lane]
-        for name, lane in chart.lanes.items()
-    }
-    has_waits = any(span.faint for span in spans)
-    return {"chart": chart, "lanes": lanes, "ticks": axis.ticks(), "has_waits": has_waits}
 
 
 def _bars(chart: Bars) -> dict[str, Any]:

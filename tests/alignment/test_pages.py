@@ -1,38 +1,67 @@
-"""The examples of docs/alignment.md do what it says."""
-
-import subprocess
+"""The examples of docs/alignment.md do what it says, and so does the advice of the broken demo."""
 
 import pyarrow as pa
+import pytest
 import yaml
 
+from pytest_labgates.alignment import (
+    FAMILY,
+    Settings,
+    audit_ordinals,
+    check_capture,
+    check_collectives,
+    find_straggler,
+    group_records,
+    open_capture,
+)
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.demo import alignment as demo
 from pytest_labgates.demo.alignment_training import simulate_job, write_logs
 from tests.alignment.capture.test_engines import engine
 from tests.alignment.formats.test_dynamo import lines, trace
-from tests.conftest import LABGATES
+from tests.alignment.helpers import discovered
 from tests.docs import blocks
 
 PAGE = "docs/alignment.md"
+MEASURES = [check_capture, audit_ordinals, group_records, check_collectives, find_straggler]
 
 
-def test_the_five_minute_path(lab, run_gates):
-    configuration = blocks(PAGE, "yaml")[0]
-    log, verdict = blocks(PAGE, "text")
-    (lab / "labgates.yaml").write_text(configuration)
+def measured(lab, subject):
+    settings = Settings(**subject)
+    capture = open_capture(Lab(lab), settings)
+    return [
+        measure(capture)
+        for gate, measure in zip(FAMILY.gates, MEASURES, strict=True)
+        if gate.applies(settings) and gate.has_input(Lab(lab), settings)
+    ]
+
+
+@pytest.mark.parametrize(("folder", "block"), [("traces", 0), ("dumps", 1)])
+def test_the_broken_demo_says_what_the_page_shows(lab, folder, block):
+    demo.build(lab, broken=True)
+    (subject,) = discovered(lab / folder)
+    *_, last = measured(lab / folder, subject.settings)
+    for line in blocks(PAGE, "text")[block].splitlines():
+        assert line in f"{last.summary} {last.findings[0].message}"
+
+
+def test_the_configurations_and_the_sound_demo_have_no_finding(lab):
+    subjects = dict(demo.build(lab, broken=False).subjects)
     (lab / "logs").mkdir()
     write_logs(simulate_job(2, late={1: 0.008}), lab / "logs")
-    assert (lab / "logs/rank0.csv").read_text().startswith(log)
-    done = subprocess.run(
-        [LABGATES, "run", "."], cwd=lab, capture_output=True, text=True, check=False
-    )
-    assert (done.returncode, verdict.strip() in done.stdout) == (1, True)
+    assert (lab / "logs/rank0.csv").read_text().startswith(blocks(PAGE, "text")[2])
     write_logs(simulate_job(2), lab / "logs")
-    assert run_gates(yaml.safe_load(configuration)).exit_code == 0
-
-
-def test_the_other_configurations_pass(lab, run_gates):
-    demo.build(lab, broken=False)
     both = pa.concat_tables([engine("a", 2), engine("b", 2, seed=1)])
     (lab / "fpm.0.jsonl").write_bytes(lines(map(trace, both.to_pylist())))
-    for configuration in blocks(PAGE, "yaml")[1:]:
-        assert run_gates(yaml.safe_load(configuration)).exit_code == 0
+    documented = [yaml.safe_load(text)["alignment"] for text in blocks(PAGE, "yaml")]
+    for section in [subjects, *documented]:
+        for subject in section.values():
+            assert [result.summary for result in measured(lab, subject) if result.findings] == []
+
+
+def test_the_advice_on_a_slip_and_a_bad_record_gives_a_pass(lab):
+    subjects = demo.build(lab, broken=True).subjects
+    without_backend = {k: value for k, value in subjects["lockstep"].items() if k != "backend"}
+    records = (lab / "captures/serving.jsonl").read_text().splitlines(keepends=True)
+    (lab / "captures/serving.jsonl").write_text("".join(records[:500] + records[501:]))
+    assert all(measured(lab, without_backend) + measured(lab, subjects["serving"]))

@@ -11,8 +11,8 @@ from typing import Annotated
 from pytest_labgates.alignment.capture.opened import RankCapture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import guessed_ranks
+from pytest_labgates.alignment.groups.by_ordinal import PairAudit, audit_session, shown
 from pytest_labgates.alignment.groups.join import sound_ranks
-from pytest_labgates.alignment.ordinal.audit import PairAudit, audit_session, shown
 from pytest_labgates.core.capping import Overflow, capped
 from pytest_labgates.core.declaration.rules import Count, Rules
 from pytest_labgates.core.text import counted

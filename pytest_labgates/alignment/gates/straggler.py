@@ -215,7 +215,7 @@ def _evidence(loss: Loss, limit: float, causes: list[Cause]) -> StragglerEvidenc
 
 
 def _map(loss: Loss, meetings: int) -> list[MapRow]:
-    columns, late = min(MAP_COLUMNS, meetings), {}
+    columns, late = min(MAP_COLUMNS, meetings // 2), {}
     period_s = max(loss.meetings.seconds, 1e-9) / columns
     for at, role in enumerate(loss.meetings.roles):
         periods = (loss.times(at) * columns).astype(np.int8).clip(0, columns - 1)

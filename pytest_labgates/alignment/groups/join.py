@@ -13,14 +13,14 @@ from pytest_labgates.alignment.capture.arrays import Ints
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import copies, guessed_ranks, rests_on_clock
+from pytest_labgates.alignment.groups.by_ordinal import audit_session
+from pytest_labgates.alignment.groups.by_step import check_ids, missing_steps
 from pytest_labgates.alignment.meetings.matching import match
 from pytest_labgates.alignment.meetings.together import check_together
-from pytest_labgates.alignment.ordinal.audit import audit_session
 from pytest_labgates.alignment.sequence.aligner import align
 from pytest_labgates.alignment.sequence.audit import SessionAudit, session_audit
 from pytest_labgates.alignment.sequence.error_rate import judge
 from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE, findings_on
-from pytest_labgates.alignment.steps.ids import check_ids, missing_steps
 from pytest_labgates.core.results import Finding
 
 Method = Literal["single_rank", "ordinal", "sequence", "steps"]

@@ -12,25 +12,10 @@ from pytest_labgates.alignment.capture.sessions import Stream
 from pytest_labgates.alignment.sequence.clocks import Clock, fit_clock
 from pytest_labgates.alignment.sequence.matching import Timeline, Tuning, fit_noise, match
 from pytest_labgates.alignment.sequence.tracks import Track, make_track
-from pytest_labgates.core.declaration.rules import Count
 
 OTHER_TUNING = Tuning(noise_factor=2.0, counter_bonus=1.0)
 SPARSE = 32
 """A record this many groups from both of its rank's neighbours has nothing to support it."""
-
-
-@dataclass(frozen=True)
-class Abstentions:
-    """Why records were left unresolved."""
-
-    late_arrivals: Count
-    """They came in a clump, and when they ended is open by over half a step."""
-    second_reference_conflicts: Count
-    """A merge from another reference rank put them elsewhere."""
-    sensitivity_conflicts: Count
-    """A merge with other parameters put them elsewhere."""
-    weak_sparse_matches: Count
-    """They lie far from their rank's other records."""
 
 
 @dataclass(frozen=True)
@@ -40,37 +25,27 @@ class Alignment:
     tracks: Sequence[Track]
     groups: Sequence[Ints]
     clocks: Sequence[Clock]
-    abstentions: Abstentions
 
     @property
     def decisive(self) -> bool:
         return all(clock.decisive for clock in self.clocks)
 
 
-def reference_order(tracks: Sequence[Track]) -> list[int]:
-    """The longest rank is the first reference, and the next longest the second."""
-    return sorted(range(len(tracks)), key=lambda rank: -len(tracks[rank]))
-
-
 def align(streams: Sequence[Stream], own_clocks: bool) -> Alignment:
-    """Merge three times: as it stands, from the second reference rank, and with other tuning."""
+    """Merge three times: from the longest rank, from the next longest, and with other tuning."""
     tracks = [make_track(stream) for stream in streams]
-    order = reference_order(tracks)
+    order = sorted(range(len(tracks)), key=lambda rank: -len(tracks[rank]))
     groups, clocks = _merge(tracks, order, Tuning(), own_clocks)
     tracks = [t.moved(clock.ahead(t.end)) for t, clock in zip(tracks, clocks, strict=True)]
     other_order = [order[1], *order[:1:-1], order[0]]
-    doubts = [
+    doubts = zip(
         _conflicts(groups, _merge(tracks, other_order, Tuning())[0]),
         _conflicts(groups, _merge(tracks, order, OTHER_TUNING)[0]),
-        [_sparse(own) for own in groups],
-    ]
-    counts = []
-    for doubt in doubts:
-        ranks = list(zip(groups, doubt, strict=True))
-        counts.append(sum(int(np.count_nonzero(own[bad] >= 0)) for own, bad in ranks))
-        groups = [np.where(bad, -1, own) for own, bad in ranks]
-    late = sum(map(len, streams)) - sum(map(len, tracks))
-    return Alignment(tracks, groups, clocks, Abstentions(late, *counts))
+        groups,
+        strict=True,
+    )
+    kept = [np.where(one | other | _sparse(own), -1, own) for one, other, own in doubts]
+    return Alignment(tracks, kept, clocks)
 
 
 def _merge(

@@ -40,9 +40,6 @@ class RankTrial:
     """Arrived on time, but about as near to a shifted group as to its own."""
     missed: int
     """Records alone in their group that the blind run and the hidden arrival put in another."""
-    best_shift: dict[int, int]
-    """How many hidden arrivals fit each shift best. 0 is the alignment as it stands."""
-    noise: Noise | None
     scale: float
     """The median ratio of its durations to those of the other ranks."""
     rests_on_clock: bool = False
@@ -59,8 +56,6 @@ class RankTrial:
             refuted=none,
             ambiguous=none,
             missed=0,
-            best_shift={},
-            noise=None,
             scale=1.0,
         )
 
@@ -70,7 +65,6 @@ class Verdict:
     """Rates are shares of the tested pairs. With no tested pair, the bounds are 0 and 1."""
 
     trials: Sequence[RankTrial]
-    tested_pairs: int
     tested_groups: int
     error_rate: float | None
     upper_bound: float
@@ -94,17 +88,10 @@ def judge(tracks: Sequence[Track], groups: Sequence[Ints]) -> Verdict:
     tested = wrong + _pairs(members(trial.confirmed for trial in trials))
     pairs, units = int(tested.sum()), int(np.count_nonzero(tested))
     if not pairs:
-        return Verdict(
-            trials,
-            tested_pairs=0,
-            tested_groups=0,
-            error_rate=None,
-            upper_bound=1.0,
-            lower_bound=0.0,
-        )
+        return Verdict(trials, tested_groups=0, error_rate=None, upper_bound=1.0, lower_bound=0.0)
     rate = float(wrong.sum() / pairs)
     lower = share_at_least(refuted.sum() / pairs * units, units, RISK)
-    return Verdict(trials, pairs, units, rate, upper_bound(rate, units), lower)
+    return Verdict(trials, units, rate, upper_bound(rate, units), lower)
 
 
 def upper_bound(rate: float, groups: int) -> float:
@@ -165,8 +152,6 @@ def _try(track: Track, groups: Ints, ends: Floats, durations: Floats) -> RankTri
         refuted=(has_arrival & blind_disagrees & arrival_fits_blind) | shifted,
         ambiguous=has_arrival & ~sharp,
         missed=int(np.count_nonzero(alone & (blind >= 0) & sharp & (shift == 0))),
-        best_shift={s: int(np.count_nonzero(has_arrival & (shift == s))) for s in range(-3, 4)},
-        noise=noise,
         scale=float(np.median(ratios)),
         rests_on_clock=not durations_confirm,
     )

@@ -39,9 +39,7 @@ def test_even_a_hopeless_capture_keeps_order_and_uses_each_record_once(opened):
     assert groups["line"].to_pylist() == list(range(len(capture)))
     for rank in range(4):
         assert np.all(np.diff(groups.filter(of_rank(groups, rank))["group"].drop_null()) > 0)
-    reasons = vars(evidence.sessions[0].abstentions)
-    assert groups["group"].null_count == evidence.unresolved_observations == sum(reasons.values())
-    assert reasons["second_reference_conflicts"] * reasons["sensitivity_conflicts"] > 0
+    assert groups["group"].null_count == evidence.unresolved_observations > 0
     assert sum(period.unresolved for period in evidence.over_time) == groups["group"].null_count
     assert joined.status == "inconclusive"
 

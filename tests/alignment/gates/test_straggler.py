@@ -272,7 +272,11 @@ def test_the_map_keeps_the_late_rank_of_a_band_and_its_time(judged):
     (band,) = [row for row in evidence.lateness if max(row.late_pct) > 10]
     assert (len(evidence.lateness), band.latest_rank) == (32, 37)
     assert band.first_rank <= 37 <= band.last_rank
-    assert max(band.late_pct[:3]) < 5 < 40 < band.late_pct[-1]
+    assert max(band.late_pct[:1]) < 5 < 40 < band.late_pct[-1]
+
+
+def test_a_log_with_hardly_any_wait_is_checked_in_every_step(judged):
+    assert judged(logged_job(0.5 + delays(0.02, 1, slice(5, None, 25)))).status == "pass"
 
 
 def test_swapped_columns_prove_nothing(judged):

@@ -86,7 +86,6 @@ def test_a_lone_record_among_many_missing_steps_is_left_unresolved():
     sparse = [*range(100), 200, *range(300, 400)]
     alignment = aligner.align([stream(range(400)), stream(sparse)], own_clocks=False)
     assert alignment.groups[1].tolist() == [-1 if step == 200 else step for step in sparse]
-    assert alignment.abstentions.weak_sparse_matches == 1
 
 
 def test_a_record_that_another_merge_parts_from_the_majority_is_in_conflict():

@@ -13,7 +13,7 @@ from pytest_labgates.alignment.capture.arrays import Floats, thinned
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import other_units, rests_on_clock
-from pytest_labgates.alignment.ordinal.slips import REJOIN, Pair, local_faults
+from pytest_labgates.alignment.groups.ordinal_slips import REJOIN, Pair, local_faults
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted

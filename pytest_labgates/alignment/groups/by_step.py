@@ -47,6 +47,11 @@ class _Pair:
     times: tuple[Floats, Floats]
     durations: tuple[Floats, Floats]
 
+    def only(self, steps: Ints) -> _Pair:
+        kept = np.isin(self.steps, steps)
+        times, durations = ((one[kept], other[kept]) for one, other in (self.times, self.durations))
+        return _Pair(self.where, self.reference_rank, self.steps[kept], times, durations)
+
     def fault(self, start: int, stop: int, message: str) -> Finding:
         """A fault of most of the steps is one of the whole rank."""
         if 2 * (stop - start) > len(self.steps):
@@ -63,11 +68,10 @@ def check_ids(capture: Capture, session: Session) -> tuple[list[Finding], bool]:
     needs_clock, met = False, _steps_with_meetings(capture, session)
     for stream in session.streams:
         if stream is not reference:
-            pair = _pair(capture, session, stream, reference, met)
-            if len(pair.steps) < MIN_STEPS:
-                found.append(_too_few(pair, are_traces=bool(capture.records.calls)))
-                continue
-            findings, confirmed = _check(pair, shared_clock)
+            pair = _pair(capture, session, stream, reference)
+            findings, confirmed = _check(capture, pair, shared_clock)
+            if findings and len(met):
+                findings, confirmed = _check(capture, pair.only(met), shared_clock)
             needs_clock |= not findings and not confirmed
             found += findings
     usual = [float(np.median(thinned(stream.duration))) for stream in session.streams]
@@ -92,9 +96,8 @@ def _gaps(capture: Capture, session: Session, steps: Ints) -> Iterator[Finding]:
     """A log may have a row for every tenth step, or for every few seconds."""
     strides = np.diff(steps)
     usual = np.median(strides)
-    is_regular = np.mean(strides == usual) > 0.8
     idle = np.unique(capture.records.counter[capture.records.wall_time == 0])
-    for at in np.flatnonzero(strides > (usual if is_regular else 4 * usual)):
+    for at in np.flatnonzero(strides > (usual if _is_regular(strides) else 4 * usual)):
         first, last = steps[at] + 1, steps[at + 1] - 1
         if not np.any((first <= idle) & (idle <= last)):
             message = "are in no rank's log, so the run is not all there. Add the missing files."
@@ -102,14 +105,23 @@ def _gaps(capture: Capture, session: Session, steps: Ints) -> Iterator[Finding]:
             yield Finding("missing_step", where, message, group=session.name)
 
 
-def _steps_with_meetings(capture: Capture, session: Session) -> Flags:
-    """By position. While gradients accumulate, a slow rank falls behind until the ranks meet."""
+def _steps_with_meetings(capture: Capture, session: Session) -> Ints:
+    """The ids of every n-th step, if the ranks wait only in those, as under gradient accumulation.
+
+    A slow rank then falls behind in between, with no fault of its ids or its clock.
+    """
     records = capture.records
-    met = np.zeros(max(int(stream.position[-1]) for stream in session.streams) + 1, bool)
-    if records.work is not None:
-        for stream in session.streams:
-            met[stream.position] |= records.work[stream.rows] < (1 - MIN_WAIT) * stream.duration
-    return met if 2 <= met.sum() <= len(met) * 0.6 else np.ones_like(met)
+    if records.work is None:
+        return np.arange(0)
+    work = records.work
+    waited = [s.rows[work[s.rows] < (1 - MIN_WAIT) * s.duration] for s in session.streams]
+    met: Ints = np.unique(np.concatenate([records.counter[rows] for rows in waited]))
+    steps = records.counter[session.streams[0].rows]
+    return met if 2 <= len(met) <= 0.6 * len(steps) and _is_regular(np.diff(met)) else met[:0]
+
+
+def _is_regular(strides: Ints) -> bool:
+    return bool(np.mean(strides == np.median(strides)) >= 0.7)
 
 
 def _lacking(rank: str, lacked: Ints, steps: Ints) -> Iterator[Finding]:
@@ -138,12 +150,8 @@ def _most_typical(streams: Sequence[Stream], shared_clock: bool) -> Stream:
     return streams[int(np.argmin(distances.mean(axis=1)))]
 
 
-def _pair(
-    capture: Capture, session: Session, stream: Stream, reference: Stream, met: Flags
-) -> _Pair:
+def _pair(capture: Capture, session: Session, stream: Stream, reference: Stream) -> _Pair:
     _, own, other = np.intersect1d(stream.position, reference.position, True, return_indices=True)
-    chosen = met[stream.position[own]]
-    own, other = own[chosen], other[chosen]
     return _Pair(
         where=session.where(stream),
         reference_rank=reference.rank,
@@ -153,19 +161,17 @@ def _pair(
     )
 
 
-def _too_few(pair: _Pair, are_traces: bool) -> Finding:
-    advice = "Record more steps, under ids that do not start again with each epoch."
-    if are_traces:
-        advice = "Raise the profiler's `active`."
-    message = (
-        f"shares {counted(len(pair.steps), 'step')} with rank {pair.reference_rank}, and it takes "
-        f"{MIN_STEPS} to check the ids. {advice}"
-    )
-    return Finding.inconclusive("too_few_records", pair.where, message)
-
-
-def _check(pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
+def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
     """The findings, and whether the ids hold with no help from the clock."""
+    if len(pair.steps) < MIN_STEPS:
+        advice = "Record more steps, under ids that do not start again with each epoch."
+        if capture.records.calls:
+            advice = "Raise the profiler's `active`."
+        message = (
+            f"meets rank {pair.reference_rank} in {counted(len(pair.steps), 'step')}, and it takes "
+            f"{MIN_STEPS} to check the ids. {advice}"
+        )
+        return [Finding.inconclusive("too_few_records", pair.where, message)], False
     gains, pooled = _weigh_lengths(pair)
     no_steps = np.zeros(len(pair.steps), bool)
     misplaced, sharp = _weigh_times(pair) if shared_clock else (no_steps, no_steps)

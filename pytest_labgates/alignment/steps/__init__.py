@@ -1,1 +1,0 @@
-"""The `steps` backend: records carry an iteration id."""
