@@ -30,6 +30,8 @@ def head_of(lab: Lab, path: str, asked: Asked | None) -> Head:
 def kind_of(lab: Lab, path: str, asked: Asked | None = None) -> Recognised | None:
     """The formats of tools are asked first, since their files are rows with fields too."""
     head = head_of(lab, path, asked)
+    if b'"labgates.report.' in head.data:
+        return None  # It has the keys of the results that it judged.
     for name, format in sorted(FORMATS.items(), key=lambda item: not item[1].names_cells):
         if (asked or head.file.suffix in format.suffixes) and (found := format.recognise(head)):
             named = {"format": name} if format.names_cells else {}
@@ -44,15 +46,21 @@ def joint_settings(kinds: Sequence[Recognised], chosen: Mapping[str, Any]) -> di
         # A metric that the newer side has lost is kept, so that the loss is reported.
         metrics: dict[str, tuple[str, object]] = {}
         for kind in kinds:
-            stems = {split_unit(name)[0] for name, _ in metrics.values()}
+            known = {_quantity(name) for name, _ in metrics.values()}
             for name, own in kind.settings["metrics"].items():
-                if split_unit(name)[0] not in stems:
+                if _quantity(name) not in known:
                     metrics[canonical(name)] = name, own
         settings["metrics"] = dict(metrics.values())
     if "cell_by" in settings:
         others = [*chosen.get("metrics", settings["metrics"]), *chosen.get("may_differ", ())]
         settings["cell_by"] = _joint_cell_by(kinds, set(map(canonical, others)))
     return settings | dict(chosen)
+
+
+def _quantity(metric: str) -> tuple[str, bool]:
+    """The same for `time_ms` and `Time_us`, which can be converted, and not for `time`."""
+    stem, unit = split_unit(metric)
+    return stem, bool(unit)
 
 
 def _joint_cell_by(kinds: Sequence[Recognised], others: set[str]) -> list[str]:

@@ -76,6 +76,7 @@ def test_junk_is_passed_over(lab, write):
     write("bench.json.gz", "not zipped")
     for run in (1, 2):
         write(f"configs/run{run}.json", {"learning_rate": run})
+    write("old.json", {"schema": "labgates.report.v1", "a": {"avg_latency": 1, "latencies": 1}})
     os.mkfifo(lab / "perf.json")
     assert not found_in(lab)
 

@@ -47,8 +47,8 @@ def test_the_commands_run(checkout, run_gates, write, capsys):
     run = run_gates({"repeats": {"s": {"files": "new.json", "format": "hyperfine"}}})
     for day in ("monday", "tuesday"):
         write(f"{day}/report.json", run.report)
-    for command in "".join(blocks(PAGE, "sh")).splitlines():
-        words = shlex.split(command)[1:]
+    for command in "".join(blocks(PAGE, "console")).splitlines():
+        words = shlex.split(command)[2:]
         if {"--base", "--run"} & set(words):
             assert main([*words, "--max-repeats=2"]) in (0, 1)
             assert "all   seconds" in capsys.readouterr().out

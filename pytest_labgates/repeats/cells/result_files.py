@@ -55,7 +55,7 @@ class Part:
 
 def find_files(lab: Lab, pattern: str, reader: Format) -> list[patterns.Match]:
     """At least one."""
-    if reader.in_folder and not pattern.endswith(tuple(reader.suffixes)):
+    if reader.in_folder and not pattern.lower().endswith(tuple(reader.suffixes)):
         pattern = posixpath.join(pattern, reader.in_folder)
     if not patterns.is_pattern(pattern):
         return [patterns.Match(lab.root / pattern, {})]

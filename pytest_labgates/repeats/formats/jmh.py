@@ -30,18 +30,17 @@ def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
         row = record.data
         name = f"{name_at(file, row, 'benchmark')} {name_at(file, row, 'mode')}"
         metric = mapping_at(row, "primaryMetric")
+        unit = label(metric.get("scoreUnit"))  # Such as `ops/ms` or `ms/op`.
         try:
-            forks = _forks(metric, is_rate=row["mode"] == "thrpt")
+            forks = _forks(metric, is_rate=unit.startswith("ops/"))
         except (ArithmeticError, TypeError, ValueError):
             raise other_tool(file, f"numbers in the rawData of {name}") from None
-        # The unit is `ops/ms` or `ms/op`.
-        unit = label(metric.get("scoreUnit")).removeprefix("ops/").removesuffix("/op")
         work, setup = labels_at(row, _WORK), labels_at(row, _SETUP)
         records = [
             Record(
                 f"{record.source} fork {number}",
                 row | {METRIC: times},
-                units={METRIC: unit},
+                units={METRIC: unit.removeprefix("ops/").removesuffix("/op")},
                 work=work,
                 setup=setup,
             )

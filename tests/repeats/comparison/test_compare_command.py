@@ -112,7 +112,9 @@ def table(rows):
     return "".join(",".join(map(str, row)) + "\n" for row in [rows[0], *map(dict.values, rows)])
 
 
-@pytest.mark.parametrize("lost", [{}, {"decode_ms": ""}, {"decode_ms": "failed"}])
+@pytest.mark.parametrize(
+    "lost", [{}, {"decode_time_ms": 9.0}, {"decode_ms": ""}, {"decode_ms": "failed"}]
+)
 def test_a_metric_that_the_newer_side_lost_is_red(compare, write, lost):
     write("old.csv", table(rows(ms=1.0, decode_ms=2.0)))
     write("new.csv", table(rows(ms=1.001, **lost)))
@@ -161,6 +163,12 @@ def test_a_column_whose_unit_changed_is_converted(compare, write, us, code):
     write("new.csv", table(rows(latency_us=us)))
     exit_code, output = compare("old.csv", "new.csv")
     assert (exit_code, f"{2 * code} of 2 regressed" in output) == (code, True)
+
+
+def test_a_name_that_gains_a_unit_is_not_taken_for_a_new_metric(compare, write):
+    write("old.csv", table(rows(time=1.0, load_ms=1.0)))
+    write("new.csv", table(rows(time_ms=9000.0, load_ms=1.001)))
+    assert compare("old.csv", "new.csv")[0] == 1
 
 
 def test_iterations_that_were_chosen_as_work_name_cells(compare, write):

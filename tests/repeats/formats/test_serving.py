@@ -72,6 +72,14 @@ def test_appended_vllm_results_are_compared_like_with_like(compare, write, chang
     assert (code, cause in output) == (cause != "PASS", True)
 
 
+def test_an_offline_throughput_run_is_held_to_its_tokens(compare, write):
+    for side, tokens in (("old", 9000), ("new", 900)):
+        for run in range(3):
+            load = {"elapsed_time": 1, "num_requests": 10, "total_num_tokens": tokens}
+            write(f"{side}/r{run}.json", load | {"tokens_per_second": 50 + run / tokens})
+    assert "tokens is 90 now and 900 there" in compare("old", "new")[1]
+
+
 def test_a_load_that_is_added_leaves_the_others_compared(compare, write):
     write("old.json", lines(*map(served, range(3))))
     added = [served(run, max_concurrency=64) for run in range(3)]

@@ -45,7 +45,7 @@ _PREFIX_CACHE = (
 def checked(row: Record, file: LabFile, max_failed_pct: float) -> Record:
     """If the row is a serving result: with its load, and a fault if it lost too many requests."""
     if not _is_serving(row):
-        return row
+        return _with_offline_load(row) if "total_num_tokens" in row.data else row
     completed, asked = _count(row, "completed"), _asked(row, file)
     errors = _list(row, "errors")
     lost = max(
@@ -82,6 +82,16 @@ def sweep_summaries(listing: Listing) -> Iterator[str]:
         if any(name.startswith("run=") for name in names):
             yield posixpath.join(folder, "summary.json")
             yield posixpath.join(posixpath.dirname(folder), "summary.csv")
+
+
+def _with_offline_load(row: Record) -> Record:
+    """Of `vllm bench throughput`."""
+    tokens, requests = _count(row, "total_num_tokens"), _count(row, "num_requests")
+    return (
+        dataclasses.replace(row, sizes={"tokens": tokens / requests})
+        if tokens and requests
+        else row
+    )
 
 
 def _empty_replies(row: Record) -> Fault | None:
