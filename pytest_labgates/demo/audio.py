@@ -1,8 +1,9 @@
-"""Demo: two small corpora of synthetic vowels, as an offsets manifest and as a WebDataset."""
+"""Demo: synthetic vowels as an offsets manifest, as a WebDataset, and as a NeMo test set."""
 
 from __future__ import annotations
 
 import io
+import json
 import tarfile
 from pathlib import Path
 
@@ -45,23 +46,38 @@ def build(folder: Path, broken: bool) -> Section:
         members = {}
         for key in (f"{number}{index:03}" for index in range(6)):
             members[f"{key}.wav"] = _vowel(random, 0.5, "WAV")
-            members[f"{key}.json"] = (
-                b'{"kind": "hu' if broken and key == "1002" else b'{"kind": "hum"}'
-            )
+            members[f"{key}.txt"] = b"" if broken and key == "1002" else b"a hum"
         _pack(speech / f"noise-{number:03}.tar", members)
+    _write_test_set(folder / "held-out", random, members["1005.wav"] if broken else None)
     planted = {
         "audio.manifest[speech]": "duplicate",
         "audio.scan[speech]": "truncated",
         "audio.decode[speech]": "truncated",
-        **{f"audio.{gate}[noise]": "bad_sidecar" for gate in ("manifest", "scan", "decode")},
+        "audio.labels[noise]": "missing_label",
+        "audio.disjoint[held-out]": "shared_clip",
     }
     return Section(
         {
             "speech": {"manifest": "speech/train.parquet", "scan": "checksums"},
             "noise": {"shards": "speech/noise-{000..001}.tar", "format": "webdataset"},
+            "held-out": {
+                "manifest": "held-out/manifest.json",
+                "format": "nemo",
+                "scan": "none",
+                "disjoint_from": ["noise"],
+            },
         },
         planted=planted if broken else {},
     )
+
+
+def _write_test_set(folder: Path, random: np.random.Generator, leaked: bytes | None) -> None:
+    folder.mkdir()
+    with (folder / "manifest.json").open("w") as manifest:
+        for index in range(3):
+            name, clip = f"{index}.wav", _vowel(random, 0.5, "WAV")
+            (folder / name).write_bytes(leaked if leaked and index == 1 else clip)
+            print(json.dumps({"audio_filepath": name, "duration": 0.5}), file=manifest)
 
 
 def _vowel(random: np.random.Generator, seconds: float, codec: str) -> bytes:

@@ -162,7 +162,7 @@ def test_what_is_written_down_follows_the_corpus_and_notices_a_loss(checker, lab
 DAMAGES = {
     "empty": lambda data: b"",
     "an error page": lambda data: made.HTML,
-    "cut": lambda data: data[: data.rfind(b"u1") + 1 or len(data) // 2],
+    "cut": lambda data: data[: data.find(b"u1") + 1 or len(data) // 2],
     "latin-1": lambda data: data[:-3] + b"\xe9" + data[-2:],
     "utf-16": lambda data: data.decode("latin-1").encode("utf-16"),
 }

@@ -167,7 +167,7 @@ def test_lhotse_recordings_are_held_to_what_they_declare(lab, check):
 def test_lhotse_cuts_must_lie_within_their_recordings(lab, check):
     (lab / "a.flac").write_bytes(FLAC)
     padding = {"id": "pad", "duration": 2.0, "sampling_rate": 16000, "num_samples": 32000}
-    padding["type"] = "PaddingCut"
+    padding |= {"feat_value": 0, "type": "PaddingCut"}
     tracks = [
         {"cut": each, "type": each["type"], "offset": 0}
         for each in (cut("x", "a.flac"), padding) * 2

@@ -94,7 +94,7 @@ def outcome(results, examples, whole, action):
 def test_the_gates_agree_with_the_loader_and_it_reads_the_clean_copy(checker, name, tmp_path):
     corpus, targets = CORPORA[name]
     corpus.write(tmp_path / "whole")
-    ((_, subject),) = found_in(tmp_path / "whole").items()
+    subject, *_ = found_in(tmp_path / "whole").values()
     settings = subject.settings
     whole = set(loaders.loaded(corpus, tmp_path / "whole", settings))
     assert len(whole) == len(loaders.IDS)

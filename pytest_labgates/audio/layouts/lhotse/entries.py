@@ -17,6 +17,8 @@ from pytest_labgates.core.text import clipped
 
 _READS = ("JSON Lines (.jsonl)", "a JSON list (.json)")
 _CUT_TYPES = ("MonoCut", "MultiCut", "MixedCut", "PaddingCut", "Cut")
+_SHORTEST_S = 1e-4
+"""Any less may be no sample at all."""
 _CHANGE_SPEED = ("Speed", "Tempo")
 _KEEP_TIME = (
     "Resample",
@@ -101,26 +103,34 @@ def tracks(entry: Entry) -> Iterator[Entry]:
     """The recording or cut itself, or the cuts of a mix."""
     if "tracks" not in entry:
         yield entry
-    elif not entry["tracks"] or any(track.get("offset", 0) < 0 for track in entry["tracks"]):
-        raise ClipError("bad_line", "the mix has no track, or one that starts before 0")
-    for track in entry.get("tracks", ()):
-        yield from tracks({"type": track.get("type", "MonoCut"), **track["cut"]})
+        return
+    starts_early = any(track.get("offset", 0) < 0 for track in entry["tracks"])
+    if entry["type"] != "MixedCut" or not entry["tracks"] or starts_early:
+        raise ClipError("bad_line", "it is no mix of tracks that start at 0 or later")
+    for track in entry["tracks"]:
+        yield from tracks({**track["cut"], "type": track["type"]})
 
 
 def _cuts(entry: Entry) -> Iterator[Entry]:
-    """The tracks that have audio, as padding and features have not."""
+    """The recording, or the tracks that have audio, as padding and features have not."""
     for cut in tracks(entry):
-        if "duration" in cut and not _number(cut, "duration"):
+        if _number(cut, "duration") < _SHORTEST_S:
             raise ClipError("bad_line", "duration is 0")
-        if "recording" in cut:
+        if "sources" not in cut:
             _require_cut(cut)
-        if "recording" in cut or cut.get("type") not in _CUT_TYPES:
+        if "sources" in cut or "recording" in cut:
             yield cut
         elif all(cut.get(key) is None for key in ("features", "num_frames", "num_samples")):
             raise ClipError("bad_line", "the cut has neither a recording nor features")
 
 
 def _require_cut(entry: Entry) -> None:
+    is_padding = entry["type"] == "PaddingCut"
+    for key in ("id", "feat_value") if is_padding else ("id", "start", "channel"):
+        if key not in entry:
+            raise KeyError(key)
+    if is_padding and not _number(entry, "sampling_rate"):
+        raise ClipError("bad_line", "sampling_rate is 0")
     if entry["type"] not in _CUT_TYPES:
         raise ClipError("bad_line", f"type is {clipped(repr(entry['type']))}, which is no cut")
 

@@ -122,6 +122,7 @@ def _check_within(said: Entry, offset: float, duration: float, slack: float) -> 
 
 def _check_features(features: Entry, cut: Entry) -> None:
     require = functools.partial(_require, code="bad_features")
+    require({"type", "storage_type"} <= features.keys(), "its features lack their type")
     require(features["start"] >= 0, "its features start before 0")
     for key in ("duration", "num_frames", "num_features", "sampling_rate", "frame_shift"):
         require(features[key] > 0, f"its features have a {key} of {features[key]}")
