@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 
 import pyarrow as pa
 import pyarrow.feather
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.core.reading import files
+from pytest_labgates.core.reading import delimited, files
 from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.tables import header, read_batches, read_table
@@ -192,3 +193,41 @@ def test_any_damage_gives_rows_or_a_message(tmp_path_factory, name, data):
     except InputError as error:
         shapes = [(error.finding.where.partition(":")[0], name)]
     assert all(rows == places for rows, places in shapes)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_whole_lines_read_by_arrow_are_what_the_splitter_gives(tmp_path, monkeypatch, suffix):
+    cells = [
+        "a",
+        "é b",
+        "",
+        " ",
+        " c",
+        '"d"',
+        '"e',
+        'f"g',
+        '"h,i"',
+        '"j""k"',
+        '"l" m',
+        '"n\no"',
+        "\r",
+    ]
+    chance, delimiter = random.Random(0), "," if suffix == ".csv" else "\t"
+    columns, quick = [Column("x", "raw"), Column("z", "raw")], delimited.whole_lines
+    monkeypatch.setattr(files, "BLOCK_BYTES", 16)
+
+    def read(path, whole_lines):
+        monkeypatch.setattr(delimited, "whole_lines", whole_lines)
+        try:
+            batches = list(read_batches(LabFile.at(path, path.name), columns))
+        except InputError as error:
+            return str(error)
+        return [row for b in batches for row in zip(b.places, b.data.to_pylist(), strict=True)]
+
+    for _ in range(400):
+        rows = [
+            chance.choices(cells, [9, 9, *[1] * 11], k=chance.choice([3] * 9 + [2]))
+            for _ in range(4)
+        ]
+        (path := tmp_path / f"t{suffix}").write_text("\n".join(map(delimiter.join, ["xyz", *rows])))
+        assert read(path, quick) == read(path, lambda *_: None), rows

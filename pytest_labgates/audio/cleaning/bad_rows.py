@@ -26,7 +26,6 @@ DAMAGE = (
     "corrupt_shard",
     "truncated",
     "corrupt",
-    "md5_mismatch",
     "empty",
     "copied_shard",
     "bad_sidecar",

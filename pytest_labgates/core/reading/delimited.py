@@ -39,6 +39,8 @@ def whole_lines(
     longest = np.diff(ends, prepend=0, append=len(block)).max()
     if longest > MAX_FIELD_CHARACTERS or not positions or (is_csv and block.count(b'"') % 2):
         return None
+    if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+        return None
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),
