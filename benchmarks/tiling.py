@@ -11,7 +11,9 @@ import numpy as np
 from benchmarks.harness import Figure, measure
 from pytest_labgates.tiling import Settings
 from pytest_labgates.tiling.compare.difference import compare
-from pytest_labgates.tiling.gates.parity import parity_of
+from pytest_labgates.tiling.compare.judgement import Reference
+from pytest_labgates.tiling.compare.visibility import Display
+from pytest_labgates.tiling.gates.parity import parity_of_saved
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
 from pytest_labgates.tiling.subject import Saved
 
@@ -41,12 +43,12 @@ def ours(scale: int) -> Callable[[], object]:
 
 
 def whole_gate(scale: int, limits: Mapping[str, Any]) -> Callable[[], object]:
-    """A passing gate goes on to plant three faults, and to judge each."""
-    tiled, oneshot = (Picture(video, "float32") for video in _videos(scale))
+    """A passing gate goes on to plant a blank tile, and to judge that."""
+    tiled, oneshot = (Picture(video, "float32", "BCTHW") for video in _videos(scale))
     settings = Settings(tiled="tiled", oneshot="oneshot", **limits)
-    saved = Saved(settings, tiled, oneshot, "tiled", "oneshot")
-    assert not parity_of(saved).status.red
-    return lambda: parity_of(saved)
+    saved = Saved("tiled", tiled, Reference(settings, "oneshot", oneshot, Display(-1, 1)))
+    assert parity_of_saved(saved)
+    return lambda: parity_of_saved(saved)
 
 
 def assert_close(scale: int) -> Callable[[], object]:
@@ -69,9 +71,9 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
         f"≥ {MIN_SPEEDUP}×, under {MAX_ADDED_MB} MB added",
         baseline.seconds / cost.seconds >= MIN_SPEEDUP and cost.added_mb < MAX_ADDED_MB,
     )
-    work = "The same as `tiling.parity`, with its planted faults"
+    work = "The same as `tiling.parity`, with its planted fault"
     close = {"mode": "close", "atol": ATOL}
     yield Figure(work, BASELINE, measure(whole_gate, scale, close), baseline)
-    work = "The same in `mode: blended`, with seams, symptoms and thumbnails"
-    blended = {"mode": "blended", "min_psnr_db": 40}
+    work = "The same in `mode: blended`, with seams, tint, detail and thumbnails"
+    blended = {"mode": "blended"}
     yield Figure(work, BASELINE, measure(whole_gate, scale, blended, repeats=1), baseline)

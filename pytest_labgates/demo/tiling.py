@@ -10,13 +10,12 @@ import numpy as np
 
 from pytest_labgates.demo.section import Section
 
-VIDEO = {"decoder": "demo_tiling:smoothing_decoder", "latent_shape": [4, 3, 24, 32]}
+VIDEO = {"decoder": "demo_tiling:smoothing_decoder", "latent_shape": [4, 2, 16, 24]}
 BANDS = {"framework": "torch", "latent_shape": [1, 4, 32, 40], "tile_rows": [8], "mode": "close"}
 BLEND = {
     "decoder": "demo_tiling:centring_decoder",
     "latent": "tiling/sunset.npy",
     "mode": "blended",
-    "min_psnr_db": 20,
 }
 CHUNKS = {
     "decoder": "demo_tiling:remembering_decoder",
@@ -32,22 +31,13 @@ SOUND: dict[str, dict[str, Any]] = {
     "chunks": {**CHUNKS, "halo": "auto"},
 }
 BROKEN: dict[str, dict[str, Any]] = {
-    "squares": {**VIDEO, "tiler": "demo_tiling:squares_without_halo"},
-    "ragged": {**VIDEO, "tiler": "demo_tiling:whole_squares_only"},
-    "strips": {**VIDEO, "loop": "demo_tiling:SharedStripsLoop"},
-    "bands": {"decoder": "demo_tiling:normalised_decoder", **BANDS, "halo": 3},
-    "blend": {**BLEND, "tiler": "demo_tiling:bands_blended_backwards"},
-    "chunks": CHUNKS,
+    "blend": {**BLEND, "tiler": "demo_tiling:bands_without_a_ramp"},
+    "small": {**VIDEO, "tiler": "demo_tiling:squares_and_a_rest"},
     "threads": {**VIDEO, "tiler": "demo_tiling:squares_from_one_queue", "threads": 2},
 }
 PLANTED = {
-    "tiling.parity[squares]": "mismatch",
-    "tiling.geometry[ragged]": "wrong_pixels",
-    "tiling.isolation[strips]": "interference",
-    "tiling.parity[bands]": "mismatch",
     "tiling.parity[blend]": "seam",
-    "tiling.geometry[blend]": "reversed_ramp",
-    "tiling.parity[chunks]": "mismatch",
+    "tiling.geometry[small]": "tiler_raised",
     "tiling.isolation[threads]": "interference",
 }
 
@@ -63,4 +53,4 @@ def build(folder: Path, broken: bool) -> Section:
     shutil.copyfile(Path(__file__).with_name("tiling_code.py"), folder / "demo_tiling.py")
     (folder / "tiling").mkdir(exist_ok=True)
     np.save(folder / "tiling/sunset.npy", _sunset())
-    return Section(BROKEN if broken else SOUND, frozenset({"bands"}), PLANTED if broken else {})
+    return Section(BROKEN, frozenset(), PLANTED) if broken else Section(SOUND, frozenset({"bands"}))

@@ -13,6 +13,7 @@ Decode = Callable[[Any], Any]
 
 SCALE = 8
 TILE = 8
+HALO = 1
 
 
 def smoothing_decoder() -> Decode:
@@ -49,13 +50,12 @@ def remembering_decoder() -> Decode:
     return decode
 
 
-def convolutional_decoder(normalised: bool = False) -> Any:
+def convolutional_decoder() -> Any:
     """Decodes (B, C, H, W) with three 3×3 convolutions, and so needs a halo of 3."""
     from torch import nn
 
     return nn.Sequential(
         nn.Conv2d(4, 8, 3, padding=1),
-        nn.GroupNorm(2, 8) if normalised else nn.Identity(),
         nn.GELU(),
         nn.Conv2d(8, 8, 3, padding=1),
         nn.GELU(),
@@ -64,24 +64,22 @@ def convolutional_decoder(normalised: bool = False) -> Any:
     )
 
 
-def decode_tile(decode: Decode, latent: Any, top: int, left: int, halo: int = 1) -> Any:
+def decode_tile(decode: Decode, latent: Any, top: int, left: int) -> Any:
     """Decode one square with a margin, and crop the margin off."""
-    above, before = min(top, halo), min(left, halo)
-    tile = decode(latent[..., top - above : top + TILE + halo, left - before : left + TILE + halo])
+    above, before = min(top, HALO), min(left, HALO)
+    tile = decode(latent[..., top - above : top + TILE + HALO, left - before : left + TILE + HALO])
     return tile[..., above * SCALE :, before * SCALE :][..., : TILE * SCALE, : TILE * SCALE]
 
 
-def squares(decode: Decode, latent: Any, halo: int = 1) -> Any:
+def squares(decode: Decode, latent: Any) -> Any:
     tops, lefts = (range(0, length, TILE) for length in latent.shape[-2:])
-    return np.block([[decode_tile(decode, latent, t, left, halo) for left in lefts] for t in tops])
+    return np.block([[decode_tile(decode, latent, t, left) for left in lefts] for t in tops])
 
 
-def blended_bands(decode: Decode, latent: Any, backwards: bool = False) -> Any:
+def blended_bands(decode: Decode, latent: Any, ramp: bool = True) -> Any:
     """Bands of 16 rows that overlap by 4, where the later one fades in."""
     overlap = 4 * SCALE
-    later = np.arange(overlap, dtype=np.float32)[:, None] / overlap
-    if backwards:
-        later = 1 - later
+    later = np.arange(overlap, dtype=np.float32)[:, None] / overlap if ramp else 1
     picture = decode(latent[:, :16])
     for top in range(12, latent.shape[1] - 4, 12):
         band = decode(latent[:, top : top + 16])
@@ -123,27 +121,15 @@ class StripLoop:
         return SimpleNamespace(outputs={"video": np.concatenate(state.strips, axis=-2)})
 
 
-def normalised_decoder() -> Any:
-    """GroupNorm takes its statistics from whatever it is shown, so tiles disagree."""
-    return convolutional_decoder(normalised=True)
+def bands_without_a_ramp(decode: Decode, latent: Any) -> Any:
+    """The PSNR hardly changes, and a line runs across the sky."""
+    return blended_bands(decode, latent, ramp=False)
 
 
-def squares_without_halo(decode: Decode, latent: Any) -> Any:
-    """Every pixel lands in its place, and those at a tile's edge lack their neighbours."""
-    return squares(decode, latent, halo=0)
-
-
-def whole_squares_only(decode: Decode, latent: Any) -> Any:
-    """Right when the tile divides the latent. Otherwise the last rows and columns are black."""
-    picture = squares(decode, latent)
-    height, width = (length // TILE * TILE * SCALE for length in latent.shape[-2:])
-    picture[..., height:, :] = picture[..., width:] = 0
-    return picture
-
-
-def bands_blended_backwards(decode: Decode, latent: Any) -> Any:
-    """The PSNR hardly changes, and each overlap has a sharp edge on both sides."""
-    return blended_bands(decode, latent, backwards=True)
+def squares_and_a_rest(decode: Decode, latent: Any) -> Any:
+    """Takes it that there is a whole row of squares, and so raises on a low picture."""
+    last = range(0, latent.shape[-2] - TILE + 1, TILE)[-1]
+    return squares(decode, latent[..., : last + 2 * TILE, :])
 
 
 _queue: list[Any] = []
@@ -157,14 +143,3 @@ def squares_from_one_queue(decode: Decode, latent: Any) -> Any:
         strip = np.block([decode_tile(decode, latent, top, left) for left in lefts])
         _queue.append(strip)
     return np.concatenate(_queue, axis=-2)
-
-
-class SharedStripsLoop(StripLoop):
-    """Keeps one list of strips for all requests, which is right until two overlap."""
-
-    def __init__(self) -> None:
-        self.strips: list[Any] = []
-
-    def init(self, request: Any, model: Any, context: Any) -> Request:
-        self.strips.clear()
-        return Request(context.slots["denoise_out"], self.strips)

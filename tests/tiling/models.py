@@ -1,5 +1,7 @@
 """Decoders and tilers, sound and faulty. NumPy latents are (C, T, H, W)."""
 
+import contextlib
+import functools
 import itertools
 import random
 import threading
@@ -73,8 +75,8 @@ def reuses_its_buffer():
     return decode
 
 
-def channels_last():
-    return lambda latent: np.moveaxis(enlarge(latent), 0, -1)
+def one_row_more():
+    return lambda latent: np.pad(enlarge(latent), [(0, 0), (0, 0), (0, 1), (0, 0)])
 
 
 def grey():
@@ -177,7 +179,7 @@ def half_canvas(decode, latent):
 
 def darker_spot(decode, latent):
     picture = bands(decode, latent)
-    picture[2, 1, 21, 7] -= 0.5
+    picture[2, 1:2, 21:22, 7:8] -= 0.5
     return picture
 
 
@@ -270,6 +272,14 @@ def reuses_its_canvas(decode, latent):
     return canvas
 
 
+def two_canvases(decode, latent):
+    picture = bands(decode, latent)
+    pair = MEMORY.setdefault(picture.shape, [picture.copy(), picture.copy()])
+    pair.reverse()
+    pair[0][...] = picture
+    return pair[0]
+
+
 def bleeds_from_the_last_request(decode, latent):
     picture = bands(decode, latent)
     picture[0, 0, 0, 0] += MEMORY.get("last", latent.flat[0]) - latent.flat[0]
@@ -292,6 +302,47 @@ def counts_requests(decode, latent):
 def keeps_its_first_offset():
     kept = {}
     return lambda latent: enlarge(latent) - kept.setdefault("first", latent.flat[0])
+
+
+def keeps_it_in_the_module():
+    return lambda latent: enlarge(latent) - MEMORY.setdefault("first", latent.flat[0])
+
+
+def _keeps_a_table_for(axis):
+    """A cache whose key forgets one axis. Latents are (B, C, T, H, W)."""
+    kept = {}
+
+    def decode(latent):
+        key = tuple(np.delete(latent.shape, axis))
+        return latent.repeat(2, -1) + kept.setdefault(key, latent.shape[axis])
+
+    return decode
+
+
+forgets_the_batch, forgets_the_frames, forgets_the_width = (
+    functools.partial(_keeps_a_table_for, axis) for axis in (0, 2, 4)
+)
+
+
+def stages_its_tiles(lock=None):
+    buffers = {}
+
+    def decode(latent):
+        with lock or contextlib.nullcontext():
+            staged = buffers.setdefault(latent.shape, np.empty_like(latent))
+            staged[...] = latent
+            return enlarge(staged)
+
+    return decode
+
+
+def stages_its_tiles_under_a_lock():
+    return stages_its_tiles(threading.Lock())
+
+
+def hungry():
+    """Needs 4 kB for each value of its latent."""
+    return lambda latent: latent[:, :3] + latent[None].repeat(1024, 0).max(0)[:, :3]
 
 
 def unseeded():

@@ -15,16 +15,12 @@ def verdict(measurement):
     gate = type(measurement.evidence).__name__.removesuffix("Evidence").lower()
     evidence = json.loads(schemas.to_json(measurement.evidence))
     assert schemas.violation(f"evidence/tiling.{gate}", evidence) is None
-    return measurement.status, *sorted({f.code for f in measurement.findings if f.status.red})
+    return measurement.status, *sorted({f.code for f in measurement.findings})
 
 
 def held(live_model, latent, **keys):
     """A subject around live objects."""
     return assertion._subject(live_model, latent, keys)
-
-
-def warnings(measurement):
-    return [finding for finding in measurement.findings if not finding.status.red]
 
 
 def refusal(action):

@@ -5,15 +5,23 @@ import importlib.util
 import json
 import subprocess
 import sys
-import types
 
 import pytest
 import yaml
 
 from pytest_labgates.core.charts import Bars, Heatmap, Images, Plot, Table
+from pytest_labgates.core.declaration import schemas
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.demo import tiling as demo
-from pytest_labgates.tiling import FAMILY
-from tests.docs import ROOT, blocks
+from pytest_labgates.tiling import (
+    FAMILY,
+    Settings,
+    measure_geometry,
+    measure_isolation,
+    measure_parity,
+    open_decoder,
+)
+from tests.docs import ROOT
 from tests.tiling.support import SHAPE
 
 LOCAL = {"decoder": "tests.tiling.models:local", "latent_shape": SHAPE}
@@ -60,6 +68,7 @@ def run_shared(shared, lab, run_gates):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_sound_lab_passes(run_shared):
     run = run_shared("labgates.yaml")
     assert run.exit_code == 0
@@ -67,6 +76,7 @@ def test_the_sound_lab_passes(run_shared):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_broken_lab_fails_for_the_right_reasons(run_shared):
     run = run_shared("broken.yaml")
     assert run["tiling.parity[short-halo]"]["evidence"]["min_halo"] == 2
@@ -87,61 +97,41 @@ def test_a_production_loop_runs_unchanged(shared, lab, run_gates):
     assert list(run.statuses.values()) == ["pass"] * 3
 
 
-@needs_torch
-@pytest.mark.parametrize("broken", [False, True])
-def test_the_demo_is_green_or_shows_each_planted_fault(lab, run_gates, broken):
-    section = demo.build(lab, broken)
-    run = run_gates({"tiling": dict(section.subjects)})
-    red = {key for key, status in run.statuses.items() if status not in ("pass", "skipped")}
-    assert (run.exit_code, red) == (broken, section.planted.keys())
-    assert all(run.codes(key) == {code} for key, code in section.planted.items())
+def test_red_results_have_pictures(opened):
+    def drawn(gate, measurement):
+        return list(FAMILY.charts(gate, json.loads(schemas.to_json(measurement.evidence))))
+
+    charts = drawn("tiling.parity", measure_parity(opened(tiler="darker_spot")))
+    assert [type(chart) for chart in charts] == [Images, Images, Table, Plot, Heatmap]
+    assert [row[0] for row in charts[2].rows] == ["one-shot", "tests.tiling.models:darker_spot"]
+    assert charts[4].row_seams == [16 / 56, 32 / 56, 48 / 56]
+    (bars,) = drawn("tiling.isolation", measure_isolation(opened(loop="KeepsThePlan")))
+    assert [bar.label for bar in bars.bars if not bar.red] == ["serial"]
 
 
-def test_red_results_have_pictures(lab, run_gates):
-    subjects = {
-        "spot": {**LOCAL, "tiler": "tests.tiling.models:darker_spot"},
-        "leak": {**LOCAL, "loop": "tests.tiling.loops:KeepsThePlan"},
-    }
-    run = run_gates({"tiling": subjects})
-    charts = {r["id"]: list(FAMILY.charts(r["gate"], r["evidence"])) for r in run.report["results"]}
-    *others, heatmap = charts["tiling.parity[spot]"]
-    (bars,) = charts["tiling.isolation[leak]"]
-    assert [type(chart) for chart in others] == [Images, Images, Table, Plot]
-    assert [row[0] for row in others[2].rows] == ["one-shot", "tests.tiling.models:darker_spot"]
-    assert isinstance(heatmap, Heatmap)
-    assert isinstance(bars, Bars)
-    assert heatmap.row_seams == [16 / 56, 32 / 56, 48 / 56]
-    assert run.artifact("tiling.parity[spot]", "error_profile").exists()
-
-
-def test_the_labs_own_exception_is_shown_by_every_gate(run_gates):
-    run = run_gates({"tiling": {"bug": {**LOCAL, "tiler": "tests.tiling.models:crashes"}}})
-    assert list(run.statuses.values()) == ["error"] * 3
-    assert run.output.count("raise KeyError") == 3
+@pytest.mark.parametrize(
+    ("name", "mistake", "cure"),
+    [
+        ("blend", "ramp=False", "ramp=True"),
+        ("small", "latent.shape[-2] - TILE + 1", "max(latent.shape[-2] - TILE + 1, 1)"),
+        ("threads", "    _queue.clear()", "    _queue = []"),
+    ],
+)
+def test_the_broken_demos_advice_makes_it_green(lab, monkeypatch, name, mistake, cure):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    subject = open_decoder(Lab(lab), Settings(**demo.build(lab, broken=True).subjects[name]))
+    code = lab / "demo_tiling.py"
+    code.write_text(code.read_text().replace(mistake, cure))
+    try:
+        for gate in (measure_parity, measure_geometry, measure_isolation):
+            assert not gate(subject).findings
+    finally:
+        del sys.modules["demo_tiling"]
 
 
 def test_importing_the_family_loads_nothing_heavy():
     code = "import sys, pytest_labgates.tiling; print({'torch', 'numba'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_the_five_minute_path_is_red_and_then_green(lab, run_gates, monkeypatch):
-    serving, unit_test = blocks("docs/tiling.md", "python")
-    subjects = yaml.safe_load(blocks("docs/tiling.md", "yaml")[0])["tiling"]
-    _, result, message = blocks("docs/tiling.md", "console")[0].splitlines()
-    (lab / "serving.py").write_text(serving)
-    red = run_gates({"tiling": subjects})
-    assert list(red.statuses.values()) == ["fail", "pass", "pass"]
-    assert message in red[result]["findings"][0]["message"]
-
-    cured = serving.replace("HALO = 0", "HALO = 1")
-    (lab / "serving.py").write_text(cured)
-    assert run_gates({"tiling": subjects}).exit_code == 0
-    module, names = types.ModuleType("serving"), {}
-    exec(cured, vars(module))
-    monkeypatch.setitem(sys.modules, "serving", module)
-    exec(unit_test, names)
-    names["test_bands"]()
 
 
 def test_the_fixture_loads_nothing_until_an_own_gate_uses_it(lab, run_gates):

@@ -11,7 +11,7 @@ from safetensors.numpy import save, save_file
 from pytest_labgates.core.declaration.family import device_of
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from pytest_labgates.tiling import FAMILY, Settings, measure_isolation, measure_parity, open_decoder
+from pytest_labgates.tiling import FAMILY, Settings, measure_parity, open_decoder
 from tests.tiling import models
 from tests.tiling.support import SHAPE, TORCH, refusal, verdict
 
@@ -31,7 +31,9 @@ PICTURE = np.arange(48, dtype=np.float32).reshape(3, 4, 4)
         ({**BASE, "tiler": "m:t", "halo": "auto"}, "`halo` goes with"),
         ({**BANDS, "alongside": ["m:l"]}, "`alongside` goes with"),
         ({**BANDS, "subfolder": "vae"}, "`subfolder` goes with"),
-        ({**BANDS, "mode": "blended"}, "needs `min_psnr_db`"),
+        ({**BANDS, "axes": "CCHW"}, "each axis once"),
+        ({**BANDS, "axes": "BCT"}, "needs H and W"),
+        ({**BANDS, "axes": "HWC", "channels_last": True}, "Remove `channels_last`"),
         ({**BANDS, "min_psnr_db": 30}, "only with `mode: blended`"),
         ({**BANDS, "dtype": "bfloat16"}, "no bfloat16"),
         ({**BANDS, "devices": ["cuda"]}, "runs on the CPU"),
@@ -96,16 +98,16 @@ def test_saved_arrays_compare_across_formats_and_memory_layouts(lab, opened, sto
 def test_a_tensor_named_after_its_setting_is_chosen_among_several(lab, opened):
     save_file({"tiled": PICTURE + 1, "oneshot": PICTURE}, lab / "both.safetensors")
     decoder = opened(tiled="both.safetensors", oneshot="both.safetensors")
-    assert measure_parity(decoder).evidence.tilings[0].channel_bias == [1, 1, 1]
+    assert measure_parity(decoder).evidence.max_abs_error == 1
     assert np.array_equal(decoder.tiled()["both.safetensors"], decoder.oneshot() + 1)
 
 
 @pytest.mark.parametrize(
     ("name", "write", "code"),
     [
-        ("b.npy", lambda path: np.save(path, np.zeros((3, 0, 4))), "bad_code"),
-        ("b.npy", lambda path: np.save(path, np.zeros(5)), "bad_code"),
-        ("b.npy", lambda path: np.save(path, PICTURE * 1j), "bad_code"),
+        ("b.npy", lambda path: np.save(path, np.zeros((3, 0, 4))), "bad_value"),
+        ("b.npy", lambda path: np.save(path, np.zeros(5)), "bad_value"),
+        ("b.npy", lambda path: np.save(path, PICTURE * 1j), "bad_value"),
         ("b.npy", lambda path: np.save(path, np.array([{}])), "bad_format"),
         ("b.npy", lambda path: path.symlink_to("a.npy"), "bad_setting"),
         ("b.pt", lambda path: path.write_bytes(b"PK"), "bad_format"),
@@ -209,13 +211,3 @@ class TestTorch:
         settings = Settings(decoder="tests.tiling.models:wide", framework="torch", **keys)
         parity = measure_parity(open_decoder(Lab(lab, workers=3), settings))
         assert seen == {parity.evidence.platform.threads} == {threads}
-
-    @pytest.mark.gpu
-    def test_the_cuda_twins_run_on_the_card(self, opened, torch):
-        if not torch.cuda.is_available():
-            pytest.skip("needs a GPU")
-        keys = {"decoder": "convolutions", "device": "cuda", "mode": "close", **TORCH}
-        parity = measure_parity(opened(tile_rows=[4], halo="auto", **keys))
-        assert (verdict(parity), parity.evidence.min_halo) == (("pass",), 3)
-        assert parity.evidence.platform.device == torch.cuda.get_device_name()
-        assert verdict(measure_isolation(opened(tiler="torch_bands", **keys))) == ("pass",)

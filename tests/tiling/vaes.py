@@ -65,6 +65,10 @@ def ltx(**options):
     )
 
 
+def ltx_without_patches():
+    return ltx(patch_size=1)
+
+
 def ltx_with_timestep():
     return ltx(timestep_conditioning=True)
 

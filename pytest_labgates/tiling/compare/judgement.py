@@ -122,7 +122,9 @@ class Comparison(Pair):
 
 
 def _at_most(key: str, form: str, value: float, limit: float, index: Shape) -> Check:
-    text = f"{form.format(beside_limit(value, limit, 3))} (limit {limit:g})"
+    text = (
+        f"{form.format(beside_limit(value, limit, 3))} (limit {limit:g}{'%' * form.endswith('%')})"
+    )
     share = value / limit if limit else math.inf if value else 0
     return Check(key, value, share, text, index)
 
@@ -221,7 +223,7 @@ def _findings(
     findings = []
     for code, check in {check.code: check for check in failed}.items():
         place = Place.at(check.index, comparison.oneshot.shape)
-        at = f"frame {place.frame}" if comparison.in_time else place
+        at = f"frame {place.frame}" if comparison.in_time and check.key == "seam_pct" else place
         message = f"{check.text}, worst at {at}{symptoms and ': '}{symptoms}. {cure}"
         findings.append(Finding(code, name, message))
     return findings

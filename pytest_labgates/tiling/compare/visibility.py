@@ -24,7 +24,7 @@ EDGE_REACH = 3
 """The pixels on each side of a line in which an edge of the picture hides it."""
 PATCH_DISTANCES = (2, 4, 8)
 """How many windows apart two tints are compared."""
-EVEN_TINT = 0.25
+EVEN_TINT = 0.2
 """What a tint counts for where no neighbour shows it up."""
 SSIM_FLOOR = 0.03**2
 """SSIM's constant C2."""
@@ -49,7 +49,7 @@ class Display:
         """
         if picture.dtype == np.uint8:
             return cls(0, 255)
-        low, high = np.quantile(sample_of(picture), [0.1, 0.9]).tolist()
+        low, high = np.quantile(sample_of(picture), [0.1, 0.9], method="nearest").tolist()
         margin = (high - low) / 8
         for black, white in ((0, 1), (-1, 1), (0, 255)):
             slack = (white - black) / 10

@@ -36,7 +36,7 @@ def from_halo(diagnosis: Diagnosis, settings: Settings) -> str:
     if reach.unbounded:
         source = f" ({listed(reach.nonlocal_modules, 3)})" if reach.nonlocal_modules else ""
         return f"The {network} is not local{source}, so no halo will do: {_blending(settings)}"
-    if reach.wraps:
+    if diagnosis.wraps:
         return (
             f"The {network} wraps around its edges, as circular padding does: give a `tiler` that "
             f"takes a halo of {reach.length} from the opposite edge."

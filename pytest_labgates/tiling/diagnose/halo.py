@@ -10,7 +10,7 @@ import numpy as np
 from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.compare.judgement import Reference
 from pytest_labgates.tiling.compare.places import Seams
-from pytest_labgates.tiling.diagnose.reach import Reach, reach_of
+from pytest_labgates.tiling.diagnose.reach import Reach, reach_of, wraps
 from pytest_labgates.tiling.runtime.bands import Bands
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
 from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
@@ -31,6 +31,8 @@ class Diagnosis:
     error_at_reach: float | None = None
     """Where no halo works: the least error that is left with a halo of the whole reach."""
     is_rounding: bool = False
+    wraps: bool = False
+    """Whether one end of the axis reaches the other, as under circular padding."""
 
 
 def diagnose(
@@ -51,7 +53,10 @@ def diagnose(
         return Diagnosis(axis, reach, halo)
     left = min((e for halo, e in search.errors.items() if halo >= reach.length), default=None)
     rounding = ROUNDINGS * rounding_of(oneshot.picture.dtype) * float(np.ptp(oneshot.values))
-    return Diagnosis(axis, reach, None, left, left is not None and left <= rounding)
+    is_rounding = left is not None and left <= rounding
+    return Diagnosis(
+        axis, reach, None, left, is_rounding, wraps(decoder, oneshot, axis, bands.scale)
+    )
 
 
 class _Search:

@@ -36,8 +36,6 @@ class Reach:
     length: int | None = None
     unbounded: bool = False
     nonlocal_modules: Sequence[str] = ()
-    wraps: bool = False
-    """Whether the one end of the axis reaches the other, as under circular padding."""
 
 
 def reach_of(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> Reach:
@@ -48,12 +46,20 @@ def reach_of(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) ->
         if not cells.size:  # The decoder wipes NaN out, as one that returns integers does.
             return Reach()
         if cells[0] > 0 and cells[-1] < PROBE_CELLS - 1:
-            length = int(np.abs(cells - middle).max()) * scale.input_step
-            cells = _marked_cells(_decode_poisoned(decoder, probe, axis, scale, 0), axis, scale)
-            return Reach(length, wraps=PROBE_CELLS - 1 in cells)
+            return Reach(int(np.abs(cells - middle).max()) * scale.input_step)
         return Reach(None, True, _nonlocal_modules(decoder, probe, axis, scale))
     except Exception:  # A decoder may refuse NaN or the probe's size. The verdict stands without.
         return Reach()
+
+
+def wraps(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> bool:
+    """Whether a decoder of bounded reach reads one end of an axis at the other."""
+    probe = _probe(decoder, oneshot, axis, scale)
+    for end in (0, PROBE_CELLS - 1):
+        cells = _marked_cells(_decode_poisoned(decoder, probe, axis, scale, end), axis, scale)
+        if (np.abs(cells - end) > PROBE_CELLS // 2).any():
+            return True
+    return False
 
 
 def _probe(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> Array:

@@ -40,7 +40,7 @@ def shapes_to_try(survey: Survey) -> Iterator[list[Shape]]:
 
 
 def _ragged_lengths(cut: Cut, own: int) -> list[int]:
-    """Two lengths of a tile and a part, and one past the subject's, for a tiler with a threshold."""
+    """Two lengths of a tile and a part, and one past the subject's, in case of a threshold."""
 
     def past(start: int, part: int) -> int:
         lengths = range(start + max(part, 1), start + 2 * cut.stride)

@@ -124,6 +124,12 @@ class StandIn:
         """A picture from the stand-in, on the scale of the probe that it was made from."""
         return picture / np.float32(BYTE_LEVELS) if self.gives_bytes else picture
 
+    def axes_of(self, count: int) -> tuple[str, str]:
+        """The order of a tile with so many axes, and of its picture. A VAE may reshape its own."""
+        layout = self.real.layout
+        given = fitting(layout.given, count)
+        return given, layout.output if given == layout.given else given
+
     def probe(self, shape: Shape, first_axis: int = ROWS) -> Probe:
         axes = self.real.layout.tileable
         first = axes.index(first_axis)
@@ -176,7 +182,7 @@ class _Network:
 
     def __call__(self, tile: Any, *arguments: Any, **options: Any) -> Any:
         scale, layout = self.stand_in.scale, self.stand_in.real.layout
-        given = fitting(layout.given, tile.ndim)
+        given, made = self.stand_in.axes_of(tile.ndim)
         values = self._probe_channels(ordered(as_picture(tile, "a tile").values, given))
         single_first_frame = scale.causal and (not self.stand_in.streams or self._begins(values))
         if self.tints is not None:
@@ -186,8 +192,7 @@ class _Network:
             values = self._scaled(values, axis, causal=axis == FRAMES and single_first_frame)
         if self.stand_in.gives_bytes:
             values = values * BYTE_LEVELS
-        axes = layout.output if given == layout.given else given
-        output = self.stand_in.output.array(as_given(values, axes))
+        output = self.stand_in.output.array(as_given(values, made))
         extras = self.stand_in.extras.get(len(arguments) + len(options))
         return output if extras is None else (output, *({} for _ in range(extras)))
 

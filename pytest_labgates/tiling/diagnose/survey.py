@@ -14,7 +14,7 @@ from pytest_labgates.tiling.compare.difference import compare
 from pytest_labgates.tiling.compare.places import Place
 from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
 from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn
-from pytest_labgates.tiling.runtime.axes import FRAMES, Shape, resized
+from pytest_labgates.tiling.runtime.axes import COLUMNS, FRAMES, ROWS, Shape, resized
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described
 from pytest_labgates.tiling.runtime.pictures import dimensions, rounding_of
 
@@ -26,8 +26,9 @@ SLIM = 2
 """The cells of the other axes while one is swept."""
 TILES_IN_LONG = 3
 """The longest size is this many tiles more than the subject's."""
-LONG_FRAMES, LONG_SIDE = 96, 384
-"""The cells at which an axis that the subject's latent leaves whole is tried."""
+LONG = {ROWS: 2560, COLUMNS: 2560, FRAMES: 160}
+"""The pixels or frames at which an axis that the subject's latent leaves whole is tried."""
+MOST_CELLS = 320
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ class Survey:
         own, is_cut = self.own_cells(axis), axis in self.configured.cut_axes
         lengths = [own + TILES_IN_LONG * self._tile_cells(axis, self.configured), own]
         if not is_cut:
-            lengths = [max(4 * own, LONG_FRAMES if axis == FRAMES else LONG_SIDE), 4 * own]
+            long = min(LONG[axis] // self.stand_in.outer_scale.along(axis).factor, MOST_CELLS)
+            lengths = [max(4 * own, long), 4 * own]
         base = next((s for s in self._slim_shapes(axis) if self._is_alike(s, axis)), self.shape)
         return [self.with_cells(base, {axis: cells}) for cells in lengths]
 

@@ -31,7 +31,7 @@ CONFIRMATIONS = 3
 _CURES = {
     "wrong_shape": f"{preconditions.CHECK_THE_CUTS} Each must come to whole latent cells.",
     "wrong_pixels": "Check each tile's offset and crop, and that blend weights sum to 1.",
-    "tiler_raised": "The decoder takes this size: handle a latent under one tile, and a ragged one.",
+    "tiler_raised": "The decoder takes this size, so handle it in the tiler.",
 }
 _JOINS = {
     "ramp": "a ramp",
@@ -121,7 +121,7 @@ def _stand_in(live: Live, tiling: Tiling, latent: Array) -> StandIn:
             return stand_in
     message = (
         f"turns {decoder.shown(latent.shape)} into {dimensions(shape)}, which no scaling by whole "
-        "numbers does. Set `direction: encode` or `axes` if one applies, or wrap it so that it does."
+        "numbers does. Set `direction: encode` or `axes` if one applies, or else wrap it."
     )
     raise InputError("bad_setting", decoder.name, message)
 

@@ -120,9 +120,11 @@ def parity_of(live: Live) -> Measurement[ParityEvidence]:
 class Trial:
     """One way of tiling with the real decoder: on the subject's latent, and then on others."""
 
-    def __init__(self, live: Live, tiling: Tiling, explains: bool = True) -> None:
+    def __init__(
+        self, live: Live, tiling: Tiling, explains: bool = True, stand_in: StandIn | None = None
+    ) -> None:
         self._live, self._tiling, self._explains = live, tiling, explains
-        self._stand_in: StandIn | None = None
+        self._stand_in = stand_in
         self._untiled: Finding | None = None
         self._ramp_advice = ""
         self.refused: list[Shape] = []

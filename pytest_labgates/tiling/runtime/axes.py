@@ -185,7 +185,7 @@ def guessed_layout(given: Shape, output: Shape, encodes: bool, pictures: Sequenc
         if scale is None:
             return (True, ("T" in pair[0]) != ("T" in pair[1]))
         not_rgb = ordered_shape(picture, pair[1])[CHANNELS] != 3
-        return (False, ("T" in pair[0]) != ("T" in pair[1]), scale.rows != scale.columns, not_rgb)
+        return (False, ("T" in pair[0]) != ("T" in pair[1]), not_rgb, scale.rows != scale.columns)
 
     pairs = [
         (order, axes)

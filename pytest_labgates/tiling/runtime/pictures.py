@@ -63,7 +63,7 @@ def as_picture(value: Any, where: str) -> Picture:
         value = value.numpy(force=True)
     if value.dtype.kind not in "biuf" or value.itemsize > 8:
         message = f"holds {dtype} values. Give real numbers of up to 64 bits."
-        raise InputError("bad_code", where, message)
+        raise InputError("bad_value", where, message)
     return Picture(np.asarray(value), dtype)
 
 

@@ -83,7 +83,7 @@ class Server:
     latents: Mapping[str, Array]
 
     def alone(self, job: Job) -> Answer:
-        return self._together([job], lambda decode: [self._requests([job], decode)[0]()])[0][1]
+        return self._turn(job)[1]
 
     def in_every_order(self, jobs: Sequence[Job]) -> dict[str, Served]:
         """What one decoder returns under each schedule. The first job is request A."""
@@ -100,22 +100,23 @@ class Server:
 
     def _alternated(self, jobs: Sequence[Job]) -> Iterator[tuple[str, Served]]:
         """A tiler's turn cannot be cut short, so it serves one request, another, and the first."""
-        for other in jobs[1:]:
-            turns = [jobs[0], other, jobs[0]]
-            kept: list[Any] = []
-            served = [pair for job in turns for pair in self._kept_in(kept, job)]
-            for index, outputs in enumerate(kept if len(kept) == len(turns) else ()):
-                job, answer = served[index]
-                if Answer.of(outputs, job.code) != answer:
-                    served[index] = job, dataclasses.replace(answer, overwritten=True)
-            yield ", ".join(job.request for job in turns), served
+        rounds = [[self._turn(job) for job in (jobs[0], other, jobs[0])] for other in jobs[1:]]
+        for turns in rounds:
+            served = [
+                (job, dataclasses.replace(then, overwritten=Answer.of(kept, job.code) != then))
+                for job, then, kept in turns
+            ]
+            yield ", ".join(job.request for job, _ in served), served
 
-    def _kept_in(self, kept: list[Any], job: Job) -> Served:
+    def _turn(self, job: Job) -> tuple[Job, Answer, Any]:
+        """One request's answer, and its outputs as they were returned."""
+        kept: list[Any] = []
+
         def serve(decode: Decode) -> list[Any]:
             kept.append(self._requests([job], decode)[0]())
-            return kept[-1:]
+            return kept
 
-        return self._together([job], serve)
+        return job, self._together([job], serve)[0][1], next(iter(kept), None)
 
     def _interleaved(self, own: Sequence[Job], jobs: Sequence[Job]) -> Iterator[tuple[str, Served]]:
         """Each loop serves all the requests, first among its own kind and then with the others."""

@@ -115,7 +115,7 @@ def overridden(holder: object, values: Mapping[str, Any]) -> Iterator[None]:
 
 
 def attributes_for(vae: Any, setting: Mapping[str, Any] | None, where: str) -> dict[str, Any]:
-    """The attributes that make `vae` tile as `setting` says, or not at all. It is left as it was."""
+    """The attributes that make `vae` tile as `setting` says, or not at all. None is set."""
     switches = {name: getattr(vae, name) for name in _SWITCHES if hasattr(vae, name)}
     if setting is None:
         return dict.fromkeys(switches, False)
@@ -137,6 +137,19 @@ def attributes_for(vae: Any, setting: Mapping[str, Any] | None, where: str) -> d
     vars(vae).update(before)
     direct = {key: value for key, value in setting.items() if key not in parameters}
     return switches | changed | direct
+
+
+def setting_for(vae: Any, tile: int, overlap: int, pixels: int) -> dict[str, float]:
+    """Square tiles of so many cells, in whichever keys this VAE has. A cell has `pixels`."""
+    values = {
+        "tile_sample_min": tile * pixels,
+        "tile_latent_min": tile,
+        "tile_sample_stride": (tile - overlap) * pixels,
+        "tile_sample_min_overlap": overlap * pixels,
+        "tile_overlap_factor": overlap / tile,
+    }
+    keys = ((key + side, key) for key in values for side in ("", "_size", "_height", "_width"))
+    return {key: values[stem] for key, stem in keys if key in plain_attributes(vae)}
 
 
 def plain_attributes(vae: Any) -> dict[str, float]:

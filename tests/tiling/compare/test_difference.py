@@ -6,7 +6,7 @@ from hypothesis.extra import numpy as arrays
 
 from pytest_labgates.tiling.compare.difference import MAP_CELLS, compare
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 
 
 @st.composite

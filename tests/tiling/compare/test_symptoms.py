@@ -1,33 +1,37 @@
 import numpy as np
 import pytest
 
-from pytest_labgates.tiling.gates.parity import parity_of
-from tests.tiling.support import held, verdict, warnings
-from tests.tiling.tilers import causal, centring, enlarge, gradient, noise
+from pytest_labgates.tiling.gates.parity import Trial, parity_of
+from tests.tiling.support import held, verdict
+from tests.tiling.tilers import causal, enlarge, noise
 
 VIDEO = noise(1, 3, 12, 8, 8)
 
 
-def named(decoder, latent, after=lambda picture: picture, **keys):
-    """The symptoms of two bands whose picture is then changed by `after`."""
+def named(decoder, latent, after=lambda picture: picture):
+    """What is said of two bands whose picture is then changed by `after`."""
 
     def tiler(decode, latent):
         return after(np.concatenate([decode(half) for half in np.split(latent, 2, -2)], -2))
 
-    parity = parity_of(held(decoder, latent, tiler=tiler, mode="close", **keys))
-    symptoms = parity.evidence.tilings[0].symptoms
-    assert all(symptom.text in parity.findings[0].message for symptom in symptoms)
-    return {symptom.kind: symptom.text for symptom in symptoms}
+    live = held(decoder, latent, tiler=tiler, mode="close")
+    message = Trial(live, live.tilings[0], explains=False).configured().findings[0].message
+    return message.partition(": ")[2].rstrip(". ")
 
 
-def test_a_seam():
-    assert named(centring, gradient(-2)) == {"seam": "a seam at row 80"}
+@pytest.mark.parametrize("frame", [0, 5, 11])
+def test_an_error_in_one_frame_is_not_called_a_seam_in_a_row(frame):
+    def flash(video):
+        video[:, :, frame, 14:18] += 1
+        return video
+
+    assert named(enlarge, VIDEO, flash) == f"a blink at frame {frame}"
 
 
 def test_a_colour_shift_has_its_channel_and_size():
     shift = np.float32([0, -0.125, 0]).reshape(3, 1, 1, 1)
     found = named(enlarge, VIDEO, lambda picture: picture + shift)
-    assert found == {"colour_shift": "a colour shift of -0.125 in channel 1"}
+    assert found == "a colour shift of -0.125 in channel 1"
 
 
 @pytest.mark.parametrize(
@@ -39,36 +43,38 @@ def test_a_colour_shift_has_its_channel_and_size():
     ],
 )
 def test_a_lag(frames, words):
-    assert named(enlarge, VIDEO, lambda video: video[:, :, frames]) == {"lag": f"a lag of {words}"}
+    assert named(enlarge, VIDEO, lambda video: video[:, :, frames]) == f"a lag of {words}"
 
 
 def test_a_blink_at_each_chunk_boundary():
     parity = parity_of(held(causal, noise(1, 3, 13, 4, 4), tile_frames=[4], mode="close"))
     (tiling,) = parity.evidence.tilings
-    assert "a blink at each chunk boundary, starting at frames 13, 29, 45" in str(tiling.symptoms)
+    assert "a blink at frames 13, 29, 45" in parity.findings[0].message
     assert np.flatnonzero(tiling.frame_errors)[:5].tolist() == [13, 14, 15, 16, 29]
 
 
 def test_a_clamp_is_named_with_the_path_that_has_it():
     found = named(enlarge, VIDEO, lambda picture: picture.clip(-1.5, None))
-    assert found["clamp"] == "a clamp that only the tiled path applies, to values below -1.5"
+    assert found == "a clamp that only the tiled path applies, to values below -1.5"
 
 
-def test_a_clamp_within_the_limits_still_warns():
+def test_a_clamp_within_the_limits_is_named_in_the_summary():
     def tiler(decode, latent):
-        return np.concatenate([decode(half) for half in np.split(latent, 2, -2)], -2).clip(-3, 3)
+        return np.concatenate([decode(half) for half in np.array_split(latent, 2, -2)], -2).clip(
+            -3, 3
+        )
 
-    keys = {"mode": "blended", "min_psnr_db": 20}
+    keys = {"mode": "blended", "min_psnr_db": 20, "max_seam_pct": 10}
     parity = parity_of(held(enlarge, VIDEO, tiler=tiler, **keys))
     assert verdict(parity) == ("pass",)
-    assert "clamp" in [finding.code for finding in warnings(parity)]
+    assert "clamp" in parity.summary
 
 
 def test_plain_noise_gets_no_name():
     def speckled(picture):
         return picture + np.random.default_rng(1).normal(0, 0.01, picture.shape).astype("f4")
 
-    assert named(enlarge, VIDEO, speckled) == {}
+    assert named(enlarge, VIDEO, speckled) == ""
 
 
 @pytest.mark.parametrize("keys", [{}, {"mode": "close"}, {"mode": "blended", "min_psnr_db": 30}])
@@ -83,8 +89,7 @@ def test_every_seam_with_an_error_is_named():
         return enlarge(latent + np.roll(latent, 1, -2) * (np.arange(latent.shape[-2]) > 0)[:, None])
 
     live = held(reads_a_row_up, noise(3, 24, 8), tile_rows=[8], mode="close")
-    (symptom,) = parity_of(live).evidence.tilings[0].symptoms
-    assert symptom.text == "a seam at rows 32, 64"
+    assert "a seam at rows 32, 64." in parity_of(live).findings[0].message
 
 
 def test_a_tie_at_the_extreme_is_no_clamp():
@@ -95,7 +100,7 @@ def test_a_tie_at_the_extreme_is_no_clamp():
 
 def test_a_blink_over_the_seam_limit_is_told_to_add_context():
     live = held(causal, noise(1, 3, 13, 4, 4), tile_frames=[4], mode="blended", min_psnr_db=5)
-    assert "more frames of context" in parity_of(live).findings[0].message
+    assert "Set `halo: 1`" in parity_of(live).findings[0].message
 
 
 def test_a_solid_colour_with_faint_noise_proves_nothing_when_blended():

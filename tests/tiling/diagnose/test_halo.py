@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from pytest_labgates.tiling import measure_parity
@@ -12,7 +13,7 @@ def test_the_smallest_halo_is_found_even_where_nan_cannot_trace_it(opened, decod
     assert verdict(short) == ("fail", "mismatch")
     assert short.evidence.min_halo == 2
     assert short.evidence.reach == (2 if decoder == "reads_two_rows_up" else None)
-    assert "set `halo: 2`" in short.findings[0].message
+    assert "Set `halo: 2`" in short.findings[0].message
     assert verdict(measure_parity(opened(decoder=decoder, tile_rows=[3], halo=2))) == ("pass",)
 
 
@@ -52,7 +53,35 @@ def test_a_decoder_that_refuses_the_trial_bands_still_gets_its_verdict(opened):
 
 def test_rounding_is_told_from_a_short_halo(opened):
     parity = measure_parity(opened(decoder="depends_on_height", tile_rows=[4]))
-    assert "If that is rounding, use `mode: close`" in parity.findings[0].message
+    assert "is rounding: use `mode: close`" in parity.findings[0].message
+    assert measure_parity(
+        opened(decoder="depends_on_height", tile_rows=[4], mode="close", atol=2e-5)
+    )
+
+
+def test_a_large_error_is_never_called_rounding():
+    parity = parity_of(held(lambda z: z * z.shape[-2], noise(3, 16, 4), tile_rows=[4]))
+    assert "depends on size" in parity.findings[0].message
+    assert "rounding" not in parity.findings[0].message
+
+
+@pytest.mark.parametrize("shift", [1, -2])
+def test_circular_padding_is_named_and_its_advice_works(shift):
+    def decoder(latent):
+        return latent + np.roll(latent, shift, -2)
+
+    def tiler(decode, latent, halo=abs(shift)):
+        height = latent.shape[-2]
+        rows = (range(top - halo, min(top + 4, height) + halo) for top in range(0, height, 4))
+        bands = [decode(latent.take(band, -2, mode="wrap"))[:, halo:-halo] for band in rows]
+        return np.concatenate(bands, -2)
+
+    (finding,) = parity_of(held(decoder, noise(3, 16, 4), tile_rows=[4], halo="auto")).findings
+    assert (
+        f"circular padding does: give a `tiler` that takes a halo of {abs(shift)}"
+        in finding.message
+    )
+    assert parity_of(held(decoder, noise(3, 16, 4), tiler=tiler))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +109,7 @@ def test_every_global_module_is_named_and_no_block_around_one(opened):
     parity = measure_parity(decoder)
     assert parity.evidence.nonlocal_modules == ["2.0 (GroupNorm)", "3 (Centre)"]
     assert "2.0 (GroupNorm)" in parity.findings[0].message
-    assert not any(module._forward_hooks for module in decoder.source.decoder.model.modules())
+    assert not any(module._forward_hooks for module in decoder.live.decoder.model.modules())
 
 
 @pytest.mark.parametrize("strides", [1, 2])

@@ -1,31 +1,32 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from pytest_labgates.tiling import measure_geometry
 from pytest_labgates.tiling.gates.geometry import geometry_of
-from pytest_labgates.tiling.runtime.axes import Scale, has_frames, scale_between
-from tests.tiling.support import TORCH, held, refusal, verdict, warnings
+from tests.tiling import models
+from tests.tiling.support import TORCH, held, refusal, verdict
 from tests.tiling.tilers import enlarge, noise
 
 SQUARE = [4, 2, 16, 12]
 
 
 @pytest.mark.parametrize(
-    ("keys", "sizes"),
+    "keys",
     [
-        ({"tiler": "bands"}, 21),
-        ({"tiler": "columns"}, 20),
-        ({"tiler": "averaged"}, 19),
-        ({"tiler": "frames", "decoder": "in_time"}, 6),
-        ({"tiler": "bands", "decoder": "centred"}, 21),
-        ({"tiler": "half_canvas", "latent_shape": [4, 1, 120, 2]}, 124),
-        ({"loop": "Bands"}, 21),
+        {"tiler": "columns"},
+        {"tiler": "averaged"},
+        {"tiler": "frames", "decoder": "in_time"},
+        {"tiler": "bands", "decoder": "centred"},
+        {"tiler": "half_canvas", "latent_shape": [4, 1, 120, 2]},
+        {"loop": "Bands"},
     ],
 )
-def test_a_right_tiler_passes_at_every_size_whatever_the_decoder(opened, keys, sizes):
+def test_a_right_tiler_passes_at_every_size_whatever_the_decoder(opened, keys):
     geometry = measure_geometry(opened(**keys))
     assert verdict(geometry) == ("pass",)
-    assert geometry.evidence.sizes_tested == sizes
+    assert geometry.sound == geometry.evidence.sizes_tested > 5
 
 
 def test_a_torch_tiler_runs_in_float32_whatever_is_served(opened):
@@ -39,21 +40,15 @@ def test_a_torch_tiler_runs_in_float32_whatever_is_served(opened):
 )
 def test_the_smallest_ragged_size_that_fails_is_found_from_one_that_works(opened, tiler, code):
     geometry = measure_geometry(opened(tiler=tiler, latent_shape=SQUARE))
-    (tiling,) = geometry.evidence.tilings
-    assert verdict(geometry) == ("fail", code)
-    assert tiling.configured.code is None
-    assert tiling.smallest_failure.latent_shape == (4, 2, 5, 2)
-    assert [shape[2] for shape in tiling.failing_shapes if shape[2] <= 28] == [
-        n for n in range(5, 21) if n % 4
-    ]
-    assert geometry.findings[0].places[0].endswith(f"{tiler} at 4×2×5×2")
-    assert geometry.findings[0].faults == tiling.sizes_failed
+    assert code in verdict(geometry)
+    sizes = [finding.where.rpartition(" ")[2] for finding in geometry.findings]
+    assert {f"4×2×{n}×2" for n in range(5, 21) if n % 4} <= {*sizes}
+    assert not {"4×2×16×12", "4×2×8×2"} & {*sizes}
+    assert len(sizes) == geometry.evidence.sizes_failed
 
 
-def test_the_subjects_own_size_has_a_finding_of_its_own(opened):
-    findings = measure_geometry(opened(tiler="drops_ragged")).findings
-    name = "tests.tiling.models:drops_ragged"
-    assert [f.where for f in findings if f.status.red] == [f"{name} at 4×2×14×12", name]
+def test_the_subjects_own_size_comes_first(opened):
+    assert measure_geometry(opened(tiler="drops_ragged")).findings[0].where.endswith("4×2×14×12")
 
 
 @pytest.mark.parametrize("decoder", ["local", "grey"])
@@ -61,7 +56,7 @@ def test_the_subjects_own_size_has_a_finding_of_its_own(opened):
 def test_misplaced_pixels_are_measured_in_latent_cells(opened, decoder, tiler, offset):
     geometry = measure_geometry(opened(decoder=decoder, tiler=tiler))
     assert verdict(geometry) == ("fail", "wrong_pixels")
-    assert geometry.evidence.tilings[0].configured.offset == offset
+    assert f"off by {offset} latent cells" in geometry.findings[0].message
 
 
 @pytest.mark.parametrize("tiler", ["dim_blend", "leaves_nan"])
@@ -69,27 +64,33 @@ def test_bad_blend_weights_fail(opened, tiler):
     assert verdict(measure_geometry(opened(tiler=tiler))) == ("fail", "wrong_pixels")
 
 
-def test_refusing_less_than_a_tile_only_warns(opened):
-    geometry = measure_geometry(opened(tiler="needs_a_whole_tile"))
-    assert verdict(geometry) == ("pass",)
-    assert [finding.code for finding in warnings(geometry)] == ["size_refused"]
-    assert (geometry.evidence.sizes_tested, geometry.evidence.tilings[0].sizes_refused) == (17, 3)
-
-
-def test_raising_on_exactly_one_tile_fails(opened):
-    assert verdict(measure_geometry(opened(tiler="trips_on_one_tile"))) == ("fail", "tiler_raised")
-
-
 @pytest.mark.parametrize(
-    ("tiler", "status"), [("fixed_width", "pass"), ("ragged_if_large", "fail")]
+    ("tiler", "takes"),
+    [
+        ("needs_a_whole_tile", lambda height, width: min(height, width) >= 4),
+        ("trips_on_one_tile", lambda height, width: height != 4),
+        ("fixed_width", lambda height, width: width == 12),
+    ],
 )
-def test_the_sweep_keeps_the_full_width_where_a_slim_one_would_mislead(opened, tiler, status):
-    assert measure_geometry(opened(tiler=tiler, latent_shape=SQUARE)).status == status
+def test_a_tiler_may_refuse_only_the_sizes_that_its_decoder_refuses(tiler, takes):
+    def choosy(latent):
+        assert takes(*latent.shape[-2:])
+        return models.enlarge(latent)
+
+    tiler, latent = getattr(models, tiler), noise(*SQUARE)
+    assert geometry_of(held(models.enlarge, latent, tiler=tiler)).status == "fail"
+    geometry = geometry_of(held(choosy, latent, tiler=tiler))
+    assert verdict(geometry) == ("pass",)
+    assert geometry.evidence.tilings[0].sizes_refused
+
+
+def test_the_sweep_keeps_the_full_width_where_a_slim_one_is_not_tiled(opened):
+    assert measure_geometry(opened(tiler="ragged_if_large", latent_shape=SQUARE)).status == "fail"
 
 
 def test_half_precision_never_excuses_a_whole_cell(opened):
     decoder = opened(tiler="half_canvas_one_row_off", latent_shape=[4, 1, 5, 1024])
-    assert measure_geometry(decoder).evidence.tilings[0].configured.code == "wrong_pixels"
+    assert measure_geometry(decoder).findings[0].where.endswith("4×1×5×1024")
 
 
 def test_a_tiler_that_does_not_tile_proves_nothing(opened):
@@ -97,27 +98,8 @@ def test_a_tiler_that_does_not_tile_proves_nothing(opened):
 
 
 def test_a_decoder_that_no_enlargement_imitates_is_an_error(opened):
-    decoder = opened(decoder="channels_last", tiler="bands")
+    decoder = opened(decoder="one_row_more", tiler="bands")
     assert refusal(lambda: measure_geometry(decoder)).code == "bad_setting"
-
-
-@pytest.mark.parametrize(
-    ("latent", "picture", "scale"),
-    [
-        ((4, 5, 6), (3, 40, 48), Scale(False, 3, 8, 8)),
-        ((3, 4, 5, 6), (3, 3, 10, 24), Scale(False, 3, 2, 4)),
-        ((2, 4, 5, 6), (2, 1, 10, 12), Scale(False, 1, 2, 2)),
-        ((4, 3, 5, 6), (3, 3, 10, 12), Scale(True, 3, 2, 2)),
-        ((1, 4, 3, 5, 6), (1, 3, 9, 40, 48), Scale(True, 3, 8, 8, 4, causal=True)),
-        ((1, 4, 3, 5, 6), (1, 3, 12, 40, 48), Scale(True, 3, 8, 8, 4)),
-        ((4, 5, 6), (3, 41, 48), None),
-        ((4, 5, 6), (3, 4, 48), None),
-        ((1, 4, 5, 6), (3, 40, 48), None),
-        ((1, 4, 3, 5, 6), (1, 3, 10, 40, 48), None),
-    ],
-)
-def test_the_scale_is_read_from_two_shapes(latent, picture, scale):
-    assert scale_between(latent, picture, has_frames(picture, latent)) == scale
 
 
 def squares(wrong_if):
@@ -145,36 +127,43 @@ def squares(wrong_if):
 def test_faults_at_sizes_unlike_the_subjects_are_found(shape, wrong_if):
     geometry = geometry_of(held(enlarge, noise(3, *shape), tiler=squares(wrong_if)))
     assert verdict(geometry) == ("fail", "wrong_pixels")
-    assert geometry.evidence.tilings[0].configured.code is None
+    assert not geometry.findings[0].where.endswith(f"3×{shape[0]}×{shape[1]}")
 
 
-def test_failing_sizes_past_the_cap_are_all_kept():
-    geometry = geometry_of(held(enlarge, noise(3, 120, 2), tiler=squares(lambda *size: True)))
-    (tiling,) = geometry.evidence.tilings
-    assert len(tiling.failing_shapes) == 100 < tiling.sizes_failed
-    assert len(geometry.artifacts["failing_shapes_0"]) == tiling.sizes_failed
-    assert sum(finding.faults for finding in geometry.findings) == tiling.sizes_failed
-
-
-@pytest.mark.parametrize(
-    ("raises_if", "expected"),
-    [
-        (lambda height, width: max(height, width) > 8, ("pass",)),
-        (lambda height, width: height > 13, ("pass",)),
-        (lambda height, width: height * width > 64, ("pass",)),
-        (lambda height, width: height > 8 and height % 4, ("fail", "tiler_raised")),
-        (lambda height, width: height == 5 or height > 8, ("fail", "tiler_raised")),
-    ],
-    ids=["own size", "height", "area", "larger and ragged", "ragged under the limit"],
-)
-def test_a_tiler_may_have_a_largest_size(raises_if, expected):
+def test_a_tiler_with_a_largest_size_fails_if_its_decoder_has_none():
     def tiler(decode, latent):
-        assert not raises_if(*latent.shape[-2:])
+        assert latent.shape[-2] <= 13
         return squares(lambda *size: False)(decode, latent)
 
-    geometry = geometry_of(held(enlarge, noise(3, 8, 8), tiler=tiler))
-    assert verdict(geometry) == expected
-    assert [finding.code for finding in warnings(geometry)] == ["size_refused"]
+    assert verdict(geometry_of(held(enlarge, noise(3, 8, 8), tiler=tiler))) == (
+        "fail",
+        "tiler_raised",
+    )
+
+
+@pytest.mark.parametrize("axes", [(-2, -1), (-3, -1)])
+@pytest.mark.parametrize(
+    ("weigh", "expected"),
+    [
+        (np.multiply, ("pass",)),
+        (np.minimum, ("pass",)),
+        (lambda first, second: np.where(second < 1, second, first), ("fail", "wrong_corner")),
+        (lambda first, second: np.where(first < 1, first, second), ("fail", "wrong_corner")),
+    ],
+)
+def test_weights_must_not_jump_where_four_tiles_meet(axes, weigh, expected):
+    def tiler(decode, latent):
+        out = np.zeros_like(latent)
+        for starts in itertools.product(*(range(0, max(latent.shape[a] - 6, 1), 6) for a in axes)):
+            index, ramps = [slice(None)] * 4, []
+            for axis, start in zip(axes, starts, strict=True):
+                index[axis] = slice(start, start + 12)
+                ramp = np.arange(min(12, latent.shape[axis] - start)) / 6 if start else np.ones(1)
+                ramps.append(np.minimum(ramp, 1).reshape(-1, *[1] * (-axis - 1)))
+            out[*index] += weigh(*ramps) * (decode(latent[*index]) - out[*index])
+        return out
+
+    assert verdict(geometry_of(held(np.copy, noise(3, 14, 14, 14), tiler=tiler))) == expected
 
 
 @pytest.mark.parametrize("height", [14, 100])

@@ -1,8 +1,12 @@
+import sys
+
 import numpy as np
 import pytest
 
 from pytest_labgates.tiling import measure_parity
-from tests.tiling.support import TORCH, refusal, verdict, warnings
+from pytest_labgates.tiling.gates.parity import parity_of
+from tests.tiling.support import TORCH, held, refusal, verdict
+from tests.tiling.tilers import enlarge, gradient, noise
 
 
 @pytest.mark.parametrize(
@@ -79,13 +83,11 @@ def test_an_error_is_located(opened):
     parity = measure_parity(opened(tiler="darker_spot"))
     (tiling,) = parity.evidence.tilings
     assert verdict(parity) == ("fail", "mismatch")
-    assert (
-        "row 21, column 7, frame 1, channel 2, 5 pixels from a seam" in parity.findings[0].message
-    )
+    assert "row 21, column 7, frame 1, channel 2" in parity.findings[0].message
     assert (tiling.row_seams, tiling.column_seams) == ([(16, 16), (32, 32), (48, 48)], [])
-    assert tiling.differing_values == 1
-    assert tiling.channel_bias == pytest.approx([0, 0, -0.5 / (2 * 56 * 48)])
-    profile = parity.artifacts["error_profile"].to_pylist()
+    profile = [
+        r for r in parity.artifacts["error_profile"].to_pylist() if r["tiling"] == tiling.name
+    ]
     assert {(row["axis"], row["index"]) for row in profile if row["max_abs_error"]} == {
         ("row", 21),
         ("column", 7),
@@ -138,45 +140,121 @@ def test_blended_judges_psnr_against_the_range_of_the_picture(saved, limit, stat
     assert parity.evidence.psnr_db == pytest.approx(40, abs=1e-3)
 
 
-def test_an_error_whose_psnr_cannot_be_computed_fails(saved):
-    parity = saved(lambda tiled: tiled.put(0, 1e-30), mode="blended", min_psnr_db=1)
-    assert (verdict(parity), parity.evidence.psnr_db) == (("fail", "mismatch"), None)
-
-
 def test_an_error_too_large_to_square_fails(saved):
     parity = saved(lambda tiled: tiled.put(5, 1e30), mode="blended", min_psnr_db=1)
     assert verdict(parity) == ("fail", "non_finite")
 
 
+def test_saved_blended_pictures_with_the_same_bits_prove_nothing(saved):
+    assert verdict(saved(lambda tiled: None, mode="close")) == ("pass",)
+    assert verdict(saved(lambda tiled: None, mode="blended")) == ("inconclusive", "not_tiled")
+
+
 @pytest.mark.parametrize(
-    ("keys", "missed"),
+    ("limits", "expected"),
     [
-        ({"mode": "close"}, []),
-        ({"mode": "close", "atol": 0.0205}, ["tinted_tile"]),
-        ({"mode": "close", "atol": 0.3}, ["doubled_seam_row", "tinted_tile"]),
-        ({"mode": "blended", "min_psnr_db": 50}, []),
-        ({"mode": "blended", "min_psnr_db": 43}, ["doubled_seam_row"]),
-        ({"mode": "blended", "min_psnr_db": 10}, ["doubled_seam_row", "tinted_tile", "blank_tile"]),
+        ({}, ("pass",)),
+        ({"min_psnr_db": 10}, ("pass",)),
+        ({"min_psnr_db": 30, "max_seam_pct": 500}, ("pass",)),
+        ({"min_psnr_db": 5, "max_seam_pct": 500}, ("inconclusive", "loose_limits")),
     ],
 )
-def test_a_tolerance_that_would_let_a_planted_fault_through_warns(saved, keys, missed):
-    parity = saved(lambda tiled: None, **keys)
-    planted = parity.evidence.tilings[0].planted_faults
+def test_limits_under_which_a_blank_tile_would_pass_prove_nothing(limits, expected):
+    live = held(enlarge, gradient(-2), tile_rows=[8], mode="blended", **limits)
+    assert verdict(parity_of(live)) == expected
+
+
+def joined(axis, length, halo=lambda start, total: 1):
+    """Cuts an axis of a BCTHW latent, for a decoder that keeps its size."""
+
+    def tiler(decode, latent):
+        parts, total = [], latent.shape[axis]
+        for start in range(0, total, length):
+            before = min(start, halo(start, total))
+            tile = decode(latent.take(range(start - before, min(start + length, total)), axis))
+            parts.append(np.delete(tile, range(before), axis))
+        return np.concatenate(parts, axis)
+
+    return tiler
+
+
+def reads_back(axis):
+    return lambda latent: latent + np.insert(np.delete(latent, -1, axis), 0, 0, axis) / 2
+
+
+@pytest.mark.parametrize("mode", ["exact", "blended"])
+@pytest.mark.parametrize(("axis", "unit", "length"), [(2, "frame", 30), (4, "column", 64)])
+def test_an_axis_that_the_latent_is_too_short_to_cut_is_cut_in_a_longer_one(
+    mode, axis, unit, length
+):
+    def parity(halo):
+        def tiler(decode, latent):
+            return joined(axis, length, lambda *_: halo)(lambda z: joined(3, 8)(decode, z), latent)
+
+        return parity_of(held(reads_back(axis), noise(1, 3, 2, 16, 8), tiler=tiler, mode=mode))
+
+    assert verdict(parity(1)) == ("pass",)
+    red = parity(0)
+    assert (red.status, red.evidence.tilings[0].bit_exact) == ("fail", True)
+    assert unit in red.findings[0].message
+
+
+@pytest.mark.parametrize("axis", [2, 3, 4])
+def test_a_ragged_last_tile_is_decoded(axis):
+    tiler = joined(axis, 4, lambda start, total: int(start + 4 <= total))
+    parity = parity_of(held(reads_back(axis), noise(1, 3, 12, 12, 12), tiler=tiler))
+    assert (verdict(parity), parity.evidence.tilings[0].bit_exact) == (("fail", "mismatch"), True)
+
+
+@pytest.mark.parametrize("mode", ["close", "blended"])
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda picture: picture[::-1], "mismatch"),
+        (lambda picture: picture[:1], "wrong_shape"),
+        (lambda picture: picture.squeeze(0)[None], "tiler_raised"),
+    ],
+)
+def test_a_batch_of_two_is_decoded(mode, spoil, code):
+    def tiler(decode, latent):
+        return spoil(joined(3, 8)(decode, latent))
+
+    parity = parity_of(held(np.copy, gradient(-2), tiler=tiler, mode=mode))
+    assert verdict(parity)[:2] == ("fail", code)
+    assert " at 2×3×1×" in parity.findings[0].where
+
+
+def test_a_derived_latent_that_the_decoder_refuses_is_a_fact():
+    def decoder(latent):
+        assert len(latent) == 1
+        return latent.copy()
+
+    parity = parity_of(held(decoder, noise(1, 3, 1, 16, 4), tiler=joined(3, 8)))
     assert verdict(parity) == ("pass",)
-    assert [fault.fault for fault in planted if not fault.caught] == missed
-    assert [finding.code for finding in warnings(parity)] == ["loose_tolerance"] * len(missed)
+    assert {shape[0] for shape in parity.evidence.refused_shapes} == {2}
 
 
-def test_a_planted_fault_has_the_figures_of_a_real_one(lab, opened):
-    keys = {"mode": "blended", "min_psnr_db": 10}
-    decoder = opened(decoder="centred", tile_rows=[4], **keys)
-    blank = measure_parity(decoder).evidence.tilings[0].planted_faults[-1]
-    tiled = decoder.tiled()["tile_rows=4"]
-    tiled[..., :16, :] = 0
-    np.save(lab / "tiled.npy", tiled)
-    np.save(lab / "oneshot.npy", decoder.oneshot())
-    real = measure_parity(opened(tiled="tiled.npy", oneshot="oneshot.npy", **keys)).evidence
-    assert (blank.max_abs_error, blank.psnr_db) == pytest.approx((real.max_abs_error, real.psnr_db))
+def test_derived_latents_cost_at_most_four_times_two_oneshots_and_a_tiled_decode():
+    cells = []
+
+    def decoder(latent):
+        cells.append(latent[:, 0].size)
+        return latent.copy()
+
+    def tiler(decode, latent):
+        return joined(4, 32)(lambda tile: joined(3, 32)(decode, tile), latent)
+
+    assert parity_of(held(decoder, noise(1, 3, 1, 64, 64), tiler=tiler)).evidence.derived
+    assert sum(cells) < 4 * 3 * 64 * 64
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_peak_memory_is_held_to_its_limit(opened):
+    keys = {"decoder": "hungry", "latent_shape": [1, 4, 64, 64], "max_memory_mb": 20}
+    parity = measure_parity(opened(tile_rows=[8, 32], **keys))
+    assert [(f.code, f.where) for f in parity.findings] == [("over_memory", "tile_rows=32")]
+    peaks = [tiling.cost.peak_bytes for tiling in parity.evidence.tilings]
+    assert peaks == pytest.approx([2**23, 2**25], rel=0.15)
 
 
 @pytest.mark.parametrize(

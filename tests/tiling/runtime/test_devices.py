@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.tiling import FAMILY, Settings, measure_parity
-from pytest_labgates.tiling.gates.parity import parity_of
+from pytest_labgates.tiling.runtime.loading import load_decoder
 from tests.tiling import models
-from tests.tiling.support import TORCH, held, refusal
-from tests.tiling.tilers import noise
+from tests.tiling.support import TORCH, refusal
 
 pytest.importorskip("torch")
 
@@ -56,8 +56,9 @@ def test_a_module_and_its_latent_go_to_the_device(opened):
     assert models.MEMORY["devices"] == {"meta"}
 
 
-def test_a_factory_that_takes_the_device_is_given_it(opened):
-    decoder = opened(device="meta", decoder="placed", tile_rows=[4], **TORCH).source.decoder
+def test_a_factory_that_takes_the_device_is_given_it(lab, opened):
+    settings = opened(decoder="placed", tile_rows=[4], **TORCH).settings
+    decoder = load_decoder(Lab(lab), settings, "meta")
     assert (models.MEMORY["device"], decoder.was_placed) == ("meta", True)
 
 
@@ -80,12 +81,11 @@ def test_old_and_new_tf32_switches_agree_inside_and_are_restored():
     assert done.returncode == 0, done.stderr[-1500:]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_peak_memory_shows_what_tiles_save():
-    def hungry(latent):
-        return latent + latent.repeat(1024, 0).mean(0)
+def test_reductions_in_half_precision_are_pinned_recorded_and_restored(opened):
+    import torch
 
-    evidence = parity_of(held(hungry, noise(1, 256, 64), tile_rows=[16], mode="close")).evidence
-    whole, tiled = evidence.oneshot_cost, evidence.tilings[0].cost
-    assert whole.peak_bytes > 60e6 > 4 * tiled.peak_bytes
-    assert min(whole.seconds, tiled.seconds) > 0
+    parity = measure_parity(opened(decoder="weightless", tile_rows=[4], **TORCH))
+    for kind in ("fp16", "bf16"):
+        switch = f"allow_{kind}_reduced_precision_reduction"
+        assert parity.evidence.platform.torch_backends[f"cuda.matmul.{switch}"] is False
+        assert getattr(torch.backends.cuda.matmul, switch)

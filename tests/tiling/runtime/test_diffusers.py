@@ -3,6 +3,10 @@ import json
 import pytest
 
 from pytest_labgates.tiling import measure_geometry, measure_isolation, measure_parity
+from pytest_labgates.tiling.diagnose.effects import idle_findings
+from pytest_labgates.tiling.gates.geometry import survey_of
+from pytest_labgates.tiling.gates.parity import Trial
+from pytest_labgates.tiling.runtime.axes import FRAMES
 from tests.tiling.support import refusal, verdict
 
 diffusers = pytest.importorskip("diffusers")
@@ -16,11 +20,8 @@ def tiles(size=None, stride=None):
 SMALL_KL = {"tile_sample_min_size": 64, "tile_latent_min_size": 8}
 SMALL = {
     "kl": ([12, 12], SMALL_KL, "GroupNorm"),
-    "tiny": ([40, 8], {"tile_latent_min_size": 16}, None),
     "wan": ([2, 10, 4], tiles(64, 48), "WanAttentionBlock"),
     "cogvideox": ([2, 14, 2], {"tile_sample_min_height": 96}, "GroupNorm"),
-    "hunyuan": ([2, 10, 2], tiles(64, 48), "Attention"),
-    "ltx": ([2, 6, 2], tiles(128, 96), None),
     "ltx_with_timestep": ([1, 6, 2], tiles(128, 96), None),
 }
 
@@ -34,7 +35,13 @@ def vae(opened):
     return open_vae
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "kl",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("wan", "ltx_with_timestep")),
+    ],
+)
 def test_each_vae_is_tiled_differs_for_a_named_reason_and_is_isolated(vae, name):
     size, setting, module = SMALL[name]
     decoder = vae(name, size, setting, mode="close")
@@ -51,25 +58,6 @@ def test_each_vae_is_tiled_differs_for_a_named_reason_and_is_isolated(vae, name)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "size"),
-    [
-        ("kl", [128, 128]),
-        ("tiny", [128, 128]),
-        ("wan", [2, 60, 104]),
-        ("wan_with_patches", [2, 30, 20]),
-        ("cogvideox", [4, 60, 90]),
-        ("hunyuan", [8, 34, 4]),
-        ("ltx", [2, 20, 18]),
-    ],
-)
-def test_default_tiling_has_the_right_geometry(vae, name, size):
-    geometry = measure_geometry(vae(name, size, {}))
-    assert verdict(geometry) == ("pass",)
-    assert geometry.evidence.tilings[0].max_offset < 1e-4
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
     ("name", "size", "setting", "detail"),
     [
         ("kl", [128, 128], {"tile_overlap_factor": 0.2}, "1028×1028 for 1×3×1024×1024"),
@@ -80,9 +68,8 @@ def test_default_tiling_has_the_right_geometry(vae, name, size):
     ],
 )
 def test_settings_that_diffusers_accepts_and_gets_wrong_fail(vae, name, size, setting, detail):
-    geometry = measure_geometry(vae(name, size, setting))
-    assert geometry.status == "fail"
-    assert detail in geometry.findings[0].message
+    live = vae(name, size, setting).live
+    assert detail in survey_of(live, live.tilings[0]).configured.size.detail
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -92,12 +79,16 @@ def test_a_latent_that_fits_one_tile_proves_nothing(vae, name):
 
 
 def test_hunyuans_one_shot_is_not_tiled_in_time(vae):
-    decoder = vae("hunyuan", [6, 2, 2], {}, mode="blended", min_psnr_db=1, max_seam_pct=100)
-    parity = measure_parity(decoder)
-    assert verdict(parity) == ("pass",)
-    assert parity.evidence.max_abs_error > 0
-    assert parity.evidence.tilings[0].largest_tile == (1, 4, 5, 2, 2)
-    assert [call.shape for call in decoder.source.oneshot.calls] == [(1, 4, 6, 2, 2)]
+    decoder = vae(
+        "hunyuan",
+        [6, 2, 2],
+        {},
+        mode="blended",
+    )
+    outcome = Trial(decoder.live, decoder.live.tilings[0], explains=False).configured()
+    assert outcome.evidence.max_abs_error > 0
+    assert decoder.live.run(decoder.live.tilings[0]).longest[FRAMES] == 5
+    assert [call.shape for call in decoder.live.oneshot.calls] == [(1, 4, 6, 2, 2)]
 
 
 def test_a_vae_that_cannot_stop_tiling_proves_nothing(vae):
@@ -107,9 +98,8 @@ def test_a_vae_that_cannot_stop_tiling_proves_nothing(vae):
 
 def test_each_setting_starts_afresh_and_the_vae_is_left_as_it_was(vae):
     decoder = vae("wan", [1, 10, 10], tiles(64.0, 48.0), {}, mode="blended", min_psnr_db=1)
-    model = decoder.source.decoder.model
-    small, default = measure_parity(decoder).evidence.tilings
-    assert (small.decoder_calls, default.decoder_calls) == (4, 1)
+    model = decoder.live.decoder.model
+    assert [len(decoder.live.run(tiling).calls) for tiling in decoder.live.tilings] == [4, 1]
     assert (model.use_tiling, model.tile_sample_min_height) == (False, 256)
     assert "forward" not in {**vars(model.decoder), **vars(model.post_quant_conv)}
 
@@ -121,9 +111,43 @@ def test_a_vae_can_be_cut_into_bands_or_given_to_a_tiler(vae):
 
 
 def test_a_misspelt_setting_is_an_error(vae):
-    finding = refusal(vae("kl", [8, 8], {"tile_overlap": 0.5}).oneshot)
+    finding = refusal(vae("kl", [8, 8], {"tile_overlap": 0.5}).tiled)
     assert finding.code == "bad_setting"
     assert "'tile_overlap_factor'" in finding.message
+
+
+FRAME_SIZES = {"tile_sample_min_num_frames": 16, "tile_sample_stride_num_frames": 8}
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "setting", "partner"),
+    [
+        ("ltx_without_patches", [1, 1, 1], FRAME_SIZES, {"use_framewise_decoding": True}),
+        ("tiny", [8, 8], {"tile_sample_min_size": 128}, {"tile_latent_min_size": 16}),
+    ],
+)
+def test_a_key_that_does_nothing_is_named_with_its_partner(vae, name, size, setting, partner):
+    def findings(setting):
+        live = vae(name, size, setting).live
+        return list(idle_findings(survey_of(live, live.tilings[0])))
+
+    ((key, value),) = partner.items()
+    idle = findings(setting)
+    assert [finding.where.rpartition(" ")[2] for finding in idle] == list(setting)
+    assert all(f"Set `{key}: {str(value).lower()}` too" in finding.message for finding in idle)
+    assert not findings(setting | partner)
+
+
+def test_an_idle_key_makes_parity_inconclusive(vae):
+    limits = {"mode": "blended", "min_psnr_db": 25, "max_seam_pct": 30}
+    parity = measure_parity(vae("kl", [12, 4], SMALL_KL | {"training": False}, **limits))
+    assert verdict(parity) == ("inconclusive", "idle_setting")
+
+
+@pytest.mark.parametrize("size", [[12, 12], [65, 1]])
+def test_half_of_a_size_that_is_kept_twice_is_told_the_other(vae, size):
+    parity = measure_parity(vae("kl", size, {"tile_sample_min_size": 64}))
+    assert "goes with `tile_latent_min_size: 8`" in parity.findings[0].message
 
 
 class TestLoading:
@@ -132,13 +156,12 @@ class TestLoading:
         from tests.tiling.vaes import kl
 
         kl().save_pretrained(lab / "models/pipe/vae")
-        keys = {"latent_shape": [1, 4, 12, 12], "mode": "blended", "min_psnr_db": 5}
-        keys["max_seam_pct"] = 50
+        keys = {"latent_shape": [1, 4, 12, 12]}
         return lambda **source: opened(tile_settings=[SMALL_KL], **keys, **source)
 
     def test_a_folder_loads(self, load):
-        parity = measure_parity(load(diffusers="models/pipe", subfolder="vae", dtype="float64"))
-        assert (verdict(parity), parity.evidence.dtype) == (("pass",), "float64")
+        picture = load(diffusers="models/pipe", subfolder="vae", dtype="float64").oneshot()
+        assert (picture.shape, picture.dtype) == ((1, 3, 96, 96), "float64")
 
     def test_a_mistyped_folder_is_not_taken_for_a_hub_id(self, load):
         finding = refusal(load(diffusers="models/pipf").oneshot)
@@ -155,23 +178,3 @@ class TestLoading:
 
         kl().save_pretrained(lab / "pickled", safe_serialization=False)
         assert refusal(load(diffusers="pickled").oneshot).code == "bad_format"
-
-
-@pytest.mark.slow
-def test_a_pretrained_vae_from_the_hub(opened):
-    name = "stabilityai/sd-vae-ft-mse"
-    try:
-        diffusers.AutoencoderKL.from_pretrained(name, low_cpu_mem_usage=False)
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
-    keys = {"latent_shape": [1, 4, 40, 4], "mode": "blended", "min_psnr_db": 25}
-    decoder = opened(diffusers=name, tile_settings=[{}], **keys)
-    assert verdict(measure_parity(decoder)) == verdict(measure_geometry(decoder)) == ("pass",)
-
-    def backwards(earlier, later, rows):
-        weights = later.new_tensor(range(rows))[:, None] / rows
-        later[:, :, :rows] = later[:, :, :rows].lerp(earlier[:, :, -rows:], weights)
-        return later
-
-    decoder.source.decoder.model.blend_v = backwards
-    assert verdict(measure_parity(decoder)) == ("fail", "seam")

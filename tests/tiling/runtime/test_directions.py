@@ -6,6 +6,7 @@ import pytest
 from pytest_labgates.tiling import measure_parity
 from pytest_labgates.tiling.gates.geometry import geometry_of
 from pytest_labgates.tiling.gates.parity import parity_of
+from pytest_labgates.tiling.runtime.axes import guessed_layout, orders_of
 from tests.tiling import tilers
 from tests.tiling.support import held, refusal, verdict
 from tests.tiling.tilers import enlarge, noise
@@ -28,7 +29,7 @@ def test_the_least_halo_is_found_along_the_axis_that_is_cut(model, shape, keys, 
     assert auto.evidence.diagnosed_axis == ("frame" if "tile_frames" in keys else "row")
     short = parity_of(held(model, noise(*shape), **keys))
     assert verdict(short) == ("fail", "mismatch")
-    assert f"set `halo: {halo}`" in short.findings[0].message
+    assert f"Set `halo: {halo}`" in short.findings[0].message
 
 
 @pytest.mark.parametrize(("axis", "name"), [(-1, "column"), (-3, "frame")])
@@ -39,7 +40,7 @@ def test_a_tilers_diagnosis_follows_its_axis(axis, name):
         return enlarge(np.moveaxis(lines, 0, axis))
 
     def tiler(decode, latent):
-        return np.concatenate([decode(half) for half in np.split(latent, 2, axis)], axis)
+        return np.concatenate([decode(half) for half in np.array_split(latent, 2, axis)], axis)
 
     parity = parity_of(held(decoder, noise(1, 3, 16, 4, 16), tiler=tiler))
     assert f"a halo of 2 latent {name}s" in parity.findings[0].message
@@ -93,6 +94,72 @@ def test_channels_may_come_last(shape, decoder, rows):
     assert verdict(geometry_of(subject(-1))) == ("fail", "wrong_pixels")
     bands = held(decoder, noise(*shape), tile_rows=[4], halo=1, channels_last=True)
     assert verdict(parity_of(bands)) == ("pass",)
+
+
+@pytest.mark.parametrize(
+    ("latent", "picture", "axes"),
+    [
+        ((4, 5, 6), (3, 40, 48), "CHW CHW"),
+        ((3, 4, 5, 6), (3, 3, 10, 24), "BCHW BCHW"),
+        ((4, 3, 5, 6), (3, 3, 10, 12), "CTHW CTHW"),
+        ((3, 5, 5, 6), (3, 5, 10, 12), "CTHW CTHW"),
+        ((8, 16, 5, 6), (32, 3, 10, 12), "TCHW TCHW"),
+        ((1, 4, 3, 5, 6), (1, 3, 9, 40, 48), "BCTHW BCTHW"),
+        ((1, 8, 16, 5, 6), (1, 32, 3, 40, 48), "BTCHW BTCHW"),
+        ((1, 16, 3, 5, 6), (9, 40, 48, 3), "BCTHW THWC"),
+        ((1, 4, 5, 6), (1, 40, 48, 3), "BCHW BHWC"),
+    ],
+)
+def test_axes_are_read_from_two_shapes(latent, picture, axes):
+    layout = guessed_layout(latent, picture, False, orders_of(len(picture)))
+    assert f"{layout.given} {layout.output}" == axes
+
+
+@pytest.mark.parametrize(
+    ("shape", "keys", "frames"),
+    [
+        ((9, 32, 40, 3), {}, 0),
+        ((9, 3, 32, 40), {}, 0),
+        ((3, 9, 32, 40), {}, 1),
+        ((1, 9, 3, 32, 40), {}, 1),
+        ((1, 9, 32, 40, 3), {}, 1),
+        ((4, 9, 32, 40), {"axes": "CTHW"}, 1),
+        ((32, 40, 9), {"axes": "HWT"}, 2),
+    ],
+)
+def test_a_flash_is_seen_wherever_saved_arrays_keep_their_frames(lab, opened, shape, keys, frames):
+    clip = np.moveaxis(np.empty(shape, np.float32), frames, 0)
+    clip[:] = np.linspace(0, 1, clip[0].size).reshape(clip.shape[1:])
+    np.save(lab / "oneshot.npy", np.moveaxis(clip, 0, frames))
+    clip[4] += 0.05
+    np.save(lab / "tiled.npy", np.moveaxis(clip, 0, frames))
+    keys |= {"tiled": "tiled.npy", "oneshot": "oneshot.npy", "mode": "blended", "min_psnr_db": 30}
+    parity = measure_parity(opened(**keys))
+    assert verdict(parity) == ("fail", "seam")
+    assert "a blink at frame 4" in parity.findings[0].message
+
+
+@pytest.mark.parametrize("keys", [{}, {"axes": "TCHW"}])
+def test_frames_may_be_chunked_through_the_batch(keys):
+    def tiler(decode, latent):
+        return np.concatenate([decode(latent[t : t + 2]) for t in range(0, len(latent), 2)])
+
+    def remembering(latent):
+        return latent + np.concatenate([0 * latent[:1], latent[:-1]])
+
+    live = held(enlarge, noise(8, 3, 4, 4), tiler=tiler, **keys)
+    assert verdict(parity_of(live)) == verdict(geometry_of(live)) == ("pass",)
+    parity = parity_of(held(remembering, noise(8, 3, 4, 4), tiler=tiler, **keys))
+    assert "a blink at frames 2, 4, 6" in parity.findings[0].message
+    batch = parity_of(held(enlarge, noise(8, 3, 4, 4), tiler=tiler, axes="BCHW"))
+    assert "correct `axes`" in batch.findings[0].message
+
+
+def test_axes_of_another_number_are_an_error():
+    assert (
+        refusal(lambda: held(enlarge, noise(3, 8, 8), tile_rows=[4], axes="TCHW")).code
+        == "bad_setting"
+    )
 
 
 def test_an_encoder_may_take_its_channels_last():

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from pytest_labgates.core.results import InputError
-from pytest_labgates.tiling import measure_geometry, measure_isolation, measure_parity
+from pytest_labgates.tiling import measure_geometry, measure_isolation
+from pytest_labgates.tiling.gates.parity import Trial
 from pytest_labgates.tiling.runtime import vae
 from tests.docs import ROOT
 from tests.tiling.support import refusal, verdict
@@ -31,7 +32,7 @@ AUDIO |= {"tile_sample_min_length": 256, "tile_sample_overlap": 96}
 CLASSES = {
     "AutoencoderDC": ("dc", [12, 12], [96, 96], SMALL, "pass pass"),
     "AutoencoderKL": ("kl", [12, 12], [96, 96], KL, "pass pass"),
-    "AutoencoderKLAllegro": ("allegro", [6, 4, 4], [24, 32, 32], {}, "no_oneshot no_oneshot"),
+    "AutoencoderKLAllegro": ("allegro", [6, 4, 4], [24, 32, 32], {}, "bad_setting bad_setting"),
     "AutoencoderKLCogVideoX": ("cogvideox", [3, 14, 2], [9, 112, 16], COG, "pass pass"),
     "AutoencoderKLCosmos": ("cosmos", [1, 10, 2], [1, 80, 16], SMALL, "not_tiled not_tiled"),
     "AutoencoderKLFlux2": ("flux2", [12, 12], [96, 96], KL, "pass pass"),
@@ -67,7 +68,7 @@ CLASSES = {
     "AutoencoderKLQwenImage": ("qwen", [1, 10, 4], [1, 80, 32], SMALL, "pass pass"),
     "AutoencoderKLQwenImage21": ("qwen21", [1, 6, 4], [1, 96, 64], SMALL, "pass pass"),
     "AutoencoderKLWan": ("wan_with_patches", [2, 6, 2], [5, 160, 32], SMALL, "pass pass"),
-    "AutoencoderOobleck": ("oobleck", [64], [512], AUDIO, "no_stand_in no_stand_in"),
+    "AutoencoderOobleck": ("oobleck", [64], [512], AUDIO, "bad_setting bad_setting"),
     "AutoencoderTiny": ("tiny", [20, 12], [160, 96], TINY, "pass pass"),
     "AutoencoderVidTok": ("vidtok", [3, 10, 2], [12, 80, 16], sides(sample_min=64), "pass pass"),
     "ConsistencyDecoderVAE": ("consistency", [20, 8], [40, 16], {}, "not_tiled pass"),
@@ -76,7 +77,7 @@ CLASSES = {
         [1, 3, 1],
         [1, 96, 32],
         sides(sample_min=64, sample_stride=32),
-        "not_tiled bad_decoder",
+        "not_tiled bad_code",
     ),
 }
 EVERY = dict(inspect.getmembers(autoencoders, inspect.isclass))
@@ -92,7 +93,8 @@ def documented(name):
 
 def outcome(decoder):
     try:
-        parity, geometry = measure_parity(decoder), measure_geometry(decoder)
+        parity = Trial(decoder.live, decoder.live.tilings[0], explains=False).configured()
+        geometry = measure_geometry(decoder)
     except InputError as error:
         return error.finding.code
     except (ValueError, RuntimeError):
@@ -100,7 +102,7 @@ def outcome(decoder):
             raise
         return "crash"
     status, *codes = verdict(geometry)
-    assert ("not_tiled" in verdict(parity)) == ("not_tiled" in codes)
+    assert any(f.code == "not_tiled" for f in parity.findings) == ("not_tiled" in codes)
     assert "larger latent" not in str(parity.findings)
     if status == "pass":
         assert parity.evidence.max_abs_error is not None
@@ -115,7 +117,7 @@ def test_a_class_that_can_tile_gets_what_the_manual_says(opened, name):
     channels = 2 if factory == "oobleck" else 3
     decoder = opened(latent_shape=[1, 4, *latent], **keys)
     encoder = opened(latent_shape=[1, channels, *picture], direction="encode", **keys)
-    assert type(decoder.source.decoder.model) is EVERY[name]
+    assert type(decoder.live.decoder.model) is EVERY[name]
     assert f"{outcome(decoder)} {outcome(encoder)}" == expected == documented(name)
 
 
@@ -125,7 +127,7 @@ def test_any_other_class_has_no_tiling_and_is_told_so(name):
     assert "use_tiling" not in inspect.getsource(EVERY[name])
     assert f"`{name}`" in (ROOT / "docs/tiling-diffusers.md").read_text()
     weightless = object.__new__(EVERY[name])
-    assert refusal(lambda: vae.tiling_attributes(weightless, {}, name)).code == "bad_setting"
+    assert refusal(lambda: vae.attributes_for(weightless, {}, name)).code == "bad_setting"
 
 
 def test_two_threads_spoil_each_others_decodes_on_one_wan_vae(opened):
@@ -137,7 +139,8 @@ def test_two_threads_spoil_each_others_decodes_on_one_wan_vae(opened):
 
 def test_the_refiner_shrinks_its_picture_at_its_default_tiling(opened):
     keys = {"latent_shape": [1, 4, 1, 20, 22], "tile_settings": [{}]}
-    parity = measure_parity(opened(decoder="tests.tiling.vaes:hunyuan_refiner", **keys))
+    live = opened(decoder="tests.tiling.vaes:hunyuan_refiner", **keys).live
+    parity = Trial(live, live.tilings[0]).configured()
     assert parity.summary == "tiled is 1×3×1×24×24, one-shot is 1×3×1×320×352"
 
 

@@ -1,0 +1,236 @@
+"""Try tile sizes in the order of their forecast time, until the fastest that passes is known."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.tiling.diagnose.effects import idle_keys
+from pytest_labgates.tiling.diagnose.served import latent_like
+from pytest_labgates.tiling.diagnose.survey import Survey
+from pytest_labgates.tiling.gates import geometry
+from pytest_labgates.tiling.gates.parity import Trial
+from pytest_labgates.tiling.runtime import loading, vae
+from pytest_labgates.tiling.runtime.axes import (
+    CHANNELS,
+    COLUMNS,
+    ROWS,
+    Shape,
+    ordered_shape,
+    resized,
+)
+from pytest_labgates.tiling.runtime.cost import Cost, with_cost
+from pytest_labgates.tiling.runtime.decoder import Tiling, described, is_out_of_memory
+from pytest_labgates.tiling.runtime.pictures import dimensions
+from pytest_labgates.tiling.subject import Live
+from pytest_labgates.tiling.tuning.forecast import Forecast, rehearse
+
+MOST_SIZES = 24
+OVERLAPS = (8, 4, 2)
+"""A VAE's tiles overlap by one part in so many."""
+MARGIN = 1.15
+"""How far a forecast may be off. Whatever may fit, and may be the fastest, is measured."""
+FINALISTS = 3
+FAR_SLOWER = 1.5
+"""Once tiles are so much slower than larger ones that fit, no smaller ones are rehearsed."""
+
+
+@dataclass
+class Candidate:
+    """One setting, in cells, and what the search has learnt of it."""
+
+    tile: int
+    overlap: int
+    settings: Mapping[str, Any]
+    """What to put in the configuration."""
+    tiling: Tiling
+    forecast: Cost | None = None
+    measured: Cost | None = None
+    share: float | None = None
+    """Its worst figure on the subject's latent, as a share of the limit."""
+    fault: Finding | None = None
+
+    @property
+    def cost(self) -> Cost:
+        return self.measured or self.forecast or Cost(math.inf, None)
+
+    def fits(self, budget: float) -> bool:
+        return self.cost.peak_bytes is not None and self.cost.peak_bytes <= budget
+
+
+class Search:
+    """`shape` is the latent that will be served, and `budget` the bytes that its decode may add."""
+
+    def __init__(self, live: Live, shape: Sequence[int], budget: float) -> None:
+        if live.settings.tiler or live.settings.loop:
+            message = "has no size to vary. Tune a subject with `tile_settings`, or with bands."
+            raise InputError("bad_setting", live.tilings[0].name, message)
+        self.live, self.budget = live, budget
+        self.shape = ordered_shape(shape, live.decoder.layout.given)
+        channels = live.latent.shape[CHANNELS]
+        if len(shape) != len(live.decoder.layout.given) or self.shape[CHANNELS] != channels:
+            own = live.decoder.shown(live.latent.shape)
+            message = f"is not like the subject's latent, {own}. Give as many axes and channels."
+            raise InputError("bad_setting", f"--shape={dimensions(shape)}", message)
+        self._stand_in = geometry.survey_of(live, live.tilings[0]).stand_in
+        self._axes = [live.bands.axis] if live.settings.band_lengths else [ROWS, COLUMNS]
+        self._forecast = Forecast()
+        self.candidates = list(self._bands() if live.settings.band_lengths else self._vae_tiles())
+        """The smallest tiles first."""
+        if not self.candidates:
+            message = "is too small to cut, as is the subject's latent perhaps. Give larger ones."
+            raise InputError("bad_setting", f"--shape={dimensions(shape)}", message)
+
+    def best(self) -> Candidate | None:
+        self._calibrate()
+        queue = sorted(self._may_fit(), key=lambda candidate: candidate.cost.seconds)
+        while queue:
+            finalists: list[Candidate] = []
+            limit = math.inf
+            while queue and len(finalists) < FINALISTS and queue[0].cost.seconds <= limit:
+                candidate = queue.pop(0)
+                forecast = candidate.cost.seconds
+                if not self._is_hopeless(candidate) and self.passes_and_fits(candidate):
+                    finalists.append(candidate)
+                    limit = min(limit, MARGIN * forecast)
+            for candidate in sorted(finalists, key=lambda candidate: candidate.cost.seconds):
+                if self.passes_the_gates(candidate):
+                    return candidate
+        return None
+
+    def passes_and_fits(self, candidate: Candidate) -> bool:
+        """Judge it on the subject's latent, and then measure it at the full size."""
+        try:
+            outcome = Trial(self.live, candidate.tiling, explains=False).configured()
+        except InputError:
+            raise
+        except Exception as error:
+            candidate.fault = Finding("tiler_raised", candidate.tiling.name, described(error))
+            return False
+        candidate.share, candidate.fault = outcome.share, next(iter(outcome.findings), None)
+        if not candidate.fault:
+            candidate.measured = self.measure(candidate.tiling, self.shape)
+        return not candidate.fault and candidate.fits(self.budget)
+
+    def passes_the_gates(self, candidate: Candidate) -> bool:
+        """The rest of what parity and geometry will ask, so that the pasted lines are green."""
+        if not self.live.settings.own_tiling:
+            return True
+        survey = Survey(self._stand_in, candidate.tiling, self.live.latent.shape)
+        trial = Trial(self.live, candidate.tiling, explains=False, stand_in=self._stand_in)
+        findings = itertools.chain(
+            geometry.judge(self.live, survey)[1],
+            (finding for outcome in trial.derived() for finding in outcome.findings),
+        )
+        candidate.fault = next(findings, None)
+        return candidate.fault is None
+
+    def _is_hopeless(self, candidate: Candidate) -> bool:
+        """Whether a larger tile with as much overlap has failed for what it looks like."""
+        return any(
+            (other.share or 0) > 1 and other.fault and other.fault.code in ("mismatch", "seam")
+            for other in self.candidates
+            if other.tile >= candidate.tile and other.overlap >= candidate.overlap
+            if self.live.settings.own_tiling
+        )
+
+    def measure(self, tiling: Tiling, shape: Shape) -> Cost:
+        latent = latent_like(self.live.latent, shape, keep_content=False)
+        decoder = self.live.decoder
+        try:
+            return with_cost(lambda: decoder.run(tiling, latent), decoder.backend)[1]
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        return Cost(math.inf, None)
+
+    def _calibrate(self) -> None:
+        """Decode single tiles: each twice as long as the last, up to the largest that may fit."""
+        by_tile = {candidate.tile: candidate for candidate in reversed(self.candidates)}
+        shapes = {tile: self._one_tile(candidate) for tile, candidate in by_tile.items()}
+        rehearsals = {t: rehearse(self._stand_in, by_tile[t].tiling, shapes[t]) for t in by_tile}
+        tile = min(by_tile)
+        while True:
+            cost = self.measure(by_tile[tile].tiling, shapes[tile])
+            if cost.peak_bytes is None:
+                break
+            self._forecast.seen.append((rehearsals[tile], cost))
+            peaks = {t: self._forecast.of(one).peak_bytes or 0 for t, one in rehearsals.items()}
+            larger = [t for t in sorted(by_tile) if t > tile and peaks[t] <= MARGIN * self.budget]
+            if not larger or larger[-1] < 1.25 * tile:
+                break
+            tile = max([t for t in larger if t <= 2 * tile] or larger[:1])
+        if not self._forecast.seen:
+            message = "has no tile that could be decoded and measured here. Use a card, or Linux."
+            raise InputError("too_large", self.live.decoder.name, message)
+        for tile, candidate in by_tile.items():  # For now, all that is known is a lower bound.
+            bound = Cost(math.inf, self._forecast.of(rehearsals[tile]).peak_bytes)
+            for same in (other for other in self.candidates if other.tile == candidate.tile):
+                same.forecast = bound
+
+    def _may_fit(self) -> list[Candidate]:
+        """Rehearse from the largest tiles down, since many small ones take long even when blank."""
+        fitting: list[Candidate] = []
+        for _, group in itertools.groupby(reversed(self.candidates), lambda one: one.tile):
+            same = [candidate for candidate in group if candidate.fits(MARGIN * self.budget)]
+            for candidate in same:
+                try:
+                    rehearsal = rehearse(self._stand_in, candidate.tiling, self.shape)
+                    candidate.forecast = self._forecast.of(rehearsal)
+                except Exception as error:
+                    candidate.fault = Finding(
+                        "tiler_raised", candidate.tiling.name, described(error)
+                    )
+            same = [one for one in same if not one.fault and one.fits(MARGIN * self.budget)]
+            fitting += same
+            times = [one.cost.seconds for one in fitting if one.fits(self.budget / MARGIN)]
+            if same and times and min(one.cost.seconds for one in same) > FAR_SLOWER * min(times):
+                break
+        return fitting
+
+    def _one_tile(self, candidate: Candidate) -> Shape:
+        scales = {axis: self._stand_in.outer_scale.along(axis) for axis in self._axes}
+        lengths = {a: min(s.input_length(candidate.tile), self.shape[a]) for a, s in scales.items()}
+        return resized(self.shape, lengths)
+
+    def _tiles(self, step: int, margin: int = 0) -> range:
+        """Those that cut both the served latent and the subject's, on which they are judged."""
+        along = self._stand_in.outer_scale.along
+        shapes = self.shape, self.live.latent.shape
+        end = min(max(along(a).cells(shape[a]) for a in self._axes) for shape in shapes) - margin
+        step *= math.ceil(max(end, 1) / step / MOST_SIZES)
+        return range(step, end, step)
+
+    def _bands(self) -> Iterator[Candidate]:
+        bands, settings, halo = self.live.bands, self.live.settings, self.live.halo
+        key = "tile_frames" if settings.tile_frames else "tile_rows"
+        margin = 2 * bands.scale.cells(halo)
+        # Bands keep to the multiples of whatever stride the subject's own keep to.
+        for cells in self._tiles(math.gcd(8, bands.scale.cells(settings.band_lengths[0])), margin):
+            length = cells * bands.scale.input_step
+            keys = {key: [length], "halo": halo}
+            yield Candidate(cells + margin, margin, keys, bands.tiling(length, halo))
+
+    def _vae_tiles(self) -> Iterator[Candidate]:
+        model, pixels = self.live.decoder.model, self._stand_in.outer_scale.rows
+        base = self.live.tilings[0].setting or {}
+        sizes = [
+            (tile, tile // parts)
+            for tile in self._tiles(8 if pixels < 16 else 4)
+            for parts in OVERLAPS
+            if tile % parts == 0
+        ]
+        idle: list[str] | None = None
+        for tile, overlap in sizes:
+            setting = {**base, **vae.setting_for(model, tile, overlap, pixels)}
+            if idle is None:
+                tiling = loading.vae_tiling(setting)
+                idle = idle_keys(Survey(self._stand_in, tiling, self.live.latent.shape))
+            setting = {key: value for key, value in setting.items() if key not in idle}
+            yield Candidate(
+                tile, overlap, {"tile_settings": [setting]}, loading.vae_tiling(setting)
+            )

@@ -1,0 +1,100 @@
+"""`labgates tune`. Nothing here depends on which of two settings is faster."""
+
+import sys
+
+import pytest
+import yaml
+
+from pytest_labgates.cli import main
+from pytest_labgates.tiling import measure_geometry, measure_parity
+from pytest_labgates.tiling.tuning.search import Search
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+HUNGRY = {"decoder": "tests.tiling.models:hungry", "latent_shape": [1, 4, 48, 4], "tile_rows": [8]}
+
+
+@pytest.fixture
+def tune(lab, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+
+    def run(subject, budget="20MB", shape="1,4,96,48", name="a"):
+        (lab / "labgates.yaml").write_text(yaml.safe_dump({"version": 1, "tiling": {"a": subject}}))
+        code = main(["tune", str(lab), name, f"--max-memory={budget}", f"--shape={shape}"])
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_the_output_is_lines_to_paste_that_pass_at_the_served_size(tune, opened, tmp_path):
+    code, output = tune(HUNGRY)
+    pasted = yaml.safe_load(output)
+    assert (code, pasted["max_memory_mb"]) == (0, 20)
+    assert measure_parity(opened(**HUNGRY | pasted | {"latent_shape": [1, 4, 96, 48]}))
+    page = (tmp_path / "labgates-tune.html").read_text()
+    assert (page.count("<svg"), "Memory against error" in page) == (2, True)
+    assert tune(HUNGRY)[0] == 0
+
+
+def test_memory_is_forecast_for_settings_that_were_never_decoded(opened):
+    search = Search(opened(**HUNGRY).live, [1, 4, 96, 48], 30e6)
+    best = search.best()
+    assert best.measured.peak_bytes <= 30e6
+    peaks = {one.tile: one.forecast.peak_bytes for one in search.candidates}
+    assert peaks == pytest.approx({rows: rows * 48 * 4 * 4096 for rows in peaks}, rel=0.15)
+    assert not any(one.measured for one in search.candidates if one.tile > 44)
+
+
+def test_a_setting_that_just_misses_the_budget_is_not_chosen(opened):
+    search = Search(opened(**HUNGRY).live, [1, 4, 96, 48], 0.93 * 8 * 48 * 4 * 4096)
+    assert search.best() is None
+    assert search.candidates[0].measured
+
+
+def test_no_setting_is_given_if_none_fits_or_none_passes(tune):
+    code, output = tune(HUNGRY, budget="1MB")
+    assert (code, yaml.safe_load(output), "it takes 6." in output) == (1, None, True)
+    wrong = {"decoder": "tests.tiling.models:centred", "latent_shape": [4, 2, 24, 4]}
+    code, output = tune(HUNGRY | wrong, shape="4,2,48,4")
+    assert (code, yaml.safe_load(output), "values differ" in output) == (1, None, True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"shape": "4,96,48"}, "as many axes"),
+        ({"shape": "1,16,96,48"}, "as many axes and channels"),
+        ({"shape": "1,4,4,48"}, "too small to cut"),
+        ({"name": "b"}, "It has: a"),
+    ],
+)
+def test_a_wrong_request_is_told_why(tune, keys, words):
+    code, output = tune(HUNGRY, **keys)
+    assert (code, words in output) == (4, True)
+
+
+def test_a_file_of_the_users_is_not_replaced(tune, tmp_path):
+    (tmp_path / "labgates-tune.html").write_text("mine")
+    assert tune(HUNGRY)[0] == 4
+    assert (tmp_path / "labgates-tune.html").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_vaes_setting_has_only_keys_with_an_effect_and_passes_the_gates(tune, opened):
+    pytest.importorskip("diffusers")
+    subject = {
+        "decoder": "tests.tiling.vaes:tiny",
+        "latent_shape": [1, 4, 28, 4],
+        "devices": ["cpu"],
+    }
+    subject |= {"tile_settings": [{}], "mode": "blended", "min_psnr_db": 30, "max_seam_pct": 5}
+    code, output = tune(subject, budget="30MB", shape="1,4,48,48")
+    pasted = yaml.safe_load(output)
+    assert (code, [*pasted["tile_settings"][0]]) == (
+        0,
+        ["tile_latent_min_size", "tile_overlap_factor"],
+    )
+    tuned = opened(**subject | pasted)
+    assert measure_parity(tuned)
+    assert measure_geometry(tuned)
