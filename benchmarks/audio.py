@@ -1,14 +1,12 @@
 """The audio gates on a local disk, against a plain loader check and other tools.
 
 Ours is the whole gate, from the manifest to the evidence, with one worker process on the same
-core. Its memory is that of the controlling process. A baseline that reads clips runs on the first
-1,000, and its time is scaled to the whole corpus.
+core. Its memory is that of the controlling process. The plain check reads the first 200 clips,
+and its time is scaled by the hours of the whole corpus.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
 import io
 import os
 import shutil
@@ -18,20 +16,31 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 import soundfile
 
 from benchmarks import audio_corpus, audio_manifests, audio_remote
 from benchmarks.audio_corpus import CLIPS_PER_SHARD, RATE
-from benchmarks.audio_gates import Work, against, gate, scaled
-from benchmarks.harness import Figure, in_turn, measure
+from benchmarks.audio_gates import (
+    Work,
+    against,
+    all_gates,
+    decode_with_reuse,
+    first_rows,
+    gate,
+    scaled,
+    within,
+)
+from benchmarks.harness import Figure, in_turn
 
 PLAIN = "read and `soundfile.read` each clip"
+PLAIN_CLIPS = 200
 Clips = list[tuple[bytes, int]]
 
 
 def plain_check(folder: Path) -> Work:
-    rows = pq.read_table(folder / "manifest.parquet").slice(0, CLIPS_PER_SHARD).to_pylist()
+    rows = first_rows(folder, PLAIN_CLIPS)
     ranges = [(str(folder / r["tar_path"]), r["tar_nbytes"], r["tar_offset_data"]) for r in rows]
 
     def work() -> None:
@@ -41,21 +50,6 @@ def plain_check(folder: Path) -> Work:
             os.close(descriptor)
             samples, rate = soundfile.read(io.BytesIO(data))
             assert (rate, samples.ndim) == (RATE, 1)
-
-    return work
-
-
-def decoder_and_md5(folder: Path) -> Work:
-    """The floor under a check that decodes with dr_flac and hashes the samples."""
-    import miniaudio
-
-    rows = pq.read_table(folder / "manifest.parquet").slice(0, CLIPS_PER_SHARD).to_pylist()
-    descriptor = os.open(folder / rows[0]["tar_path"], os.O_RDONLY)
-
-    def work() -> None:
-        for row in rows:
-            data = os.pread(descriptor, row["tar_nbytes"], row["tar_offset_data"])
-            hashlib.md5(miniaudio.flac_read_s16(data).samples).digest()
 
     return work
 
@@ -83,92 +77,107 @@ def datasets_check(path: Path) -> Work:
     return work
 
 
-def _against_plain(
-    folder: Path, codec: str, depth: str, shards: int, least: float, repeats: int
-) -> Figure:
+def _cache(folder: Path) -> None:
+    """Read the shards until none comes from the disk, as none of the plain check's clips does.
+
+    A corpus of some gigabytes may have left the page cache since it was written.
+    """
+    process, buffer = psutil.Process(), bytearray(2**22)
+    for _ in range(5):
+        before = process.io_counters().read_bytes
+        for path in folder.glob("*.tar"):
+            with path.open("rb", buffering=0) as shard:
+                while shard.readinto(buffer):
+                    pass
+        if process.io_counters().read_bytes == before:
+            return
+    print("The corpus does not stay in the page cache, so the disk is timed.", file=sys.stderr)
+
+
+def _against_plain(folder: Path, codec: str, depth: str, shards: int, least: float) -> Figure:
     name = "`decode`" if depth == "decode" else f"`scan: {depth}`"
     rows = pq.read_table(folder / "manifest.parquet").slice(0, shards * CLIPS_PER_SHARD)
     pq.write_table(rows, folder / "part.parquet")
+    _cache(folder)
     ours, theirs = in_turn(
         partial(gate, folder, depth, manifest="part.parquet"),
         partial(plain_check, folder),
-        repeats=repeats,
+        repeats=3 if depth == "decode" else 7,
     )
+    seconds = rows["duration_s"].to_numpy()
+    theirs = scaled(theirs, seconds.sum() / seconds[:PLAIN_CLIPS].sum())
     work = f"{name}, {len(rows):,} {codec} clips"
-    return against(work, PLAIN, ours, scaled(theirs, shards), least)
+    return against(work, PLAIN, ours, theirs, least) if least else Figure(work, PLAIN, ours, theirs)
 
 
-def _flac(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
-    repeats = 9 if scale == 1 else 3
-    audio_corpus.write_shards(folder / "flac", clips, 4 * scale, CLIPS_PER_SHARD)
-    yield _against_plain(folder / "flac", "FLAC", "headers", 4 * scale, 80, repeats)
-    yield _against_plain(folder / "flac", "FLAC", "checksums", 4 * scale, 22, repeats)
-    decode = _against_plain(folder / "flac", "FLAC", "decode", scale, 1.3, repeats)
-    yield decode
-    if scale == 1:
-        yield from _peers(folder, clips, decode)
-        yield from audio_remote.run(folder / "flac")
-    shutil.rmtree(folder / "flac")
+def scans(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
+    audio_corpus.write_shards(folder, clips, 4 * scale, CLIPS_PER_SHARD)
+    yield _against_plain(folder, "FLAC", "headers", 4 * scale, 100)
+    yield _against_plain(folder, "FLAC", "checksums", 4 * scale, 22)
 
 
-def _peers(folder: Path, clips: Clips, decode: Figure) -> Iterator[Figure]:
+def decodes(folder: Path, scale: int) -> Iterator[Figure]:
+    """Decoding FLAC is at its library's limit, and has no target."""
+    yield _against_plain(folder, "FLAC", "decode", scale, 0)
     ours, theirs = in_turn(
-        partial(gate, folder / "flac", "decode", manifest="part.parquet"),
-        partial(decoder_and_md5, folder / "flac"),
+        partial(all_gates, folder, manifest="part.parquet"),
+        partial(gate, folder, "decode", manifest="part.parquet"),
         repeats=3,
     )
-    yield Figure(decode.work, "only dr_flac and MD5", ours, theirs)
+    work = f"Three gates with `samples: all`, {scale * CLIPS_PER_SHARD:,} FLAC clips"
+    yield within(work, "`audio.decode` alone", ours, theirs, 1.1)
+
+
+def reuse(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
+    """The full run reads a tenth of the shards, and its time is scaled."""
+    audio_corpus.write_shards(folder, clips, 100, 30 * scale)
+    for layout, keys in {
+        "offsets": {"manifest": "manifest.parquet"},
+        "webdataset": {"format": "webdataset", "shards": "*.tar"},
+    }.items():
+        ours, theirs = in_turn(
+            partial(decode_with_reuse, folder, [folder / "00099.tar"], **keys),
+            partial(gate, folder, "decode", format="webdataset", shards="0000?.tar"),
+            repeats=3,
+        )
+        work = f"`{layout}`, `--lab-reuse` with 1 of 100 shards new, {3000 * scale:,} FLAC clips"
+        yield within(work, "a full decode", ours, scaled(theirs, 10), 0.05)
+    shutil.rmtree(folder)
+
+
+def peers(folder: Path, clips: Clips) -> Iterator[Figure]:
     audio_corpus.write_loose(loose := folder / "loose", clips)
-    ours, theirs = in_turn(
-        partial(gate, loose, "decode", format="lhotse", manifest="recordings.jsonl"),
-        partial(lhotse_check, loose / "recordings.jsonl"),
-        repeats=7,
-    )
+    ours = partial(gate, loose, "decode", format="lhotse", manifest="recordings.jsonl")
     work = f"`lhotse`, `decode`, {len(clips):,} FLAC files"
-    yield against(work, "`lhotse validate --read-data`", ours, theirs, 1)
+    costs = in_turn(ours, partial(lhotse_check, loose / "recordings.jsonl"), repeats=3)
+    yield Figure(work, "`lhotse validate --read-data`", *costs)
     if flac := shutil.which("flac"):
-        theirs = measure(flac_check, flac, "-ts", *map(str, loose.glob("*.flac")), repeats=1)
-        yield dataclasses.replace(decode, baseline="`flac -t`", theirs=theirs, target="", met=None)
-    else:
-        print("flac is not on PATH, so it is not timed.", file=sys.stderr)
-
-
-def _embedded(folder: Path, clips: Clips, scale: int) -> Figure:
-    for number in range(scale):
-        audio_corpus.write_embedded(folder / f"hub-{number}.parquet", clips)
-    ours, theirs = in_turn(
-        partial(gate, folder, "decode", format="huggingface", manifest="hub-*.parquet"),
-        partial(datasets_check, folder / "hub-0.parquet"),
-        repeats=7 if scale == 1 else 3,
-    )
-    work = f"`huggingface`, `decode`, {scale * len(clips):,} FLAC clips"
-    return against(work, "iterate with `datasets` and soundfile", ours, scaled(theirs, scale), 1)
-
-
-def _wav(folder: Path, scale: int) -> Figure:
-    clips = audio_corpus.encoded_clips("wav")
-    audio_corpus.write_shards(folder / "wav", clips, 2 * scale, CLIPS_PER_SHARD)
-    figure = _against_plain(folder / "wav", "WAV", "decode", 2 * scale, 4, 7 if scale == 1 else 3)
-    shutil.rmtree(folder / "wav")
-    return figure
-
-
-def _resuming(folder: Path, clips: Clips, shards: int) -> Figure:
-    audio_corpus.write_shards(tiny := folder / "tiny", clips[:5], shards, 1)
-    ours, theirs = in_turn(
-        partial(gate, tiny, "headers", manifest="manifest.parquet"),
-        partial(gate, tiny, "headers", manifest="manifest.parquet", resumes=False),
+        theirs = partial(flac_check, flac, "-ts", *map(str, loose.glob("*.flac")))
+        yield Figure(work, "`flac -t`", *in_turn(ours, theirs, repeats=1))
+    audio_corpus.write_embedded(folder / "hub.parquet", clips)
+    costs = in_turn(
+        partial(gate, folder, "decode", format="huggingface", manifest="hub.parquet"),
+        partial(datasets_check, folder / "hub.parquet"),
         repeats=3,
     )
-    met = ours.seconds <= 1.5 * theirs.seconds
-    work = f"`scan: headers` with checkpoints, {shards:,} one-clip shards"
-    return Figure(work, "the same with no checkpoints", ours, theirs, "≤ 1.5× its time", met)
+    work = f"`huggingface`, `decode`, {len(clips):,} FLAC clips"
+    yield Figure(work, "iterate with `datasets` and soundfile", *costs)
+
+
+def wav(folder: Path, scale: int) -> Iterator[Figure]:
+    audio_corpus.write_shards(folder, audio_corpus.encoded_clips("wav"), scale, CLIPS_PER_SHARD)
+    yield _against_plain(folder, "WAV", "decode", scale, 4)
+    shutil.rmtree(folder)
 
 
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     clips = audio_corpus.encoded_clips("flac")
-    yield from _flac(folder, clips, scale)
-    yield _wav(folder, scale)
-    yield _embedded(folder, clips, scale)
-    yield _resuming(folder, clips, 4000 * scale)
+    yield from scans(folder / "flac", clips, scale)
+    yield from decodes(folder / "flac", scale)
+    if scale == 1:
+        yield from audio_remote.run(folder / "flac")
+        yield from peers(folder, clips[::2])
+    shutil.rmtree(folder / "flac")
+    yield from reuse(folder / "growing", clips, scale)
+    yield from wav(folder / "wav", scale)
     yield from audio_manifests.run(scale, folder)

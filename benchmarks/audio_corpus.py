@@ -49,7 +49,9 @@ def write_shards(folder: Path, clips: list[tuple[bytes, int]], shards: int, size
         with tarfile.open(path, "w") as archive:
             for index in random.choice(len(clips), size, replace=False):
                 data, frames = clips[index]
-                member = tarfile.TarInfo(f"{shard}-{index}.{'flac' if data[:4] == b'fLaC' else 'wav'}")
+                member = tarfile.TarInfo(
+                    f"{shard}-{index}.{'flac' if data[:4] == b'fLaC' else 'wav'}"
+                )
                 member.size = len(data)
                 rows.append(
                     {

@@ -14,19 +14,19 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from benchmarks.audio_gates import Work, against, gate, scaled
+from benchmarks.audio_gates import Work, against, first_rows, gate, scaled, within
 from benchmarks.harness import Figure, in_turn
 from tests.object_storage import minio, object_server
 
 DELAY_S = 0.02
 BUCKET = "corpus"
-_SERIAL_CLIPS = 40
+_SERIAL_CLIPS = 20
 _ONE_AT_A_TIME = "read both ends of each clip, one request at a time"
 
 
 def _ends(folder: Path) -> list[tuple[str, int, int]]:
     """What a check of the headers needs of the first clips: their start and their last frame."""
-    rows = pq.read_table(folder / "manifest.parquet").slice(0, _SERIAL_CLIPS).to_pylist()
+    rows = first_rows(folder, _SERIAL_CLIPS)
     ranges = []
     for row in rows:
         start = row["tar_offset_data"]
@@ -81,7 +81,7 @@ def run(folder: Path) -> Iterator[Figure]:
     ours, theirs = in_turn(
         partial(gate, folder, "headers", manifest="manifest.parquet", in_worker=slow_down_reads),
         partial(serial_reads, folder),
-        repeats=3,
+        repeats=1,
     )
     work = f"`scan: headers`, {clips:,} FLAC clips, 20 ms for each read of a mount"
     yield against(work, _ONE_AT_A_TIME, ours, scaled(theirs, times), 30)
@@ -94,12 +94,11 @@ def run(folder: Path) -> Iterator[Figure]:
         ours, theirs = in_turn(
             partial(in_bucket, "checksums"), partial(bare_download, folder), repeats=3
         )
-        met = ours.seconds <= 2.5 * theirs.seconds
         work = f"`scan: checksums`, {clips:,} FLAC clips in S3"
-        yield Figure(work, "only download the shards", ours, theirs, "≤ 2.5× its time", met)
+        yield within(work, "only download the shards", ours, theirs, 2.5)
         s3.delay_s = DELAY_S
         ours, theirs = in_turn(
-            partial(in_bucket, "headers"), partial(serial_requests, folder), repeats=3
+            partial(in_bucket, "headers"), partial(serial_requests, folder), repeats=1
         )
         work = f"`scan: headers`, {clips:,} FLAC clips in S3, 20 ms of delay"
         yield against(work, _ONE_AT_A_TIME, ours, scaled(theirs, times), 30)

@@ -34,7 +34,7 @@ def _bits(column: pa.Array | pa.ChunkedArray) -> Keys:
     if pa.types.is_floating(column.type):
         return clips.numbers(column, 0).astype(np.float64).view(np.uint64)
     labels, texts = clips.labelled(column)
-    return np.array([crc64.xz((text or "").encode()) for text in texts], np.uint64)[labels]
+    return np.array([crc64.xz((text or "").encode()) for text in texts], np.uint64).take(labels)
 
 
 def _mixed(bits: Keys) -> Keys:
@@ -60,7 +60,8 @@ class Index:
         self._held.append((keys, np.empty(len(keys), self._record) if records is None else records))
         self._held_keys += len(keys)
         if self._held_keys >= RUN_KEYS:
-            self._runs[-1] = tuple(map(_on_disk, self._sorted()[-1]))
+            keys, records = self._sorted().pop()
+            self._runs.append((_on_disk(keys), _on_disk(records)))
 
     def has(self, keys: Keys) -> NDArray[np.bool_]:
         return self.find(keys)[0]

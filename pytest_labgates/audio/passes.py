@@ -67,7 +67,8 @@ class Pass:
                 labels, names = clips.labelled(table["shard"])
                 if any(self._why_absent([names[labels[0]], names[labels[-1]]])):
                     is_used = np.bincount(labels, minlength=len(names)) > 0
-                    details = self._why_absent(np.where(is_used, names, None).tolist())
+                    used = [name if is_used[at] else None for at, name in enumerate(names)]
+                    details = self._why_absent(used)
                     is_lost = np.array(details, bool)[labels] & clips.pending(table)
                     lost, table = clips.split(table, is_lost)
                     yield clips.all_marked(lost, "missing_shard", next(filter(None, details)))

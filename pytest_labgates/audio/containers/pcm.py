@@ -23,14 +23,7 @@ def wav(data: Data, start: int, whole: bool) -> Header:
     magic = data[start : start + 4]
     order = ">" if magic == b"RIFX" else "<"
     chunks, at, size = _chunks(data, start + 12, order)
-    form = chunks.get(b"fmt ", b"")
-    if len(form) < 16:
-        raise ClipError("corrupt", "the WAV has no format chunk before its data")
-    tag, channels, rate, _, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", form)
-    if not (tag and channels and 0 < rate < 2**31):
-        raise ClipError("corrupt", "the WAV's header gives no codec, channels or rate")
-    if tag == _EXTENSIBLE and len(form) >= 26:
-        (tag,) = struct.unpack_from(order + "H", form, 24)
+    tag, channels, rate, frame_bytes, bits = _format(chunks.get(b"fmt ", b""), order)
     if magic == b"RF64":
         size = int.from_bytes(chunks.get(b"ds64", b"")[8:16], "little")
     present, trait = len(data) - at, None
@@ -46,8 +39,8 @@ def wav(data: Data, start: int, whole: bool) -> Header:
         return Header("WAV", lossy=tag not in _PLAIN, trait="streamed")
     if bits not in _PLAIN.get(tag, ()) or frame_bytes != channels * bits // 8:
         return Header("WAV", lossy=tag not in _PLAIN, trait=trait)
-    if trait and _is_cut(data, size, frame_bytes):
-        raise ClipError("truncated", "the WAV states no length, and ends inside a sample")
+    if trait:
+        _require_whole_samples(data, size, frame_bytes)
     pcm_at = at if (tag, bits, order) == (1, 16, "<") else 0
     is_exact = magic == b"RIFF" and not start and riff_end == at + size == len(data)
     plain = whole and is_exact and not trait and size > 0 and data[at : at + 4] not in _DISGUISED
@@ -55,15 +48,28 @@ def wav(data: Data, start: int, whole: bool) -> Header:
     return Header("WAV", rate, channels, frames, trait=trait, pcm_at=pcm_at, plain=plain)
 
 
+def _format(form: bytes, order: str) -> tuple[int, int, int, int, int]:
+    """The codec's tag, the channels, the rate, the bytes of a frame and the bits of a sample."""
+    if len(form) < 16:
+        raise ClipError("corrupt", "the WAV has no format chunk before its data")
+    tag, channels, rate, _, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", form)
+    if not (tag and channels and 0 < rate < 2**31):
+        raise ClipError("corrupt", "the WAV's header gives no codec, channels or rate")
+    if tag == _EXTENSIBLE and len(form) >= 26:
+        (tag,) = struct.unpack_from(order + "H", form, 24)
+    return tag, channels, rate, frame_bytes, bits
+
+
 def _is_placeholder(size: int) -> bool:
     """A writer that cannot seek back states about 2**31 or 2**32, rounded to its own blocks."""
     return abs(size - 2**31) <= _NEAR or 2**32 - _NEAR <= size < 2**32
 
 
-def _is_cut(data: Data, size: int, frame_bytes: int) -> bool:
+def _require_whole_samples(data: Data, size: int, frame_bytes: int) -> None:
     """A byte may pad an odd size, and some writers add their tags after the samples."""
     is_padded = size % 2 == 0 and (size - 1) % frame_bytes == 0
-    return size % frame_bytes > 0 and not is_padded and b"LIST" not in data[-1024:]
+    if size % frame_bytes and not is_padded and b"LIST" not in data[-1024:]:
+        raise ClipError("truncated", "the WAV states no length, and ends inside a sample")
 
 
 def _joined() -> ClipError:

@@ -54,9 +54,9 @@ def measurement(
         summary = f"{tally.success:,} of {tally.judged:,} sampled clips {claim}: {bound} of all"
     facts = [
         f"{summary}, limit {percent(limit)}",
-        tally.unjudged and f"{tally.unjudged:,} not checked",
-        tally.traits["silence"] and f"{tally.traits['silence']:,} silent",
-        tally.reused and _reuse(tally),
+        f"{tally.unjudged:,} not checked" if tally.unjudged else "",
+        f"{tally.traits['silence']:,} silent" if tally.traits["silence"] else "",
+        _reuse(tally) if tally.reused else "",
     ]
     return Measurement(
         "; ".join(filter(None, facts)),

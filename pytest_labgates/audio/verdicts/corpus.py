@@ -41,7 +41,8 @@ def tallied(manifest: Manifest, workers: Workers, tables: Tables) -> Tally:
     repeats = _repeats(manifest, workers, tables, examples.repeated(), sizes)
 
     tally = Tally(manifest)
-    tally.sound_clips = workers.known and workers.known.artifact(tables())
+    if workers.known:
+        tally.sound_clips = workers.known.artifact(tables())
     for table in tables():
         if repeats:
             rows = enumerate(table["row"].to_pylist())
