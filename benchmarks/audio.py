@@ -65,18 +65,6 @@ def flac_check(*command: str) -> Work:
     return lambda: subprocess.run(command, check=True)
 
 
-def datasets_check(path: Path) -> Work:
-    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(path.parent / "cache")}
-    import datasets
-
-    def work() -> None:
-        for row in datasets.IterableDataset.from_parquet(str(path)):
-            samples, rate = soundfile.read(io.BytesIO(row["audio"]["bytes"]))
-            assert (rate, samples.ndim) == (RATE, 1)
-
-    return work
-
-
 def _cache(folder: Path) -> None:
     """Read the shards until none comes from the disk, as none of the plain check's clips does.
 
@@ -128,20 +116,18 @@ def decodes(folder: Path, scale: int) -> Iterator[Figure]:
     yield within(work, "`audio.decode` alone", ours, theirs, 1.1)
 
 
-def reuse(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
+def reuse(folder: Path, clips: Clips) -> Iterator[Figure]:
     """The full run reads a tenth of the shards, and its time is scaled."""
-    audio_corpus.write_shards(folder, clips, 100, 30 * scale)
-    for layout, keys in {
-        "offsets": {"manifest": "manifest.parquet"},
-        "webdataset": {"format": "webdataset", "shards": "*.tar"},
-    }.items():
-        ours, theirs = in_turn(
-            partial(decode_with_reuse, folder, [folder / "00099.tar"], **keys),
-            partial(gate, folder, "decode", format="webdataset", shards="0000?.tar"),
-            repeats=3,
-        )
-        work = f"`{layout}`, `--lab-reuse` with 1 of 100 shards new, {3000 * scale:,} FLAC clips"
-        yield within(work, "a full decode", ours, scaled(theirs, 10), 0.05)
+    audio_corpus.write_shards(folder, clips, 100, 100)
+    ours, theirs = in_turn(
+        partial(
+            decode_with_reuse, folder, [folder / "00099.tar"], format="webdataset", shards="*.tar"
+        ),
+        partial(gate, folder, "decode", format="webdataset", shards="0000?.tar"),
+        repeats=3,
+    )
+    work = "`--lab-reuse` with 1 of 100 shards new, 10,000 FLAC clips of a WebDataset"
+    yield within(work, "a full decode", ours, scaled(theirs, 10), 0.05)
     shutil.rmtree(folder)
 
 
@@ -154,14 +140,6 @@ def peers(folder: Path, clips: Clips) -> Iterator[Figure]:
     if flac := shutil.which("flac"):
         theirs = partial(flac_check, flac, "-ts", *map(str, loose.glob("*.flac")))
         yield Figure(work, "`flac -t`", *in_turn(ours, theirs, repeats=1))
-    audio_corpus.write_embedded(folder / "hub.parquet", clips)
-    costs = in_turn(
-        partial(gate, folder, "decode", format="huggingface", manifest="hub.parquet"),
-        partial(datasets_check, folder / "hub.parquet"),
-        repeats=3,
-    )
-    work = f"`huggingface`, `decode`, {len(clips):,} FLAC clips"
-    yield Figure(work, "iterate with `datasets` and soundfile", *costs)
 
 
 def wav(folder: Path, scale: int) -> Iterator[Figure]:
@@ -177,7 +155,7 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
     if scale == 1:
         yield from audio_remote.run(folder / "flac")
         yield from peers(folder, clips[::2])
+        yield from reuse(folder / "growing", clips)
     shutil.rmtree(folder / "flac")
-    yield from reuse(folder / "growing", clips, scale)
     yield from wav(folder / "wav", scale)
     yield from audio_manifests.run(scale, folder)

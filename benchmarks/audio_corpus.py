@@ -77,12 +77,6 @@ def write_loose(folder: Path, clips: list[tuple[bytes, int]]) -> None:
             print(json.dumps({"id": str(index), "sources": [source], **facts}), file=lhotse)
 
 
-def write_embedded(path: Path, clips: list[tuple[bytes, int]]) -> None:
-    """Parquet as the Hugging Face Hub has it, with 100 clips to a row group."""
-    cells = [{"bytes": data, "path": f"{index}.flac"} for index, (data, _) in enumerate(clips)]
-    pq.write_table(pa.table({"audio": cells}), path, row_group_size=100)
-
-
 def write_long_manifest(path: Path, millions: int) -> None:
     """2,000 clips to a shard. The shards themselves are never opened."""
     random, writer = np.random.default_rng(0), None

@@ -75,7 +75,11 @@ def from_columns(columns: Mapping[str, pa.Array]) -> pa.Table:
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(rows, SCHEMA)
+    """Only the keys that occur are looked up, and any that the schema lacks is ignored."""
+    keys = {"shard"}.union(*rows).intersection(_TYPES)
+    return from_columns(
+        {key: pa.array([row.get(key) for row in rows], _TYPES[key]) for key in keys}
+    )
 
 
 def widened(narrow: pa.Table) -> pa.Table:

@@ -71,7 +71,7 @@ WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard", "copied_shard")
 
 UNJUDGED = {
     "io": "The data may be sound. Check the storage and its permissions, then run again.",
-    "worker_killed": "No clip is at fault. If memory ran out, lower --lab-workers. Run again.",
+    "crash": "No clip is at fault. If memory ran out, lower --lab-workers. Run again.",
     "bad_format": "Write it as a plain .tar or, unless rows give offsets in it, as a .tar.gz.",
     "bad_setting": "Only the buckets that the configuration names are contacted.",
     "too_large": "Split the recording.",

@@ -9,11 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.header import Header
 from pytest_labgates.audio.containers.verdict import Depth, require_decoder
 from pytest_labgates.audio.manifest import Manifest
-from pytest_labgates.audio.pipeline import examine, known, locate
+from pytest_labgates.audio.pipeline import known, locate
 from pytest_labgates.audio.pipeline.grouping import ByShard
 from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.core.spool import Spool
@@ -107,8 +105,3 @@ def digests(
     """Every row, or those of `tables`, with the `digest` of all its clip's bytes or its fault."""
     workers = Workers(executor, manifest.job("checksums", complete=False))
     return workers.digested(Pass(manifest, workers, tables).located())
-
-
-def headers_of(manifest: Manifest, table: pa.Table) -> list[Header | ClipError]:
-    """For discovery: what the clip of each of a few rows turns out to be."""
-    return examine.headers_of(manifest.job("headers"), table)

@@ -10,7 +10,6 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips, passes
 from pytest_labgates.audio.codes import SHARD_FAULTS, SKIPPED, UNJUDGED
@@ -41,8 +40,6 @@ class DecodeEvidence(Counts):
     """The confidence of the bounds, if they come from a sample."""
     seed: int | None
     """The seed of the sample."""
-    extra_rows: Count
-    """The rows decoded beside the sample, for shards and languages that it missed."""
     audio_hours_decoded: NonNegative
 
 
@@ -55,7 +52,6 @@ class _Outcome:
     method: Method = "all"
     risk: float | None = None
     seed: int | None = None
-    extra_rows: int = 0
 
 
 def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeEvidence]:
@@ -83,7 +79,6 @@ def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeE
         upper_bound=bounds.share_bounds(tally.success, tally.failed, risk)[1],
         confidence=None if risk is None else settings.confidence,
         seed=outcome.seed,
-        extra_rows=outcome.extra_rows,
         audio_hours_decoded=round(tally.seconds / 3600, 4),
         **workers.traffic(),
     )
@@ -111,7 +106,7 @@ def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
 def _decode_drawn(
     manifest: Manifest, workers: Workers, drawn: sampling.Draw, looks: list[bounds.Look], seed: int
 ) -> _Outcome:
-    rows = clips.sorted_by(clips.joined([drawn.sample, drawn.spares]), "shard")
+    rows = clips.sorted_by(clips.joined([drawn.sample, drawn.ends]), "shard")
     rows = clips.joined(workers.located([rows]))
     ranks, done = clips.numbers(rows["rank"]), 0
     sample: list[pa.Table] = []
@@ -123,18 +118,19 @@ def _decode_drawn(
         done, tally = look.samples, tallied(manifest, workers, sample.copy)
         if _is_decided(manifest, tally, look):
             break
-    tested = rows.filter((ranks >= 0) & (ranks < done))
-    extras = _extras(rows.filter(ranks < 0), tested, manifest.layout.storage != "files")
-    for table in workers.examined([extras], len(extras)):
-        tally.add(table, counts=False)
     workers.finish()
+    # What is known to stop a loader is not left to chance.
+    is_grave = np.asarray(clips.has_code(rows, [*SHARD_FAULTS, *UNJUDGED]))
+    numbers = clips.numbers(rows["row"])
+    is_tested = np.isin(numbers, numbers[(ranks >= 0) & (ranks < done)])
+    tally.add_uncounted(rows.filter(is_grave & ~is_tested & (ranks < 0)))
     total = drawn.rows
     for table in drawn.aside.tables():
-        tally.add(table, counts=False)
+        tally.add_uncounted(table)
         _, named = clips.split(table, clips.has_code(table, [SKIPPED]))
         total += len(named) - named["row"].null_count
     method: Method = "sequential" if len(looks) > 1 else "ratio" if look.risk is None else "fixed"
-    return _Outcome(tally, total, method, look.risk, seed, len(extras) - extras["row"].null_count)
+    return _Outcome(tally, total, method, look.risk, seed)
 
 
 def _is_decided(manifest: Manifest, tally: Tally, look: bounds.Look) -> bool:
@@ -146,16 +142,3 @@ def _is_decided(manifest: Manifest, tally: Tally, look: bounds.Look) -> bool:
         return would_pass or tally.failed > tally.success
     silence = conclusions.status_of_silence(settings, tally, look.risk)
     return lower >= settings.min_success and silence is not Status.INCONCLUSIVE
-
-
-def _extras(spares: pa.Table, tested: pa.Table, sharded: bool) -> pa.Table:
-    """One spare for each shard and language that the sample missed, and any of a broken shard."""
-    wanted = np.array(clips.has_code(spares, [*SHARD_FAULTS, *UNJUDGED]))
-    for name in ("shard", "language") if sharded else ("language",):
-        covered = {None, *pc.unique(tested[name]).to_pylist()}
-        covered.update(spares[name].filter(wanted).to_pylist())
-        values = spares[name].to_pylist()
-        missed = {value: index for index, value in enumerate(values) if value not in covered}
-        wanted[list(missed.values())] = True
-    is_tested = pc.is_in(spares["row"], tested["row"].combine_chunks())
-    return spares.filter(wanted & ~np.asarray(is_tested))

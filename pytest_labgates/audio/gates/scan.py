@@ -53,7 +53,9 @@ def scan_clips(manifest: Manifest, executor: Executor) -> Measurement[ScanEviden
 
 def _after_decoding(manifest: Manifest, executor: Executor, workers: Workers) -> Spool:
     """The run decodes every clip, which proves all that a scan does. Only bad ones are scanned."""
-    decoded = passes.all_decoded(manifest, passes.examiners(manifest, executor, "decode"))
+    decoders = passes.examiners(manifest, executor, "decode")
+    decoded = passes.all_decoded(manifest, decoders)
+    workers.spent += decoders.spent
     verdicts = Spool(clips.SCHEMA)
     for table in workers.examined(map(_without_faults_of_clips, decoded.tables()), len(decoded)):
         verdicts.add(table)

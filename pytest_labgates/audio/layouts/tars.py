@@ -63,6 +63,6 @@ def members_of(job: Job, name: str) -> list[tar.Member]:
 
 def refuse_unread(table: pa.Table) -> None:
     """Raise if a listing is incomplete through no fault of the tar's."""
-    for error in table.filter(clips.has_code(table, ["io", "worker_killed"])).to_pylist():
+    for error in table.filter(clips.has_code(table, ["io", "crash"])).to_pylist():
         message = f"{error['detail']}. {UNJUDGED[error['code']]}"
         raise InputError("io", error["shard"] or "executor", message)

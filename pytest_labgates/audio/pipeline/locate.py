@@ -15,7 +15,7 @@ from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.session import Errand
-from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.audio.storage.shard import Shard, is_packed
 
 Seen = TypeVar("Seen")
 
@@ -84,21 +84,24 @@ def _looked_at(job: Job, table: pa.Table, look: Callable[[Shard], object]) -> pa
 
 
 def _in_ranges(job: Job, table: pa.Table) -> pa.Table:
-    if job.unpacks:  # The rows come from a walk of their tars, so their ranges are there.
-        return stat(job, table)
     table = _looked_at(job, table, _refuse_compressed)
     ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
     sizes = clips.numbers(table["shard_bytes"], 0)
+    labels, names = clips.labelled(table["shard"])
+    is_plain = ~np.array([is_packed(name or "") for name in names])[labels]
     faults = {
         row: ("short_shard", f"it ends at byte {ends[row]:,}, and the shard has {sizes[row]:,}")
-        for row in np.flatnonzero(clips.pending(table) & (ends > sizes)).tolist()
+        for row in np.flatnonzero(clips.pending(table) & is_plain & (ends > sizes)).tolist()
     }
     return clips.marked(table, faults)
 
 
 def _refuse_compressed(shard: Shard) -> None:
-    shard.plan([])
-    tar.refuse_compressed(shard)
+    """A packed shard's rows come from a walk of it, so it need not be unpacked to see them."""
+    shard.stat()
+    if not shard.is_packed:
+        shard.plan([])
+        tar.refuse_compressed(shard)
 
 
 def _in_members(job: Job, table: pa.Table) -> pa.Table:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,22 +23,23 @@ _MOST_HELD_ROWS = 2**17
 
 @dataclass(frozen=True)
 class Draw:
-    """`sample` has a `rank` from 0. `spares` has a row of each language and of each shard.
+    """`sample` has a `rank` from 0. `ends` has the row that reaches furthest into each shard.
 
-    A shard's spare is the row that reaches furthest into it, which shows whether it is short.
+    That row shows whether its shard is missing or short, even if the sample has none of its rows.
     `aside` has the entries that no sample may miss or that are not to be drawn: whatever is already
     known to stop a loader, to be skipped or to be past checking. `rows` counts the others.
     """
 
     rows: int
     sample: pa.Table
-    spares: pa.Table
+    ends: pa.Table
     aside: Spool
 
 
 def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Draw:
     random, smallest = np.random.default_rng(seed), _Smallest(size)
-    spares, aside, keys = [], Spool(clips.SCHEMA), np.empty(0)
+    ends: list[pa.Table] = []
+    aside, keys = Spool(clips.SCHEMA), np.empty(0)
     rows, held, limit = 0, 0, _MOST_HELD_ROWS
     for table in tables:
         if table["code"].null_count < len(table):
@@ -51,12 +51,13 @@ def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Dra
         # Fresh memory for each batch would cost as much as drawing the keys.
         keys = keys if len(keys) >= len(table) else np.empty(len(table))
         smallest.offer(table, random.random(out=keys[: len(table)]))
-        spares.append(_spares(table, sharded))
-        held += len(spares[-1])
+        if sharded:
+            ends.append(_furthest(table))
+            held += len(ends[-1])
         if held > limit:
-            spares = [_spares(clips.joined(spares), sharded)]
-            held, limit = len(spares[0]), len(spares[0]) + _MOST_HELD_ROWS
-    return Draw(rows, smallest.ranked(), _spares(clips.joined(spares), sharded), aside)
+            ends = [_furthest(clips.joined(ends))]
+            held, limit = len(ends[0]), len(ends[0]) + _MOST_HELD_ROWS
+    return Draw(rows, smallest.ranked(), _furthest(clips.joined(ends)), aside)
 
 
 class _Smallest:
@@ -92,36 +93,17 @@ class _Smallest:
         return clips.replaced(sample, rank=ranks)
 
 
-def _spares(table: pa.Table, sharded: bool) -> pa.Table:
-    """The last row of each language, and the last of those that end furthest in each shard."""
+def _furthest(table: pa.Table) -> pa.Table:
+    """Of each shard's rows that have no fault, the last of those that end furthest."""
+    if table["code"].null_count < len(table):
+        table = table.filter(table["code"].is_null())
     if not len(table):
-        return clips.plain(table)
-    picks = _furthest(table["language"], None)
-    if sharded:
-        ends = clips.numbers(pc.add(table["offset"], table["nbytes"]), 0)
-        if table["code"].null_count < len(table):
-            ends = np.where(table["code"].is_valid(), -1, ends)
-        picks = np.union1d(picks, _furthest(table["shard"], ends))
-    return clips.from_columns(clips.used_columns(table, np.sort(picks)))
-
-
-def _furthest(column: pa.ChunkedArray, ends: NDArray[Any] | None) -> NDArray[np.intp]:
-    """For each value but null, the last of its rows with the greatest end, if there are ends."""
-    if column.null_count == len(column):
-        return np.empty(0, np.intp)
-    encoded = clips.encoded(column)
-    null = len(encoded.dictionary)
-    labels = clips.numbers(encoded.indices, null)
+        return clips.SCHEMA.empty_table()
+    ends = clips.numbers(pc.add(table["offset"], table["nbytes"]), 0)
+    labels = clips.numbers(clips.encoded(table["shard"]).indices)
     # A row that the next one outdoes is no candidate. In an ordered manifest that is nearly all.
-    is_candidate = labels[1:] != labels[:-1]
-    if ends is not None:
-        is_candidate |= ends[1:] < ends[:-1]
-    rows = np.append(np.flatnonzero(is_candidate), len(labels) - 1)
-    labels = labels[rows].astype(np.intp)
-    ends = np.zeros(len(rows), np.int64) if ends is None else ends[rows]
-    greatest, last = np.full((2, null + 1), -1)
-    np.maximum.at(greatest, labels, ends)
-    wins = ends == greatest[labels]
-    last[labels[wins]] = rows[wins]
-    found: NDArray[np.intp] = last[:null][last[:null] >= 0]
-    return found
+    is_candidate = (labels[1:] != labels[:-1]) | (ends[1:] < ends[:-1])
+    rows = np.append(np.flatnonzero(is_candidate), len(table) - 1)
+    rows = rows[np.lexsort((ends[rows], labels[rows]))]
+    is_last = np.diff(labels[rows], append=-2) != 0
+    return clips.from_columns(clips.used_columns(table, np.sort(rows[is_last])))

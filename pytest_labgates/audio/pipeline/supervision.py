@@ -67,7 +67,7 @@ def supervised(work: Work, shortcut: Work | None, job: Job, task: Batch) -> Batc
                     done.append(_all_marked(part.rows, code, f"{detail}, {ATTEMPTS} times"))
                     continue
                 todo.appendleft(replace(part, attempt=part.attempt + 1))
-                if code == "worker_killed":
+                if code == "crash":
                     note = {"code": code, "detail": f"{detail}, and its rows were read again"}
                     done.append(clips.from_rows([note]))
             elif part.suspect:
@@ -86,7 +86,7 @@ def _trouble(job: Job, rows: pa.Table, lost: ProcessLostError) -> tuple[str, str
     if lost.stalled:
         shard = rows["shard"][lost.item or 0]
         return "io", f"a read of {shard} stalled for {job.patience_s:g} s"
-    return "worker_killed", f"a worker process {lost.how}"
+    return "crash", f"a worker process {lost.how}"
 
 
 def _around(rows: pa.Table, item: int) -> list[_Part]:

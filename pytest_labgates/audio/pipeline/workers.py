@@ -47,15 +47,16 @@ class Workers(Executor):
     def __init__(self, executor: Executor, job: Job, known: Known | None = None) -> None:
         self.job, self.known, self._executor = job, known, executor
         self._was_troubled = False
-        self._traffic = Traffic()
+        self.spent = Traffic()
+        """What the workers have asked of object storage."""
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         return self._executor.submit(fn, *args, **kwargs)
 
     def traffic(self) -> dict[str, Any]:
         """For the evidence: what the workers and this process have asked of object storage."""
-        self._traffic += self.job.objects.take_traffic()
-        return {"requests": self._traffic.requests, "bytes_read": self._traffic.bytes}
+        self.spent += self.job.objects.take_traffic()
+        return {"requests": self.spent.requests, "bytes_read": self.spent.bytes}
 
     def finish(self) -> None:
         """Only after a failed read or a killed process does the next run resume from this one."""
@@ -126,10 +127,10 @@ class Workers(Executor):
         supervisor, troubled = functools.partial(supervised, work, shortcut, self.job), 0
         for _, done in in_order(self._executor, supervisor, map(Batch, tasks), if_done):
             if done.traffic is not None:
-                self._traffic += done.traffic
+                self.spent += done.traffic
                 if self.known:
                     self.known.note(done.rows)
-            lost = clips.positions(clips.has_code(done.rows, ["io", "worker_killed"]))
+            lost = clips.positions(clips.has_code(done.rows, ["io", "crash"]))
             self._was_troubled |= bool(lost)
             troubled = troubled + 1 if 2 * len(lost) > len(done.rows) else 0
             if troubled == MAX_TROUBLED_TASKS:

@@ -9,6 +9,7 @@ import io
 import os
 import tempfile
 import threading
+import weakref
 import zlib
 from collections.abc import Sequence
 from typing import IO, Any, Protocol, Self
@@ -47,7 +48,8 @@ class Shard:
         self._source = (
             Object(job.session, name) if self._is_remote else File(job.session, name, copy)
         )
-        self._is_packed = self._session.unpacks and is_packed(name) and not as_stored
+        self.is_packed = self._session.unpacks and is_packed(name) and not as_stored
+        """Whether it has yet to be unpacked."""
         self._unpacked_size: int | None = None
         self._failure = ""
         self._plan: Sequence[Range] | None = None
@@ -72,10 +74,10 @@ class Shard:
         return self.stat().size if self._unpacked_size is None else self._unpacked_size
 
     def _unpack(self) -> None:
-        if self._is_packed:
+        if self.is_packed:
             copy = _unpacked(Shard(self._job, self.name, as_stored=True), self._session)
             self._source, self._is_remote = File(self._session, self.name, copy), False
-            self._unpacked_size, self._is_packed = os.fstat(copy.fileno()).st_size, False
+            self._unpacked_size, self.is_packed = os.fstat(copy.fileno()).st_size, False
 
     def plan(self, ranges: Sequence[Range]) -> None:
         """From now on keep all that is read, and let a read take in the near ones of `ranges`."""
@@ -84,7 +86,7 @@ class Shard:
     @property
     def read(self) -> Read:
         """Gives exactly `size` bytes from `offset`, which must be there."""
-        if self._is_packed:
+        if self.is_packed:
             self._unpack()
         is_direct = self._plan is None and not self._is_remote
         return self._source.read if is_direct else self._read_and_keep
@@ -141,7 +143,9 @@ def _inflated(stored: io.BufferedReader, session: Session) -> IO[bytes]:
                     session.reading()
                     if copy.write(piece) and copy.tell() > MAX_UNPACKED_BYTES:
                         raise ClipError("too_large", "it unpacks to over the limit of 64 GiB")
-            return io.FileIO(os.dup(copy.fileno()))
+            kept = io.FileIO(os.dup(copy.fileno()), closefd=False)
+            weakref.finalize(kept, os.close, kept.fileno())
+            return kept
     except (gzip.BadGzipFile, zlib.error) as error:
         raise ClipError("corrupt_shard", f"its gzip stream is damaged ({error})") from None
     except OSError as error:

@@ -87,14 +87,9 @@ def _repeats(
     named = map(_named, tables())
     rows = _in_several_shards(clips.joined(t.filter(alike.has(_examples(t))) for t in named))
     rows = clips.joined(workers.digested([rows]))
-    rows = _in_several_shards(rows.filter(rows["digest"].is_valid()), "digest").sort_by("row")
-    if not len(rows):
-        return {}
-    with workers.on_a_sample():
-        labelled = (table.select(["row", "label"]) for table in manifest.layout.examples(workers))
-        wanted = pc.field("row").isin(rows["row"].combine_chunks())
-        labels = pa.concat_tables(table.filter(wanted) for table in labelled).sort_by("row")
-    rows = clips.replaced(rows, label=labels["label"])
+    rows, unread = clips.split(rows, rows["code"].is_null())
+    faults = {row["row"]: (row["code"], row["detail"]) for row in unread.to_pylist()}
+    rows = _labelled(manifest, workers, _in_several_shards(rows, "digest").sort_by("row"))
     firsts: dict[int, str] = {}
     copies = []
     keys, shards = _examples(rows, "digest", "label").tolist(), rows["shard"].to_pylist()
@@ -102,12 +97,23 @@ def _repeats(
         if (first := firsts.setdefault(key, shard)) != shard:
             copies.append((row, shard, first))
     shared = Counter((shard, first) for _, shard, first in copies)
-    return {
+    return faults | {
         row: ("copied_shard", f"all its clips are those of {first}")
         if shared[shard, first] == sizes[shard] > 1
         else ("duplicate", f"{first} has a clip of the same name and bytes")
         for row, shard, first in copies
     }
+
+
+def _labelled(manifest: Manifest, workers: Workers, rows: pa.Table) -> pa.Table:
+    if not len(rows):
+        return rows
+    is_wanted = pc.field("row").isin(rows["row"].combine_chunks())
+    with workers.on_a_sample():
+        listed = (table.select(["row", "label"]) for table in manifest.layout.examples(workers))
+        found = pa.concat_tables(table.filter(is_wanted) for table in listed)
+    places = pc.index_in(rows["row"], found["row"].combine_chunks())
+    return clips.replaced(rows, label=found["label"].take(places))
 
 
 def _in_several_shards(rows: pa.Table, *more: str) -> pa.Table:

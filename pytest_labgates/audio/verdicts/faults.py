@@ -44,8 +44,8 @@ class Faults:
         self._lost_details: dict[tuple[str, str], str] = {}
         self._lists = {name: Spool(_LISTED) for name in ("bad_rows", "bad_shards", "trait_rows")}
 
-    def add(self, table: pa.Table, counts: bool = True) -> None:
-        """Take the rows that have a code. Those that do not count are only listed, if tolerable."""
+    def add(self, table: pa.Table) -> None:
+        """Take the rows that have a code."""
         for code, faults in clips.by_value(table, "code"):
             if code not in UNJUDGED:
                 rows, others = clips.split(faults, faults["row"].is_valid())
@@ -55,7 +55,7 @@ class Faults:
                 self._add_lost(code, faults)
             elif code in SHARD_FAULTS or code in UNJUDGED:
                 self._add_each(self._grave, code, faults, rows=0)
-            elif counts:
+            else:
                 is_row = np.asarray(faults["row"].is_valid())
                 self._add_each(self._single, code, faults, rows=is_row.astype(np.int64))
 

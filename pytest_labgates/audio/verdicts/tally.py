@@ -82,22 +82,22 @@ class Tally:
     def judged(self) -> int:
         return self.success + self.failed
 
-    @property
-    def seen(self) -> int:
-        return self.judged + self.skipped + self.unjudged
-
-    def add(self, table: pa.Table, counts: bool = True) -> None:
-        """Rows that do not count are reported, and leave the success rate as it is."""
+    def add(self, table: pa.Table) -> None:
+        if reused := len(table) - table["read_at"].null_count:
+            self.reused += reused
+            self.oldest = min(self.oldest, pc.min(table["read_at"]).as_py())
         sound, others = clips.split(table, table["code"].is_null())
-        skipped, faults = clips.split(others, clips.has_code(others, [SKIPPED]))
-        self.skipped += len(skipped)
-        self.faults.add(faults, counts)
-        if counts:
-            if reused := len(table) - table["read_at"].null_count:
-                self.reused += reused
-                self.oldest = min(self.oldest, pc.min(table["read_at"]).as_py())
-            self._count_sound(sound)
+        self._count_sound(sound)
+        if len(others):
+            faults = self.add_uncounted(others)
             self._count_bad(clips.split(faults, faults["row"].is_valid())[0])
+
+    def add_uncounted(self, table: pa.Table) -> pa.Table:
+        """Report rows that all have a code, and leave the success rate. Returns the faults."""
+        skipped, faults = clips.split(table, clips.has_code(table, [SKIPPED]))
+        self.skipped += len(skipped)
+        self.faults.add(faults)
+        return faults
 
     def _count_sound(self, rows: pa.Table) -> None:
         self.success += len(rows)

@@ -76,7 +76,7 @@ def test_a_killed_process_blames_no_clip_and_loses_no_row(decode, trap):
     found = decode(trap("decode", "kill", 1))
     assert (bad_rows(found), found.evidence.success) == ({1: "truncated"}, 4)
     (killed,) = (finding for finding in found.findings if not finding.rows)
-    assert (killed.code, killed.status) == ("worker_killed", "error")
+    assert (killed.code, killed.status) == ("crash", "error")
     assert "was killed (signal 9" in killed.message
 
 

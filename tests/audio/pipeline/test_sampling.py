@@ -65,7 +65,7 @@ def tables(rows, batch):
 def test_a_draw_does_not_depend_on_batches_and_extends_a_smaller_one():
     def rows(batch, size):
         drawn = draw(tables(3000, batch), size, seed=1, sharded=True)
-        return drawn.sample.sort_by("rank")["row"].to_pylist(), drawn.spares["row"].to_pylist()
+        return drawn.sample.sort_by("rank")["row"].to_pylist(), drawn.ends["row"].to_pylist()
 
     assert rows(3000, 100) == rows(64, 100)
     assert rows(500, 20)[0] == rows(64, 100)[0][:20]
@@ -119,16 +119,6 @@ def test_a_seed_fixes_the_sample_for_any_number_of_workers(lab, check):
         again = check("decode", **settings, seed=first.evidence.seed, executor=two)
     assert without_timings(again) == without_timings(first)
     assert bad_rows(check("decode", **settings, seed="random")) != bad_rows(first)
-
-
-def test_missed_shards_and_languages_get_a_row_each_that_is_listed_and_not_counted(lab, check):
-    rows = [row | {"language": "en"} for row in pack(lab / "big.tar", [BAD] + [GOOD] * 999)]
-    rows[0]["language"] = "rare"
-    rows += [row | {"language": "en"} for row in pack(lab / "small.tar", [BAD, BAD])]
-    found = check("decode", **write_rows(lab, rows), samples=29, min_success=0.9)
-    assert found.findings == []
-    assert (found.evidence.extra_rows, found.evidence.samples_tested) == (2, 29)
-    assert (found.evidence.failed, list(bad_rows(found))) == (0, [0, 1001])
 
 
 def test_broken_shards_fail_a_sample_that_missed_their_bad_rows(lab, check):
