@@ -47,6 +47,13 @@ def small_tasks(monkeypatch):
     monkeypatch.setattr(workers, "_TASKS_PER_WORKER", 2**20)
 
 
+@pytest.fixture(scope="package")
+def trapped():
+    """Only for tests that use `trap`, so that each of its workers starts with the traps set."""
+    with open_executor(1) as executor:
+        yield executor
+
+
 @pytest.fixture
 def trap(tmp_path, monkeypatch):
     """Makes a sound WAV on which workers that start from now on misbehave. See faulty/."""

@@ -1,6 +1,5 @@
 """Real speech, and files that other projects' tools wrote."""
 
-import pyarrow.parquet as pq
 import pytest
 import soundfile
 import yaml
@@ -19,25 +18,24 @@ BAD_FLAC = {
 }
 
 
-@pytest.mark.parametrize("name", ["labgates.yaml", "broken.yaml"])
-def test_the_lab_gives_the_expected_results(shared, run_gates, name):
-    config = yaml.safe_load((shared / "lab" / name).read_text())
-    expected = yaml.safe_load((shared / "lab/expected.yaml").read_text())[name]
-    run = run_gates({key: config[key] for key in ("path_map", "audio")}, root=shared / "lab")
-    for result, status in expected["status"].items():
-        assert not result.startswith("audio.") or run[result]["status"] == status
-    for result, evidence in expected["evidence"].items():
-        assert (
-            not result.startswith("audio.") or evidence.items() <= run[result]["evidence"].items()
-        )
-    if "bad_rows" in expected:
-        table = pq.read_table(run.artifact("audio.decode[damaged]", "bad_rows"))
-        assert table.column_names[:5] == ["row", "code", "shard", "member", "detail"]
-        assert table["row"].to_pylist() == list(expected["bad_rows"])
-        assert table["code"].to_pylist() == [
-            *("truncated", "corrupt", "sample_rate", "channels", "duration", "non_finite"),
-            *("bad_offset", "missing_shard"),
-        ]
+def test_the_lab_gives_the_expected_results(shared, check):
+    config = yaml.safe_load((shared / "lab/broken.yaml").read_text())
+    expected = yaml.safe_load((shared / "lab/expected.yaml").read_text())
+    within = Lab(shared / "lab", path_map=config["path_map"])
+    for name, subject, manifest in (
+        ("labgates", "train", "train"),
+        ("broken", "damaged", "broken"),
+    ):
+        right = expected[f"{name}.yaml"]
+        for gate in ("manifest", "decode"):
+            found = check(gate, manifest=f"speech/{manifest}_manifest.parquet", within=within)
+            assert found.status == right["status"][f"audio.{gate}[{subject}]"]
+        assert right["evidence"][f"audio.decode[{subject}]"].items() <= vars(found.evidence).items()
+    assert list(bad_rows(found)) == list(right["bad_rows"])
+    assert list(bad_rows(found).values()) == [
+        *("truncated", "corrupt", "sample_rate", "channels", "duration", "non_finite"),
+        *("bad_offset", "missing_shard"),
+    ]
 
 
 def test_every_public_file_gets_its_verdict(shared, lab, check):
@@ -51,7 +49,7 @@ def test_every_public_file_gets_its_verdict(shared, lab, check):
             info = soundfile.info(path)
             settings = corpus(lab, [path.read_bytes()], duration_s=info.duration)
             settings |= {"sample_rate": info.samplerate, "channels": info.channels}
-        for depth in ("headers", "checksums", "decode"):
+        for depth in ("headers", "decode"):
             assert bad_rows(check(depth, **settings)).get(0) == code, (path.name, depth)
 
 

@@ -9,10 +9,13 @@ import pytest
 import soundfile
 from fastcrc import crc32
 
+from pytest_labgates import audio
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers import meter, mp3, waveform
 from pytest_labgates.audio.containers.check import check_container
 from pytest_labgates.audio.containers.verdict import judge
+from pytest_labgates.audio.pipeline.examine import headers_of
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import (
     CODECS,
@@ -210,10 +213,10 @@ def test_a_failed_download_is_named(decoder):
         judge(b"\n<!DOCTYPE html><html>403 Forbidden</html>", "headers", decoder, lambda: None)
 
 
-def test_decoders_keep_their_complaints_to_themselves(lab, check, capfd):
-    with open_executor(1) as fresh:
-        found = check("decode", **corpus(lab, [MP3 + MP3]), executor=fresh)
-    assert (found.evidence.failed, capfd.readouterr().err) == (1, "")
+def test_decoders_keep_their_complaints_to_themselves(lab, capfd):
+    manifest = audio.open_manifest(Lab(lab), audio.Settings(**corpus(lab, [MP3 + MP3])))
+    (found,) = headers_of(manifest.job("decode"), next(manifest.layout.read((), None)))
+    assert (found.code, capfd.readouterr().err) == ("unloadable", "")
 
 
 @pytest.mark.parametrize(("tolerance", "bad"), [(0.5, {}), (0.01, {0: "duration", 1: "duration"})])
@@ -261,6 +264,7 @@ def test_an_mp3_lasts_exactly_as_long_as_its_encoder_says(lab, check, depth):
     )
 
 
+@pytest.mark.slow
 def test_a_stream_that_claims_days_is_decoded_in_little_memory(lab, check):
     settings = corpus(lab, [last_page_with(OGG, 6, (10**10).to_bytes(8, "little"))])
     with open_executor(1) as capped:

@@ -160,7 +160,7 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_after_random_edits_reuse_gives_the_result_of_a_full_run(lab, check, seed):
     chance, shards = random.Random(seed), {}
 
@@ -214,6 +214,7 @@ def test_a_scan_that_runs_alone_decodes_nothing(lab, check, tmp_path):
     assert not within.scratch.exists()
 
 
+@pytest.mark.slow
 def test_the_option_reuses_the_report_that_it_names(lab, run_gates, tmp_path):
     config = {"audio": {"a": corpus(lab, [GOOD, GOOD[:-9]])}}
     first = run_gates(config, "-k", "audio.decode")

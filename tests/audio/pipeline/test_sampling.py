@@ -10,7 +10,8 @@ from scipy.stats import binom, chisquare
 from pytest_labgates.audio import Settings, clips
 from pytest_labgates.audio.pipeline.sampling import draw
 from pytest_labgates.audio.verdicts import bounds
-from pytest_labgates.core.processes.executors import open_executor
+from pytest_labgates.core.verdict import decide
+from pytest_labgates.core.waivers import Waiver
 from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
 
 GOOD = clip("wav", 0.01)
@@ -111,14 +112,20 @@ def test_the_bound_decides(lab, check, every, keys, status, method, tested):
     assert red == codes[status]
 
 
-def test_a_seed_fixes_the_sample_for_any_number_of_workers(lab, check):
+def test_a_seed_fixes_the_sample(lab, check):
     rows = [row for shard in range(4) for row in pack(lab / f"{shard}.tar", [BAD] * 50)]
     settings = write_rows(lab, rows) | {"samples": 40}
     first = check("decode", **settings, seed="random")
-    with open_executor(2) as two:
-        again = check("decode", **settings, seed=first.evidence.seed, executor=two)
+    again = check("decode", **settings, seed=first.evidence.seed)
     assert without_timings(again) == without_timings(first)
     assert bad_rows(check("decode", **settings, seed="random")) != bad_rows(first)
+
+
+def test_a_failing_sample_grows_until_a_waiver_could_leave_it_proven(lab, check):
+    rows = pack(lab / "good.tar", [GOOD] * 260) + pack(lab / "bad.tar", [BAD] * 140)
+    found = check("decode", **write_rows(lab, rows), min_success=0.9)
+    waiver = Waiver("audio.decode[a]", "known", "2999-01-01", where="bad.tar")
+    assert (found.status, decide(found, [waiver]).status) == ("fail", "waived")
 
 
 def test_broken_shards_fail_a_sample_that_missed_their_bad_rows(lab, check):

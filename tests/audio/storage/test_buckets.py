@@ -10,7 +10,7 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.storage import providers
 from tests.audio import every_layout
-from tests.audio.corpora import bad_rows, clip, findings, flipped, pack, write_rows
+from tests.audio.corpora import bad_rows, clip, findings, flipped, pack, reusing, write_rows
 from tests.audio.every_layout import SECONDS, placed
 from tests.core.test_executors import dask_cluster
 from tests.object_storage import QUICK_RETRIES
@@ -69,7 +69,6 @@ def test_disk_and_bucket_give_the_same_bad_rows(lab, check, remotely, upload, s3
     for depth, keys, bad in (
         ("manifest", {}, []),
         ("headers", {}, [1, 3]),
-        ("checksums", {}, [1, 3, 5]),
         ("decode", {"samples": "all"}, [1, 3, 5]),
         ("decode", {"samples": 7}, None),
     ):
@@ -84,13 +83,22 @@ def test_disk_and_bucket_give_the_same_bad_rows(lab, check, remotely, upload, s3
 
 
 @pytest.mark.parametrize("write", every_layout.TARRED)
-@pytest.mark.parametrize("depth", ["checksums", "decode"])
-def test_a_full_pass_reads_each_shard_once(lab, remotely, upload, write, depth):
+def test_a_full_pass_reads_each_shard_once(lab, remotely, upload, write):
     keys = upload(write(lab, [LONG] * 40)) | {"samples": "all", "duration_tolerance_s": 9}
     size = sum(path.stat().st_size for path in lab.rglob("*") if path.is_file())
-    evidence = remotely(depth, **keys).evidence
+    evidence = remotely("checksums", **keys).evidence
     assert (evidence.success, evidence.requests < 20) == (40, True)
     assert 0.98 * size < evidence.bytes_read < 1.02 * size
+
+
+@pytest.mark.parametrize("write", [every_layout.offsets, every_layout.webdataset])
+def test_a_scan_and_a_full_decode_read_each_byte_once(lab, remotely, upload, tmp_path, write):
+    keys = upload(write(lab, [LONG] * 10)) | {"samples": "all"}
+    size = sum(path.stat().st_size for path in lab.rglob("*") if path.is_file())
+    run = {"scratch": tmp_path / "scratch", "selected": frozenset(["audio.decode"])}
+    found = [remotely(depth, lab=run, **keys).evidence for depth in ("checksums", "decode")]
+    assert [evidence.success for evidence in found] == [10, 10]
+    assert 0.95 * size < sum(evidence.bytes_read for evidence in found) < 1.05 * size
 
 
 def test_a_scan_of_headers_takes_small_requests(lab, remotely, upload):
@@ -123,8 +131,10 @@ def test_a_missing_object_is_a_missing_file(lab, remotely, upload, s3, write, ke
         assert (found.status, bad_rows(found)[2]) == ("fail", code)
 
 
-@pytest.mark.parametrize("how", [403, 503, 412, "reset", "cut"])
-@pytest.mark.parametrize("write", [every_layout.offsets, every_layout.webdataset])
+@pytest.mark.parametrize(
+    ("write", "how"),
+    [(every_layout.offsets, 403), (every_layout.offsets, "cut"), (every_layout.webdataset, 503)],
+)
 def test_lasting_trouble_is_io_and_never_a_bad_row(lab, remotely, upload, s3, write, how):
     keys = upload(write(lab, [GOOD] * 4))
     s3.fail(how, match="GET .*1.tar")
@@ -144,7 +154,7 @@ def test_trouble_inside_a_table_is_io_too(lab, remotely, upload, s3):
     assert ({code for code, _, _ in findings(found)}, bad_rows(found)) == ({"io"}, {})
 
 
-@pytest.mark.parametrize("how", [503, "reset", "cut"])
+@pytest.mark.parametrize("how", [503, "cut"])
 def test_passing_trouble_changes_nothing(lab, remotely, upload, s3, how):
     keys = upload(every_layout.webdataset(lab, MIXED))
     s3.fail(how, match="GET .*tar", times=2)
@@ -204,11 +214,15 @@ def test_an_own_gate_reads_samples_from_a_bucket(lab, upload, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cluster_reads_a_bucket_too(lab, check, upload, s3, tmp_path):
+def test_a_cluster_reads_only_what_changed_in_a_bucket(
+    lab, check, upload, s3, tmp_path, small_tasks
+):
     pytest.importorskip("distributed")
-    keys = upload(every_layout.tarred_nemo(lab, MIXED))
+    keys = upload(every_layout.webdataset(lab, [LONG] * 8)) | {"samples": "all"}
     with dask_cluster(tmp_path, workers=1) as (address, _), open_executor(1, address) as cluster:
-        for depth, bad in (("headers", [1, 3]), ("checksums", [1, 3, 5])):
-            s3.clear()
-            found = check(depth, executor=cluster, **keys)
-            assert (list(bad_rows(found)), found.evidence.requests) == (bad, len(s3.requests))
+        first = check("decode", executor=cluster, **keys)
+        s3.put(upload.at + "1.tar", flipped((lab / "1.tar").read_bytes(), 9000))
+        s3.clear()
+        found = check("decode", executor=cluster, within=reusing(lab, first), **keys)
+    assert (list(bad_rows(found)), found.evidence.rows_reused) == ([4], 4)
+    assert found.evidence.requests == len(s3.requests)

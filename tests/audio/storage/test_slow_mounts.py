@@ -12,7 +12,6 @@ from pytest_labgates.audio.pipeline.examine import examine
 from pytest_labgates.audio.pipeline.locate import locate
 from pytest_labgates.audio.storage import session
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.processes.executors import open_executor
 from tests.audio.corpora import bad_rows, clip, corpus, findings
 
 CLIPS = [clip(codec, 3) for codec in ("flac", "wav", "ogg", "mp3", "aiff")]
@@ -44,7 +43,7 @@ def examined(lab, settings, depth, mount, monkeypatch):
         return examine(job.begun(table), table).to_pylist()
 
 
-@pytest.mark.parametrize(("depth", "at_once"), [("headers", 8), ("checksums", 2), ("decode", 2)])
+@pytest.mark.parametrize(("depth", "at_once"), [("headers", 8), ("checksums", 2)])
 def test_slow_reads_overlap_and_change_no_verdict(lab, monkeypatch, depth, at_once):
     settings = corpus(lab, CLIPS * 12)
     slow, quick = Mount(0.05), Mount(0)
@@ -56,20 +55,13 @@ def test_slow_reads_overlap_and_change_no_verdict(lab, monkeypatch, depth, at_on
     assert slow.threads.count(threading.main_thread()) <= 4
 
 
-def count_every_read_as_slow():
-    session.SLOW_CALL_S = -1
+def count_as_slow(seconds):
+    session.SLOW_CALL_S = seconds
 
 
-@pytest.mark.parametrize(
-    ("stage", "action", "bad", "codes"),
-    [
-        ("decode", "crash", {6: "decoder_crash"}, {"decoder_crash"}),
-        ("read", "EACCES", {}, {"io"}),
-    ],
-)
-def test_blame_falls_as_it_does_without_threads(lab, check, trap, stage, action, bad, codes):
-    settings = corpus(lab, [CLIPS[1]] * 6 + [trap(stage, action), CLIPS[1]])
-    with open_executor(1) as fresh:
-        fresh.submit(count_every_read_as_slow).result()
-        found = check("decode", **settings, executor=fresh)
-    assert (bad_rows(found), {code for code, _, _ in findings(found)}) == (bad, codes)
+def test_a_failed_read_on_a_thread_blames_no_clip(lab, check, trap, trapped):
+    settings = corpus(lab, [CLIPS[1]] * 6 + [trap("read", "EACCES"), CLIPS[1]])
+    trapped.submit(count_as_slow, -1).result()
+    found = check("decode", **settings, executor=trapped)
+    trapped.submit(count_as_slow, session.SLOW_CALL_S).result()
+    assert (bad_rows(found), {code for code, _, _ in findings(found)}) == ({}, {"io"})

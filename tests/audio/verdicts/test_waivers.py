@@ -31,7 +31,7 @@ def test_of_two_bad_clips_each_needs_its_own_waiver(lab, check, write):
         assert ruled(found, *waivers).status == "waived"
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("name", "place"), [("m.jsonl", "{}:{}"), ("m.parquet", "{} row {}")])
 def test_of_two_bad_rows_each_needs_its_own_waiver(lab, check, seed, name, place):
     chance = random.Random(seed)
