@@ -14,7 +14,8 @@ from pytest_labgates.audio.containers.header import Header
 
 MAX_CLIP_SAMPLES = 2**32
 BLOCK_SAMPLES = 2**21
-SILENCE_SPAN = 1e-4
+SILENCE_SPAN = 1e-3
+"""Of full scale. Dither spans a tenth of this, and quiet speech over ten times as much."""
 CLIPPING_LEVEL, CLIPPING_SHARE = 0.99, 0.001
 
 SLACK_FRAMES = 3 * 1152

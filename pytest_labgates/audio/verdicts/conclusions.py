@@ -18,6 +18,7 @@ from pytest_labgates.core.verdict import Measurement
 Evidence = TypeVar("Evidence", bound=Counts)
 
 _ROUNDING = 1e-9
+_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60)]
 _RESTORE = "Restore what was lost, or lower"
 
 
@@ -69,8 +70,9 @@ def measurement(
 
 
 def _reuse(tally: Tally) -> str:
-    hours = max(time.time() - tally.oldest, 0) / 3600
-    age = f"{hours:.1f} hours" if hours < 48 else f"{hours / 24:.0f} days"
+    seconds = max(time.time() - tally.oldest, 0)
+    unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), _UNITS[-1])
+    age = counted(int(seconds // size), unit)
     return f"{tally.judged - tally.reused:,} read now, and the oldest verdict is {age} old"
 
 

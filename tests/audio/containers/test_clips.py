@@ -228,6 +228,7 @@ def test_a_set_tolerance_serves_every_codec(lab, check, tolerance, bad):
 def test_odd_but_sound_clips_are_counted(lab, check):
     clips = {
         "silent.flac": encode(np.zeros(RATE)),
+        "dither.wav": encode(np.resize(np.int16([-9, 0, 9]), RATE), "wav"),
         "constant.wav": encode(np.full(RATE, 0.25), "wav"),
         "loud.wav": encode(np.clip(tone() * 4, -1, 1), "wav"),
         "loud-float.wav": encode(tone() * 4, "wav", subtype="FLOAT"),
@@ -240,13 +241,14 @@ def test_odd_but_sound_clips_are_counted(lab, check):
     names = [list(clips)[row] for row in warned["row"]]
     assert list(zip(names, warned["code"], strict=True)) == [
         ("silent.flac", "silence"),
+        ("dither.wav", "silence"),
         ("constant.wav", "silence"),
         ("loud.wav", "clipping"),
         ("loud-float.wav", "clipping"),
         ("piped.wav", "streamed"),
     ]
     assert (found.status, found.evidence.failed) == ("pass", 0)
-    assert found.evidence.traits == {"clipping": 2, "silence": 2, "streamed": 1}
+    assert found.evidence.traits == {"clipping": 2, "silence": 3, "streamed": 1}
 
 
 @pytest.mark.parametrize("codec", ["flac", "wav"])

@@ -61,6 +61,12 @@ def test_silence_is_held_to_its_limit(lab, check, silent, limit, keys, codes):
     assert red(found) == codes
 
 
+@pytest.mark.parametrize(("silent", "codes"), [(5, set()), (6, {("too_much_silence", "fail")})])
+def test_a_corpus_that_is_mostly_silence_fails_by_default(lab, check, silent, codes):
+    found = check("decode", **corpus(lab, [SILENT] * silent + [SOUND] * (10 - silent)))
+    assert (red(found), found.summary.endswith(f"; {silent} silent")) == (codes, True)
+
+
 @pytest.mark.parametrize("gate", ["headers", "decode"])
 @pytest.mark.parametrize(
     ("keys", "bad"),
