@@ -96,7 +96,7 @@ def _outcomes(vae: Any, latent: Array) -> Iterator[tuple[str, Outcome, Array | N
     tile = (1 - ramp[: oneshot.shape[2], None]) * ramp
     faults = {
         "tile 5% lighter": 0.1,
-        "tile 8% redder": np.float32([0.16, 0, 0])[:, None, None],
+        "tile 8% redder": np.array([0.16, 0, 0], np.float32)[:, None, None],
         "tile blurred": gaussian_filter(oneshot, (0, 0, 1.5, 1.5)) - oneshot,
     }
     for name, error in faults.items():

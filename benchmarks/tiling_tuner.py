@@ -74,7 +74,8 @@ def _compared(name: str, device: str) -> str:
     ]
     error = (chosen.forecast.peak_bytes or 0) / (chosen.cost.peak_bytes or 1) - 1
     return (
-        f"chose {chosen.tile}/{chosen.overlap} of {len(sweep.candidates)} settings, {len(good)} good; "
+        f"chose {chosen.tile}/{chosen.overlap} of {len(sweep.candidates)} settings; "
+        f"{len(good)} good; "
         f"memory forecast {error:+.1%} (worst of {len(errors)} that fit: {max(errors):.1%}); "
         f"time {times[chosen.tile, chosen.overlap] / min(times.values()) - 1:+.1%} over the best; "
         f"{len(ours)} of {len(theirs)} decodes, {sum(ours) / sum(theirs):.0%} of the cells"

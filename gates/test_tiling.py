@@ -10,7 +10,7 @@ from pytest_labgates.tiling import TiledDecoder, measure_geometry, measure_isola
 
 @pytest.mark.gate("tiling.parity", "tiling.parity_cuda")
 def test_tiled_equals_oneshot(tiled_decoder: TiledDecoder) -> Measurement[Any]:
-    """Every tiling gives the one-shot picture: bit for bit, within `atol`, or with no seam."""
+    """Every tiling gives the one-shot picture: bit for bit, within `atol`, or to the eye."""
     return measure_parity(tiled_decoder)
 
 
@@ -22,5 +22,5 @@ def test_tiles_land_in_place(tiled_decoder: TiledDecoder) -> Measurement[Any]:
 
 @pytest.mark.gate("tiling.isolation", "tiling.isolation_cuda")
 def test_requests_do_not_affect_each_other(tiled_decoder: TiledDecoder) -> Measurement[Any]:
-    """A request served among others gives, bit for bit, what a fresh decoder gives alone."""
+    """A request served among others gives, bit for bit, what a new process gives alone."""
     return measure_isolation(tiled_decoder)

@@ -138,7 +138,8 @@ def _charts(search: Search, best: Candidate | None) -> Iterator[Chart]:
         series = []
         for name, group in groups.items():
             if points := [(_megabytes(one), y) for one in group if (y := value(one)) is not None]:
-                series.append(Series(name, *zip(*points, strict=True), "dots", name == "fails"))
+                across, up = zip(*points, strict=True)
+                series.append(Series(name, across, up, "dots", red=name == "fails"))
         if series:
             top = max(y or 0 for one in series for y in one.y)
             series.append(Series("budget", [search.budget / 1e6] * 2, [0, top], "limit"))

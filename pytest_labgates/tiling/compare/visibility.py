@@ -22,6 +22,8 @@ MASKING = 0.5
 """The share of the picture's own change, across a distance or in time, that hides an error's."""
 EDGE_REACH = 3
 """The pixels on each side of a line in which an edge of the picture hides it."""
+OFF_A_CUT = 0.5
+"""What a line counts for where no tile ends. Such lines are short, and follow the picture's."""
 PATCH_DISTANCES = (2, 4, 8)
 """How many windows apart two tints are compared."""
 EVEN_TINT = 0.2
@@ -94,7 +96,7 @@ def worst_line(tiled: Array, oneshot: Array, display: Display, seams: Seams) -> 
         by_row, by_column = _windows(both, -1), _windows(both, -2)
         for axis, lines in ((ROWS, by_row), (COLUMNS, by_column.swapaxes(-1, -2))):
             if lines.shape[-2] > 1:
-                sizes = _unmasked(*np.diff(lines, axis=-2), seams, axis)
+                sizes = _unmasked(np.diff(lines, axis=-2), seams, axis)
                 size, (channel, line, window) = _largest(sizes)
                 along = _middle(window, oneshot.shape[ROWS + COLUMNS - axis])
                 pixel = (line + 1, along) if axis == ROWS else (along, line + 1)
@@ -109,15 +111,20 @@ def worst_line(tiled: Array, oneshot: Array, display: Display, seams: Seams) -> 
     return worst
 
 
-def _unmasked(steps: Array, own_steps: Array, seams: Seams, axis: int) -> Array:
-    """A smooth slope of the picture hides nothing. Only the unevenness of its steps does."""
-    padded = np.pad([steps, own_steps], [(0, 0), (0, 0), (EDGE_REACH,) * 2, (0, 0)], "edge")
+def _unmasked(both: Array, seams: Seams, axis: int) -> Array:
+    """`both` holds the steps of the error, and of the picture. A smooth slope hides nothing."""
+    padded = np.pad(both, [(0, 0), (0, 0), (EDGE_REACH,) * 2, (0, 0)], "edge")
     errors, nearby = np.moveaxis(sliding_window_view(padded, 2 * EDGE_REACH + 1, axis=2), -1, 1)
-    is_cut = np.isin(np.arange(steps.shape[1]) + 1, seams.near_cuts(axis))[:, None]
-    sizes: Array = np.abs(steps) - np.ptp(nearby, axis=0) * ~is_cut
-    if not seams.spans:  # Any line may be a cut, where the error steps and stays.
-        lasting = np.minimum(np.abs(steps), np.abs(errors.sum(axis=0)))
-        sizes = np.maximum(sizes, lasting - 2 * np.ptp(np.delete(nearby, EDGE_REACH, 0), axis=0))
+    steps = np.abs(both[0])
+    excess = steps - np.ptp(nearby, axis=0)
+    if seams.spans:
+        is_cut = np.isin(np.arange(steps.shape[1]) + 1, seams.near_cuts(axis))
+        return np.where(is_cut[:, None], steps, OFF_A_CUT * excess)
+    # Any line may be a cut, where the error steps and stays.
+    lasting = np.minimum(steps, np.abs(errors.sum(axis=0)))
+    sizes: Array = np.maximum(
+        excess, lasting - 2 * np.ptp(np.delete(nearby, EDGE_REACH, 0), axis=0)
+    )
     return sizes
 
 
@@ -207,7 +214,8 @@ def _windows(values: Array, axis: int, step: int = STEP) -> Array:
     counts = np.diff(np.arange(steps) * step, append=lines.shape[-1]).astype(np.float32)
     if steps > 1:
         sums, counts = sums[..., 1:] + sums[..., :-1], counts[1:] + counts[:-1]
-    return np.moveaxis(sums / counts, -1, axis)
+    means: Array = np.moveaxis(sums / counts, -1, axis)
+    return means
 
 
 def _squares(values: Array, step: int = STEP) -> Array:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +13,7 @@ from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.diagnose.blends import shading_of
 from pytest_labgates.tiling.diagnose.halo import Diagnosis
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
 from pytest_labgates.tiling.runtime.decoder import Tiling
 from pytest_labgates.tiling.runtime.pictures import Array
 from pytest_labgates.tiling.settings import Settings
@@ -87,15 +85,12 @@ def from_ramp(
             overlap = -(-cells[0][1] // 4)
             cells, widened = [(max(start - overlap, 0), stop) for start, stop in cells], True
         stretches.append(cells)
-    picture = _ramped(stand_in, latent, *stretches, failed.oneshot)
+    picture = _ramped(stand_in, latent, stretches, failed.oneshot.shape)
     ramp = reference.compared(picture, Seams(failed.seams.spans))
-    tried = "Tiles that overlap by a quarter, under a plain ramp," if widened else ""
+    if ramp.passes and widened:
+        return "A plain ramp over a quarter of each tile passes: overlap and fade them."
     if ramp.passes:
-        return (
-            f"{tried} pass: overlap and fade them."
-            if tried
-            else "A plain ramp over the same tiles passes, so the fault is in how they are joined."
-        )
+        return "A plain ramp over the same tiles passes, so the fault is in how they are joined."
     larger = "the tiles are too small for this decoder: use larger ones, or more overlap."
     if ramp.worst.share < CLEARLY_BETTER * failed.worst.share:
         return f"A plain ramp is better, with {ramp.worst.text}. So use one, and {larger}"
@@ -105,24 +100,20 @@ def from_ramp(
 Stretches = Sequence[tuple[int, int]]
 
 
-def _ramped(
-    stand_in: StandIn, latent: Array, rows: Stretches, columns: Stretches, like: Array
-) -> Array:
-    """The picture from tiles that cover these stretches of cells."""
-    scales = [stand_in.outer_scale.along(axis) for axis in (ROWS, COLUMNS)]
-    total, weights = np.zeros(like.shape, np.float32), np.zeros(like.shape[ROWS:], np.float32)
-    for tile in itertools.product(range(len(rows)), range(len(columns))):
-        given, made, ramps = [], [], []
-        for index, stretches, scale in zip(tile, (rows, columns), scales, strict=True):
-            pixels = [tuple(map(scale.output_length, stretch)) for stretch in stretches]
-            given.append(slice(*map(scale.input_length, stretches[index])))
-            made.append(slice(*pixels[index]))
-            ramps.append(_ramp(pixels, index))
-        values = stand_in.real.oneshot(latent[..., *given]).values
-        weight = functools.reduce(operator.mul, np.ix_(*ramps))
-        weight = weight[: values.shape[ROWS], : values.shape[COLUMNS]]
-        total[..., *made] += weight * values
-        weights[*made] += weight
+def _ramped(stand_in: StandIn, latent: Array, cells: Sequence[Stretches], shape: Shape) -> Array:
+    """The picture from tiles that cover these stretches of rows and of columns."""
+    sides = []
+    for axis, stretches in zip((ROWS, COLUMNS), cells, strict=True):
+        scale = stand_in.outer_scale.along(axis)
+        given = [slice(scale.input_length(a), scale.input_length(b)) for a, b in stretches]
+        made = [(scale.output_length(a), scale.output_length(b)) for a, b in stretches]
+        sides.append([(given[n], slice(*made[n]), _ramp(made, n)) for n in range(len(made))])
+    total, weights = np.zeros(shape, np.float32), np.zeros(shape[ROWS:], np.float32)
+    for (rows, top, down), (columns, left, across) in itertools.product(*sides):
+        values = stand_in.real.oneshot(latent[..., rows, columns]).values
+        weight = np.outer(down, across)[: values.shape[ROWS], : values.shape[COLUMNS]]
+        total[..., top, left] += weight * values
+        weights[top, left] += weight
     return total / weights
 
 

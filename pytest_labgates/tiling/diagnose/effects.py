@@ -18,8 +18,7 @@ Setting = Mapping[str, Any]
 
 def idle_keys(survey: Survey) -> list[str]:
     """The keys whose value changes no tile and no weight, on latents long enough to cut."""
-    setting = survey.tiling.setting or {}
-    trials = _Trials(survey)
+    setting, trials = survey.tiling.setting or {}, _Trials(survey)
     return [key for key in setting if not trials.has_effect(setting, key)]
 
 

@@ -20,7 +20,7 @@ from pytest_labgates.tiling.diagnose.served import latent_like
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.diagnose.survey import Size, Survey
 from pytest_labgates.tiling.runtime import vae
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Scale, resized
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Scale
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, dimensions
 from pytest_labgates.tiling.subject import Live, TiledDecoder, on_a_corner
@@ -92,8 +92,10 @@ def geometry_of(live: Live) -> Measurement[GeometryEvidence]:
     return Measurement("; ".join(parts), evidence, findings, sound=tested - failed)
 
 
-def survey_of(live: Live, tiling: Tiling) -> Survey:
-    """The stand-in learns from a clip that the tiler cuts, to see how a later chunk is decoded."""
+def survey_of(live: Live, tiling: Tiling, stand_in: StandIn | None = None) -> Survey:
+    """A new stand-in learns from a clip that the tiler cuts, to see how a later chunk decodes."""
+    if stand_in:
+        return Survey(stand_in, tiling, live.latent.shape)
 
     def survey_from(latent: Array) -> Survey:
         learn = functools.partial(_stand_in, live, tiling)
@@ -103,7 +105,7 @@ def survey_of(live: Live, tiling: Tiling) -> Survey:
     for cut in survey.cuts if survey.configured.tiled.calls else ():
         if cut.axis == FRAMES and FRAMES not in survey.configured.cut_axes:
             longer = survey.with_cells(survey.shape, {FRAMES: cut.tile + cut.stride})
-            return survey_from(latent_like(live.latent, resized(longer, {0: 1}), False))
+            return survey_from(latent_like(live.latent, longer, keep_content=False))
     return survey
 
 

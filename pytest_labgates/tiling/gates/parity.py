@@ -22,6 +22,7 @@ from pytest_labgates.tiling.diagnose import advice, effects, served
 from pytest_labgates.tiling.diagnose.blends import find_seams
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.diagnose.survey import Survey
+from pytest_labgates.tiling.gates.geometry import survey_of
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, given_shape
 from pytest_labgates.tiling.runtime.backend import Platform
@@ -148,7 +149,9 @@ class Trial:
 
     def derived(self) -> Iterator[Outcome]:
         decoder, blended = self._live.decoder, self._live.settings.mode == "blended"
-        for shapes in served.shapes_to_try(self._survey) if self._survey else ():
+        for shapes in (
+            served.shapes_to_try(self._survey) if self._survey and not self._untiled else ()
+        ):
             for shape in shapes:
                 latent = served.latent_like(self._live.latent, shape, keep_content=blended)
                 if oneshot := decoder.oneshot_if_taken(latent):
@@ -161,10 +164,10 @@ class Trial:
 
     @functools.cached_property
     def _survey(self) -> Survey | None:
-        """Built-in bands need none. Where the stand-in cannot serve, tiling.geometry is red."""
-        if self._stand_in and self._live.settings.own_tiling and not self._untiled:
+        """Built-in bands need none. Where no stand-in can serve, tiling.geometry is red."""
+        if self._live.settings.own_tiling:
             with suppress(Exception):
-                return Survey(self._stand_in, self._tiling, self._live.latent.shape)
+                return survey_of(self._live, self._tiling, self._stand_in)
         return None
 
     def _on(self, latent: Array, oneshot: Decoded) -> Outcome:
@@ -196,8 +199,8 @@ class Trial:
         cut_axes = decoded.cut_axes(oneshot)
         seams = Seams({axis: [] for axis in cut_axes})
         with suppress(Exception):  # Then no line is known to be a cut, and tiling.geometry is red.
-            assert self._stand_in
-            seams = find_seams(self._stand_in, tiling, latent.shape, cut_axes)
+            stand_in = self._stand_in or survey_of(live, tiling).stand_in
+            seams = find_seams(stand_in, tiling, latent.shape, cut_axes)
         remedy = functools.partial(self._remedy, latent, oneshot)
         outcome = live.reference_for(oneshot).outcome(name, decoded.picture, seams, remedy)
         findings = [dataclasses.replace(f, group=tiling.name) for f in outcome.findings]
@@ -208,7 +211,7 @@ class Trial:
 
     def _remedy(self, latent: Array, oneshot: Decoded, failed: Comparison) -> str:
         live, axis = self._live, failed.axis_at_fault()
-        if not self._explains:
+        if not self._explains or self._untiled:
             return ""
         if twins := vae.unset_twins(live.decoder.model, self._tiling.setting):
             return twins

@@ -25,7 +25,8 @@ Result = TypeVar("Result")
 def in_new_process(function: Callable[[], Result], libraries: Sequence[str], device: str) -> Result:
     """`function` and its result must pickle, and hold no class of the lab's."""
     prepared = functools.partial(_call, function, os.getcwd(), dict(os.environ))
-    return _template(device).call(_forked, prepared, libraries, sys.path)
+    result: Result = _template(device).call(_forked, prepared, libraries, sys.path)
+    return result
 
 
 @functools.cache

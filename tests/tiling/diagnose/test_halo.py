@@ -70,8 +70,8 @@ def test_circular_padding_is_named_and_its_advice_works(shift):
     def decoder(latent):
         return latent + np.roll(latent, shift, -2)
 
-    def tiler(decode, latent, halo=abs(shift)):
-        height = latent.shape[-2]
+    def tiler(decode, latent):
+        height, halo = latent.shape[-2], abs(shift)
         rows = (range(top - halo, min(top + 4, height) + halo) for top in range(0, height, 4))
         bands = [decode(latent.take(band, -2, mode="wrap"))[:, halo:-halo] for band in rows]
         return np.concatenate(bands, -2)

@@ -158,7 +158,7 @@ def test_a_schedule_decides_which_thread_runs_each_line():
         lines = []
 
         def request(name):
-            for _ in range(20):
+            while lines.count(name) < 20:
                 lines.append(name)
 
         in_threads([functools.partial(request, name) for name in "ab"], schedule)
