@@ -58,6 +58,8 @@ class Lab:
     """In a run, the settings of each subject of the gate's family, by name."""
     selected: frozenset[str] = frozenset()
     """The gates of this subject that the run will run."""
+    environment: Mapping[str, str] | None = field(default=None, repr=False)
+    """In a run, the environment for the lab's commands: pytest's, with no limit on threads."""
     storage: ObjectStorage = field(default_factory=ObjectStorage, compare=False, repr=False)
     """Any path may be a URL in one of this storage's buckets."""
 

@@ -218,6 +218,7 @@ def _call_of(item: pytest.Function, trial: Trial) -> child.Call:
     if families.is_built_in(trial.gate):
         _refuse_shadowed(trial, values, opened)
     values = {name: value for name, value in values.items() if name not in opened}
+    trial.lab = dataclasses.replace(trial.lab, environment=dict(os.environ))
     return child.Call(function, values, opened, fixtures.opener_of(trial, item.config))
 
 
