@@ -45,7 +45,7 @@ SCHEMA = pa.schema(
         "found_rate": pa.int64(),
         "found_channels": pa.int64(),
         "trait": pa.string(),  # What is notable about a sound clip.
-        "example": pa.uint64(),  # A digest of its name in its shard and its first bytes, or 0.
+        "example": pa.uint64(),  # A digest of its name in its shard and its first bytes.
         "digest": pa.uint64(),  # Of all its bytes, where that was asked for.
         "read_at": pa.int64(),  # The Unix time of a verdict that an earlier pass gave.
         "code": pa.string(),

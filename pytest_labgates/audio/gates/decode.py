@@ -8,8 +8,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips, passes
 from pytest_labgates.audio.codes import SHARD_FAULTS, SKIPPED, UNJUDGED
@@ -17,7 +17,7 @@ from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline import sampling
 from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.audio.verdicts import bounds, conclusions
-from pytest_labgates.audio.verdicts.corpus import tallied
+from pytest_labgates.audio.verdicts.corpus import copied_shards, tallied
 from pytest_labgates.audio.verdicts.tally import Counts, Tally
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
 from pytest_labgates.core.results import Status
@@ -115,15 +115,17 @@ def _decode_drawn(
         for table in workers.examined([fresh], len(fresh)):
             sample.append(table)
             manifest.lab.progress(done := done + len(table), look.samples, "clips")
-        done, tally = look.samples, tallied(manifest, workers, sample.copy)
+        done, tally = look.samples, tallied(manifest, workers, sample.copy, is_sample=True)
         if _is_decided(manifest, tally, look):
             break
+    # What stops a loader or loses a whole shard is not left to chance.
+    tested = pc.field("row").isin(rows["row"].filter((ranks >= 0) & (ranks < done)))
+    ends = rows.filter(ranks < 0)
+    grave = ends.filter(clips.has_code(ends, [*SHARD_FAULTS, *UNJUDGED]))
+    tally.add_uncounted(grave.filter(~tested))
+    for table in copied_shards(manifest, workers, ends):
+        tally.add_uncounted(table)
     workers.finish()
-    # What is known to stop a loader is not left to chance.
-    is_grave = np.asarray(clips.has_code(rows, [*SHARD_FAULTS, *UNJUDGED]))
-    numbers = clips.numbers(rows["row"])
-    is_tested = np.isin(numbers, numbers[(ranks >= 0) & (ranks < done)])
-    tally.add_uncounted(rows.filter(is_grave & ~is_tested & (ranks < 0)))
     total = drawn.rows
     for table in drawn.aside.tables():
         tally.add_uncounted(table)

@@ -210,12 +210,15 @@ def _archives(
 
 
 def _examples(job: Job, table: pa.Table, reading: _Reading, which: Indices) -> Keys:
-    """A digest of each clip's name in its shard and of its first bytes. 0 if it has no name."""
-    starts = np.array([*reading.starts, 0], np.uint64)[which]
-    names = hashed(table["member"])
-    if job.storage == "offsets" and table["member"].null_count:
-        names = np.array([*map(tar.name_digest, reading.blocks), 0], np.uint64)[which]
-    return np.where((names > 0) & (job.storage != "files"), names + starts, 0)
+    """A digest of each clip's name in its shard and of its first bytes. 0 for a loose file."""
+    if job.storage == "files":
+        return np.zeros(len(table), np.uint64)
+    if job.storage == "offsets":
+        unnamed = np.array([*map(tar.name_digest, reading.blocks), 0], np.uint64)[which]
+    else:  # A cell of a table that has no name is known by its row.
+        unnamed = hashed(table["offset"])
+    names = np.where(table["member"].is_valid(), hashed(table["member"]), unnamed)
+    return names + np.array([*reading.starts, 0], np.uint64)[which]
 
 
 def _with_members(job: Job, table: pa.Table, reading: _Reading, which: Indices) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pytest_labgates.audio import hashing
@@ -59,6 +60,26 @@ def test_a_copy_of_a_shard_fails_whatever_its_share(lab, check, depth, has_offse
     assert findings(found) == {("copied_shard", "2.tar", "fail")}
     assert found.findings[0].message.startswith("all its clips are those of 0.tar")
     assert list(bad_rows(found)) == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("other", "codes"), [(ONE, ["copied_shard"]), (TWO, [])], ids=["copy", "not"]
+)
+def test_a_sample_cannot_miss_a_copied_shard(lab, check, other, codes):
+    pack(lab / "0.tar", {f"{n}.wav": THREE for n in range(200)})
+    pack(lab / "1.tar", {"a.wav": ONE, "b.wav": TWO})
+    pack(lab / "2.tar", {"a.wav": other, "b.wav": TWO})
+    found = check("decode", **SHARDS, samples=3, confidence=None)
+    assert [finding.code for finding in found.findings] == codes
+
+
+def test_a_copy_of_a_table_is_found_though_its_clips_have_no_names(lab, check):
+    table = pa.table({"audio": [{"bytes": data, "path": None} for data in (ONE, TWO)]})
+    table = table.cast(pa.schema({"audio": pa.struct({"bytes": pa.binary(), "path": pa.string()})}))
+    for name in "ab":
+        pq.write_table(table, lab / f"{name}.parquet")
+    found = check("headers", format="huggingface", manifest="*.parquet")
+    assert findings(found) == {("copied_shard", "b.parquet", "fail")}
 
 
 def test_an_example_is_repeated_only_with_the_same_name_and_all_its_bytes(lab, check):
