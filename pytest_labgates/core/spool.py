@@ -56,7 +56,7 @@ class Spool:
 
     def save(self, path: Path) -> None:
         """Write the rows as Parquet, in which dictionary columns read back as plain ones."""
-        with pq.ParquetWriter(path, self.schema, compression="zstd", store_schema=False) as writer:
+        with _parquet_writer(path, self.schema, store_schema=False) as writer:
             for table in self.tables():
                 writer.write_table(table)
 
@@ -65,9 +65,7 @@ class Spool:
             descriptor, path = tempfile.mkstemp(prefix="labgates-", suffix=".parquet")
             os.close(descriptor)
             self._path, self._removal = path, weakref.finalize(self, _remove, path)
-            self._writer = pq.ParquetWriter(
-                path, self.schema, compression="zstd", write_statistics=False
-            )
+            self._writer = _parquet_writer(path, self.schema, write_statistics=False)
         if self._writer is None:
             raise RuntimeError("rows were added to a spool that has been read")
         self._writer.write_table(pa.concat_tables(self._held).combine_chunks())
@@ -84,6 +82,18 @@ class Spool:
         if self._removal is not None:
             self._removal.detach()
         return vars(self) | {"_removal": None}
+
+
+def _parquet_writer(path: str | Path, schema: pa.Schema, **options: bool) -> pq.ParquetWriter:
+    """Row numbers are all distinct, so a dictionary of them would cost half the time."""
+    return pq.ParquetWriter(
+        path,
+        schema,
+        compression="zstd",
+        use_dictionary=[f.name for f in schema if not pa.types.is_primitive(f.type)],
+        column_encoding={f.name: "DELTA_BINARY_PACKED" for f in schema if f.type == pa.int64()},
+        **options,
+    )
 
 
 def _remove(path: str) -> None:

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers import wrappers
-from pytest_labgates.audio.containers.check import UNKNOWN, not_audio
-from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.containers.header import UNKNOWN, Header, not_audio
 from pytest_labgates.audio.containers.meter import SLACK_FRAMES, Meter, full_scale, refuse_too_long
 
 _CONTAINERS = "aac,ac3,aiff,amr,ape,asf,au,avi,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav,wv"

@@ -22,7 +22,7 @@ from pytest_labgates.audio.containers.header import (
     before_trailing_tags,
 )
 
-_STREAMINFO = struct.Struct(">4xB3sHH3x3sQ16s")
+_STREAMINFO = struct.Struct(">4xB3sHH6xQ16s")
 _USUAL_START = struct.Struct(">8s2xH2xIQ")
 _USUAL_FIRST_BYTES = (b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << shift for shift in range(8)))
@@ -55,17 +55,17 @@ Frame = tuple[int, int, int, int, int]
 
 
 def flac(data: Data, start: int, whole: bool) -> Header:
-    """Check the last frame or, if `whole` or in doubt, every frame."""
+    """Check the last frame or, if `whole` or if that is not as usual, every frame."""
     if len(info := data[start : start + _STREAMINFO.size]) < _STREAMINFO.size:
         raise ClipError("truncated", "the FLAC ends inside STREAMINFO")
-    kind, size, least_block, block, largest, packed, md5 = _STREAMINFO.unpack(info)
+    kind, size, least_block, block, packed, md5 = _STREAMINFO.unpack(info)
     rate, total = packed >> 44, packed & 0xFFFFFFFFF
     channels, bits = (packed >> 41 & 7) + 1, (packed >> 36 & 31) + 1
     if kind & 0x7F or size != b"\0\0\x22" or not rate:
         raise ClipError("corrupt", "the FLAC does not begin with a valid STREAMINFO")
     header = Header("FLAC", rate, channels, total, False, bits, md5 if any(md5) else None)
-    tail_bytes = int.from_bytes(largest) or _most_bytes(block, channels, bits)
-    ends_well = _ends_well(data[-tail_bytes:], header, block)
+    usual = usual_end(info)
+    ends_well = bool(usual and is_whole_frame(tail := data[-usual[1] :], len(tail), usual[2]))
     if whole or not ends_well:
         content = data[:]
         metadata = read_metadata(content, start)
@@ -92,7 +92,8 @@ def usual_end(head: bytes) -> tuple[Format, int, bytes] | None:
     spelled = b"" if last + 1 in _SIZE_CODES else last.to_bytes(1 + (last > 255))
     size_code = 5 + len(spelled) if spelled else _SIZE_CODES[last + 1]
     start = bytes((0xFF, 0xF8, size_code << 4 | rate_code, code)) + chr(number).encode() + spelled
-    return (rate, channels, total), largest & 0xFFFFFF or _most_bytes(block, channels, bits), start
+    most_bytes = largest & 0xFFFFFF or block * channels * bits // 8 + 64
+    return (rate, channels, total), most_bytes, start
 
 
 @functools.lru_cache(maxsize=64)
@@ -111,11 +112,6 @@ def is_whole_frame(tail: bytes, end: int, start: bytes) -> bool:
         paired = (start[:3] + bytes([way | start[3] & 15]) + start[4:] for way in _PAIRINGS)
         at = max(tail.rfind(each, 0, end) for each in paired)
     return at >= 0 and not crc16.umts(tail[at:end])
-
-
-def _most_bytes(block: int, channels: int, bits: int) -> int:
-    """Of a frame, where STREAMINFO does not say."""
-    return block * channels * bits // 8 + 64
 
 
 def frame_at(data: bytes, at: int) -> Frame | None:
@@ -139,18 +135,6 @@ def _frame(head: bytes) -> Frame | None:
     samples = int.from_bytes(fields[:width]) + 1 if width else _BLOCK_SIZES[size_code]
     rate = _RATES[rate_code] * (int.from_bytes(fields[width:]) if rate_code in _RATE_BYTES else 1)
     return number, samples, rate, layout + 1 if layout < 8 else 2, _DEPTHS[head[3] >> 1 & 7]
-
-
-def _ends_well(tail: bytes, header: Header, block: int) -> bool:
-    """Whether the bytes end with a whole frame of the stated format that holds the last sample."""
-    stated = (header.rate, header.channels, header.bits)
-    at = len(tail) - 1
-    while (at := tail.rfind(0xFF, 0, at)) >= 0:  # `rfind` is quick only for one byte.
-        if tail[at + 1] in (0xF8, 0xF9) and (frame := frame_at(tail, at)):
-            samples_per_number = block if tail[at + 1] == 0xF8 else 1
-            if frame[0] * samples_per_number + frame[1] == header.frames:
-                return frame[2:] == stated and not crc16.umts(tail[at:])
-    return False
 
 
 def _fits_frames(data: bytes, metadata: Metadata, least_block: int, block: int, total: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Protocol
 
 from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.core.reading.formats import named_by
 
 
 class Data(Protocol):
@@ -35,12 +36,22 @@ class Header(NamedTuple):
     """Where an MP3's first frame begins, if zeros precede it."""
 
 
+UNKNOWN = Header("unknown")
+
+
 class SoundfileLimitError(ClipError):
     """The clip is beyond soundfile, and FFmpeg may read it. `header` is what is known of it."""
 
     def __init__(self, header: Header, detail: str, code: str = "unloadable") -> None:
         super().__init__(code, detail)
         self.header = header
+
+
+def not_audio(data: bytes, reason: str) -> ClipError:
+    """For bytes that neither we nor the decoder recognise, such as a failed download."""
+    if seen := named_by(data[:64].lstrip()):
+        return ClipError("corrupt", f"it is {seen}, not audio")
+    return ClipError("corrupt", f"it begins {data[:8]!r} ({reason})")
 
 
 def after_leading_tags(data: Data) -> int:

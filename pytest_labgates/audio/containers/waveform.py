@@ -21,8 +21,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.check import UNKNOWN, not_audio
-from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.containers.header import UNKNOWN, Header, not_audio
 from pytest_labgates.audio.containers.meter import (
     BLOCK_SAMPLES,
     SLACK_FRAMES,

@@ -12,8 +12,7 @@ from fastcrc import crc32
 from pytest_labgates import audio
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers import meter, mp3, waveform
-from pytest_labgates.audio.containers.check import check_container
-from pytest_labgates.audio.containers.verdict import judge
+from pytest_labgates.audio.containers.verdict import check_container, judge
 from pytest_labgates.audio.pipeline.examine import headers_of
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_labgates.audio.codes import CLIP_FAULTS, REMEDIES, ClipError
-from pytest_labgates.audio.containers.check import check_container
+from pytest_labgates.audio.containers.verdict import check_container
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage import tar
