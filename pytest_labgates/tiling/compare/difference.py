@@ -23,10 +23,8 @@ class Difference:
     value_range: float
     worst: tuple[int, ...]
     max_abs_error: float
-    row_peaks: Array
     band_peaks: Array
     """For each of up to MAP_CELLS bands of rows, the peak of each column."""
-    plane_peaks: Array
     plane_biases: Array
 
     @property
@@ -59,7 +57,7 @@ def compare(tiled: Array, oneshot: Array) -> Difference:
     planes, (height, width) = oneshot.shape[:-2], oneshot.shape[-2:]
     real = np.result_type(tiled.dtype, oneshot.dtype, np.float32)
     bits = f"i{real.itemsize}"
-    peaks, row_peaks = np.zeros((2, height), np.int32)
+    peaks = np.zeros(height, np.int32)
     band_peaks = np.zeros((min(height, MAP_CELLS), width), np.int32)
     plane_peaks, plane_sums = np.zeros(planes, np.int32), np.zeros(planes)
     columns = np.repeat(np.array([[0], [0], [np.inf], [-np.inf]], real), width, axis=1)
@@ -71,7 +69,6 @@ def compare(tiled: Array, oneshot: Array) -> Difference:
             differing += scan_plane(
                 left, right, left.view(bits), right.view(bits), peaks, band_peaks, columns
             )
-            np.maximum(row_peaks, peaks, out=row_peaks)
             plane_peaks[plane] = peaks.max()
             plane_sums[plane] = columns[0].sum(dtype=np.float64)
             squares += float(columns[1].sum(dtype=np.float64))
@@ -85,9 +82,7 @@ def compare(tiled: Array, oneshot: Array) -> Difference:
         value_range=float(columns[3].max()) - float(columns[2].min()),
         worst=tuple(map(int, (*plane, *pixel))),
         max_abs_error=float(errors[pixel]),
-        row_peaks=row_peaks.view(np.float32),
         band_peaks=band_peaks.view(np.float32),
-        plane_peaks=plane_peaks.view(np.float32),
         plane_biases=plane_sums / (height * width),
     )
 

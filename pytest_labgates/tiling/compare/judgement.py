@@ -21,7 +21,7 @@ from pytest_labgates.tiling.compare.places import Place, Seams, Span
 from pytest_labgates.tiling.compare.symptoms import Pair
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails, thumbnails_of
 from pytest_labgates.tiling.compare.visibility import Display
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, BATCH, COLUMNS, FRAMES, ROWS, Shape
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
 from pytest_labgates.tiling.runtime.cost import Cost
 from pytest_labgates.tiling.runtime.pictures import Array, Picture
 from pytest_labgates.tiling.settings import Settings
@@ -136,8 +136,6 @@ class Outcome:
     findings: Sequence[Finding]
     share: float = math.inf
     """The worst figure, as a share of its limit."""
-    peaks: dict[str, Array] | None = None
-    """The largest error of each row, column, frame and channel."""
     thumbnails: Thumbnails | None = None
 
 
@@ -154,9 +152,14 @@ class Reference:
         return Comparison(tiled, self.picture.ordered, seams, self.settings, self.display)
 
     def outcome(
-        self, name: str, tiled: Picture, seams: Seams, remedy: Callable[[Comparison], str]
+        self,
+        name: str,
+        tiled: Picture,
+        seams: Seams,
+        remedy: Callable[[Comparison], str],
+        known: str = "",
     ) -> Outcome:
-        """`remedy` is asked only if the picture fails."""
+        """If the picture fails, the advice is the `known` cause, or else what `remedy` finds."""
         evidence = TilingParity(name, tiled.ordered.shape)
         comparison = self.compared(tiled.ordered, seams)
         unusable = preconditions.unlike(tiled, self.picture)
@@ -164,7 +167,7 @@ class Reference:
             unusable = preconditions.non_finite(tiled, self.picture)
         if unusable:
             code, fact, cure = unusable
-            return Outcome(evidence, fact, [Finding(code, name, f"{fact}. {cure}")])
+            return Outcome(evidence, fact, [Finding(code, name, f"{fact}. {known or cure}")])
 
         difference, worst = comparison.difference, comparison.worst
         evidence = dataclasses.replace(
@@ -184,10 +187,9 @@ class Reference:
             summary += f"; {comparison.clamp}" if comparison.clamp else ""
             centre = Place.at(worst.index, evidence.shape)
             thumbnails = thumbnails_of(name, comparison.tiled, comparison.oneshot, centre)
-        peaks = _peaks(comparison) if difference.differing else None
-        findings = _findings(name, comparison, remedy)
+        findings = _findings(name, comparison, lambda failed: known or remedy(failed))
         evidence = dataclasses.replace(evidence, **figures)
-        return Outcome(evidence, summary, findings, worst.share, peaks, thumbnails)
+        return Outcome(evidence, summary, findings, worst.share, thumbnails)
 
     def doubts(self, name: str, seams: Seams) -> list[Finding]:
         """Why a pass would prove nothing: any tile fits anywhere, or a blank one would do."""
@@ -251,14 +253,3 @@ def _frame_errors(errors: Array) -> dict[str, object]:
     step = math.ceil(len(errors) / LIST_CAP)
     peaks = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
     return {"frame_errors": [float(f"{peak:.3g}") for peak in peaks], "frames_per_error": step}
-
-
-def _peaks(pair: Pair) -> dict[str, Array]:
-    difference = pair.difference
-    by_channel_and_frame = difference.plane_peaks.max(axis=BATCH)
-    return {
-        "row": difference.row_peaks,
-        "column": difference.band_peaks.max(axis=0),
-        "frame": by_channel_and_frame.max(axis=0),
-        "channel": by_channel_and_frame.max(axis=1),
-    }

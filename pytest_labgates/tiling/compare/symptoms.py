@@ -16,8 +16,8 @@ from pytest_labgates.tiling.runtime.pictures import Array
 
 MAX_LAG = 16
 """In frames."""
-LEAST_CLAMPED = 8
-"""How many different values must stop at a limit that is no whole number, to rule out chance."""
+LEAST_CLAMPED = 4
+"""How many different values must stop at a limit, to rule out chance."""
 
 
 @dataclass(frozen=True)
@@ -124,52 +124,23 @@ def _blink(pair: Pair) -> str | None:
 
 
 def _clamp(pair: Pair) -> str | None:
-    oneshot, tiled = _Extremes.of(pair.oneshot), _Extremes.of(pair.tiled)
-    for name, clamped, free in (("one-shot", oneshot, tiled), ("tiled", tiled, oneshot)):
-        bounds = []
-        if free.low < clamped.low and _stops_at(clamped.values, free.values, clamped.low, np.less):
-            bounds.append(f"below {clamped.low:.3g}")
-        if free.high > clamped.high and _stops_at(
-            clamped.values, free.values, clamped.high, np.greater
-        ):
-            bounds.append(f"above {clamped.high:.3g}")
+    """Many different values of one picture stop at the other's extreme, on either side."""
+    pictures = {"one-shot": (pair.oneshot, pair.tiled), "tiled": (pair.tiled, pair.oneshot)}
+    for name, (clamped, free) in pictures.items():
+        sides = {"below": (clamped.min(), np.less), "above": (clamped.max(), np.greater)}
+        bounds = [
+            f"{side} {bound:.3g}"
+            for side, (bound, beyond) in sides.items()
+            if len(np.unique(free[(clamped == bound) & beyond(free, bound)])) >= LEAST_CLAMPED
+            and _piles_up(clamped, bound)
+        ]
         if bounds:
             return f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
     return None
 
 
-@dataclass(frozen=True)
-class _Extremes:
-    values: Array
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, values: Array) -> _Extremes:
-        return cls(values, float(values.min()), float(values.max()))
-
-
-def _stops_at(clamped: Array, free: Array, bound: float, beyond: np.ufunc) -> bool:
-    """Whether values pile up on the extreme of `clamped`, where `free` goes beyond that."""
-    planes = list(np.ndindex(free.shape[:ROWS]))
-    outside = stopped = 0
-    different: set[float] = set()
-    for plane in planes:
-        is_outside = beyond(free[plane], bound)
-        cut_off = free[plane][is_outside & (clamped[plane] == bound)]
-        outside += int(np.count_nonzero(is_outside))
-        stopped += len(cut_off)
-        different.update(np.unique(cut_off)[:LEAST_CLAMPED].tolist())
-    if stopped <= outside / 4:
-        return False
-    if not bound.is_integer() and len(different) < LEAST_CLAMPED:
-        return False
-
-    def count(value: float) -> int:
-        return sum(int(np.count_nonzero(clamped[plane] == value)) for plane in planes)
-
-    # In an enlarged picture every value is repeated, so compare with the next one inside.
-    outermost = np.max if beyond is np.greater else np.min
-    others = (clamped[plane][clamped[plane] != bound] for plane in planes)
-    inside = [outermost(values) for values in others if values.size]
-    return bool(inside) and count(bound) >= 2 * count(outermost(inside))
+def _piles_up(picture: Array, extreme: float) -> bool:
+    """In an enlarged picture every value is repeated, so compare with the next one inside."""
+    others = picture[picture != extreme]
+    gaps = np.abs(others.astype(np.float32) - extreme)
+    return picture.size - others.size >= 2 * np.count_nonzero(gaps == gaps.min(initial=np.inf))

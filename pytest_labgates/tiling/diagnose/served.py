@@ -14,29 +14,26 @@ from pytest_labgates.tiling.runtime.pictures import Array, random_latent
 def shapes_to_try(survey: Survey) -> Iterator[list[Shape]]:
     """For each latent that is needed, the shapes that would do. The decoder may refuse some."""
     cuts, own = survey.cuts, {cut.axis: survey.own_cells(cut.axis) for cut in survey.cuts}
-    one_tile = {cut.axis: min(cut.tile, own[cut.axis]) for cut in cuts}
 
-    def shapes(*choices: Mapping[int, int], batch: int = 1) -> list[Shape]:
-        """Those of the choices that the tiler cuts along each axis that they name."""
-        base = resized(survey.shape, {BATCH: batch})
-        found = []
-        for cells in choices:
-            shape = survey.with_cells(base, {**one_tile, **cells})
-            run = survey.attempt(shape)
-            if run is None or cells.keys() <= {*run.cut_axes}:
-                found.append(shape)
+    def shapes(others: Mapping[int, int], *choices: Mapping[int, int]) -> list[Shape]:
+        """The choices that the tiler cuts along each axis that they name, or else the last."""
+        base = survey.with_cells(resized(survey.shape, {BATCH: 1}), others)
+        runs = {survey.with_cells(base, cells): cells for cells in choices}
+        found = [s for s in runs if not (r := survey.attempt(s)) or runs[s].keys() <= {*r.cut_axes}]
         return found or [survey.with_cells(base, {**own, **choices[-1]})]
 
     if not all(cut.is_ragged(own[cut.axis]) for cut in cuts):
         lengths = {cut.axis: _ragged_lengths(cut, own[cut.axis]) for cut in cuts}
-        yield shapes(*({axis: ragged[n] for axis, ragged in lengths.items()} for n in range(3)))
+        yield shapes({}, *({axis: ragged[n] for axis, ragged in lengths.items()} for n in range(3)))
+    uncut = {cut.axis: min(cut.stride, own[cut.axis]) for cut in cuts}
     for cut in cuts:
         if cut.axis not in survey.configured.cut_axes:
-            yield shapes({cut.axis: cut.tile + cut.stride})
+            yield shapes(uncut, {cut.axis: cut.tile + cut.stride})
     if cuts and "B" in survey.stand_in.real.layout.given and survey.shape[BATCH] == 1:
-        axis, whole_tiles = cuts[0].axis, cuts[0].tile + cuts[0].stride
-        lengths = {axis: [min(whole_tiles, max(own[axis], cuts[0].tile + 1)), own[axis]]}
-        yield shapes(*({axis: cells} for cells in lengths[axis]), batch=2)
+        one_tile, cut = {cut.axis: min(cut.tile, own[cut.axis]) for cut in cuts}, cuts[0]
+        two_tiles = min(cut.tile + cut.stride, max(own[cut.axis], cut.tile + 1))
+        found = shapes(one_tile, {cut.axis: two_tiles}, {cut.axis: own[cut.axis]})
+        yield [resized(shape, {BATCH: 2}) for shape in found]
 
 
 def _ragged_lengths(cut: Cut, own: int) -> list[int]:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
+
 from pytest_labgates.core.capping import capped
 from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
 from pytest_labgates.core.results import Finding, InputError
@@ -24,7 +26,7 @@ from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.diagnose.survey import Survey
 from pytest_labgates.tiling.gates.geometry import survey_of
 from pytest_labgates.tiling.runtime import vae
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, given_shape
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, as_given, given_shape
 from pytest_labgates.tiling.runtime.backend import Platform
 from pytest_labgates.tiling.runtime.cost import Cost, with_cost
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described, is_out_of_memory
@@ -133,8 +135,7 @@ class Trial:
     def configured(self) -> Outcome:
         live, tiling = self._live, self._tiling
         decoded, cost = with_cost(lambda: live.run(tiling), live.decoder.backend)
-        # The tiler runs again below, and may reuse its canvas.
-        decoded = dataclasses.replace(decoded, picture=decoded.picture.copy())
+        decoded = decoded.copy()
         self._stand_in = StandIn.learnt_from(live.decoder, live.oneshot, [decoded])
         self._untiled = preconditions.not_tiled(live.decoder, tiling, decoded, live.oneshot)
         outcome, seams = self._judged(tiling.name, live.latent, decoded, live.oneshot)
@@ -174,7 +175,7 @@ class Trial:
         decoder, group = self._live.decoder, self._tiling.name
         name = f"{group} at {decoder.shown(latent.shape)}"
         try:
-            decoded = decoder.run(self._tiling, latent)
+            decoded = decoder.run(self._tiling, latent).copy()
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -184,13 +185,22 @@ class Trial:
             )
             finding = Finding("tiler_raised", name, message, group=group)
             return Outcome(TilingParity(name), "the tiler raises", [finding])
-        decoded = dataclasses.replace(decoded, picture=decoded.picture.copy())
-        outcome, _ = self._judged(name, latent, decoded, oneshot)
-        if outcome.findings:
-            return outcome
-        return dataclasses.replace(
-            outcome, evidence=dataclasses.replace(outcome.evidence, error_map=())
-        )
+        if len(latent) > 1 and self._live.settings.mode == "blended":
+            oneshot = self._one_by_one(latent, decoded, oneshot)
+        return self._judged(name, latent, decoded, oneshot)[0]
+
+    def _one_by_one(self, batch: Array, decoded: Decoded, oneshot: Decoded) -> Decoded:
+        """The batch is no real picture. It need only look as each item does when tiled alone."""
+        with suppress(Exception):
+            if self._live.reference_for(oneshot).compared(decoded.values, Seams()).passes:
+                return oneshot
+            items = [
+                self._live.decoder.run(self._tiling, item[None]).copy().values for item in batch
+            ]
+            values = as_given(np.concatenate(items), oneshot.picture.axes)
+            picture = dataclasses.replace(oneshot.picture, values=values)
+            return dataclasses.replace(oneshot, picture=picture)
+        return oneshot
 
     def _judged(
         self, name: str, latent: Array, decoded: Decoded, oneshot: Decoded
@@ -202,10 +212,9 @@ class Trial:
             stand_in = self._stand_in or survey_of(live, tiling).stand_in
             seams = find_seams(stand_in, tiling, latent.shape, cut_axes)
         remedy = functools.partial(self._remedy, latent, oneshot)
-        outcome = live.reference_for(oneshot).outcome(name, decoded.picture, seams, remedy)
+        twins = vae.unset_twins(live.decoder.model, tiling.setting)
+        outcome = live.reference_for(oneshot).outcome(name, decoded.picture, seams, remedy, twins)
         findings = [dataclasses.replace(f, group=tiling.name) for f in outcome.findings]
-        if twins := vae.unset_twins(live.decoder.model, tiling.setting):
-            findings = [_with_cure(finding, twins) for finding in findings]
         evidence = dataclasses.replace(outcome.evidence, decoder_calls=len(decoded.calls))
         return dataclasses.replace(outcome, evidence=evidence, findings=findings), seams
 
@@ -213,8 +222,6 @@ class Trial:
         live, axis = self._live, failed.axis_at_fault()
         if not self._explains or self._untiled:
             return ""
-        if twins := vae.unset_twins(live.decoder.model, self._tiling.setting):
-            return twins
         if live.settings.mode == "blended" and self._survey and axis != FRAMES:
             with suppress(Exception):  # The decoder may refuse a tile that the tiler pads.
                 reference, stand_in = live.reference_for(oneshot), self._survey.stand_in
@@ -243,11 +250,6 @@ def _with(outcome: Outcome, *findings: Finding) -> Outcome:
     return dataclasses.replace(outcome, findings=[*outcome.findings, *findings])
 
 
-def _with_cure(finding: Finding, cure: str) -> Finding:
-    message = finding.message.replace(preconditions.CHECK_THE_CUTS, cure)
-    return dataclasses.replace(finding, message=message)
-
-
 def _measurement(
     reference: Reference, own: Sequence[Outcome], derived: Sequence[Outcome], more: list[Finding]
 ) -> Measurement[ParityEvidence]:
@@ -272,22 +274,9 @@ def _measurement(
     others = f" (worst of {len(outcomes)} pictures)" if len(outcomes) > 1 else ""
     findings = list(dict.fromkeys(f for outcome in outcomes for f in outcome.findings))
     sound = sum({f.code for f in outcome.findings} <= _BESIDE_THE_PICTURE for outcome in outcomes)
-    artifacts = _error_profile(outcomes)
-    return Measurement(worst.summary + others, evidence, findings + more, artifacts, sound=sound)
+    return Measurement(worst.summary + others, evidence, findings + more, sound=sound)
 
 
 def _badness(outcome: Outcome) -> tuple[int, float, float]:
     weight = max((finding.status.weight for finding in outcome.findings), default=0)
     return weight, outcome.share, outcome.evidence.max_abs_error or 0
-
-
-def _error_profile(outcomes: Sequence[Outcome]) -> dict[str, object]:
-    import pyarrow as pa
-
-    rows = [
-        {"tiling": outcome.evidence.name, "axis": axis, "index": index, "max_abs_error": peak}
-        for outcome in outcomes
-        for axis, peaks in (outcome.peaks or {}).items()
-        for index, peak in enumerate(peaks.tolist())
-    ]
-    return {"error_profile": pa.Table.from_pylist(rows)} if rows else {}

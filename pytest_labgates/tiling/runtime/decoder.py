@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import re
@@ -77,6 +76,9 @@ class Decoded:
         """For each axis, the most that the decoder was given at once."""
         return {axis: max((c.shape[axis] for c in self.calls), default=0) for axis in AXIS_NAMES}
 
+    def copy(self) -> Decoded:
+        return Decoded(self.latent_shape, self.picture.copy(), self.calls)
+
     def cut_axes(self, oneshot: Decoded) -> list[int]:
         """The axes along which the decoder was given less than in the one-shot decode."""
         cut = {axis for call in self.calls for axis in oneshot.axes_longer_than(call)}
@@ -121,15 +123,15 @@ class Decoder:
     """Takes the place of the network, weights and all."""
 
     def run(self, tiling: Tiling, latent: Array) -> Decoded:
+        """The picture may share a buffer that the decoder or the tiler reuses."""
         with self.session(tiling) as (decode, calls):
             output = tiling.tiler(decode, self.native(latent))
         picture = as_picture(output, tiling.name).in_order(self.layout.output, tiling.name)
         return Decoded(latent.shape, picture, calls)
 
     def oneshot(self, latent: Array) -> Decoded:
-        """Decode in one piece. The picture is copied, since a decoder may reuse its buffer."""
         try:
-            decoded = self.run(Tiling(self.name), latent)
+            return self.run(Tiling(self.name), latent).copy()
         except NotImplementedError as error:
             if not self.tiles_itself:
                 raise
@@ -139,7 +141,6 @@ class Decoder:
                 "pictures from two tile sizes, and give them as `tiled` and `oneshot`."
             )
             raise InputError("bad_setting", self.name, message) from None
-        return dataclasses.replace(decoded, picture=decoded.picture.copy())
 
     def oneshot_if_taken(self, latent: Array) -> Decoded | None:
         """None if the decoder refuses a latent of this size."""

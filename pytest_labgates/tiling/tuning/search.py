@@ -149,28 +149,19 @@ class Search:
         return Cost(math.inf, None)
 
     def _calibrate(self) -> None:
-        """Decode single tiles: each twice as long as the last, up to the largest that may fit."""
+        """Decode single tiles, each twice as long as the last, up to the largest that may fit."""
         by_tile = {candidate.tile: candidate for candidate in reversed(self.candidates)}
-        shapes = {tile: self._one_tile(candidate) for tile, candidate in by_tile.items()}
-        rehearsals = {t: rehearse(self._stand_in, by_tile[t].tiling, shapes[t]) for t in by_tile}
+        ways = {tile: (one.tiling, self._one_tile(tile)) for tile, one in by_tile.items()}
+        rehearsals = {tile: rehearse(self._stand_in, *way) for tile, way in ways.items()}
         tile = min(by_tile)
-        while True:
-            cost = self.measure(by_tile[tile].tiling, shapes[tile])
-            if cost.peak_bytes is None:
-                break
+        while (cost := self.measure(*ways[tile])).peak_bytes is not None:
             self._forecast.seen.append((rehearsals[tile], cost))
-            peaks = {t: self._forecast.of(one).peak_bytes or 0 for t, one in rehearsals.items()}
-            larger = [t for t in sorted(by_tile) if t > tile and peaks[t] <= MARGIN * self.budget]
-            if not larger or larger[-1] < 1.25 * tile:
+            for one in self.candidates:  # Until it is rehearsed, one tile's memory is all there is.
+                one.forecast = Cost(math.inf, self._forecast.of(rehearsals[one.tile]).peak_bytes)
+            fitting = [one.tile for one in self.candidates if one.fits(MARGIN * self.budget)]
+            if not (larger := [other for other in fitting if other >= 1.25 * tile]):
                 break
-            tile = max([t for t in larger if t <= 2 * tile] or larger[:1])
-        if not self._forecast.seen:
-            message = "has no tile that could be decoded and measured here. Use a card, or Linux."
-            raise InputError("too_large", self.live.decoder.name, message)
-        for tile, candidate in by_tile.items():  # For now, all that is known is a lower bound.
-            bound = Cost(math.inf, self._forecast.of(rehearsals[tile]).peak_bytes)
-            for same in (other for other in self.candidates if other.tile == candidate.tile):
-                same.forecast = bound
+            tile = max([other for other in larger if other <= 2 * tile] or larger[:1])
 
     def _may_fit(self) -> list[Candidate]:
         """Rehearse from the largest tiles down, since many small ones take long even when blank."""
@@ -192,9 +183,9 @@ class Search:
                 break
         return fitting
 
-    def _one_tile(self, candidate: Candidate) -> Shape:
+    def _one_tile(self, tile: int) -> Shape:
         scales = {axis: self._stand_in.outer_scale.along(axis) for axis in self._axes}
-        lengths = {a: min(s.input_length(candidate.tile), self.shape[a]) for a, s in scales.items()}
+        lengths = {a: min(s.input_length(tile), self.shape[a]) for a, s in scales.items()}
         return resized(self.shape, lengths)
 
     def _tiles(self, step: int, margin: int = 0) -> range:

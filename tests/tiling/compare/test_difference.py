@@ -32,9 +32,7 @@ def test_every_statistic_is_what_numpy_gives(pair):
     assert found.max_abs_error == pytest.approx(size.max()) == size[found.worst]
     assert found.squares == pytest.approx((error**2).sum(), rel=1e-4)
     assert found.value_range == np.ptp(oneshot.astype(float))
-    np.testing.assert_allclose(found.row_peaks, rows.max(axis=(0, 2)), 1e-6)
     np.testing.assert_allclose(found.band_peaks.max(axis=0), rows.max(axis=(0, 1)), 1e-6)
-    np.testing.assert_allclose(found.plane_peaks, size.max(axis=(-2, -1)), 1e-6)
     np.testing.assert_allclose(found.plane_biases, error.mean(axis=(-2, -1)), atol=1e-3)
 
 

@@ -85,15 +85,6 @@ def test_an_error_is_located(opened):
     assert verdict(parity) == ("fail", "mismatch")
     assert "row 21, column 7, frame 1, channel 2" in parity.findings[0].message
     assert (tiling.row_seams, tiling.column_seams) == ([(16, 16), (32, 32), (48, 48)], [])
-    profile = [
-        r for r in parity.artifacts["error_profile"].to_pylist() if r["tiling"] == tiling.name
-    ]
-    assert {(row["axis"], row["index"]) for row in profile if row["max_abs_error"]} == {
-        ("row", 21),
-        ("column", 7),
-        ("frame", 1),
-        ("channel", 2),
-    }
 
 
 def test_the_worst_tiling_gives_the_figures_and_each_fails_on_its_own(opened):
@@ -222,6 +213,16 @@ def test_a_batch_of_two_is_decoded(mode, spoil, code):
     parity = parity_of(held(np.copy, gradient(-2), tiler=tiler, mode=mode))
     assert verdict(parity)[:2] == ("fail", code)
     assert " at 2×3×1×" in parity.findings[0].where
+
+
+def test_a_blended_batch_need_only_look_as_its_items_do_alone():
+    def decoder(latent):
+        """Tints each tile of a picture that fades upwards, as only the flipped one does."""
+        falls = latent[..., :1, :] > latent[..., -1:, :]
+        return latent + np.float32(latent.shape[-2] < 9) * falls
+
+    live = held(decoder, gradient(-2), tiler=joined(3, 8, lambda *_: 0), mode="blended")
+    assert verdict(parity_of(live)) == ("pass",)
 
 
 def test_a_derived_latent_that_the_decoder_refuses_is_a_fact():
