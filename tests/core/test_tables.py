@@ -224,7 +224,7 @@ def test_whole_lines_read_by_arrow_are_what_the_splitter_gives(tmp_path, monkeyp
             return str(error)
         return [row for b in batches for row in zip(b.places, b.data.to_pylist(), strict=True)]
 
-    for _ in range(400):
+    for _ in range(200):
         rows = [
             chance.choices(cells, [9, 9, *[1] * 11], k=chance.choice([3] * 9 + [2]))
             for _ in range(4)

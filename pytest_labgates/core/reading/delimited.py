@@ -37,9 +37,10 @@ def whole_lines(
     ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
     is_csv, names = delimiter != "\t", [str(at) for at in range(width)]
     longest = np.diff(ends, prepend=0, append=len(block)).max()
-    if longest > MAX_FIELD_CHARACTERS or not positions or (is_csv and block.count(b'"') % 2):
+    has_lone_return = b"\r" in block and block.count(b"\r") != block.count(b"\r\n")
+    if longest > MAX_FIELD_CHARACTERS or has_lone_return or not positions:
         return None
-    if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+    if is_csv and (_ends_in_quotes(block, delimiter) or f'{delimiter} "'.encode() in block):
         return None
     try:
         table = pyarrow.csv.read_csv(
@@ -65,6 +66,12 @@ def whole_lines(
         if len(quoted) if is_csv else pc.ends_with(pc.ascii_rtrim(quoted, " "), '"').true_count:
             return None
     return cells
+
+
+def _ends_in_quotes(block: bytes, delimiter: str) -> bool:
+    """Arrow takes the end of the data for the end of a quoted field."""
+    last = block[block.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")
+    return len(list(csv.reader([last, "x"], delimiter=delimiter))) < 2
 
 
 class Rows:

@@ -237,20 +237,22 @@ def _whole_lines(
 ) -> Generator[RawBatch, None, int | None]:
     """The rows after a header on line 1, while each line is one. Returns where it stopped."""
     delimiter, used = "", sorted(set(positions.values()))
-    for first, block in line_blocks(file):
+    blocks = itertools.chain(line_blocks(file), [(0, b"")])
+    for (first, block), (_, following) in itertools.pairwise(blocks):
         if first == 1:
-            header_line, _, block = block.partition(b"\n")
-            if header_line.count(b'"') % 2 or b"\r" in header_line[:-1]:
+            head, _, block = block.partition(b"\n")
+            if head.count(b'"') % 2 or b"\r" in head[:-1]:
                 return 1
             default = "\t" if file.suffix == ".tsv" else ","
-            first, delimiter = (
-                2,
-                delimited.delimiter_of(header_line.decode(errors="replace"), default),
-            )
-        if (cells := delimited.whole_lines(block, delimiter, width, used)) is None:
+            first, delimiter = 2, delimited.delimiter_of(head.decode(errors="replace"), default)
+        # Only the next line shows whether a quote in the last one goes on.
+        next_line = following[: following.find(b"\n") + 1 or None]
+        if (cells := delimited.whole_lines(block + next_line, delimiter, width, used)) is None:
             return first - 1
-        stored = {name: cells[used.index(at)] for name, at in positions.items()}
-        yield stored, np.arange(first, first + len(cells[0])), {}
+        count = len(cells[0]) - bool(next_line)
+        stored = {name: cells[used.index(at)][:count] for name, at in positions.items()}
+        if count:
+            yield stored, np.arange(first, first + count), {}
     return None
 
 
