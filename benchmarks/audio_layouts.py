@@ -1,4 +1,7 @@
-"""Each layout's reader against a plain loop over the same manifest. No audio is read."""
+"""Each layout's reader against a plain loop over the same manifest. No audio is read.
+
+And the memory of `audio.disjoint` beside a long training set.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import soundfile
 
+from benchmarks.audio_corpus import write_long_manifest
 from benchmarks.harness import Figure, Prepare, in_turn
-from pytest_labgates import audio
+from pytest_labgates import Measurement, audio
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.executors import open_executor
 
 ROWS = 200_000
 FILES = 10_000
 PER_FOLDER = 1000
 MOST_ADDED_MB = 200
+MOST_DISJOINT_MB = 500
 MOST_TIMES = 4
 
 Work = Callable[[], object]
@@ -91,6 +99,30 @@ def walk(folder: Path) -> Work:
     return lambda: sum(len(names) for _, _, names in os.walk(folder))
 
 
+def _write_splits(folder: Path, millions: int) -> None:
+    """No training clip has the size of the test clip, so the shards can be holes."""
+    write_long_manifest(folder / "long.parquet", millions)
+    (folder / "train").mkdir()
+    for number in range(500 * millions):
+        with (folder / f"train/shard-{number:06}.tar").open("wb") as shard:
+            shard.truncate(2**29)
+    soundfile.write(folder / "test.wav", np.ones(1000) / 2, 16000)
+
+
+def beside_train(folder: Path, gate: Callable[..., Measurement[Any]], subject: str) -> Work:
+    siblings = {
+        "train": audio.Settings(manifest="long.parquet"),
+        "test": audio.Settings(format="files", files="test.wav", disjoint_from=["train"]),
+    }
+    lab = Lab(folder, path_map={"/data/corpus": "."}, siblings=siblings)
+
+    def work() -> None:
+        with open_executor(1) as executor:
+            assert gate(audio.open_manifest(lab, siblings[subject]), executor)
+
+    return work
+
+
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     rows, files = ROWS * scale, FILES * scale
     _write_corpora(folder, rows, files)
@@ -110,3 +142,10 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
         else:
             target, met = f"adds ≤ {MOST_ADDED_MB} MB", ours.added_mb <= MOST_ADDED_MB
         yield Figure(f"List {count:,} rows of `{layout}`", baseline, ours, theirs, target, met)
+    _write_splits(folder, millions := 2 * scale)
+    disjoint = partial(beside_train, folder, audio.check_disjoint, "test")
+    in_place = partial(beside_train, folder, audio.check_manifest, "train")
+    ours, theirs = in_turn(disjoint, in_place, repeats=1)
+    work, target = f"`audio.disjoint` from {millions}M rows", f"adds ≤ {MOST_DISJOINT_MB} MB"
+    met = ours.added_mb <= MOST_DISJOINT_MB
+    yield Figure(work, "`audio.manifest` on those rows", ours, theirs, target, met)

@@ -229,6 +229,7 @@ def _completed(lab: Lab, layout: str, found: Found, claims: _Claims) -> Found:
             guesses[key] = f"{_basis(values)}. Is it what every clip must have?"
     if survey.needs_ffmpeg:
         settings["decoder"] = "ffmpeg"
+        guesses["decoder"] = "Some clips need it. Does your loader use FFmpeg?"
     if survey.is_counted and survey.rows:
         settings["expect"] = {"min_rows": int(survey.rows)}
     if survey.rows > MAX_SCANNED_ROWS:
