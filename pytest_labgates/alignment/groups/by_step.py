@@ -8,6 +8,7 @@ a shared clock the time stamps.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,8 +32,6 @@ MIN_STEPS = 10
 MAX_SCALE = 100.0
 """Durations that leave out the wait may differ by a factor, but not by that of another unit."""
 SHARP = 3.0
-MIN_WAIT = 0.02
-"""The ranks met in a step if one of them waited for this share of it."""
 MIN_SHARP = 0.9
 """Time stamps confirm the ids if this share lie `SHARP` times nearer their step than any other."""
 
@@ -65,13 +64,13 @@ def check_ids(capture: Capture, session: Session) -> tuple[list[Finding], bool]:
     shared_clock = capture.settings.clock != "per_rank"
     found: list[Finding] = []
     reference = _most_typical(session.streams, shared_clock)
-    needs_clock, met = False, _steps_with_meetings(capture, session)
+    needs_clock, met = False, functools.cache(lambda: _steps_with_meetings(capture, session))
     for stream in session.streams:
         if stream is not reference:
             pair = _pair(capture, session, stream, reference)
             findings, confirmed = _check(capture, pair, shared_clock)
-            if findings and len(met):
-                findings, confirmed = _check(capture, pair.only(met), shared_clock)
+            if findings and len(met()):
+                findings, confirmed = _check(capture, pair.only(met()), shared_clock)
             needs_clock |= not findings and not confirmed
             found += findings
     usual = [float(np.median(thinned(stream.duration))) for stream in session.streams]
@@ -113,10 +112,11 @@ def _steps_with_meetings(capture: Capture, session: Session) -> Ints:
     records = capture.records
     if records.work is None:
         return np.arange(0)
-    work = records.work
-    waited = [s.rows[work[s.rows] < (1 - MIN_WAIT) * s.duration] for s in session.streams]
-    met: Ints = np.unique(np.concatenate([records.counter[rows] for rows in waited]))
-    steps = records.counter[session.streams[0].rows]
+    rows = np.concatenate([stream.rows for stream in session.streams])
+    steps, of_row = np.unique(records.counter[rows], return_inverse=True)
+    longest = np.zeros(len(steps))
+    np.maximum.at(longest, of_row, records.wall_time[rows] - records.work[rows])
+    met: Ints = steps[longest > np.quantile(longest, 0.98) / 4]
     return met if 2 <= len(met) <= 0.6 * len(steps) and _is_regular(np.diff(met)) else met[:0]
 
 
