@@ -217,6 +217,15 @@ def test_the_rank_that_holds_up_another_comes_first(dumped):
     assert "It waits in all_reduce of mesh_tp" in findings[-1].message
 
 
+@pytest.mark.parametrize(("issued", "status"), [([5] * 3, "inconclusive"), ([6, 5, 6], "fail")])
+def test_a_rank_with_no_entry_of_a_group_is_blamed_only_if_the_others_wait(dumped, issued, status):
+    def edit(rank, entries):
+        for entry in entries if rank == 1 else ():
+            entry["process_group"] = ["1", "mesh_tp"]
+
+    assert dumped(issued, edit).status == status
+
+
 def test_a_rank_that_left_no_dump_is_named(lab, opened):
     write_dumps([6, 5, 6], lab)
     (lab / "nccl_trace_rank_1.json").unlink()

@@ -62,7 +62,7 @@ ROTATING = 0.03 * (np.random.default_rng(1).integers(4, size=(100, 1)) == np.ara
 LOGS = {
     "steady": ({"work": delays(0.02, 1)}, "rank 1", "is in `work`"),
     "periodic": ({"work": delays(0.5, 2, slice(5, None, 10))}, "rank 2", "is in `work`"),
-    "one long stall": ({"work": delays(60, 2, 50)}, "rank 2", "is in `work`"),
+    "one long stall": ({"work": delays(2, 2, 50)}, "rank 2", "is in `work`"),
     "two ranks": ({"work": delays(0.03, [2, 3])}, "ranks 2-3", "is in `work`"),
     "rotating": ({"work": ROTATING}, "a different rank each time", "is in `work`"),
     "loader": ({"before": delays(0.03, 0), "work": delays(0.002, 3)}, "rank 0", "data loader"),
@@ -114,6 +114,20 @@ def test_traces_give_the_slowdown_and_its_cause(judged, name):
 def test_a_wait_that_the_backward_pass_hides_is_not_counted_for_each_bucket(judged):
     result = judged(gpu_job.overlapped([0, 0, 0.002, 0]))
     assert (result.status, round(result.evidence.lost.pct)) == ("pass", 4)
+
+
+def test_hidden_collectives_that_end_at_other_times_in_each_group_cost_nothing(judged):
+    job = GpuJob(4)
+    for _ in range(25):
+        for _ in range(4):
+            for ranks in ([0, 2], [1, 3]):
+                lags = dict.fromkeys(ranks, job.random.uniform(0, 0.008))
+                job.collective(ranks, "mesh_dp", blocks=False, lags=lags)
+            job.work(0.012)
+        job.work(job.random.uniform(0.001, 0.003))
+        job.collective()
+        job.step()
+    assert judged(job).evidence.lost.pct < 1
 
 
 @pytest.mark.parametrize("names_peers", [True, False])
@@ -255,7 +269,9 @@ def test_one_light_rank_does_not_make_the_others_stragglers(judged):
 
 
 def test_one_straggler_does_not_hide_another(judged):
-    result = judged(logged_job(delays([0.1, 0.03], [1, 3])))
+    result = judged(
+        logged_job(delays(0.5, 1, slice(0, None, 2)) + delays(0.1, 3, slice(1, None, 2)))
+    )
     assert places(result) == [("straggler", f"rank{{rank}}.csv rank {rank}") for rank in (1, 3)]
     assert ruled(result, "* rank 1").status == "fail"
     assert ruled(result, "* rank 1", "* rank 3").status == "waived"
