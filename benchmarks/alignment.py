@@ -183,7 +183,7 @@ def _sequence(scale: int, folder: Path) -> Iterator[Figure]:
     usual = _capture(folder / "usual.jsonl", ITERATIONS)
     work = f"Read, align and judge {RANKS} ranks × {scale * ITERATIONS:,} iterations"
     if scale == 1:
-        cost, baseline = in_turn(partial(ours, usual), partial(plain, usual), repeats=3)
+        cost, baseline = in_turn(partial(ours, usual), partial(plain, usual), repeats=2)
         met = 8 * cost.seconds <= baseline.seconds and cost.peak_mb <= 500
         name = "A plain anchor aligner, with no verdict"
         yield Figure(work, name, cost, baseline, "≥ 8×, ≤ 500 MB", met)

@@ -1,11 +1,11 @@
-"""Pictures of the evidence: who is late when, window correlations, and unresolved records."""
+"""Pictures of the evidence: who is late when, and the correlations by window."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pytest_labgates.core.charts import Bar, Bars, Chart, Plot, Series, Strip, Strips
+from pytest_labgates.core.charts import Bar, Bars, Chart, Strip, Strips
 
 MOST_RANKS = 32
 
@@ -13,8 +13,6 @@ MOST_RANKS = 32
 def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
     if gate == "alignment.correlation" and evidence["ranks"]:
         yield _correlations(evidence)
-    if gate == "alignment.groups" and evidence["method"] == "sequence" and evidence["over_time"]:
-        yield _unresolved(evidence)
     if gate == "alignment.straggler" and evidence.get("lateness"):
         yield _lateness(evidence)
         bars = [Bar(own["name"], own["saving_pct"], red=True) for own in evidence["causes"]]
@@ -42,14 +40,6 @@ def _correlations(evidence: Mapping[str, Any]) -> Strips:
         scale=1 - evidence["min_window_correlation"],
         unit=" under a correlation of 1",
     )
-
-
-def _unresolved(evidence: Mapping[str, Any]) -> Plot:
-    periods = evidence["over_time"]
-    shares = [100 * p["unresolved"] / p["records"] if p["records"] else None for p in periods]
-    starts = [period["start_s"] for period in periods]
-    series = Series("unresolved", starts, shares, red=not evidence["proven"])
-    return Plot("Unresolved records over time", "seconds", "% of records", [series])
 
 
 def _lateness(evidence: Mapping[str, Any]) -> Strips:

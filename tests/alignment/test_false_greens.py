@@ -149,26 +149,14 @@ def test_1024_ranks_give_valid_evidence(opened, backend):
         result = measure(capture)
         evidence = as_json(result, gate)
         assert result.status == "pass"
-        if gate in ("capture", "correlation"):
+        if gate == "correlation":
             assert (len(evidence["ranks"]), len(result.artifacts["ranks"]) >= 1023) == (100, True)
-        elif (gate, backend) == ("groups", "vllm"):
-            assert len(evidence["sessions"][0]["ranks"]) == 100
-            assert len(result.artifacts["sessions"][0].ranks) == 1024
-
-
-def test_over_100_engines_give_valid_evidence(opened):
-    one = simulate(Scenario(ranks=2, iterations=40, stalls=0), seed=0)
-    engines = [changed(one, "worker_id", [f"w{n}"] * len(one)) for n in range(101)]
-    joined = group_records(opened(pa.concat_tables(engines)))
-    evidence = as_json(joined, "groups")
-    assert (len(evidence["sessions"]), evidence["sessions_total"]) == (100, 101)
-    assert len(joined.artifacts["sessions"]) == 101
 
 
 def test_over_100_failed_windows_give_valid_evidence(opened):
     durations = np.random.default_rng(0).uniform(0.01, 0.03, (2, 2000))
     result = audit_ordinals(opened(flat_rows(durations), "sglang", window=10))
     (rank,) = as_json(result, "correlation")["ranks"]
-    assert (len(rank["failed_windows"]), len(rank["window_starts"])) == (100, 50)
+    assert len(rank["window_starts"]) == 50
     windows = [finding for finding in result.findings if finding.code == "window_failed"]
-    assert len(windows) == rank["failed_windows_total"] > 100
+    assert len(windows) > 100

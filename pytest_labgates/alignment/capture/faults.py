@@ -53,12 +53,3 @@ class Faults:
             message = pa.DictionaryArray.from_arrays(is_later, messages)
             found.add(code, places, message, group=source.file.name)
         return found
-
-    def table(self) -> pa.Table:
-        schema = pa.schema({"file": pa.string(), "line": pa.int64(), "code": pa.string()})
-        tables = [schema.empty_table()]
-        for (source, code), parts in self._lines.items():
-            lines = np.concatenate(parts)
-            columns = [pa.repeat(source.file.name, len(lines)), lines, pa.repeat(code, len(lines))]
-            tables.append(pa.table(columns, schema=schema))
-        return pa.concat_tables(tables)

@@ -31,7 +31,6 @@ class Capture:
     guessed: frozenset[str]
     records: Records
     sessions: Sequence[Session]
-    faults: Faults
     findings: Sequence[Finding]
 
     @property
@@ -93,7 +92,7 @@ class RankCapture:
         if not sessions and not findings:
             message = "holds no record. Record it again."
             findings.extend([Finding("no_records", settings.patterns[0], message, whole=True)])
-        return Capture(settings, lab.guessed, records, sessions, faults, findings)
+        return Capture(settings, lab.guessed, records, sessions, findings)
 
 
 def open_capture(lab: Lab, settings: Settings) -> RankCapture:

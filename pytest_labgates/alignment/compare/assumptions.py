@@ -78,8 +78,8 @@ def copies(capture: Capture, session: Session) -> Iterator[Finding]:
     for stream in session.streams:
         own = b"".join(column[stream.rows].tobytes() for column in columns if column is not None)
         original = seen.setdefault(hashlib.sha256(own).digest(), stream.rank)
-        # A single step, stamped in whole microseconds, may well be the same on two ranks.
-        is_telling = len(stream) > 1 or records.received_ns[stream.rows[0]] % 1000
+        # One row of a log may well be the same on two ranks, but not a whole trace or dump.
+        is_telling = len(stream) > 1 or (records.calls and records.received_ns[stream.rows[0]])
         if original != stream.rank and is_telling:
             message = f"has exactly the records of rank {original}. Give each rank's own."
             yield Finding("copied_rank", session.where(stream), message)

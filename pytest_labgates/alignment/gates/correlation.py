@@ -13,7 +13,7 @@ from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import guessed_ranks
 from pytest_labgates.alignment.groups.by_ordinal import PairAudit, audit_session, shown
 from pytest_labgates.alignment.groups.join import sound_ranks
-from pytest_labgates.core.capping import Overflow, capped
+from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count, Rules
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
@@ -28,15 +28,9 @@ class RankAudit:
     worker_id: str
     restart: Count
     dp_rank: Count
-    reference_rank: Count
     timed_records: Count
-    reference_timed_records: Count
     global_correlation: Correlation | None
     """Null where it has no meaning, as with constant durations."""
-    checked_windows: Count
-    failed_windows: list[Count]
-    """The first ordinal of each, up to 100."""
-    failed_windows_total: Count
     minimum_zero_lag_correlation: Correlation | None
     """The lowest correlation in any window."""
     passed: bool
@@ -105,7 +99,6 @@ def _lowest(values: Sequence[float | None]) -> float | None:
 
 def _rank_audit(session: Session, audit: PairAudit) -> RankAudit:
     pair, windows = audit.pair, audit.windows
-    failed = [window.start for window in windows if not window.passed]
     stride = math.ceil(len(windows) / CHART_POINTS)
     runs = [windows[at : at + stride] for at in range(0, len(windows), stride)]
     minima = [_lowest([window.correlation for window in run]) for run in runs]
@@ -113,13 +106,8 @@ def _rank_audit(session: Session, audit: PairAudit) -> RankAudit:
         worker_id=session.worker_id,
         restart=session.restart,
         dp_rank=pair.stream.rank,
-        reference_rank=pair.reference.rank,
         timed_records=len(pair.stream),
-        reference_timed_records=len(pair.reference),
         global_correlation=audit.correlation,
-        checked_windows=len(windows),
-        failed_windows=capped(failed),
-        failed_windows_total=len(failed),
         minimum_zero_lag_correlation=_lowest(minima),
         passed=not audit.findings,
         window_starts=[run[0].start for run in runs],

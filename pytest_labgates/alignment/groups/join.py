@@ -18,7 +18,6 @@ from pytest_labgates.alignment.groups.by_step import check_ids, missing_steps
 from pytest_labgates.alignment.meetings.matching import match
 from pytest_labgates.alignment.meetings.together import check_together
 from pytest_labgates.alignment.sequence.aligner import align
-from pytest_labgates.alignment.sequence.audit import SessionAudit, session_audit
 from pytest_labgates.alignment.sequence.error_rate import judge
 from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE, findings_on
 from pytest_labgates.core.results import Finding
@@ -35,7 +34,8 @@ class Join:
     """Findings on whether the groups are right."""
     gaps: list[Finding] = field(default_factory=list)
     """Findings on records that are missing, which leave the other groups right."""
-    audits: list[SessionAudit] = field(default_factory=list)
+    error_rates: list[tuple[float | None, float]] = field(default_factory=list)
+    """For each session whose groups are inferred: the share of wrong pairs, and its bound."""
     assumes_clock: bool = False
     """Whether only the time stamps tell these groups from shifted ones."""
 
@@ -101,7 +101,8 @@ def _by_sequence(join: Join, capture: Capture, session: Session) -> None:
     if stands and any(trial.rests_on_clock for trial in verdict.trials):
         join.assumes_clock = True
         join.doubts.extend(rests_on_clock(session, capture))
-    join.audits.append(session_audit(session, alignment, verdict))
+    rate = verdict.error_rate, verdict.upper_bound
+    join.error_rates.append(rate if alignment.decisive else (None, 1.0))
     groups = [np.full(len(stream), -1) for stream in session.streams]
     if alignment.decisive:  # On a clock that may be whole steps out, any group would be a guess.
         for whole, track, own in zip(groups, alignment.tracks, alignment.groups, strict=True):

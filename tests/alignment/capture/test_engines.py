@@ -25,7 +25,7 @@ def engine(name="w", per_worker=1, seed=0, later_s=0):
 def test_workers_with_disjoint_ranks_are_joined(opened, per_worker, backend):
     table = engine(per_worker=per_worker)
     joined = group_records(opened(table, backend))
-    assert (joined.status, joined.evidence.sessions_total) == ("pass", 1)
+    assert joined.status == "pass"
     assert scores(joined.artifacts["groups"], table) == (1, 1)
 
 

@@ -64,36 +64,30 @@ def test_an_invalid_record_fails_with_its_line(checked, change, code):
     records[20] |= change
     result = checked(records)
     assert [(f.code, f.where, f.status) for f in result.findings] == [(code, "c.jsonl:21", "fail")]
-    assert result.evidence.bad_records == 1
-    assert result.artifacts["bad_records"].to_pylist() == [
-        {"file": "c.jsonl", "line": 21, "code": code}
-    ]
 
 
-def test_each_of_many_faults_has_its_own_place_and_is_in_the_artifact(checked):
+def test_each_of_many_faults_has_its_own_place(checked):
     result = checked(rows(ranks=(0, 1, 7)))
     assert [finding.where for finding in result.findings] == [
         f"c.jsonl:{n}" for n in range(3, 121, 3)
     ]
     assert result.findings[0].message.startswith("dp_rank is 7")
-    assert result.artifacts["bad_records"]["line"].to_pylist() == list(range(3, 121, 3))
 
 
 def test_a_torn_last_line_fails_and_lets_the_other_gates_run(checked, opened):
     torn = checked(rows(), end='{"received_at_ns": 8')
-    assert (torn.status, codes(torn), torn.evidence.bad_records) == ("fail", {"torn_line"}, 1)
+    assert (torn.status, codes(torn)) == ("fail", {"torn_line"})
     assert len(opened("c.jsonl").table()) == 80
     inside = checked(rows(), end='{"received_at_ns": 8\n' + text(rows([40], start=40)))
     assert [(f.code, f.where) for f in inside.findings] == [("bad_record", "c.jsonl:81")]
     assert codes(checked(rows(), end=text([rows()[0] | {"dp_rank": "x"}]))) == {"bad_record"}
 
 
-def test_heartbeats_and_lost_records_are_counted(checked):
+def test_heartbeats_are_counted(checked):
     records = rows([0, 1, 2, 5, 6])
     records[2]["wall_time"] = 0
     evidence = checked(records).evidence
     assert (evidence.timed_records, evidence.heartbeats) == (9, 1)
-    assert [rank.lost_in_transport for rank in evidence.ranks] == [2, 2]
 
 
 def test_a_rank_with_only_heartbeats_is_missing(checked):
@@ -110,10 +104,12 @@ def test_an_empty_capture_fails(checked):
     assert (result.status, codes(result)) == ("fail", {"no_records"})
 
 
-def test_workers_and_restarts_are_sessions_of_their_own(checked):
+def test_workers_and_restarts_are_sessions_of_their_own(checked, opened):
     result = checked(rows() + rows(worker="v") + rows(range(3, 30), start=500))
     assert result.status == "pass"
-    sessions = [(r.worker_id, r.restart, r.timed_records) for r in result.evidence.ranks[::2]]
+    sessions = [
+        (s.worker_id, s.restart, len(s.streams[0])) for s in opened("c.jsonl").read().sessions
+    ]
     assert sessions == [("v", 0, 40), ("w", 0, 40), ("w", 1, 27)]
 
 
@@ -192,4 +188,4 @@ def test_any_valid_capture_gets_a_verdict(lab, opened, ranks, times, clock):
     as_json(audit_ordinals(capture), "correlation")
     evidence = as_json(group_records(capture), "groups")
     timed = sum(record["wall_time"] > 0 for record in records)
-    assert evidence["grouped_records"] + evidence["unresolved_observations"] == timed
+    assert evidence["unresolved_observations"] <= evidence["records"] == timed

@@ -48,7 +48,7 @@ def test_ranks_in_step_pass_whatever_the_last_window(audit, count):
     steps[-3:] = 0.02
     result = audit(steps)
     assert result.status == "pass"
-    assert result.evidence.ranks[0].checked_windows == -(-count // 1000)
+    assert len(result.evidence.ranks[0].window_starts) == -(-count // 1000)
 
 
 def test_the_figures_are_pearson_correlations(audit):
@@ -137,7 +137,7 @@ def test_unrelated_durations_fail_globally_and_by_window(audit):
     result = audit(load(), other=np.roll(load(seed=9), 37))
     assert result.status == "fail"
     assert {"low_correlation", "window_failed"} <= codes(result)
-    assert result.evidence.ranks[0].failed_windows == [0, 1000, 2000]
+    assert [finding.code for finding in result.findings].count("window_failed") == 3
 
 
 def test_a_window_must_beat_its_adjacent_lags(audit):

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.alignment_accuracy import SCENARIOS
 from pytest_labgates.alignment import group_records
+from pytest_labgates.alignment.sequence.aligner import align
 from pytest_labgates.demo.alignment_simulator import START_NS, Scenario, simulate
 from tests.alignment.helpers import as_json, changed, codes, of_rank, scores
 
@@ -40,7 +41,6 @@ def test_even_a_hopeless_capture_keeps_order_and_uses_each_record_once(opened):
     for rank in range(4):
         assert np.all(np.diff(groups.filter(of_rank(groups, rank))["group"].drop_null()) > 0)
     assert groups["group"].null_count == evidence.unresolved_observations > 0
-    assert sum(period.unresolved for period in evidence.over_time) == groups["group"].null_count
     assert joined.status == "inconclusive"
 
 
@@ -60,14 +60,15 @@ def test_durations_that_overlap_are_not_taken_for_stalls(opened):
     assert min(scores(group_records(opened(doubled)).artifacts["groups"], capture)) > 0.99
 
 
-def test_offset_and_drift_are_reported(opened):
+def test_offset_and_drift_are_fitted(opened):
     capture = simulate(dataclasses.replace(SMALL, ranks=2), seed=1)
     times = capture["received_at_ns"].to_numpy()
     ahead = of_rank(capture, 1) * (250e6 + 200e-6 * (times - START_NS))
     skewed = changed(capture, "received_at_ns", times + ahead.astype(np.int64))
-    first, second = group_records(opened(skewed, clock="per_rank")).evidence.sessions[0].ranks
-    assert second.clock_offset_s - first.clock_offset_s == pytest.approx(0.25, abs=5e-4)
-    assert second.clock_drift_ppm - first.clock_drift_ppm == pytest.approx(200, abs=10)
+    (session,) = opened(skewed, clock="per_rank").read().sessions
+    first, second = align(session.streams, own_clocks=True).clocks
+    assert second.offset - first.offset == pytest.approx(0.25, abs=5e-4)
+    assert second.drift - first.drift == pytest.approx(200e-6, abs=10e-6)
 
 
 def test_groups_are_exported_with_their_slowest_rank(opened):
@@ -84,7 +85,7 @@ def test_groups_are_exported_with_their_slowest_rank(opened):
         assert (row["slowest_wall_time"], row["slowest_rank"]) == max(members[row["group"]])
         assert row["complete"] == (len(members[row["group"]]) == 4)
     evidence = as_json(joined, "groups")
-    assert evidence["complete_share"] == pytest.approx(0.98**4, abs=0.03)
+    assert evidence["complete_groups"] / evidence["groups"] == pytest.approx(0.98**4, abs=0.03)
 
 
 def test_select_narrows_the_groups_and_not_the_audit(opened):
@@ -97,7 +98,10 @@ def test_select_narrows_the_groups_and_not_the_audit(opened):
         row for row in whole.artifacts["groups"].to_pylist() if row["group"] in range(100, 150)
     ]
     assert part.artifacts["groups"].drop_null().to_pylist() == expected
-    assert (part.status, part.evidence.sessions) == ("pass", whole.evidence.sessions)
+    assert (part.status, part.evidence.error_rate_upper_bound) == (
+        "pass",
+        whole.evidence.error_rate_upper_bound,
+    )
 
 
 def test_an_empty_selection_is_inconclusive(opened):

@@ -178,7 +178,7 @@ def test_every_tenth_step_or_a_resumed_run_is_sound(lab, logged, opened, ids, se
         path.write_text("\n".join(map(",".join, [header, *rows])))
     capture = opened("rank{rank}.csv", "steps", columns=LOG_COLUMNS)
     evidence = check_capture(capture).evidence
-    assert (evidence.sessions, evidence.ranks[0].lost_in_transport) == (sessions, 0)
+    assert evidence.sessions == sessions
     joined = group_records(capture)
     assert (joined.status, joined.evidence.complete_groups) == ("pass", 40)
 
