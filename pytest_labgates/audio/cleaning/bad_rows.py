@@ -26,6 +26,7 @@ DAMAGE = (
     "corrupt_shard",
     "truncated",
     "corrupt",
+    "md5_mismatch",
     "empty",
     "copied_shard",
     "bad_sidecar",

@@ -27,6 +27,8 @@ from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import clipped, counted, listed
 from pytest_labgates.core.verdict import Measurement
 
+_UNREAD = (*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"})
+
 
 @dataclass(frozen=True, kw_only=True)
 class LabelsEvidence:
@@ -93,21 +95,18 @@ class _Reading:
             self._add(table)
 
     def _add(self, table: pa.Table) -> None:
-        """A row that `audio.manifest` finds bad is not told again. One with unread audio counts."""
-        lost, _ = clips.split(
-            table, clips.has_code(table, [*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"}])
-        )
+        """A row that `audio.manifest` finds bad is not told again."""
+        lost, _ = clips.split(table, clips.has_code(table, _UNREAD))
         self.unread.update(filter(None, lost["shard"].unique().cast(pa.string()).to_pylist()))
-        table, _ = clips.split(table, table["row"].is_valid())
-        broken, table = clips.split(table, clips.has_code(table, LABEL_FAULTS))
-        table, _ = clips.split(
-            table, pc.or_(table["code"].is_null(), clips.has_code(table, ["unsupported_source"]))
-        )
-        table = clips.replaced(
-            table, **dict.fromkeys(("code", "detail"), pa.nulls(len(table), pa.string()))
-        )
+        broken, _ = clips.split(table, clips.has_code(table, LABEL_FAULTS))
+        is_sound = pc.or_(table["code"].is_null(), clips.has_code(table, ["unsupported_source"]))
+        table, _ = clips.split(table, is_sound)
+        nothing = pa.nulls(len(table), pa.string())
+        table = clips.replaced(table, code=nothing, detail=nothing)
         for name, values in labels.of(table).items():
-            self.labels += Counter({name: len(values) - values.null_count})
+            is_meant = self._manifest.layout.has_label_files and name in labels.TRANSCRIPTS
+            if values.null_count < len(values) or is_meant:
+                self.labels[name] += len(values) - values.null_count
         texts = labels.transcripts(table)
         self.has_transcripts |= texts.null_count < len(texts)
         faults = self._rates(table, texts) | _alphabet(self._manifest.settings, texts)
@@ -122,7 +121,7 @@ class _Reading:
         faults: rows.Faults = {}
         for name, count in sorted(self._partial.items(), reverse=True):
             values = present.get(name, pa.nulls(len(table)))
-            others = counted(count, "other row has", "other rows have")
+            others = counted(count, "other row has", "other rows have") if count else "no row has"
             detail = f"its {name} is missing or empty, and {others} one"
             faults |= rows.where(values.is_null(), "missing_label", detail)
         return faults
@@ -145,9 +144,7 @@ class _Reading:
     def _seconds(self, table: pa.Table) -> np.ndarray:
         """What each row states, or else what its clip's header does. 0 for a bad clip."""
         seconds = np.array(clips.numbers(table["duration"], 0))
-        untimed = rows.numbered(
-            clips.replaced(clips.plain(table), row=pa.nulls(len(table), pa.int64())), 0
-        )
+        untimed = clips.replaced(clips.plain(table), row=np.arange(len(table)))
         untimed = untimed.filter(pc.and_(table["duration"].is_null(), table["shard"].is_valid()))
         if len(untimed):
             workers = Workers(self._executor, self._manifest.job("headers", complete=False))

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 
+from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.clips import Storage
@@ -54,6 +55,8 @@ class Layout:
     """The layout's own values for settings that the subject leaves unset."""
     seeks: ClassVar[bool] = False
     """Whether the loader seeks to a row's bytes, which it cannot do in a compressed shard."""
+    has_label_files: ClassVar[bool] = False
+    """Whether transcripts have files of their own, which nobody leaves all empty on purpose."""
 
     storage: Storage = "files"
     shards: Sequence[str] = ()
@@ -117,7 +120,7 @@ class Layout:
         own = self.own(wanted)
         for index, batch in enumerate(rows.batched(self.entries())):
             values = {name: [entry.get(name) for entry in batch] for name in own}
-            table = rows.numbered(rows.table_of(batch), index * rows.BATCH_ENTRIES)
+            table = rows.numbered(clips.from_rows(batch), index * rows.BATCH_ENTRIES)
             yield rows.with_own(table, values, self.name, required=index == 0)
 
     def own(self, wanted: Sequence[str]) -> list[str]:

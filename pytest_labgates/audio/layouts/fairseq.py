@@ -6,7 +6,6 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +28,7 @@ _LABELS = (".wrd", ".ltr", ".phn", ".km", ".bpe")
 
 class Fairseq(Listed):
     offers = ("row", "tar_path")
+    has_label_files = True
     in_folder = ("*.tsv",)
     file_names = re.compile(r"\.tsv(\.gz)?$")
 
@@ -89,9 +89,6 @@ class Fairseq(Listed):
             if count != wanted:
                 detail = f"it has {count:,} lines, and {file.name} has {wanted:,} rows"
                 yield rows.fault(each.name, "unpaired", detail)
-
-    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
-        return map(labels.digested, self.labels(executor))
 
     def has_labels(self) -> bool:
         return any(self._labels.values())

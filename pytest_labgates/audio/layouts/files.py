@@ -44,6 +44,7 @@ class Files(Layout):
     needs = ("files",)
     offers = ("row", "tar_path")
     rank = 3
+    has_label_files = True
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
@@ -123,7 +124,7 @@ class Files(Layout):
         first = itertools.islice(self._files(), 2**14)
         chosen = rows.spread(list(filter(is_audio, first)), _PEEKED_CLIPS)
         ends = (_CHAPTER, *_SIDECARS)
-        return [end for end in ends if any(self._transcript(clip, [end]) for clip in chosen)]
+        return [end for end in ends if any(self._transcript(c, [end]) is not None for c in chosen)]
 
     def has_labels(self) -> bool:
         return bool(self._sidecars)

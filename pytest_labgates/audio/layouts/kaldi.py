@@ -40,13 +40,14 @@ _FLAC = (
     r"""['"]?(?P<file>[^\s|;&<>$`'"*?\\-][^|;&<>$`'"*?\\]*\.flac)['"]? *\|$"""
 )
 """A command that only decodes one file, which can therefore be read without it."""
-_IN_ARCHIVE = re.compile(r"(?P<file>.*?)(?P<place>:(?P<offset>[0-9]{1,18})(\[.*\])?)?")
+_IN_ARCHIVE = re.compile(r"(?P<file>.+)(?P<place>:(?P<offset>[0-9]{1,18})(\[.*\])?)")
 _ROUNDING_S = 0.02
 """Recipes write the ends of a segment to two decimals."""
 _FEATURES = f"{labels.LABEL}features"
 
 
 class Kaldi(Listed):
+    has_label_files = True
     in_folder = ("wav.scp",)
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
@@ -122,6 +123,10 @@ class Kaldi(Listed):
         _, values = rows.fields(pc.ascii_split_whitespace(lines[:1000], max_splits=1), 2)
         return filter(None, _files(values).to_pylist())
 
+    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
+        """Their ids tell utterances apart."""
+        return self.read((), executor)
+
     def has_labels(self) -> bool:
         return any(_beside(self.lab, file, ["text", "feats.scp"]) for file in self.files)
 
@@ -131,16 +136,13 @@ class Kaldi(Listed):
         def with_features_found(file: LabFile) -> Iterator[pa.Table]:
             resolve = self._archives(file)
             for table in self.rows_of(file, [labels.ALL]):
-                faults = {}
                 stored = table[_FEATURES].to_pylist() if _FEATURES in table.column_names else []
-                for at, parts in enumerate(_IN_ARCHIVE.fullmatch(each or "|") for each in stored):
-                    if (
-                        parts
-                        and parts[0][-1] != "|"
-                        and size(resolve(parts["file"])) <= int(parts["offset"] or 0)
-                    ):
-                        detail = f"its features, {clipped(parts[0])}, are not there"
-                        faults[at] = ("missing_reference", detail)
+                places = enumerate(_IN_ARCHIVE.fullmatch(each or "") for each in stored)
+                faults = {
+                    at: ("missing_reference", f"its features, {clipped(place[0])}, are not there")
+                    for at, place in places
+                    if place and size(resolve(place["file"])) <= int(place["offset"])
+                }
                 yield clips.marked(table, faults)
 
         return self.counted(table for file in self.files for table in with_features_found(file))
@@ -324,7 +326,7 @@ def _moved_clip(locate: Callable[[str], str], source: str) -> str:
 
 def _moved_archive(locate: Callable[[str], str], source: str) -> str:
     parts = _IN_ARCHIVE.fullmatch(source)
-    return locate(parts["file"]) + parts["place"] if parts and parts["place"] else source
+    return locate(parts["file"]) + parts["place"] if parts else source
 
 
 def _kept_lines(bad: BadRows, file: LabFile, keys: set[str] | None) -> Iterator[tuple[str, str]]:

@@ -46,6 +46,9 @@ class Listed(Layout):
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         return self.counted(table for file in self.files for table in self.rows_of(file, wanted))
 
+    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
+        return map(labels.digested, self.read([labels.ALL], executor))
+
     def counted(self, found: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The tables with their rows numbered, and then the faults of whole files."""
         first = 0
@@ -145,9 +148,6 @@ class Tabular(Listed):
     def stand_ins(self, label: str) -> tuple[str, ...]:
         """The fields of which a row needs one, to have this label."""
         return (label,)
-
-    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
-        return map(labels.digested, self.read([labels.ALL], executor))
 
     def has_labels(self) -> bool:
         """A column that is empty in every row is no label, but a long file may fill it later."""

@@ -6,7 +6,6 @@ import collections
 import os
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -80,9 +79,6 @@ class LJSpeech(Listed):
             table = clips.marked(table, rows.where(is_torn, "bad_line", detail))
             found = dict(zip(shape.columns, others, strict=True))
             yield self.with_wanted(table, found, wanted)
-
-    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
-        return map(labels.digested, self.labels(executor))
 
     def has_labels(self) -> bool:
         return any(labels.TEXT in _shape(file).columns for file in self.files)

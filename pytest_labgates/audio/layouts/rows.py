@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -70,16 +70,6 @@ def floats(values: pa.Array) -> pa.Array:
         return values.cast(pa.float64())
     except pa.ArrowInvalid:
         return converted(values, "float")
-
-
-def table_of(entries: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """As `clips.from_rows`, but quicker, because only the keys that occur are looked up."""
-    keys = {"shard"}.union(*entries).intersection(clips.SCHEMA.names)
-    columns = {
-        key: pa.array([entry.get(key) for entry in entries], clips.SCHEMA.field(key).type)
-        for key in keys
-    }
-    return clips.from_columns(columns)
 
 
 def repeated(text: str, size: int) -> pa.DictionaryArray:

@@ -74,6 +74,7 @@ class WebDataset(Layout):
     takes = ("samples_without_audio",)
     offers = ("row", "tar_path", "tar_offset_data", "tar_nbytes", "member")
     rank = 2
+    has_label_files = True
     storage = "offsets"
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
@@ -200,7 +201,7 @@ def _skipped_if_no_audio(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 def list_samples(job: Job, shards: pa.Table) -> pa.Table:
     """The rows of these shards. `position` is the place of a row's sample in its shard."""
     entries = [entry for name in shards["shard"].to_pylist() for entry in _entries(job, name)]
-    return clips.plain(rows.table_of(entries))
+    return clips.from_rows(entries)
 
 
 def _listed(job: Job, name: str, own: Sequence[str], labelled: bool) -> pa.Table:
@@ -208,7 +209,7 @@ def _listed(job: Job, name: str, own: Sequence[str], labelled: bool) -> pa.Table
     entries = _entries(dataclasses.replace(job), name, own)
     records = [entry.get("sidecars", {}) for entry in entries]
     values = {each: [lookup(record, each) for record in records] for each in own}
-    table = rows.with_own(rows.table_of(entries), values, name, required=False)
+    table = rows.with_own(clips.from_rows(entries), values, name, required=False)
     if not labelled:
         return table
     found = [dict(_labels(record, job.settings)) for record in records]
@@ -233,9 +234,7 @@ def _entries(job: Job, name: str, own: Sequence[str] = ()) -> list[rows.Entry]:
         with Shard(job, name) as shard:
             members, damage = tar.walk(shard)
             samples = _samples(members, job.settings)
-            faults = _misnamed(samples) | _key_faults(samples)
-            if damage and samples and _may_be_cut(samples):
-                faults[len(samples) - 1] = damage
+            faults = _key_faults(samples)
             entries = []
             for position, sample in enumerate(samples):
                 found = _sample(job.settings, shard, sample, own) | {"position": position}
@@ -303,23 +302,6 @@ def _key_faults(samples: list[Sample]) -> dict[int, ClipError]:
             detail = f"the files of {key} are apart, so a loader makes {len(positions)} samples"
             faults |= dict.fromkeys(positions, ClipError("split_sample", detail))
     return faults
-
-
-def _misnamed(samples: list[Sample]) -> dict[int, ClipError]:
-    """Neighbours with different keys, which together have the files of one usual sample."""
-    kinds = collections.Counter(frozenset(sample.suffixes) for sample in samples if sample.audio)
-    usual = sorted(max(kinds, key=kinds.__getitem__, default=()))
-    faults: dict[int, ClipError] = {}
-    for at, (one, other) in enumerate(itertools.pairwise(samples)):
-        if len(one.suffixes) < len(usual) and sorted(one.suffixes + other.suffixes) == usual:
-            detail = f"{one.key} and {other.key} each have a part of one sample"
-            faults |= dict.fromkeys((at, at + 1), ClipError("split_sample", detail))
-    return faults
-
-
-def _may_be_cut(samples: list[Sample]) -> bool:
-    """Whether the damage may have taken a part of the last sample before it."""
-    return len(samples) == 1 or set(samples[-1].suffixes) < set(samples[-2].suffixes)
 
 
 def _is_listed(settings: Settings) -> bool:

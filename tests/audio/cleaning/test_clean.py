@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from pytest_labgates.audio import BadRows
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import InputError
 from tests.audio.cleaning.cleaned import Checker
@@ -153,6 +154,12 @@ def test_the_audiofolder_loader_reads_the_copy(checker, lab, copy, tmp_path):
     assert [row["text"] for row in rows] == [f'u{n}, "said"\nin two lines' for n in (0, 1, 3)]
     for row in rows:
         assert loaders.decoded(Path(row["audio"]).read_bytes()) == loaders.decoded(WAV)
+
+
+def test_only_what_a_new_download_may_cure_is_damaged():
+    codes = ["md5_mismatch", "missing_clip", "duplicate", "missing_label"]
+    bad = BadRows([pa.table({"row": range(4), "shard": codes, "code": codes})])
+    assert (bad.damaged(), bad.damaged(absent=False)) == (codes[:2], codes[:1])
 
 
 def test_a_copy_with_nothing_in_it_is_refused(checker, lab, copy):

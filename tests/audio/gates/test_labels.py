@@ -184,3 +184,13 @@ def test_a_cuts_supervision_may_pass_the_cut_but_not_the_recording(checker, lab)
     write(lab / "cuts.jsonl.gz", gzip.compress(lines(map(json.dumps, cuts)).encode()))
     found = checker.labelled(lab, {"format": "lhotse", "manifest": "cuts.jsonl.gz"})
     assert bad_rows(found) == {1: "bad_segment", 2: "bad_segment", 3: "missing_label"}
+
+
+def test_files_of_transcripts_that_are_all_empty_are_red(checker, lab):
+    pack(lab / "0.tar", {"a.wav": WAV, "a.txt": b"", "a.done": b""})
+    assert bad_rows(checker.labelled(lab, {"format": "webdataset", "shards": "0.tar"})) == {
+        0: "missing_label"
+    }
+    settings = made.kaldi(lab)
+    write(lab / "s5/data/train/text", lines(f"{name}-1" for name in made.IDS))
+    assert checker.labelled(lab, settings).evidence.errors == {"missing_label": 4}

@@ -52,7 +52,7 @@ def tarred(lab, names):
         ("a.wav a.wav b.wav", {"a.wav": "repeated_member"}),
         ("a.wav b.wav a.json", {"a.wav": "split_sample", "a.json": "split_sample"}),
         ("a.wav b.wav a.wav", {"a.wav": "duplicate"}),
-        ("a.wav a.json b.wav B.json", {"b.wav": "split_sample", "B.json": "split_sample"}),
+        ("a.wav a.json b.wav B.json", {"B.json": "no_audio"}),
         ("a.wav b.wav b.torn", {"b.wav": "bad_sidecar"}),
         ("a.wav b.webm", {"b.webm": "corrupt"}),
         ("a.wav a.webm a.cls README __meta__/a.json b.left.wav b.right.wav", {}),
@@ -67,7 +67,7 @@ def test_a_sample_whose_sidecar_was_cut_off_is_lost(checker, lab):
     settings = tarred(lab, "a.wav a.json b.wav b.json")
     with tarfile.open(lab / "s.tar") as archive:
         os.truncate(lab / "s.tar", archive.getmember("b.json").offset_data)
-    assert checker.faults(lab, settings) == {"s.tar:b.wav": "short_shard", "s.tar": "short_shard"}
+    assert checker.faults(lab, settings) == {"s.tar:b.wav": "missing_label", "s.tar": "short_shard"}
 
 
 def test_other_samples_may_be_there_on_purpose(checker, lab):

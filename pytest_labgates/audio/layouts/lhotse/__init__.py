@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.cleaning.tables import as_json, json_lines
@@ -62,7 +63,7 @@ class Lhotse(Listed):
         )
         for index, batch in enumerate(rows.batched(_numbered(found))):
             values = {name: [lookup(entry, name) for entry, _ in batch] for name in own}
-            table = rows.table_of([clip for _, clip in batch])
+            table = clips.from_rows([clip for _, clip in batch])
             yield rows.with_own(table, values, self.name, required=index == 0)
         yield from self.counted(())
 
@@ -108,7 +109,7 @@ class Lhotse(Listed):
         found = self._paired() if self._supervisions else self._in_cuts()
         for batch in rows.batched(clip for _, clip in _numbered(found)):
             columns = {key: [clip.get(key) for clip in batch] for key in _LABELS}
-            yield labels.added(rows.table_of(batch), columns)
+            yield labels.added(clips.from_rows(batch), columns)
 
     def _size(self, file: LabFile) -> supervisions.Size:
         size, resolve = paths.sizes(self.lab), self._stored_resolver(file)

@@ -230,7 +230,7 @@ def list_items(job: Job, shards: pa.Table) -> pa.Table:
         except ClipError as error:
             damage = error
         items.append(tars.fault(name, damage or ClipError(SKIPPED, "the end of the tar")))
-    return clips.plain(rows.table_of(items))
+    return clips.from_rows(items)
 
 
 def _pairs(members: list[tar.Member]) -> list[list[tar.Member]]:
