@@ -1,8 +1,9 @@
-"""Scan a simulation on a graph of a fly's size, compare two runs, and judge one step."""
+"""Watch a training step. On a graph of a fly's size, scan a simulation and compare two runs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from safetensors.numpy import load_file, save_file
 
-from benchmarks.harness import Cost, Figure, measure
+from benchmarks.harness import Cost, Figure, in_turn, measure
 from pytest_labgates.atomics import (
     Settings,
     check_bound,
     check_budget,
     check_divergence,
-    check_scatter,
     open_graph,
 )
 from pytest_labgates.core.lab import Lab
@@ -37,6 +37,18 @@ SUBJECT: dict[str, Any] = {
 
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     """The scale multiplies the steps of the scan and the runs of the kernel, on one graph."""
+    for tokens in (64, 512):
+        steps_of = (partial(_training, watched, tokens) for watched in (True, False))
+        watched, plain = in_turn(*steps_of, repeats=3)
+        cost = watched.seconds / plain.seconds
+        yield Figure(
+            f"Watch an AdamW step of a transformer of 10M parameters on {tokens} tokens",
+            "the same step, unwatched",
+            watched,
+            plain,
+            f"at most 5 such steps (it costs {cost:.1f})",
+            cost <= 5,
+        )
     steps, runs = STEPS * scale, RUNS * scale
     _write_lab(folder, steps)
     one_step, scan = measure(_plain_step, folder, RUNS), measure(_scan, folder)
@@ -51,7 +63,7 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
     )
     few, many = measure(_bound, folder, 2), measure(_bound, folder, runs)
     yield Figure(
-        f"Validate the graph and judge one step: {runs:,} runs, shuffles and weights of 1",
+        f"Validate the graph and judge one step: {runs:,} runs, shuffles and exact probes",
         f"{runs:,} runs, all kept, and their spread",
         many,
         one_step if runs == RUNS else measure(_plain_step, folder, runs, repeats=1),
@@ -221,27 +233,25 @@ def _plain_step(folder: Path, runs: int) -> Callable[[], object]:
     return work
 
 
-def false_alarms(sums: int = 10_000, terms: int = 1000) -> dict[str, float]:
-    """The share of correct float32 sums that each check rejects, and of faulty ones it sees."""
+def _training(watched: bool, tokens: int) -> Callable[[], object]:
+    """A watched step is one that is compared with a first run, and whose state is put back."""
     import torch
 
-    random = np.random.default_rng(0)
-    values = random.normal(size=(terms, sums)).astype(np.float32)
-    first, second = (order.cumsum(axis=0)[-1:] for order in (values, random.permutation(values)))
-    faulty = values[1:].cumsum(axis=0)[-1:]
+    from benchmarks.atomics_models import Transformer, training_step
+    from pytest_labgates.atomics.operations.compare import FirstRun, LaterRun
 
-    def outside(outputs: Any) -> float:
-        judged = check_scatter(np.zeros(terms, int), values, outputs)
-        return judged.evidence.targets_outside_bound / sums
+    torch.set_num_threads(1)
+    model = Transformer(lambda x: x, words=4200, width=384, layers=4)
+    step = training_step(model, torch.randint(4200, (tokens // 64, 64)))
+    step()
+    if not watched:
+        return step
+    first = FirstRun(Path.cwd(), set(), set())
+    first.run(step)
 
-    close = torch.isclose(torch.tensor(first), torch.tensor(second), rtol=1.3e-6, atol=1e-5)
-    return {
-        "false alarms of assert_close's default tolerances": 1 - float(close.double().mean()),
-        "false alarms of the bound": outside(np.stack([first, second])),
-        "lost updates that the bound alone sees": outside(faulty),
-    }
+    def work() -> None:
+        later = LaterRun(first)
+        later.run(step)
+        assert not later.differences
 
-
-if __name__ == "__main__":
-    for name, share in false_alarms().items():
-        print(f"{name}: {share:.1%}")
+    return work

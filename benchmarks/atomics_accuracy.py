@@ -91,7 +91,7 @@ FAULTS: dict[str, Callable[[Tensor, int], Tensor]] = {
 }
 
 
-def sums(trials: int = 10 * TRIALS, rows: int = 64) -> Iterator[str]:
+def sums(trials: int = 192, rows: int = 64) -> Iterator[str]:
     """One wrong update among 4 to 256 normal terms a target, summed in the type or exactly."""
     for name in FORMATS:
         dtype, tally = getattr(torch, name), np.zeros(7)

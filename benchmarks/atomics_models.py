@@ -13,7 +13,7 @@ Plant = Callable[[Tensor], Tensor]
 
 
 class Transformer(nn.Module):
-    def __init__(self, plant: Plant, words: int = 500, width: int = 64, layers: int = 2) -> None:
+    def __init__(self, plant: Plant, words: int = 100, width: int = 64, layers: int = 2) -> None:
         super().__init__()
         self.plant, self.embedding = plant, nn.Embedding(words, width)
         layer = nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
@@ -68,7 +68,7 @@ def training_step(model: nn.Module, *batch: Tensor) -> Callable[[], Tensor]:
 
 
 MODELS: dict[str, Callable[[Plant], Callable[[], Tensor]]] = {
-    "transformer": lambda plant: training_step(Transformer(plant), torch.randint(500, (32, 32))),
+    "transformer": lambda plant: training_step(Transformer(plant), torch.randint(100, (64, 16))),
     "PyG": lambda plant: training_step(
         Graph(plant), torch.randn(1024, 16), torch.randint(1024, (2, 4000))
     ),

@@ -22,6 +22,7 @@ DAMAGES = ("deleted", "emptied", "halved", "sibling")
 
 VALID = [
     # Mode, damage and file as globs, then why what is left is a sound input.
+    ("*", "sibling", "circuit/csr-weights.npy", "a number for each edge is a valid set of weights"),
     ("discovered", "deleted", "*", "what vanishes is not discovered: configure a required check"),
     ("discovered", "emptied", "captures/*.jsonl", "an empty table is of no known kind"),
     ("*", "sibling", "captures/*.jsonl", "each is the whole capture of another engine"),

@@ -27,6 +27,7 @@ _EVENTS = re.compile(rf"(?i)(spike|event){_TABLE}")
 _NEURONS = re.compile(rf"(?i)(neuron|meta){_TABLE}")
 _MODEL = re.compile(r"(?i)\.ya?ml$")
 _MEANT = re.compile(r"(?i)spike|neuron|^model\.")
+_SPIKES = re.compile(r"(?i)(^|/)spike(s|[-_]events)\.[^/]*$")
 _POLICY = re.compile(r"(?m)^sign_policy *:")
 
 
@@ -85,7 +86,8 @@ def _with_spikes(lab: Lab, bare: Found, events: Sequence[str]) -> Iterator[Found
         lacks = bare.lacks
         with contextlib.suppress(InputError):  # The gates say what is wrong with the file.
             columns = header(lab.file(escape(path)))
-            if not lacks and columns and not locate(columns, "step"):
+            has_times = any(locate(columns, name) for name in TIME_COLUMNS)
+            if not lacks and has_times and not locate(columns, "step"):
                 lacks = "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
         yield Found(
             name,
@@ -122,7 +124,7 @@ def _companions(
         is_meant = _MEANT.search(os.path.basename(path)) and os.path.dirname(path) in graphs
         try:
             file = lab.file(escape(path))
-            belongs = fits(file) or (is_meant and file.size == 0)
+            belongs = fits(file) or (is_meant and (file.size == 0 or _SPIKES.search(path)))
         except InputError:
             belongs = is_meant
         return [Found(path, {})] if belongs else []

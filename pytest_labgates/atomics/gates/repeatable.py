@@ -205,7 +205,7 @@ def _finding(difference: Difference, cure: str | None, accept_rounding: bool) ->
     is_open = accept_rounding and cause in ("unbounded", "unkept", "outside")
     return Finding(
         _CODES[cause],
-        f"{place.line} {record.operator}",
+        f"{place.line} {record.operator}".strip(),
         ", ".join([*context, message]),
         Status.INCONCLUSIVE if is_open else Status.FAIL,
         group=record.operator,

@@ -14,6 +14,7 @@ from pytest_labgates.atomics.inputs.edges import check_size, scatter_edges
 from pytest_labgates.atomics.inputs.in_memory import (
     as_array,
     check_separate,
+    check_unwritten,
     dtype_name,
     is_list_of_arrays,
 )
@@ -60,6 +61,7 @@ def check_scatter(
     out_dtype, sum_dtype = _dtypes(recorded.dtype if dtype is None else dtype, accumulate)
     if terms.ndim == 0:
         raise InputError("bad_value", "values", "is one number. Give one for each of `index`.")
+    check_unwritten(initial, outputs)
     is_stack = is_list_of_arrays(outputs)
     layout = shapes.lay_out(
         targets, terms.shape, recorded.values.shape, dim, is_stack, ignore_index

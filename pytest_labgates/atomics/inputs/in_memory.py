@@ -57,6 +57,13 @@ def check_separate(runs: Any) -> None:
             raise InputError("bad_value", "outputs", message)
 
 
+def check_unwritten(initial: Any, outputs: Any) -> None:
+    runs = outputs if is_list_of_arrays(outputs) else [outputs]
+    if _address(initial) in map(_address, runs):
+        message = "is the output itself, which the scatter overwrote. Give a clone from before."
+        raise InputError("bad_value", "initial", message)
+
+
 def dtype_name(dtype: Any, option: str) -> Dtype:
     """`float32` for `"float32"`, `torch.float32` and `np.float32`."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")

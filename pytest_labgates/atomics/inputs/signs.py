@@ -47,8 +47,9 @@ def _read_model(file: LabFile) -> tuple[Policy | None, float]:
     if scale is None or not math.isfinite(scale):
         message = f"has no finite number at {SCALE_KEY}. Add it: 1 leaves the weights as they are."
         raise InputError("bad_value", file.name, message)
-    if (policy := lookup(model, "sign_policy")) is None:
+    if "sign_policy" not in model:
         return None, scale
+    policy = model["sign_policy"] or {}
     if isinstance(policy, dict):
         policy = {key: _numbers(policy[key], file.name) for key in _POLICY_KEYS if key in policy}
     if problem := schemas.violation("settings/atomics", {"sign_policy": policy}):

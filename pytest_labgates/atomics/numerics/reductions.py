@@ -42,9 +42,10 @@ def exact_sums(scatter: Scatter) -> Sums:
 def _extremes(scatter: Scatter) -> Sums:
     """A maximum or a minimum never rounds. A target that nothing writes stays at zero."""
     sign, start = (1 if scatter.reduce == "max" else -1), scatter.start
-    best = np.full(scatter.shape, -np.inf) if start is None else sign * start
-    np.maximum.at(best, scatter.index[scatter.kept], sign * scatter.terms[scatter.kept])
-    high = np.where(np.isneginf(best), 0, sign * best).ravel()
+    best = np.full(scatter.size, -np.inf) if start is None else sign * start.ravel()
+    targets = scatter.index[scatter.kept, None] * scatter.features + np.arange(scatter.features)
+    np.maximum.at(best, targets.ravel(), sign * scatter.terms[scatter.kept].ravel())
+    high = np.where(np.isneginf(best), 0, sign * best)
     zeros = np.zeros(scatter.size)
     return Sums(
         terms=scatter.writes(),

@@ -26,7 +26,7 @@ Site = tuple[str, str, str]
 RETRIES, CROWD = 8, 8
 """Threads that happen not to overlap hide atomics. So an indexed write is also run by itself, so
 many times and on so many threads."""
-RESULT = Record("the result", Place("the step"), (), (), None)
+RESULT = Record("the result", Place(""), (), (), None)
 
 
 @dataclass(frozen=True)
@@ -212,7 +212,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
         if record.generator != first.generator:
             return Difference(record, self._position, "generator")
         if bounds.overwrites(operation):
-            detail = "as writes to one element race. Add them up, or make the index unique"
+            detail = "because its writes to one element race. Add them up, or make the index unique"
             return Difference(record, self._position, "race", detail)
         if kept is None:
             return Difference(record, self._position, "unkept")

@@ -66,7 +66,7 @@ def explain(
                 "Its inputs are equal until then. Look for another drive or seed.",
             )
         if lacking:
-            wanted = " and ".join(f"`{role}`" for role in lacking)
+            wanted = ", ".join(f"`{role}`" for role in lacking)
             return "may_be_rounding", f"To tell, record {wanted} for steps 0 to {parting.step}."
         if any(audit.faults for audit in audits.values()):
             return "may_be_rounding", "Correct what `outside_bound` reports first."

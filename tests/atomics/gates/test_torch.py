@@ -139,7 +139,7 @@ def misread_scatters():
     largest = zeros.scatter_reduce(0, spread, values, "amax")
     yield "max_with_initial", values, largest, {"reduce": "max"}, {"reduce": "max", "initial": 0}
     result = added(index, values) + 1
-    yield "initial_is_output", values, result, {"initial": result}, {"initial": 1}
+    yield "initial_is_output", values, result, {"initial": result.clone()}, {"initial": 1}
     yield "nothing_added", values, zeros, {}, None
     yield "sorted_index", values, segments, {}, None
 
@@ -214,6 +214,13 @@ def test_values_that_were_cast_down_are_not_called_a_race(narrow):
     assert (judged.status, judged.evidence.likely_cause) == ("fail", "rounded_values")
     assert f"rounded to {narrow}" in judged.findings[0].message
     assert_scatter(index, cast, out)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+def test_an_initial_that_is_the_output_itself_is_refused(reduce):
+    out = torch.full((1,), 9.0)
+    with refused("bad_value", "initial: is the output itself"):
+        check_scatter([0, 0], [1, 2], out, initial=out.detach(), reduce=reduce)
 
 
 def test_a_count_that_was_kept_in_a_narrow_type_is_named():

@@ -159,6 +159,7 @@ def test_a_model_file_signs_and_scales_in_float32(opened, csr):
     ("changes", "code", "match"),
     [
         ({"model": MODEL.replace("275e-3", ".nan")}, "bad_value", "no finite number"),
+        ({"model": MODEL.partition("sign_policy")[0] + "sign_policy:\n"}, "bad_value", "policy"),
         ({"model": "- a list\n"}, "bad_value", "w_syn_mv"),
         ({"model": MODEL.replace("gaba: -1", "gaba: minus")}, "bad_value", "gaba"),
         ({"model": MODEL, "neurons": None}, "bad_setting", "Set `neurons`"),
