@@ -56,6 +56,24 @@ def overwrites(operation: Operation) -> bool:
     return name in _OVERWRITING | _FILLING and not operation.named.get("reduce")
 
 
+def collides(operation: Operation) -> bool:
+    """Whether it overwrites an element twice: if each value has a number, some number is lost."""
+    name = next((name for name in ("values", "src", "source") if name in operation.named), None)
+    if name is None or not overwrites(operation) or name_of(operation) in _FILLING:
+        return False
+    values = operation.named[name]
+    if values.numel() < 2 or values.is_meta or "out" in operation.named:
+        return False
+    numbers = torch.arange(1, values.numel() + 1, device=values.device).view(values.shape)
+    changes: dict[str, Any] = {
+        "self": lambda out: torch.zeros_like(out, dtype=torch.int64),
+        name: lambda _: numbers,
+    }
+    is_kept = torch.zeros(numbers.numel() + 1, dtype=torch.bool, device=values.device)
+    is_kept[operation.again(**changes)[0]] = True
+    return not is_kept[1:].all()
+
+
 def scatters(operation: Operation) -> bool:
     """Whether it adds at an index, which torch often does with atomics."""
     name = name_of(operation)

@@ -26,6 +26,8 @@ Site = tuple[str, str, str]
 RETRIES, CROWD = 8, 8
 """Threads that happen not to overlap hide atomics. So an indexed write is also run by itself, so
 many times and on so many threads."""
+MOST_RETRIES, RETRIED_ELEMENTS = 512, 2**26
+"""Writes that are known to meet at an element get more, as far as their size allows."""
 RESULT = Record("the result", Place(""), (), (), None)
 
 
@@ -84,7 +86,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     reach a suspect, and count only if that is a result.
     """
 
-    def __init__(self, first: FirstRun, poisoned: bool = False, retries: int = 0) -> None:
+    def __init__(self, first: FirstRun, poisoned: bool = False, retries: bool = False) -> None:
         super().__init__(first.root, poisoned)
         self._first, self._retries, self._position = first, retries, -1
         self._suspects: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()
@@ -144,16 +146,21 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
 
     def _retried(self, operation: Operation) -> list[int]:
         """If repeats of an indexed write differ from each other, one becomes its output."""
-        if not self._retries or not (bounds.scatters(operation) or bounds.overwrites(operation)):
+        recorded, count = operation.record.outputs[:1], torch.get_num_threads()
+        if self._retries and bounds.scatters(operation):
+            retries, seen = RETRIES, set[Digest]()  # Sums may depend on the threads' number.
+        elif self._retries and bounds.collides(operation):
+            elements = sum(x.numel() for x in operation.inputs if isinstance(x, Tensor))
+            retries = min(max(RETRIED_ELEMENTS // elements, RETRIES), MOST_RETRIES)
+            seen = set(recorded)
+        else:
             return []
-        count, outputs = torch.get_num_threads(), {}
         with switches.threads(max(count, CROWD) if count > 1 else 1):
-            for _ in range(self._retries):
+            for _ in range(retries):
                 output = operation.again()[0]
-                outputs[digest(output)] = output
-                if len(outputs) > 1:
-                    outputs.pop(operation.record.outputs[0], None)
-                    operation.outputs[0].copy_(outputs.popitem()[1])
+                seen.add(bits := digest(output))
+                if len(seen) > 1 and bits not in recorded:
+                    operation.outputs[0].copy_(output)
                     return [0]
         return []
 

@@ -11,7 +11,6 @@ from typing import get_args
 from pytest_labgates.atomics import switches
 from pytest_labgates.atomics.operations.compare import (
     RESULT,
-    RETRIES,
     Cause,
     Difference,
     FirstRun,
@@ -88,7 +87,7 @@ def _compare(step: Step, runs: int, result: Search) -> Site | None:
     """The site whose outputs a new first run must keep, if there is one."""
     for number in range(runs):
         poisoned = number == runs - 1
-        later = LaterRun(result.first, poisoned, RETRIES if number == 0 else 0)
+        later = LaterRun(result.first, poisoned, retries=number == 0)
         try:
             later.run(step)
         except Exception:

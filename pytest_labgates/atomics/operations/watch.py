@@ -75,7 +75,9 @@ class Operation:
     """The leaves of the result, then anything else that it wrote."""
     record: Record
 
-    def again(self, convert: Callable[[Tensor], Tensor] = torch.clone, **changes: Any) -> list[Any]:
+    def again(
+        self, convert: Callable[[Tensor], Tensor] = torch.clone, /, **changes: Any
+    ) -> list[Any]:
         """Its results on converted copies of its tensors, with some named arguments changed."""
         given = tree_map_only(Tensor, convert, self.named)
         given |= {name: change(given[name]) for name, change in changes.items() if name in given}

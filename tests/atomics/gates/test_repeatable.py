@@ -137,6 +137,20 @@ def test_a_race_that_hides_in_a_wide_bound_is_found_on_integers(lossy, status):
     assert all("small integers" in finding.message for finding in judged.findings)
 
 
+def test_writes_that_rarely_race_are_run_until_they_do():
+    calls = itertools.count(1)
+
+    class Rarely(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is aten.index_copy.default and next(calls) == 40:
+                args = (*args[:2], args[2].flip(0), args[3].flip(0))
+            return func(*args, **kwargs or {})
+
+    with Rarely():
+        judged = check_repeatable(lambda: VALUES.index_copy(0, INDEX, VALUES), accept_rounding=True)
+    assert (judged.status, found(judged)) == ("fail", [("aten.index_copy", "race")])
+
+
 def test_a_waiver_for_one_operation_hides_no_later_one():
     def step():
         unseeded = torch.Generator().manual_seed(random.SystemRandom().getrandbits(30))
