@@ -97,8 +97,10 @@ def _looks(cell: Entry) -> Plot:
     highs = [top if upper is None else min(upper, top) for upper in uppers]
     lows = [max(lower, bottom) for lower in lowers]
     ends = [0, repeats[-1] + 1]
+    across = [repeats[0] - 0.5, *repeats]  # A single look must have a width too.
+    outline = [highs[0], *highs, *reversed(lows), lows[0]]
     series = [
-        Series("bounds", repeats + repeats[::-1], highs + lows[::-1], style="band"),
+        Series("bounds", across + across[::-1], outline, style="band"),
         Series("estimate", repeats, estimates),
         Series(cell["status"], repeats[-1:], estimates[-1:], style="dots", red=_is_red(cell)),
         Series(f"limit {limit:g}%", ends, [limit, limit], style="limit"),
