@@ -107,6 +107,13 @@ def test_components_are_finite_and_alike_and_need_not_sum(one_cell, parts, expec
     assert codes(check_complete(one_cell(*repeats, components="p"))) == expected
 
 
+def test_repeats_from_two_machines_are_inconclusive_unless_that_is_meant(one_cell):
+    repeats = {"ms": 10, "cpu": "old"}, {"ms": 11, "cpu": "new"}
+    assert statuses(one_cell(*repeats)) == ("inconclusive", "inconclusive")
+    assert statuses(one_cell(*repeats, same=["cpu"])) == ("fail", "inconclusive")
+    assert statuses(one_cell(*repeats, may_differ=["cpu"])) == ("pass", "pass")
+
+
 def test_a_repeat_without_the_metric_fails_that_metric_alone(one_cell):
     found = one_cell(*[{"ms": 10, "kb": n} for n in (50, 51)], {"ms": 11}, metrics=["ms", "kb"])
     assert groups(check_complete(found)) == [("missing_field", "c=a (kb)")]

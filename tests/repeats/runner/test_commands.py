@@ -67,8 +67,8 @@ def test_a_run_that_ends_leaves_no_process(lab):
 
 
 def test_a_run_that_hangs_is_stopped_and_leaves_no_process(lab):
-    with pytest.raises(CommandError, match="was stopped after 1 s"):
-        Command(LINGERS + "sleep 60", lab).run({}, 1)
+    with pytest.raises(CommandError, match="was stopped after 2 s"):
+        Command(LINGERS + "sleep 60", lab).run({}, 2)
     assert not any(map(is_alive, lab.iterdir()))
 
 

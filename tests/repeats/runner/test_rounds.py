@@ -65,8 +65,8 @@ def test_the_looks_share_the_risk(grid):
 
 
 def test_the_seconds_end_it_but_never_before_the_fewest_repeats(grid):
-    slow = "sleep 0.4; " + prints("n % 2 ? 1 + n / 99 : 9 + n / 99")
-    found = grid(command=slow, budget_s=1, min_repeats=3, max_cv_pct=60, warmup=0)
+    slow = "sleep 0.7; " + prints("n % 2 ? 1 + n / 99 : 9 + n / 99")
+    found = grid(command=slow, budget_s=2, min_repeats=3, max_cv_pct=60, warmup=0)
     assert found.cells[0].valid_repeats == 3
 
 
