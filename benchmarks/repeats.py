@@ -45,7 +45,7 @@ def _figure(files: int, repeats: int, folder: Path, allowed: float) -> Figure:
     ours, plain = in_turn(
         functools.partial(whole_run, folder),
         functools.partial(plain_script, folder, batches, repeats),
-        repeats=5 if files == FILES else 1,
+        repeats=3 if files == FILES else 1,
     )
     return Figure(
         f"Both gates and the report, {files:,} files, {repeats} a cell",
