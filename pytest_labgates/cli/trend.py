@@ -31,12 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.output import trend
-    from pytest_labgates.repeats.comparison.history import (
-        lines_of,
-        plot,
-        short_names,
-        step_sentences,
-    )
+    from pytest_labgates.repeats.comparison.history import trends
 
     output = new_file(options.output, ours=trend.MARK)
     given = map(resolved, options.reports)
@@ -48,16 +43,14 @@ def execute(options: argparse.Namespace) -> int:
         report = _read(file)
         history.append(_subjects(name, report, notes))
         starts.append(report.environment.get("started"))
-    lines = lines_of(history, options.min_step_pct)
-    if not lines:
+    plots = list(trends(history, names, options.min_step_pct))
+    if not plots:
         message = "has no complete cell of repeats.cv, nor has any other report. Run that gate."
         raise InputError("bad_value", names[0], message)
     notes += _on_order(names, starts)
-    labels = short_names(names)
-    plots = [(plot(line, labels), list(step_sentences(line, names))) for line in lines]
     steps = [sentence for _, sentences in plots for sentence in sentences]
     summary = (
-        f"{counted(len(steps), 'step change')} in {counted(len(lines), 'cell')} "
+        f"{counted(len(steps), 'step change')} in {counted(len(plots), 'cell')} "
         f"over {counted(len(names), 'report')}"
     )
     output.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates.core.charts import Plot, Series
@@ -13,42 +12,10 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.comparison.baseline import MALFORMED, Baseline
 from pytest_labgates.repeats.statistics.moments import LogMoments, as_percent, t_quantile
-from pytest_labgates.repeats.statistics.steps import Step, find_steps
+from pytest_labgates.repeats.statistics.steps import find_steps
 
 BAND_LEVEL = 0.975
 """Of each side, so that the band holds a run's true level 95 times in 100."""
-
-
-@dataclass(frozen=True)
-class Point:
-    """A cell's geometric mean in the report at `index`, with its band."""
-
-    index: int
-    low: float
-    mean: float
-    high: float
-
-
-@dataclass(frozen=True)
-class StepChange:
-    index: int
-    """Of the first report that shows it."""
-    before: float
-    after: float
-    change_pct: float
-    also_changed: Sequence[str]
-    """The work, machine, `same` fields or kind of repeat that changed in the same report."""
-
-
-@dataclass(frozen=True)
-class Line:
-    """One metric of one cell, in the reports in which it was complete."""
-
-    subject: str
-    cell: str
-    metric: str
-    points: Sequence[Point]
-    steps: Sequence[StepChange]
 
 
 def measured(report: str, evidence: Mapping[str, Any]) -> Baseline:
@@ -60,8 +27,13 @@ def measured(report: str, evidence: Mapping[str, Any]) -> Baseline:
         raise InputError("bad_format", report, message) from None
 
 
-def lines_of(reports: Sequence[Mapping[str, Baseline]], min_step_pct: float) -> list[Line]:
-    """`reports` holds, oldest first, each report's subjects."""
+def trends(
+    reports: Sequence[Mapping[str, Baseline]], names: Sequence[str], min_step_pct: float
+) -> Iterator[tuple[Plot, list[str]]]:
+    """A plot for each metric of each cell, and a sentence for each of its steps.
+
+    `reports` holds, oldest first, each report's subjects.
+    """
     runs: dict[tuple[str, str, str], dict[int, LogMoments]] = collections.defaultdict(dict)
     for index, subjects in enumerate(reports):
         for subject, kept in subjects.items():
@@ -71,30 +43,20 @@ def lines_of(reports: Sequence[Mapping[str, Baseline]], min_step_pct: float) -> 
                         runs[subject, cell, metric][index] = moments
     all_series = [list(own.values()) for own in runs.values()]
     all_steps = find_steps(all_series, math.log1p(min_step_pct / 100))
-    lines = []
+    labels = _short_names(names)
     for ((subject, cell, metric), own), steps in zip(runs.items(), all_steps, strict=True):
-        kept_by_index = {index: reports[index][subject] for index in own}
-        points = [_point(index, moments) for index, moments in own.items()]
-        changes = [_change(step, cell, kept_by_index) for step in steps]
-        lines.append(Line(subject, cell, metric, points, changes))
-    return lines
-
-
-def _point(index: int, run: LogMoments) -> Point:
-    margin = t_quantile(run.repeats - 1, BAND_LEVEL) * run.deviation / math.sqrt(run.repeats)
-    margin = min(margin, 100)  # Keeps the wildest band finite.
-    return Point(index, *(math.exp(run.mean + side) for side in (-margin, 0, margin)))
-
-
-def _change(step: Step, cell: str, kept_by_index: Mapping[int, Baseline]) -> StepChange:
-    previous, first = list(kept_by_index)[step.first - 1 : step.first + 1]
-    return StepChange(
-        index=first,
-        before=math.exp(step.before),
-        after=math.exp(step.after),
-        change_pct=as_percent(step.after - step.before),
-        also_changed=list(_differences(cell, kept_by_index[previous], kept_by_index[first])),
-    )
+        indices, sentences = list(own), []
+        for step in steps:
+            previous, first = indices[step.first - 1 : step.first + 1]
+            others = listed(_differences(cell, reports[previous][subject], reports[first][subject]))
+            also = f", where {others} changed too" if others else ""
+            sentences.append(
+                f"{subject}: {cell} ({metric}) went from {math.exp(step.before):.5g} to "
+                f"{math.exp(step.after):.5g} ({as_percent(step.after - step.before):+.1f}%), "
+                f"first in {names[first]}{also}"
+            )
+        series = _series(own, [indices[step.first] for step in steps])
+        yield Plot(f"{subject}: {cell}", "", metric, series, x_names=labels), sentences
 
 
 def _differences(cell: str, before: Baseline, after: Baseline) -> Iterator[str]:
@@ -107,35 +69,28 @@ def _differences(cell: str, before: Baseline, after: Baseline) -> Iterator[str]:
     yield from (key for key, value in now.items() if then.get(key, value) != value)
 
 
-def step_sentences(line: Line, reports: Sequence[str]) -> Iterator[str]:
-    for step in line.steps:
-        also = f", where {listed(step.also_changed)} changed too" if step.also_changed else ""
-        yield (
-            f"{line.subject}: {line.cell} ({line.metric}) went from {step.before:.5g} to "
-            f"{step.after:.5g} ({step.change_pct:+.1f}%), first in {reports[step.index]}{also}"
-        )
+def _series(runs: Mapping[int, LogMoments], steps: Sequence[int]) -> list[Series]:
+    across = list(runs)
+    upper = [math.exp(run.mean + _margin(run)) for run in runs.values()]
+    lower = [math.exp(run.mean - _margin(run)) for run in runs.values()]
+    series = [
+        Series("95% band", across + across[::-1], upper + lower[::-1], style="band"),
+        Series("geometric mean", across, [math.exp(run.mean) for run in runs.values()]),
+    ]
+    if steps:
+        levels = [math.exp(runs[index].mean) for index in steps]
+        series.append(Series("step", steps, levels, style="dots", red=True))
+    return series
 
 
-def short_names(reports: Sequence[str]) -> list[str]:
+def _margin(run: LogMoments) -> float:
+    """Two repeats can give a band so wide that it would flatten the line."""
+    margin = t_quantile(run.repeats - 1, BAND_LEVEL) * run.deviation / math.sqrt(run.repeats)
+    return min(margin, math.log(2))
+
+
+def _short_names(reports: Sequence[str]) -> list[str]:
     """Without the folders in which all the paths agree."""
     paths = [report.split("/") for report in reports]
     shared = set.intersection(*map(set, paths))
     return ["/".join(part for part in path if part not in shared) or path[-1] for path in paths]
-
-
-def plot(line: Line, labels: Sequence[str]) -> Plot:
-    across = [point.index for point in line.points]
-    means = [point.mean for point in line.points]
-    # Two repeats can give a band so wide that it would flatten the line.
-    lowest, highest = min(means) / 2, max(means) * 2
-    upper = [min(point.high, highest) for point in line.points]
-    lower = [max(point.low, lowest) for point in line.points]
-    series = [
-        Series("95% band", across + across[::-1], upper + lower[::-1], style="band"),
-        Series("geometric mean", across, means),
-    ]
-    if line.steps:
-        levels = {point.index: point.mean for point in line.points}
-        firsts = [step.index for step in line.steps]
-        series.append(Series("step", firsts, [levels[at] for at in firsts], style="dots", red=True))
-    return Plot(f"{line.subject}: {line.cell}", "", line.metric, series, x_names=labels)

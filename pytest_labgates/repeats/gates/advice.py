@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +16,7 @@ Components = Mapping[str, Sequence[float]]
 
 _VALUES_SHOWN = 6
 _WARM_UP = "warm up before measuring."
-_AFRESH = "remove the noise and measure the cell afresh"
+_AFRESH = "Remove the noise, and measure the cell afresh."
 
 
 def percent(value: float | None, limit: float) -> str:
@@ -37,23 +36,17 @@ def advise(
     if odd == 0 or len(values) == 2:
         sentences.append(_on_first_repeat(series, metric))
     sentences.append(_on_components(components))
-    remedy = _remedy(grid, values, metric.max_cv_pct, status)
-    sentences.append(grid.settings.reader.noisy_metrics.get(metric.name, remedy))
+    afresh = grid.settings.reader.noisy_metrics.get(metric.name, _AFRESH)
+    sentences.append(afresh if status is Status.FAIL else more_repeats(grid, metric))
     return " ".join(filter(None, sentences))
 
 
-def _remedy(grid: RepeatGrid, values: Sequence[float], limit: float, status: Status) -> str:
-    count, cv = len(values), spread.population_cv(values) or 0.0
-    if status is Status.INCONCLUSIVE and grid.running:
-        return "The budget ended: raise `max_repeats` or `budget_s`, or lower the noise."
-    if status is Status.INCONCLUSIVE:
-        sample = spread.sample_cv(cv, count)
-        needed = spread.repeats_to_decide(sample, count, limit, grid.level)
-        return _on_repeats_needed(needed, would_pass=sample < limit)
-    if grid.running or grid.settings.confidence:
-        return f"More repeats are unlikely to help: {_AFRESH}."
-    rescue = spread.rescue_range(values, cv, limit)
-    return _on_rescue(rescue, spread.fewest_to_rescue(count, cv, limit))
+def more_repeats(grid: RepeatGrid, metric: Metric) -> str:
+    """For a cell that the noise leaves open."""
+    remedy = "Add repeats, as `command` does by itself, or lower the noise."
+    if grid.running:
+        remedy = "The budget ended: raise `max_repeats` or `budget_s`, or lower the noise."
+    return grid.settings.reader.noisy_metrics.get(metric.name, remedy)
 
 
 def _odd_repeat(values: Sequence[float], limit: float) -> int | None:
@@ -91,18 +84,3 @@ def _on_components(components: Components) -> str:
     name = max(moves, key=moves.__getitem__)
     low, high = min(components[name]), max(components[name])
     return f"The component that moved most is `{name}`, between {low:.5g} and {high:.5g}."
-
-
-def _on_rescue(rescue: tuple[float, float] | None, fewest: int) -> str:
-    if rescue is None:
-        return f"No single repeat can rescue it (it would take at least {fewest:,}): {_AFRESH}."
-    low, high = rescue
-    digits = 2 + math.ceil(-math.log10(max((high - low) / high, 1e-9)))
-    return f"One more repeat between about {low:.{digits}g} and {high:.{digits}g} would rescue it."
-
-
-def _on_repeats_needed(needed: int | None, would_pass: bool) -> str:
-    if needed is None:
-        return f"It is too near the limit for {spread.MOST_REPEATS:,} repeats: {_AFRESH}."
-    outcome = "pass" if would_pass else "fail"
-    return f"If this spread holds, about {needed:,} repeats in all would prove a {outcome}."

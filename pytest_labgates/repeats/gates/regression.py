@@ -17,7 +17,7 @@ from pytest_labgates.repeats.comparison.baseline import Baseline, load_baseline
 from pytest_labgates.repeats.comparison.pairing import Pairing, pair_cells
 from pytest_labgates.repeats.comparison.rules import Verdict
 from pytest_labgates.repeats.formats.interface import RepeatUnit
-from pytest_labgates.repeats.gates.advice import percent
+from pytest_labgates.repeats.gates.advice import more_repeats, percent
 from pytest_labgates.repeats.settings import Repeats
 from pytest_labgates.repeats.statistics.moments import as_percent
 from pytest_labgates.repeats.statistics.spread import within
@@ -191,10 +191,7 @@ def _of_cell(grid: RepeatGrid, verdict: Verdict) -> Finding:
     if verdict.has_regressed:
         remedy = _FIND_OR_ACCEPT if pair.is_alike else "The sides differ in more than the code."
         return Finding("regressed", pair.where, f"{claim} {remedy}", verdict.status, also=pair.also)
-    remedy = "Add repeats or lower the noise."
-    if grid.running:
-        remedy = "The budget ended: raise `max_repeats` or `budget_s`, or lower the noise."
-    remedy = grid.settings.reader.noisy_metrics.get(metric.name, remedy)
+    remedy = more_repeats(grid, metric)
     doubt = f"Its {len(pair.values):,} repeats neither show a regression nor rule out one of "
     message = f"{claim} {doubt}{metric.max_unseen_pct:g}%. {remedy}"
     return Finding("regression_undecided", pair.where, message, verdict.status, also=pair.also)

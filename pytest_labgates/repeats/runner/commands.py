@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_labgates.core.reading import patterns
@@ -31,14 +31,14 @@ class Command:
 
     template: str | Sequence[str]
     folder: Path
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str]
 
     def __str__(self) -> str:
         return self.template if isinstance(self.template, str) else shlex.join(self.template)
 
     def run(self, fields: Mapping[str, str], limit_s: float, output: Path | None = None) -> float:
         """The seconds that it took. With `output`, it must have written into that folder."""
-        environment = {**os.environ, **self.environment}
+        environment = dict(self.environment)
         if isinstance(self.template, str):
             words = ["/bin/sh", "-c", _with_variables(self.template, fields)]
             environment |= {_variable(name): value for name, value in fields.items()}
@@ -92,11 +92,9 @@ def _with_variables(text: str, fields: Mapping[str, str]) -> str:
 
 
 @contextlib.contextmanager
-def checkouts(
-    template: str | Sequence[str], here: Path, ref: str, scratch: Path
-) -> Iterator[tuple[Command, Command, str]]:
+def checkouts(command: Command, ref: str, scratch: Path) -> Iterator[tuple[Command, Command, str]]:
     """The command in a worktree of `ref`, the same in the checkout, and the commit's id."""
-    here = here.resolve()
+    here = command.folder.resolve()
     top = Path(_git(here, ref, "rev-parse", "--show-toplevel"))
     commit = _git(here, ref, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     worktree = scratch / "base"
@@ -104,28 +102,30 @@ def checkouts(
     try:
         there = worktree / here.relative_to(top)
         there.mkdir(parents=True, exist_ok=True)
-        old = Command(template, there, _own_python(here, top, worktree, scratch))
-        yield old, Command(template, here, _own_python(here, top, top, scratch)), commit
+        old, new = (_in_tree(command, top, tree, scratch) for tree in (worktree, top))
+        yield replace(old, folder=there), new, commit
     finally:
         _git(here, ref, "worktree", "remove", "--force", str(worktree))
 
 
-def _own_python(here: Path, top: Path, tree: Path, scratch: Path) -> dict[str, str]:
+def _in_tree(command: Command, top: Path, tree: Path, scratch: Path) -> Command:
     """Each side imports its own tree, although the checkout may be what is installed.
 
     Neither finds compiled files that the other lacks, and none are written into the lab.
     """
-    given = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    here = command.folder.resolve()
+    given = map(Path, filter(None, command.environment.get("PYTHONPATH", "").split(os.pathsep)))
     # An editable install is on our own path too, as is an environment inside the checkout.
     installed = [path for path in map(Path, sys.path) if not path.is_relative_to(sys.prefix)]
     inside = [path for path in installed if path.is_relative_to(top)]
     paths = [*given, *inside, here / "src", here, top / "src", top]
     moved = [tree / path.relative_to(top) if path.is_relative_to(top) else path for path in paths]
-    return {
+    python = {
         "PYTHONPATH": os.pathsep.join(map(str, dict.fromkeys(moved))),
         "PYTHONPYCACHEPREFIX": str(scratch / "pycache"),
         "PYTHONDONTWRITEBYTECODE": "",
     }
+    return replace(command, environment={**command.environment, **python})
 
 
 def _git(folder: Path, ref: str, *words: str) -> str:

@@ -11,6 +11,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import os
 import random
 import shutil
 import tempfile
@@ -69,13 +70,16 @@ def _run(lab: Lab, settings: Settings) -> RepeatGrid:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labgates-")))
         raw = Lab(scratch / "runs")
         raw.root.mkdir()
-        new, old, name = Command(settings.command, lab.root), None, ""
+        new, old, name = (
+            Command(settings.command, lab.root, lab.environment or os.environ),
+            None,
+            "",
+        )
         if settings.base:
-            both = checkouts(settings.command, lab.root, settings.base, scratch)
-            old, new, commit = stack.enter_context(both)
+            old, new, commit = stack.enter_context(checkouts(new, settings.base, scratch))
             name = f"{settings.base} ({commit[:12]})"
         elif settings.baseline_command:
-            old = Command(settings.baseline_command, lab.root)
+            old = dataclasses.replace(new, template=settings.baseline_command)
             name = str(old)
         sides = [Side("new", new, raw), *([Side("old", old, raw, is_baseline=True)] if old else [])]
         if settings.build:

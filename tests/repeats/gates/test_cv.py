@@ -75,24 +75,6 @@ def test_an_upper_bound_that_does_not_exist_never_passes(judge):
     assert (measured.status, measured.evidence.cells[0].cv_upper_pct) == ("inconclusive", None)
 
 
-def test_an_undecided_cell_says_how_many_repeats_it_needs(judge):
-    assert "repeats in all would prove a pass" in said(judge(95, 105, confidence=0.95))
-    assert "would prove a fail" in said(judge(90, 110, confidence=0.95))
-    assert "too near the limit" in said(judge(90, 100, 110, confidence=0.95))
-
-
-def test_a_red_pair_gets_the_range_that_would_rescue_it(judge):
-    measured = judge(89, 111)
-    assert "One more repeat between about 92 and 111 would rescue it" in said(measured)
-
-
-def test_no_repeat_rescues_a_pair_above_12_278_percent(judge):
-    assert "would rescue it" in said(judge(87.723, 112.277))
-    assert "No single repeat can rescue it (it would take at least 2)" in said(
-        judge(87.721, 112.279)
-    )
-
-
 def test_the_odd_repeat_is_named_only_if_the_others_agree(judge):
     assert "odd one is runs/a-2.json" in said(judge(100, 160, 101))
     assert "odd one" not in said(judge(50, 100, 160))

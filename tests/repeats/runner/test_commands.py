@@ -42,7 +42,7 @@ def wait_until(condition):
 )
 def test_a_fields_value_stays_one_argument_and_is_never_run(lab, template):
     value = "a b; $(touch ran) `touch ran` '\" * {v}"
-    Command(template, lab).run({"v": value}, 30)
+    Command(template, lab, os.environ).run({"v": value}, 30)
     assert (lab / "out").read_text() == f"x{value},"
     assert not (lab / "ran").exists()
 
@@ -58,17 +58,17 @@ def test_a_fields_value_stays_one_argument_and_is_never_run(lab, template):
 )
 def test_a_run_without_a_result_says_how_it_ended(lab, template, cause):
     with pytest.raises(CommandError, match=cause):
-        Command(template, lab).run({}, 30, output=lab)
+        Command(template, lab, os.environ).run({}, 30, output=lab)
 
 
 def test_a_run_that_ends_leaves_no_process(lab):
-    Command(LINGERS + "true", lab).run({}, 30)
+    Command(LINGERS + "true", lab, os.environ).run({}, 30)
     assert not any(map(is_alive, lab.iterdir()))
 
 
 def test_a_run_that_hangs_is_stopped_and_leaves_no_process(lab):
     with pytest.raises(CommandError, match="was stopped after 2 s"):
-        Command(LINGERS + "sleep 60", lab).run({}, 2)
+        Command(LINGERS + "sleep 60", lab, os.environ).run({}, 2)
     assert not any(map(is_alive, lab.iterdir()))
 
 

@@ -1,13 +1,21 @@
 """Commands that write made-up times, so that no verdict here rests on the clock."""
 
 import json
+import os
 import sys
 import zipfile
 
 import pytest
 
+from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats import check_complete, measure_cv, measure_regression
+from pytest_labgates.repeats import (
+    Settings,
+    check_complete,
+    measure_cv,
+    measure_regression,
+    open_grid,
+)
 from tests.repeats.support import codes, git, places, said
 
 WOBBLE = "(1 + 0.01 * sin(7 * n))"
@@ -89,6 +97,13 @@ def test_only_the_undecided_cells_run_again(grid):
     found = grid(command=command, grid={"batch": [4, 8]})
     repeats = {cell.name: cell.valid_repeats for cell in found.cells}
     assert repeats == {"batch=4 op=a": 2, "batch=8 op=a": 3}
+
+
+def test_a_command_gets_the_users_environment_and_not_the_gates(lab, monkeypatch):
+    users = os.environ | {"OMP_NUM_THREADS": "8"}
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    settings = Settings(command=prints("t", fields='-v t="$OMP_NUM_THREADS"'))
+    assert open_grid(Lab(lab, environment=users), settings).cells[0].values("ms") == [8, 8]
 
 
 def test_a_command_without_output_is_timed(grid):

@@ -2,7 +2,7 @@ import statistics
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -33,32 +33,6 @@ def test_the_cv_is_that_of_the_statistics_module(values):
     assert cv == pytest.approx(statistics.pstdev(values) * scale, abs=1e-12)
     sample = spread.sample_cv(cv, len(values))
     assert sample == pytest.approx(statistics.stdev(values) * scale, abs=1e-12)
-
-
-@SEEDED
-@given(VALUES, st.floats(0.6, 0.99))
-def test_a_rescue_range_ends_exactly_at_the_limit(values, share):
-    cv = spread.population_cv(values)
-    assume(cv > 0.1)
-    limit = cv * share
-    rescue = spread.rescue_range(values, cv, limit)
-    ideal = sum(value**2 for value in values) / sum(values)
-    fewest = spread.fewest_to_rescue(len(values), cv, limit)
-    assert spread.population_cv(values + [ideal] * fewest) <= limit * (1 + 1e-9)
-    assert spread.population_cv(values + [ideal] * (fewest - 1)) > limit * (1 - 1e-9)
-    assert (rescue is None) == (fewest > 1)
-    for end in rescue or ():
-        assert spread.population_cv([*values, end]) == pytest.approx(limit)
-
-
-@pytest.mark.parametrize("sample", [3, 7, 9.5, 11, 18])
-def test_the_repeats_to_decide_are_the_fewest_that_do(sample):
-    needed = spread.repeats_to_decide(sample, 2, 10, 0.95)
-    straddles = [
-        lower <= 10 < upper
-        for lower, upper in (spread.cv_bounds(sample, n, 0.95) for n in (needed - 1, needed))
-    ]
-    assert straddles == [True, False]
 
 
 @pytest.mark.parametrize("counts", [(2, 2), (2, 9), (30, 4)])
