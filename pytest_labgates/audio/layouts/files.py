@@ -123,8 +123,9 @@ class Files(Layout):
         """The ends of the names of transcripts among the first files."""
         first = itertools.islice(self._files(), 2**14)
         chosen = rows.spread(list(filter(is_audio, first)), _PEEKED_CLIPS)
-        ends = (_CHAPTER, *_SIDECARS)
-        return [end for end in ends if any(self._transcript(c, [end]) is not None for c in chosen)]
+        ends = [_CHAPTER] * any(self._chapters(os.path.dirname(clip)) for clip in chosen)
+        stems = [os.path.splitext(clip)[0] for clip in chosen]
+        return ends + [end for end in _SIDECARS if any(self.lab.is_file(s + end) for s in stems)]
 
     def has_labels(self) -> bool:
         return bool(self._sidecars)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -48,6 +49,9 @@ def first_line(file: LabFile) -> bytes:
 def line_arrays(file: LabFile) -> Iterator[tuple[pa.Array, pa.Array]]:
     """The numbers and the trimmed text of every line, a block at a time."""
     for first, block in line_blocks(file):
+        if b"\r" in block and re.search(rb"\r[^\r\n]", block):
+            message = "has a carriage return within a line. Save it with LF or CRLF line ends."
+            raise InputError("bad_format", file.name, message)
         whole = block if block.endswith(b"\n") else block.decode(errors="replace").encode() + b"\n"
         ends = np.flatnonzero(np.frombuffer(whole, np.uint8) == ord("\n")) + 1
         offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))

@@ -194,3 +194,6 @@ def test_files_of_transcripts_that_are_all_empty_are_red(checker, lab):
     settings = made.kaldi(lab)
     write(lab / "s5/data/train/text", lines(f"{name}-1" for name in made.IDS))
     assert checker.labelled(lab, settings).evidence.errors == {"missing_label": 4}
+    settings = made.files(lab)
+    write(lab / "Libri/84/121/84-121.trans.txt", "")
+    assert checker.labelled(lab, settings).evidence.errors == {"missing_label": 4}

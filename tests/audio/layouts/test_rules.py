@@ -506,6 +506,13 @@ def test_the_lists_of_ljspeech_wenet_and_speechbrain(checker, lab, make, old, ne
     assert checker.faults(lab, settings) == {f"{settings['manifest']}:{line}": code}
 
 
+def test_lines_that_end_in_carriage_returns_are_not_one_row(checker, lab):
+    settings = made.vits(lab)
+    rewrite(lab / settings["manifest"], "\n", "\r")
+    with pytest.raises(InputError, match="carriage return"):
+        checker.faults(lab, settings)
+
+
 def test_a_librispeech_line_needs_its_clip(checker, lab):
     settings = made.files(lab)
     (lab / "Libri/84/121/u1.wav").unlink()
