@@ -94,6 +94,11 @@ def test_a_shard_that_cannot_be_read_proves_nothing(lab, disjoint):
     )
 
 
+def test_a_training_set_with_no_clip_proves_nothing(lab, disjoint):
+    train = listed(lab, "train.json", [nemo("gone.wav")])
+    assert disjoint(tar(lab, "test.tar", {"a.wav": 0}), train=train).status == "inconclusive"
+
+
 def test_the_other_subject_must_exist(lab, disjoint):
     test = tar(lab, "test.tar", {"a.wav": 0}) | {"disjoint_from": ["trian"]}
     with pytest.raises(InputError, match=r"trian: is no audio subject.* one of: train"):
