@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.audio import clips
+from pytest_labgates.audio import clips, numbering
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.header import Header
 from pytest_labgates.audio.layouts import paths, recognising, rows
@@ -87,7 +87,7 @@ class _Claims:
         """The listing without what is claimed.
 
         Audio that lies among a subject's own was left out of it, and is no corpus in itself. So a
-        layout that has no manifest does not see those folders.
+        layout that has no manifest sees nothing in those folders but a series of shards of its own.
         """
         if not self._names:
             return listing
@@ -96,11 +96,22 @@ class _Claims:
             hidden = {folder for folder in listing if _is_within(folder, self._territories)}
         if "files" in layout.needs[:1]:
             hidden |= {above for folder in self._territories for above in _upwards(folder)}
+        left = {folder: self._unclaimed(folder, names) for folder, names in listing.items()}
+        apart = {folder: self._own_series(folder, listing[folder]) for folder in hidden & {*left}}
         return {
-            folder: self._unclaimed(folder, names)
-            for folder, names in listing.items()
-            if folder not in hidden
+            folder: apart.get(folder, names)
+            for folder, names in left.items()
+            if folder not in hidden or (apart[folder] and "shards" in layout.needs)
         }
+
+    def _own_series(self, folder: str, names: Sequence[str]) -> list[str]:
+        """The numbered tars of a series of which no subject has any."""
+        if _is_within(folder, self._uncounted):
+            return []
+        claimed = self._names.get(folder, set())
+        found, _ = numbering.series_in(name for name in names if name.endswith(recognising.TARS))
+        free = (each for each in found if claimed.isdisjoint(each.names.values()))
+        return [name for each in free if each.is_of_shards for name in each.names.values()]
 
     def _unclaimed(self, folder: str, names: Sequence[str]) -> Sequence[str]:
         claimed = self._names.get(folder)

@@ -142,7 +142,8 @@ def test_audio_that_no_subject_names_is_counted_or_is_a_subject(lab):
     for name in ("cv/clips/x.wav", "cv/clips/y.wav", "cv/z.wav", "noise/rain/1.wav"):
         made.write(lab / name, WAV)
     pack(lab / "t/old.tar", {"a.wav": WAV})
-    assert found_in(lab).keys() == {"validated", "train", "noise"}
+    pack(lab / "t/music-000.tar", {"a.wav": WAV})
+    assert found_in(lab).keys() == {"validated", "train", "noise", "t"}
     assert sorted(remarks_on(lab)) == [
         "not checked: 1 tar belongs to no subject: 1 in t",
         "not checked: 3 audio files belong to no subject: 2 in cv/clips, 1 in cv",

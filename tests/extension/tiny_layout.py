@@ -7,8 +7,6 @@ from pytest_labgates.core.discovery import Found
 
 
 class Playlist(audio.Layout):
-    timed = False
-
     def entries(self):
         file = self.lab.file(self.settings.manifest)
         with file.open() as stream:
