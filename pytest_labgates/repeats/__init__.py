@@ -1,8 +1,11 @@
 """Benchmark results repeat, and have not regressed."""
 
+import dataclasses
+
 from pytest_labgates.core.declaration.family import Family, Gate
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.repeats.cells.grid import RepeatGrid, check_limits, read_grid
+from pytest_labgates.core.results import InputError
+from pytest_labgates.repeats.cells.grid import RepeatGrid, check_limits, no_collection, read_grid
 from pytest_labgates.repeats.cells.result_files import find_files
 from pytest_labgates.repeats.charts import charts
 from pytest_labgates.repeats.discover import HIDDEN_FOLDER, discover
@@ -28,13 +31,25 @@ __all__ = [
 
 
 def open_grid(lab: Lab, settings: Settings) -> RepeatGrid:
-    """The subject's results, sorted into cells. A `command` is run to get them."""
-    if settings.command:
-        grid = run_grid(lab, settings)
-    else:
-        grid = read_grid(lab, settings, find_files(lab, settings.files, settings.reader))
-    check_limits(grid)
-    return grid
+    """The subject's results, sorted into cells: read, or run, once for all of its gates."""
+    with no_collection():
+        grid = lab.once("repeats", lambda: _grid_or_error(lab, settings))
+    if isinstance(grid, InputError):
+        raise grid
+    return dataclasses.replace(grid, lab=lab)
+
+
+def _grid_or_error(lab: Lab, settings: Settings) -> RepeatGrid | InputError:
+    """In a form that pickles. An error is kept too, so that no command runs again for it."""
+    try:
+        if settings.command:
+            grid = run_grid(lab, settings)
+        else:
+            grid = read_grid(lab, settings, find_files(lab, settings.files, settings.reader))
+        check_limits(grid)
+    except InputError as error:
+        return InputError(error.finding.code, error.finding.where, error.finding.message)
+    return dataclasses.replace(grid, lab=Lab(lab.root))
 
 
 def _runs_a_command(settings: Settings) -> bool:

@@ -110,7 +110,7 @@ class RepeatGrid:
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
+def no_collection() -> Iterator[None]:
     """Reading makes many lasting objects and no cycles, so collecting garbage only costs time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -121,7 +121,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_no_collection()
+@no_collection()
 def read_grid(lab: Lab, settings: Settings, matches: Sequence[patterns.Match]) -> RepeatGrid:
     """Result files, sorted into cells."""
     by_file = _files_are_repeats(settings, matches)

@@ -40,21 +40,6 @@ FEWEST_COMPARED = 5
 SEED = 0
 
 
-def run_grid(lab: Lab, settings: Settings) -> RepeatGrid:
-    """The commands run once for all gates of the subject, even if that ends in an error."""
-
-    def outcome() -> RepeatGrid | InputError:
-        try:
-            return _run(lab, settings)
-        except InputError as error:
-            return InputError(error.finding.code, error.finding.where, error.finding.message)
-
-    grid = lab.once("repeats", outcome)
-    if isinstance(grid, InputError):
-        raise grid
-    return dataclasses.replace(grid, lab=lab)
-
-
 def look_sizes(settings: Settings) -> list[int]:
     """2, 3, 5, 7, 10, 14, 20, 28, 40, 56, 79, 100."""
     first = max(settings.min_repeats, FEWEST_COMPARED if settings.has_baseline else 2)
@@ -64,7 +49,8 @@ def look_sizes(settings: Settings) -> list[int]:
     return sizes
 
 
-def _run(lab: Lab, settings: Settings) -> RepeatGrid:
+def run_grid(lab: Lab, settings: Settings) -> RepeatGrid:
+    """Run the subject's commands, and sort their results into cells."""
     assert settings.command is not None
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labgates-")))
@@ -91,7 +77,7 @@ def _run(lab: Lab, settings: Settings) -> RepeatGrid:
         if lab.scratch:
             archive = Path(shutil.make_archive(str(lab.scratch / "runs"), "zip", raw.root))
         running = dataclasses.replace(grid.running, baseline_name=name, archive=archive)
-        return dataclasses.replace(grid, running=running, lab=raw)
+        return dataclasses.replace(grid, running=running)
 
 
 class Rounds:
