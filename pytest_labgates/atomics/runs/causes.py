@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, fits, holds, rounded
+from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, Floats, fits, holds, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Product
 from pytest_labgates.atomics.numerics.sums import Sums
@@ -194,10 +194,19 @@ def _coarse_arithmetic(case: Case) -> Iterator[Cause]:
             f"Widen the kernel's accumulator, or set `accumulate: {dtype}`."
         )
         yield Cause("narrower_accumulator", advice)
-    with_tf32 = dataclasses.replace(sums, bound=sums.bound + 2.0**-9 * sums.magnitude)
-    if is_product and dtype == "float32" and _fits_sums(case, with_tf32):
-        advice = "Every output fits factors that were rounded to TF32. Turn that off in the kernel."
-        yield Cause("tf32", advice)
+    if is_product and dtype == "float32" and scatter.weights is not None:
+        for half in (0, 2**12):
+            values, weights = (_as_tf32(side, half) for side in (scatter.values, scatter.weights))
+            if _fits(case, values=values, weights=weights):
+                yield Cause(
+                    "tf32", "Every output fits factors in TF32. Turn that off in the kernel."
+                )
+
+
+def _as_tf32(values: Floats, half: int) -> Floats:
+    """With 13 bits fewer than float32. They are cut off, after `half` is added to them."""
+    bits = (values.astype(np.float32).view(np.int32) + half) & -(2**13)
+    return bits.view(np.float32).astype(np.float64)
 
 
 def _is_truncated(case: Case) -> bool:

@@ -11,15 +11,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, Floats, Mask, rounded
+from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.runs.case import Case
 from pytest_labgates.atomics.runs.outputs import outside
 from pytest_labgates.core.results import Finding
 
 ORDERS = 32
-UNUSUAL = 2.5
-"""An error this many times the largest of those orders is unusual."""
+UNUSUAL = 3
+"""An error this many times what those orders give, or could be expected to give, is unusual."""
 SUSPECTS, SAMPLED = 30, 9
 NEARLY_ALL, ENOUGH = 0.95, 20
 _TOLERANCES = {
@@ -33,14 +33,11 @@ _TOLERANCES = {
 
 def doubts(case: Case) -> Iterator[Finding]:
     """Drawn from the targets that have no fault."""
-    relative, absolute = _TOLERANCES[case.scatter.dtype]
-    tolerance = absolute + relative * np.abs(case.sums.high)
-    suspects = case.sound & (case.farthest.error > tolerance)
-    if wrong := _passes_trivially(case) or _hides_updates(case, tolerance):
+    if wrong := _passes_trivially(case) or _hides_updates(case):
         message = f"has bounds so wide that {wrong}. {more_power(case)}"
         where = case.naming.at_step(case.naming.input)
         yield Finding.inconclusive("bound_too_wide", where, message, whole=True)
-    elif suspects.any() and (odd := _fits_wider_sums(case, suspects) or _unusual(case, suspects)):
+    elif odd := _fits_wider_sums(case) or _unusual(case):
         where = case.naming.at_step(case.naming.source)
         yield Finding.inconclusive("unusual_error", where, odd, whole=True)
 
@@ -62,21 +59,23 @@ def _passes_trivially(case: Case) -> str:
     return ""
 
 
-def _hides_updates(case: Case, tolerance: Floats) -> str:
+def _hides_updates(case: Case) -> str:
     judged = case.sound & case.colliding
     weak = np.flatnonzero(judged & (case.typical <= case.sums.bound) & (case.sums.bound > 0))
     if 2 * len(weak) <= judged.sum():
         return ""
     sample = np.random.default_rng(0).permutation(weak)[:SAMPLED]
-    unnoticed = np.maximum(tolerance[sample], [_usual_error(case, target) for target in sample])
-    share = (case.typical[sample] <= 2 * unnoticed).mean() * len(weak) / judged.sum()
+    unnoticed = np.array([_usual_error(case, target) for target in sample])
+    share = (case.typical[sample] <= 1.5 * unnoticed).mean() * len(weak) / judged.sum()
     return "a typical lost update would pass at most targets" if share > 0.5 else ""
 
 
-def _fits_wider_sums(case: Case, suspects: Mask) -> str:
+def _fits_wider_sums(case: Case) -> str:
     """Sums that ran in a wider type than is declared leave an update more room than they need."""
     scatter, judged = case.scatter, case.sound & case.sums.order_sensitive
-    if scatter.sum_dtype == "float64" or judged.sum() < ENOUGH:
+    relative, absolute = _TOLERANCES[scatter.dtype]
+    suspects = case.sound & (case.farthest.error > absolute + relative * np.abs(case.sums.high))
+    if scatter.sum_dtype == "float64" or judged.sum() < ENOUGH or not suspects.any():
         return ""
     wide: Dtype = "float64" if scatter.sum_dtype == "float32" else "float32"
     sums = exact_sums(dataclasses.replace(scatter, values=scatter.terms, accumulate=wide))
@@ -90,34 +89,41 @@ def _fits_wider_sums(case: Case, suspects: Mask) -> str:
     )
 
 
-def _unusual(case: Case, suspects: Mask) -> str:
-    targets, sums = np.flatnonzero(suspects), case.sums
-    expected = np.maximum(np.abs(sums.high) * np.sqrt(sums.terms), sums.magnitude)[targets]
-    errors = case.farthest.error
-    for target in targets[np.argsort(-errors[targets] / expected)[:SUSPECTS]].tolist():
+def _unusual(case: Case) -> str:
+    sums, errors, scatter = case.sums, case.farthest.error, case.scatter
+    # About the least that `_usual_error` can be, for all targets at once.
+    size = np.abs(sums.high)
+    least = FORMATS[scatter.sum_dtype].unit * np.maximum(size * np.sqrt(sums.terms), sums.magnitude)
+    least += FORMATS[scatter.dtype].unit * size + FORMATS[scatter.dtype].underflow
+    targets = np.flatnonzero(case.sound & (errors > least))
+    for target in targets[np.argsort(-errors[targets] / least[targets])[:SUSPECTS]].tolist():
         if errors[target] > (usual := _usual_error(case, target)):
             return (
                 f"is off by {errors[target]:.3g} at target {case.naming.target(target)}: within "
-                f"the bound, but {ORDERS} other orders stay within {usual / UNUSUAL:.2g}, so a "
-                f"small update may be lost. {more_power(case)}"
+                f"the bound, but other orders stay well within {usual:.2g}, so a small update may "
+                f"be lost. {more_power(case)}"
             )
     return ""
 
 
 def _usual_error(case: Case, target: int) -> float:
-    scatter, dtype = case.scatter, case.scatter.sum_dtype
-    terms, random = scatter.terms_of(target), np.random.default_rng(0)
+    """From the given order, its reverse and random ones. Equal terms all round the same way."""
+    scatter, dtype, exact = case.scatter, case.scatter.sum_dtype, case.sums.high[target]
+    terms, format_, stored = scatter.terms_of(target), FORMATS[dtype], FORMATS[scatter.dtype]
     count = len(terms) if scatter.reduce == "mean" else 1
-    terms = terms[terms != 0]
-    orders = random.permuted(np.tile(rounded(terms, dtype), (ORDERS, 1)), axis=1)
-    orders[0] = rounded(terms, dtype)
+    terms = rounded(terms[terms != 0], dtype)
+    orders = np.random.default_rng(0).permuted(np.tile(terms, (ORDERS, 1)), axis=1)
+    orders[:2] = terms, terms[::-1]
     if dtype == "bfloat16":
         totals = np.zeros(ORDERS)
         for column in orders.T:
             totals = rounded(totals + column, dtype)
     else:
-        totals = orders.astype(dtype).cumsum(axis=1, dtype=dtype)[:, -1].astype(np.float64)
-    error = np.abs(totals / count - case.sums.high[target]).max()
-    if scatter.weights is not None or count > 1:  # Each term may be rounded in another way.
-        error += FORMATS[dtype].unit * np.linalg.norm(terms) / count
-    return float(UNUSUAL * error)
+        totals = orders.astype(dtype).cumsum(axis=1, dtype=dtype)[:, -1:].sum(1, np.float64)
+    seen = np.abs(totals / count - exact).max()
+    # Each partial sum is rounded by up to half its last place, and so may each term be.
+    fractions, exponents = np.frexp(orders.cumsum(axis=1))
+    places = np.ldexp(np.sign(fractions) / 2, exponents)
+    expected = format_.unit * (np.linalg.norm(places, axis=1).max() + np.linalg.norm(terms)) / count
+    last = stored.unit * abs(exact) + stored.underflow + len(terms) * format_.underflow
+    return float(UNUSUAL * max(seen, expected) + last)

@@ -325,3 +325,18 @@ def test_a_product_of_rounded_factors_is_not_called_a_race():
 def test_matrices_that_do_not_fit_are_refused(name, shapes):
     with refused("bad_value", f"^{name}:"):
         check_matmul(*map(torch.ones, shapes))
+
+
+@every_dtype
+def test_no_order_or_bracketing_of_many_sound_sums_is_unusual(dtype):
+    terms = (torch.randn(8, 20_000) * 100).to(dtype)
+    pairs = terms[::2] + terms[1::2]
+    runs = [sum(terms.flip(0)), (pairs[0] + pairs[1]) + (pairs[2] + pairs[3])]
+    assert_scatter(0, terms, runs)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 100])
+def test_sorted_float32_gradients_of_any_scale_stay_green(scale):
+    upstream = torch.randn(8000, 8).sort(0).values * scale
+    index = torch.zeros(8000, dtype=torch.long)
+    assert_scatter(index, upstream, added(index, upstream.flip(0), rows=1))
