@@ -142,7 +142,12 @@ def _write_inputs(folder: Path, steps: int) -> None:
 
 
 def _divergence(folder: Path, inputs: str | None) -> Callable[[], object]:
-    second = {"other_events": "second.parquet", "other_inputs": inputs, "dt_s": DT_S, "trial": 1}
+    second: dict[str, Any] = {
+        "other_events": "second.parquet",
+        "other_inputs": inputs,
+        "dt_s": DT_S,
+        "trial": 1,
+    }
     settings = Settings(**SUBJECT, **second, delay=1)
 
     def work() -> None:
@@ -160,14 +165,18 @@ def _write_aggregation(folder: Path, messages: int) -> None:
     weights = random.random(messages, np.float32)
     out = np.zeros((messages // 10, FEATURES), np.float32)
     np.add.at(out, index, values * weights[:, None])
-    tensors = {"index": index, "values": values, "weights": weights, "recorded": out}
+    tensors: dict[str, Any] = {
+        "index": index,
+        "values": values,
+        "weights": weights,
+        "recorded": out,
+    }
     save_file(tensors, folder / "run.safetensors")
 
 
 def _aggregation(folder: Path) -> Callable[[], object]:
-    settings = Settings(
-        **dict.fromkeys(("index", "values", "weights", "recorded"), "run.safetensors")
-    )
+    file = "run.safetensors"
+    settings = Settings(index=file, values=file, weights=file, recorded=file)
 
     def work() -> None:
         assert check_bound(open_graph(Lab(folder), settings)).status == "pass"

@@ -10,8 +10,7 @@ from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.positions import joined
 from pytest_labgates.atomics.inputs.spikes import Spikes
 from pytest_labgates.atomics.steps.explanation import DifferingNeuron, explain
-from pytest_labgates.atomics.steps.parting import Parting, first_difference
-from pytest_labgates.atomics.steps.raster import Raster, raster
+from pytest_labgates.atomics.steps.parting import Parting, Raster, first_difference, raster
 from pytest_labgates.atomics.steps.recording import Audit, Recording, audit_inputs
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count

@@ -27,15 +27,6 @@ TALLY = np.dtype(
         ("bound", np.float64),  # Infinite if the sum can overflow.
     ]
 )
-STEP = np.dtype(
-    [
-        ("bound", np.float64),
-        ("target", np.int64),
-        ("sensitive_target", np.int64),
-        ("terms", np.int64),
-        ("collisions", np.int64),  # The terms that meet an earlier one.
-    ]
-)
 NOBODY = -1
 _FRACTION_BITS = 2**52 - 1
 
@@ -150,19 +141,30 @@ def scan_steps(
     table: NDArray[Any],
     steps: NDArray[Any],
 ) -> None:
-    """Fill `steps[i]` with the worst of the edges from `offsets[i]` to `offsets[i + 1]`."""
+    """Take into `steps[i]` the sums of the edges from `offsets[i]` to `offsets[i + 1]`."""
     for number in range(len(steps)):
-        step, first, last = steps[number], offsets[number], offsets[number + 1]
-        step["bound"], step["terms"], step["collisions"] = 0.0, 0, 0
-        step["target"], step["sensitive_target"] = NOBODY, NOBODY
-        for row in range(
-            tally_targets(targets[first:last], terms[first:last], format_, slots, table)
-        ):
-            tally = table[row]
-            step["terms"] += tally["terms"]
-            step["collisions"] += tally["terms"] - 1
-            if tally["bound"] > step["bound"]:
-                step["bound"], step["target"] = tally["bound"], tally["target"]
-            # Two terms may round, but they commute: order can matter only from three on.
-            if step["sensitive_target"] == NOBODY and tally["terms"] > 2 and tally["bound"] > 0:
-                step["sensitive_target"] = tally["target"]
+        step, edges = steps[number], slice(offsets[number], offsets[number + 1])
+        for row in range(tally_targets(targets[edges], terms[edges], format_, slots, table)):
+            step["bound"] = max(step["bound"], table[row]["bound"])
+            step["terms"] += table[row]["terms"]
+            step["collisions"] += table[row]["terms"] - 1
+
+
+@jit
+def number_pairs(offsets: Integers, targets: Integers, count: int) -> tuple[Integers, Integers]:
+    """Each edge's pair, and each pair's first edge. Pairs are numbered in the order of the steps.
+
+    Step `i` has the edges from `offsets[i]` to `offsets[i + 1]`, onto `count` targets.
+    """
+    pair_of_target = np.full(count, -1)
+    pair_of_edge, first_edges = np.empty_like(targets), np.empty_like(targets)
+    used = 0
+    for step in range(len(offsets) - 1):
+        first_of_step = used
+        for edge in range(offsets[step], offsets[step + 1]):
+            target = targets[edge]
+            if pair_of_target[target] < first_of_step:
+                pair_of_target[target], first_edges[used] = used, edge
+                used += 1
+            pair_of_edge[edge] = pair_of_target[target]
+    return pair_of_edge, first_edges[:used]

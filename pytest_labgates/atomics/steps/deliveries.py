@@ -61,7 +61,7 @@ def chunks(
 
 
 def deliveries(graph: CsrGraph, chunk: Chunk) -> Deliveries:
-    from pytest_labgates.atomics.numerics.pairs import number_pairs
+    from pytest_labgates.atomics.numerics.rounding import number_pairs
 
     pairs, first_edges = number_pairs(chunk.offsets, chunk.targets, graph.edges.targets.count)
     scatter = graph.scatter(pairs, chunk.counts, rows=len(first_edges))

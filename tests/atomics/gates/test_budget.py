@@ -32,11 +32,8 @@ def test_without_a_step_the_kernel_runs_on_the_worst(run):
     judged = check_bound(run())
     evidence = reported(judged, "bound")
     assert (judged.status, evidence["steps_judged"], evidence["edges"]) == ("pass", [8], 5)
-    found = evidence["scan"]
-    assert (found["first_order_sensitive_step"], found["first_order_sensitive_target"]) == (5, "4")
-    assert (found["steps_scanned"], found["order_sensitive_steps"]) == (5, 3)
-    assert [row["step"] for row in found["worst_steps"]] == [8, 5, 9, 3]
-    assert found["worst_steps"][0]["bound"] == evidence["max_bound"]
+    assert evidence["scan"]["steps_scanned"] == 5
+    assert max(evidence["scan"]["profile"]["bounds"]) == evidence["max_bound"]
 
 
 @pytest.mark.parametrize("keys", [{}, {"accumulate": "float64"}])
@@ -112,7 +109,6 @@ def test_the_scan_gives_the_formula_at_every_step(opened, csr, monkeypatch, dtyp
             arriving.setdefault(str(indices[edge]), []).append(term)
         bounds = {target: oracle.formula(terms, dtype) for target, terms in arriving.items()}
         assert row["bound"] == pytest.approx(max(bounds.values(), default=0), rel=1e-9, abs=0)
-        assert row["bound"] == pytest.approx(bounds.get(row["target"], 0), rel=1e-9, abs=0)
         assert row["collisions"] == row["terms"] - len(arriving)
         assert row["terms"] == sum(map(len, arriving.values()))
 
@@ -134,10 +130,12 @@ def test_the_budget_covers_every_step_whichever_one_the_kernel_runs_on(run):
 
 def test_a_budget_on_features_names_the_worst(opened):
     values = np.float32([[1, 0, 1], [1, 700.1, 0.1], [1, 0.3, 0.3], [1, 1, 1]])
-    found = check_budget(opened(index=np.array([1, 1, 1, 0]), values=values, max_error=1)).evidence
-    assert found.scan.worst_steps[0].target == "1[1]"
-    assert found.max_bound == 512 * 2.0**-24
-    assert found.scan.first_order_sensitive_target == "1[2]"
+    judged = check_budget(opened(index=np.array([1, 1, 1, 0]), values=values, max_error=0))
+    assert [finding.where for finding in judged.findings] == [
+        "index.npy target 1[1]",
+        "index.npy target 1[2]",
+    ]
+    assert judged.evidence.max_bound == 512 * 2.0**-24
 
 
 @pytest.mark.parametrize("keys", [{"weight_scale": 0}, {"events": events_of({})}])
