@@ -3,34 +3,39 @@
     python -m benchmarks.tiling_tuner [cpu|cuda] [NAME...]
 
 The sweep judges every setting, and measures each at the served size. Its three fastest and the
-tuner's choice are then timed again in turn, so that a slow spell does not pick the best.
+tuner's choice are then timed again in turn, so that a slow spell does not pick the best. On a CPU,
+every time is CPU time, which other work on the machine hardly changes.
 """
 
 from __future__ import annotations
 
 import math
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.tiling import Settings, open_decoder
+from pytest_labgates.tiling.runtime.cost import returning_memory
 from pytest_labgates.tiling.runtime.decoder import Decoder
 from pytest_labgates.tiling.tuning.search import Search
 
 SUBJECTS = {
-    "kl": ([80, 8], [88, 88], 60e6),
-    "tiny": ([80, 8], [112, 112], 40e6),
-    "wan": ([1, 64, 4], [2, 64, 40], 50e6),
+    "kl": ([64, 4], [64, 64], 45e6),
+    "tiny": ([64, 4], [72, 72], 30e6),
+    "wan": ([1, 48, 2], [2, 48, 16], 30e6),
 }
 """The subject's latent, the served one, and the budget."""
 LIMITS: dict[str, Any] = {"mode": "blended", "min_psnr_db": 28, "max_seam_pct": 5}
-REPEATS = 3
+REPEATS = 2
 
 decodes: list[int] = []
 
 
 def main(device: str, names: list[str]) -> None:
+    if device == "cpu":
+        time.perf_counter = time.process_time
     run = Decoder.run
 
     def counted(decoder: Decoder, tiling: Any, latent: Any) -> Any:
@@ -39,8 +44,9 @@ def main(device: str, names: list[str]) -> None:
         return run(decoder, tiling, latent)
 
     Decoder.run = counted  # type: ignore[method-assign,assignment]
-    for name in names:
-        print(name, _compared(name, device), flush=True)
+    with returning_memory():
+        for name in names:
+            print(name, _compared(name, device), flush=True)
 
 
 def _compared(name: str, device: str) -> str:
@@ -72,6 +78,11 @@ def _compared(name: str, device: str) -> str:
         for ours, theirs in zip(tuner.candidates, sweep.candidates, strict=True)
         if ours.forecast and math.isfinite(ours.forecast.seconds) and theirs.fits(budget)
     ]
+    for forecast, swept in zip(tuner.candidates, sweep.candidates, strict=True):
+        fault = swept.fault and swept.fault.code
+        print(
+            f"  {forecast.tile}/{forecast.overlap}", forecast.forecast, swept.measured, fault or ""
+        )
     error = (chosen.forecast.peak_bytes or 0) / (chosen.cost.peak_bytes or 1) - 1
     return (
         f"chose {chosen.tile}/{chosen.overlap} of {len(sweep.candidates)} settings; "

@@ -53,11 +53,13 @@ def execute(options: argparse.Namespace) -> int:
 
     from pytest_labgates.output import plotting
     from pytest_labgates.output.templates import templates
+    from pytest_labgates.tiling.runtime.cost import returning_memory
     from pytest_labgates.tiling.tuning.search import Search
 
     page = outputs.new_file(options.output, ours=f"<title>{_TITLE}</title>")
-    search = Search(_subject(options).live, options.shape, options.max_memory)
-    best = search.best()
+    with returning_memory():
+        search = Search(_subject(options).live, options.shape, options.max_memory)
+        best = search.best()
     lines, paste = list(_conclusions(search, best)), ""
     if best:
         keys = {**best.settings, "max_memory_mb": round(search.budget / 1e6, 3)}

@@ -7,11 +7,18 @@ import yaml
 
 from pytest_labgates.cli import main
 from pytest_labgates.tiling import measure_geometry, measure_parity
+from pytest_labgates.tiling.runtime.cost import returning_memory
 from pytest_labgates.tiling.tuning.search import Search
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 HUNGRY = {"decoder": "tests.tiling.models:hungry", "latent_shape": [1, 4, 48, 4], "tile_rows": [8]}
+
+
+@pytest.fixture(autouse=True)
+def _as_in_the_command():
+    with returning_memory():
+        yield
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from pytest_labgates.tiling.gates.geometry import survey_of
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, as_given, given_shape
 from pytest_labgates.tiling.runtime.backend import Platform
-from pytest_labgates.tiling.runtime.cost import Cost, with_cost
+from pytest_labgates.tiling.runtime.cost import Cost, returning_memory, with_cost
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described, is_out_of_memory
 from pytest_labgates.tiling.runtime.pictures import Array
 from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
@@ -94,9 +94,10 @@ def parity_of_saved(saved: Saved) -> Measurement[ParityEvidence]:
 
 
 def parity_of(live: Live) -> Measurement[ParityEvidence]:
-    _, cost = with_cost(lambda: live.oneshot, live.decoder.backend)
-    trials = [Trial(live, tiling) for tiling in live.tilings]
-    own = [trial.configured() for trial in trials]
+    with returning_memory():
+        _, cost = with_cost(lambda: live.oneshot, live.decoder.backend)
+        trials = [Trial(live, tiling) for tiling in live.tilings]
+        own = [trial.configured() for trial in trials]
     derived = [outcome for trial in trials for outcome in trial.derived()]
     idle = [finding for trial in trials for finding in trial.idle_settings()]
     measurement = _measurement(live.reference, own, derived, idle)

@@ -191,7 +191,7 @@ def guessed_layout(given: Shape, output: Shape, encodes: bool, pictures: Sequenc
         (order, axes)
         for axes in pictures
         for order in (axes, *orders_of(len(latent)))
-        if len(order) == len(latent)
+        if len(order) == len(latent) and not (order in _LAST and axes in _FIRST)
     ]
     return layout_of(*min(pairs, key=doubts))
 

@@ -6,8 +6,8 @@ import ctypes
 import re
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -32,17 +32,25 @@ class Cost:
     memory. Null where the system does not tell."""
 
 
-def with_cost(work: Callable[[], Result], backend: Backend) -> tuple[Result, Cost]:
+@contextmanager
+def returning_memory() -> Iterator[None]:
+    """Have glibc give freed blocks back, so that the resident size follows what is in use."""
+    _give_back_from(_MEASURING)
     try:
-        _give_back_from(_MEASURING)
-        restarted = _restart_peak(backend)
-        before = held_bytes(backend) if restarted else 0
-        start = time.perf_counter()
-        result = work()
-        seconds = time.perf_counter() - start
-        peak = max(held_bytes(backend, peak=True) - before, 0) if restarted else None
+        yield
     finally:
         _give_back_from(_OTHERWISE)
+
+
+def with_cost(work: Callable[[], Result], backend: Backend) -> tuple[Result, Cost]:
+    """For use within `returning_memory`."""
+    _give_back_from(_MEASURING)
+    restarted = _restart_peak(backend)
+    before = held_bytes(backend) if restarted else 0
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    peak = max(held_bytes(backend, peak=True) - before, 0) if restarted else None
     return result, Cost(seconds, peak)
 
 
@@ -70,7 +78,6 @@ def _restart_peak(backend: Backend) -> bool:
 
 
 def _give_back_from(size: int) -> None:
-    """glibc keeps freed memory, so the resident size would depend on what ran before."""
     if sys.platform == "linux":
         with suppress(AttributeError):
             libc = ctypes.CDLL(None)

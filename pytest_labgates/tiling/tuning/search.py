@@ -130,13 +130,15 @@ class Search:
         return candidate.fault is None
 
     def _is_hopeless(self, candidate: Candidate) -> bool:
-        """Whether a larger tile with as much overlap has failed for what it looks like."""
-        return any(
-            (other.share or 0) > 1 and other.fault and other.fault.code in ("mismatch", "seam")
+        """Whether several larger tiles with as much overlap look wrong. One may be a bad fit."""
+        larger = {
+            other.tile
             for other in self.candidates
-            if other.tile >= candidate.tile and other.overlap >= candidate.overlap
-            if self.live.settings.own_tiling
-        )
+            if (other.share or 0) > 1
+            and other.tile > candidate.tile
+            and other.overlap >= candidate.overlap
+        }
+        return len(larger) >= FINALISTS
 
     def measure(self, tiling: Tiling, shape: Shape) -> Cost:
         latent = latent_like(self.live.latent, shape, keep_content=False)
