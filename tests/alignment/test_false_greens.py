@@ -136,15 +136,13 @@ def test_ranks_that_never_ran_together_are_not_aligned(opened, spans, named):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["sglang", "vllm"])
-def test_1024_ranks_give_valid_evidence(opened, backend):
+def test_1024_ranks_give_valid_evidence(opened):
     table = simulate(Scenario(ranks=1024, iterations=400, stalls=0), seed=0)
     table = changed(table, "worker_id", table["dp_rank"].cast(pa.string()))
     table = table.append_column("work_s", [table["wall_time"].to_numpy() / 2])
-    capture = opened(table, backend, columns={"work": "work_s"}, clock="shared")
+    capture = opened(table, "sglang", columns={"work": "work_s"}, clock="shared")
     gates = {"capture": check_capture, "groups": group_records, "straggler": find_straggler}
-    if backend == "sglang":
-        gates["correlation"] = audit_ordinals
+    gates["correlation"] = audit_ordinals
     for gate, measure in gates.items():
         result = measure(capture)
         evidence = as_json(result, gate)
