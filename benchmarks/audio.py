@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
@@ -32,7 +33,7 @@ from benchmarks.audio_gates import (
     scaled,
     within,
 )
-from benchmarks.harness import Figure, in_turn
+from benchmarks.harness import Cost, Figure, in_turn
 
 PLAIN = "read and `soundfile.read` each clip"
 PLAIN_CLIPS = 200
@@ -90,12 +91,16 @@ def _against_plain(folder: Path, codec: str, depth: str, shards: int, least: flo
     ours, theirs = in_turn(
         partial(gate, folder, depth, manifest="part.parquet"),
         partial(plain_check, folder),
-        repeats=3 if depth == "decode" else 7,
+        repeats=3 if depth == "decode" else 5,
     )
+    return against(
+        f"{name}, {len(rows):,} {codec} clips", PLAIN, ours, _for_all(theirs, rows), least
+    )
+
+
+def _for_all(plain: Cost, rows: pa.Table) -> Cost:
     seconds = rows["duration_s"].to_numpy()
-    theirs = scaled(theirs, seconds.sum() / seconds[:PLAIN_CLIPS].sum())
-    work = f"{name}, {len(rows):,} {codec} clips"
-    return against(work, PLAIN, ours, theirs, least) if least else Figure(work, PLAIN, ours, theirs)
+    return scaled(plain, seconds.sum() / seconds[:PLAIN_CLIPS].sum())
 
 
 def scans(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
@@ -106,12 +111,15 @@ def scans(folder: Path, clips: Clips, scale: int) -> Iterator[Figure]:
 
 def decodes(folder: Path, scale: int) -> Iterator[Figure]:
     """Decoding FLAC is at its library's limit, and has no target."""
-    yield _against_plain(folder, "FLAC", "decode", scale, 0)
-    ours, theirs = in_turn(
+    rows = pq.read_table(folder / "manifest.parquet").slice(0, scale * CLIPS_PER_SHARD)
+    pq.write_table(rows, folder / "part.parquet")
+    ours, theirs, plain = in_turn(
         partial(all_gates, folder, manifest="part.parquet"),
         partial(gate, folder, "decode", manifest="part.parquet"),
+        partial(plain_check, folder),
         repeats=3,
     )
+    yield Figure(f"`decode`, {len(rows):,} FLAC clips", PLAIN, theirs, _for_all(plain, rows))
     work = f"Three gates with `samples: all`, {scale * CLIPS_PER_SHARD:,} FLAC clips"
     yield within(work, "`audio.decode` alone", ours, theirs, 1.1)
 
@@ -135,7 +143,7 @@ def peers(folder: Path, clips: Clips) -> Iterator[Figure]:
     audio_corpus.write_loose(loose := folder / "loose", clips)
     ours = partial(gate, loose, "decode", format="lhotse", manifest="recordings.jsonl")
     work = f"`lhotse`, `decode`, {len(clips):,} FLAC files"
-    costs = in_turn(ours, partial(lhotse_check, loose / "recordings.jsonl"), repeats=3)
+    costs = in_turn(ours, partial(lhotse_check, loose / "recordings.jsonl"), repeats=1)
     yield Figure(work, "`lhotse validate --read-data`", *costs)
     if flac := shutil.which("flac"):
         theirs = partial(flac_check, flac, "-ts", *map(str, loose.glob("*.flac")))

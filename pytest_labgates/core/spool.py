@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -81,7 +82,9 @@ class Spool:
         self._close()
         if self._removal is not None:
             self._removal.detach()
-        return vars(self) | {"_removal": None}
+        # Without `take`, a slice would be pickled with the whole of its parent.
+        held = [table.take(np.arange(len(table))) for table in self._held]
+        return vars(self) | {"_removal": None, "_held": held}
 
 
 def _parquet_writer(path: str | Path, schema: pa.Schema, **options: bool) -> pq.ParquetWriter:
