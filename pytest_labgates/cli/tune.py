@@ -127,9 +127,9 @@ def _charts(search: Search, best: Candidate | None) -> Iterator[Chart]:
     if not known:
         return
     groups = {
-        "forecast": [one for one in known if not one.fault and not one.measured],
-        "measured": [one for one in known if not one.fault and one.measured and one is not best],
         "chosen": [best] if best else [],
+        "measured": [one for one in known if not one.fault and one.measured and one is not best],
+        "forecast": [one for one in known if not one.fault and not one.measured],
         "fails": [one for one in known if one.fault],
     }
     measures = {
@@ -156,11 +156,12 @@ def _charts(search: Search, best: Candidate | None) -> Iterator[Chart]:
             "" if (error := _error_pct(one)) is None else f"{error:.0f}%",
             one.fault.code if one.fault else name,
         ]
-        for name, group in reversed(groups.items())
+        for name, group in groups.items()
         for one in group
     ]
     header = ["Tile", "Overlap", "Time", "Peak memory", "Error", "Result"]
-    yield Table("Each setting, in latent cells", header, rows, range(len(groups["fails"])))
+    failing = range(len(rows) - len(groups["fails"]), len(rows))
+    yield Table("Each setting, in latent cells", header, rows, failing)
 
 
 def _error_pct(candidate: Candidate) -> float | None:

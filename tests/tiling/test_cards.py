@@ -58,7 +58,7 @@ def test_memory_is_torchs_peak(opened):
 )
 def test_the_tuners_choice_fits_and_was_forecast(opened, name, latent, served, budget):
     pytest.importorskip("diffusers")
-    keys = {"mode": "blended", "min_psnr_db": 22, "max_seam_pct": 30, "tile_settings": [{}]}
+    keys = {"mode": "blended", "min_psnr_db": 28, "max_seam_pct": 5, "tile_settings": [{}]}
     subject = opened(
         "cuda", decoder=f"tests.tiling.vaes:{name}", latent_shape=[1, 4, *latent], **keys
     )

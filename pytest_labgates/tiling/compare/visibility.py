@@ -119,12 +119,11 @@ def _unmasked(both: Array, seams: Seams, axis: int) -> Array:
     excess = steps - np.ptp(nearby, axis=0)
     if seams.spans:
         is_cut = np.isin(np.arange(steps.shape[1]) + 1, seams.near_cuts(axis))
-        return np.where(is_cut[:, None], steps, OFF_A_CUT * excess)
+        sizes: Array = np.where(is_cut[:, None], steps, OFF_A_CUT * excess)
+        return sizes
     # Any line may be a cut, where the error steps and stays.
     lasting = np.minimum(steps, np.abs(errors.sum(axis=0)))
-    sizes: Array = np.maximum(
-        excess, lasting - 2 * np.ptp(np.delete(nearby, EDGE_REACH, 0), axis=0)
-    )
+    sizes = np.maximum(excess, lasting - 2 * np.ptp(np.delete(nearby, EDGE_REACH, 0), axis=0))
     return sizes
 
 

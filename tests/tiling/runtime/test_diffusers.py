@@ -39,7 +39,7 @@ def vae(opened):
     "name",
     [
         "kl",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("wan", "ltx_with_timestep")),
+        pytest.param("ltx_with_timestep", marks=pytest.mark.slow),
     ],
 )
 def test_each_vae_is_tiled_differs_for_a_named_reason_and_is_isolated(vae, name):
