@@ -143,4 +143,4 @@ def _piles_up(picture: Array, extreme: float) -> bool:
     """In an enlarged picture every value is repeated, so compare with the next one inside."""
     others = picture[picture != extreme]
     gaps = np.abs(others.astype(np.float32) - extreme)
-    return picture.size - others.size >= 2 * int(np.sum(gaps == gaps.min(initial=np.inf)))
+    return bool(picture.size - others.size >= 2 * np.sum(gaps == gaps.min(initial=np.inf)))
