@@ -117,14 +117,13 @@ def _unmasked(both: Array, seams: Seams, axis: int) -> Array:
     errors, nearby = np.moveaxis(sliding_window_view(padded, 2 * EDGE_REACH + 1, axis=2), -1, 1)
     steps = np.abs(both[0])
     excess = steps - np.ptp(nearby, axis=0)
-    sizes: Array
     if seams.spans:
         is_cut = np.isin(np.arange(steps.shape[1]) + 1, seams.near_cuts(axis))
         sizes = np.where(is_cut[:, None], steps, OFF_A_CUT * excess)
     else:  # Any line may be a cut, where the error steps and stays.
         lasting = np.minimum(steps, np.abs(errors.sum(axis=0)))
         sizes = np.maximum(excess, lasting - 2 * np.ptp(np.delete(nearby, EDGE_REACH, 0), axis=0))
-    return sizes
+    return np.asarray(sizes)
 
 
 def worst_tint(tiled: Array, oneshot: Array, display: Display) -> Spot:
