@@ -16,7 +16,7 @@ from pytest_labgates.config import configure
 from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.demo.lab import write_lab
 from pytest_labgates.discovery import discover
-from pytest_labgates.plugin import gate_names
+from pytest_labgates.plugin.common import gate_names
 
 DAMAGES = ("deleted", "emptied", "halved", "sibling")
 

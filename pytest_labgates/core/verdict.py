@@ -110,7 +110,9 @@ def _joined(first: FindingTable, second: FindingTable) -> FindingTable:
 
 def _as_list(findings: object) -> list[Finding]:
     """A generator would be empty, and so green, the second time that it is read."""
-    listed: list[Any] = list(findings) if isinstance(findings, Iterable) else [findings]
-    if isinstance(findings, Finding) or not all(isinstance(item, Finding) for item in listed):
+    listed: Any = findings
+    if isinstance(findings, Iterable) and not isinstance(findings, list):
+        listed = list(findings)
+    if not isinstance(listed, list) or not all(isinstance(item, Finding) for item in listed):
         raise TypeError("`findings` must be a list of Finding(code, where, message)")
     return listed

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
-import types
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-DEFAULT_REPORT = "labgates-report"
+from pytest_labgates.plugin.common import DEFAULT_REPORT, gate_names, is_worker
 
 _NO_LAB = "labgates: gates were collected, but there is no lab. Pass --lab-data=DIR."
 _CONFIGURED = pytest.StashKey[bool]()
@@ -105,18 +104,3 @@ class _Dormant:
             from pytest_labgates.plugin.session.reporting import refuse
 
             raise refuse(self._config, _NO_LAB)
-
-
-def is_worker(config: pytest.Config) -> bool:
-    return hasattr(config, "workerinput")
-
-
-def gate_names(function: object) -> list[str]:
-    """The gates that a test function is marked as. A `gate` of another plugin's names no family."""
-    if type(function) is staticmethod or type(function) is classmethod:
-        function = function.__func__
-    if type(function) is not types.FunctionType:
-        return []
-    marks = function.__dict__.get("pytestmark", [])
-    names = [name for mark in marks if mark.name == "gate" for name in mark.args]
-    return [name for name in names if isinstance(name, str) and "." in name]

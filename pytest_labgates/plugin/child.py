@@ -19,8 +19,9 @@ import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+import cloudpickle
 import pytest
 
 from pytest_labgates import families
@@ -34,7 +35,7 @@ from pytest_labgates.core.text import clipped
 from pytest_labgates.core.verdict import FILE_ARTIFACTS, Measurement
 from pytest_labgates.plugin import failures
 
-OF_PYTEST = ("monkeypatch", "subtests")
+OF_PYTEST = ("monkeypatch", "recwarn", "subtests")
 """pytest's fixtures that act on the process in which the gate runs."""
 
 _THREADS_END_S = 30.0
@@ -54,6 +55,8 @@ class Opener:
     def open(self, fixture: str, stack: contextlib.ExitStack) -> object:
         if fixture == "monkeypatch":
             return stack.enter_context(pytest.MonkeyPatch.context())
+        if fixture == "recwarn":
+            return stack.enter_context(pytest.WarningsRecorder(_ispytest=True))
         if fixture == "subtests":
             # The first subtest that fails then fails the gate, and none counts by itself.
             return types.SimpleNamespace(test=lambda *name, **values: contextlib.nullcontext())
@@ -77,9 +80,12 @@ class Call:
     values: Mapping[str, object]
     opened: Sequence[str]
     opener: Opener
+    torn_down: Mapping[str, object]
+    """The values that a teardown in pytest's process may look at, and would find unchanged."""
+    thread_errors: list[BaseException] = dataclasses.field(default_factory=list)
 
     def measure(self) -> Measurement[Any]:
-        with _failing_threads(self.opener.gate), contextlib.ExitStack() as stack:
+        with _watching_threads(self.thread_errors), contextlib.ExitStack() as stack:
             ours = {name: self.opener.open(name, stack) for name in self.opened}
             returned = self.function(**self.values, **ours)
             if inspect.iscoroutine(returned):
@@ -97,30 +103,55 @@ class Call:
             raise InputError("bad_code", self.opener.gate, message)
         return returned
 
+    def with_thread_errors(self, measurement: Measurement[Any]) -> Measurement[Any]:
+        """Each error in a thread of the gate's is one more finding."""
+        names = (self.opener.gate, self.opener.subject.name, self.opener.lab)
+        more = [failures.explain(error, *names)[0] for error in self.thread_errors]
+        return failures.with_findings(measurement, more) if more else measurement
+
 
 @contextlib.contextmanager
-def _failing_threads(gate: str) -> Iterator[None]:
-    """Wait for the threads that the block starts, and raise what the first one raised."""
-    errors: list[BaseException | None] = []
+def _watching_threads(errors: list[BaseException]) -> Iterator[None]:
+    """Wait for the threads that the block starts, and gather what they raise."""
     earlier, hook = set(threading.enumerate()), threading.excepthook
-    threading.excepthook = lambda failure: errors.append(failure.exc_value)
+
+    def gather(failure: threading.ExceptHookArgs) -> None:
+        if (
+            failure.exc_value
+            and failure.exc_type is not SystemExit
+            and failure.thread not in earlier
+        ):
+            errors.append(failure.exc_value)
+
+    threading.excepthook = gather
     try:
         yield
+    finally:
         for thread in filter(_is_a_task, set(threading.enumerate()) - earlier):
             thread.join(_THREADS_END_S)
             if thread.is_alive():
-                raise RuntimeError(f"{gate} leaves {thread.name} running. Join it in the gate")
-    finally:
+                errors.append(RuntimeError(f"{thread.name} outlives the gate. Join it there"))
         threading.excepthook = hook
-    for error in errors:
-        if error is not None and not isinstance(error, SystemExit):
-            raise error
+
+
+@contextlib.contextmanager
+def _unchanged(values: Mapping[str, object], gate: str) -> Iterator[None]:
+    before = {name: cloudpickle.dumps(value) for name, value in values.items()}
+    yield
+    for name, value in values.items():
+        if cloudpickle.dumps(value) != before[name]:
+            message = (
+                f"changes `{name}`, whose teardown runs in pytest's process and would not see "
+                "that. Make the check inside the gate, and let the fixture `return` its value."
+            )
+            raise InputError("bad_code", gate, message)
 
 
 def _is_a_task(thread: threading.Thread) -> bool:
     """Whether the thread is meant to end, unlike a daemon or the idle thread of a pool."""
     module = getattr(getattr(thread, "_target", None), "__module__", None) or ""
-    return type(thread) is threading.Thread and not thread.daemon and "concurrent." not in module
+    is_plain = type(thread) in (threading.Thread, threading.Timer)
+    return is_plain and not thread.daemon and "concurrent." not in module
 
 
 @dataclass(frozen=True)
@@ -128,6 +159,8 @@ class Request:
     """A pickled `Call`, and what the child must take over from pytest's process to unpickle it."""
 
     call: bytes
+    shared_data: bytes
+    """The plain data of the gate's module and class, which a fixture may have filled."""
     gate: str
     subject: str
     lab: Lab
@@ -153,21 +186,27 @@ def answer(request: Request) -> Answer:
     sys.path[:] = request.path
     sys.dont_write_bytecode = request.dont_write_bytecode
     tempfile.tempdir = request.temporary_folder  # The run removes what a killed gate leaves.
-    lab, healthy = request.lab, True
+    lab, healthy, call = request.lab, True, None
     traceback: list[str] = []
     folder, variables = os.getcwd(), dict(os.environ)
     try:
         with _importing(request.test_modules), warnings.catch_warnings():
-            call: Call = pickle.loads(request.call)
+            call = cast("Call", pickle.loads(request.call))
             lab = call.opener.lab
+            for holder, name, value in pickle.loads(request.shared_data):
+                setattr(holder, name, value)
             if request.warning_filters is not None:
                 warnings.resetwarnings()
                 warnings.filters[:] = pickle.loads(request.warning_filters)  # type: ignore[index]
-            measurement = _plain(request.gate, call.measure())
+            with _unchanged(call.torn_down, request.gate):
+                measurement = _plain(request.gate, call.measure())
     except BaseException as error:
         finding, traceback = failures.explain(error, request.gate, request.subject, lab)
         measurement = failures.unmeasured(finding)
         healthy = finding.status is not Status.ERROR or isinstance(error, InputError)
+    if call is not None:
+        measurement = call.with_thread_errors(measurement)
+    del call
     gc.collect()  # A model holds cycles, and would stay in memory through the next gate.
     os.chdir(folder)
     os.environ.clear()

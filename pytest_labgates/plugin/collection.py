@@ -13,7 +13,8 @@ from pytest_labgates import families
 from pytest_labgates.config import ConfigError, Subject
 from pytest_labgates.core.text import printable
 from pytest_labgates.output.rerun import keyword_for
-from pytest_labgates.plugin import gate_names, own_gates
+from pytest_labgates.plugin import own_gates
+from pytest_labgates.plugin.common import gate_names
 from pytest_labgates.plugin.run import RUN, TRIAL, Run, Trial
 
 _CARRIER = "_labgates_resources"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import signal
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
@@ -33,12 +35,23 @@ def unmeasured(finding: Finding) -> Measurement[Any]:
     return Measurement("not judged" if is_error else "an assertion fails", {}, [finding])
 
 
+def with_findings(measurement: Measurement[Any], more: Sequence[Finding]) -> Measurement[Any]:
+    """The measurement, and what went wrong beside it."""
+    summary = f"{measurement.summary}, but {more[0].code} at {more[0].where}"
+    return dataclasses.replace(
+        measurement, summary=summary, findings=[*more, *measurement.findings]
+    )
+
+
 def unreportable(gate: str, error: Exception) -> InputError:
     message = f"What it measured cannot be reported ({error}). Correct the gate."
     return InputError("bad_code", gate, message)
 
 
 def explain(error: BaseException, gate: str, subject: str, lab: Lab) -> Failure:
+    if isinstance(error, BaseExceptionGroup):
+        each = [explain(inner, gate, subject, lab) for inner in error.exceptions]
+        return max(each, key=lambda failure: failure[0].status.weight)
     if isinstance(error, InputError):
         finding = error.finding  # A class of the lab's could not be unpickled.
         return Finding(finding.code, finding.where, finding.message, Status.ERROR), []

@@ -75,6 +75,8 @@ def _measurement(
         )
         if isinstance(error, pytest.fail.Exception) and call.when == "call":
             finding = failed_by_another(trial.gate, report)
+        elif call.when == "setup":
+            finding = dataclasses.replace(finding, status=Status.ERROR)  # The gate never ran.
     elif report.failed:
         finding = failed_by_another(trial.gate, report)
     elif trial.measurement is None:
@@ -85,8 +87,7 @@ def _measurement(
     if trial.measurement is None:
         trial.measurement = failures.unmeasured(finding)
     else:
-        findings = [finding, *trial.measurement.findings]
-        trial.measurement = dataclasses.replace(trial.measurement, findings=findings)
+        trial.measurement = failures.with_findings(trial.measurement, [finding])
     return trial.measurement
 
 

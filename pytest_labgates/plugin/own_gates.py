@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import glob
 import importlib.resources
 import importlib.util
@@ -11,6 +10,7 @@ import itertools
 import re
 import runpy
 import sys
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -47,13 +47,17 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
     for path in files:
         lab.expose_code()
         try:
-            defined = _run(path)
+            defined, marked = _run(path)
         except SystemExit as error:
             raise ConfigError(f"gates: {path} {exits_on_import(error)}") from error
         except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
             raise ConfigError(f"gates: {path} cannot be imported: {error!r}") from error
-        _refuse_replaced_gates(path)
         gates = list(_marked(path, defined))
+        if lost := [gate for gate in marked if gate not in gates]:
+            raise ConfigError(
+                f"gates: {path} marks {lost[0]}, but no function is left with that mark. Give each "
+                "gate's function its own name, and put the mark above its other decorators."
+            )
         if not gates:
             raise ConfigError(f"gates: {path} has no function marked {_EXAMPLE}.")
         for gate in gates:
@@ -64,27 +68,23 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
     return found
 
 
-def _run(path: Path) -> dict[str, Any]:
-    """What a file defines. It can import its neighbours, as it can when pytest collects it."""
-    packages = _packages(path)
+def _run(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """What a file defines, and each gate name that it marks. It can import its neighbours."""
+    packages, marked = _packages(path), []
+    with_args = pytest.MarkDecorator.with_args
+
+    def noting(decorator: pytest.MarkDecorator, *args: Any, **kwargs: Any) -> pytest.MarkDecorator:
+        files = (
+            call.filename for call in traceback.extract_stack()[::-1] if call.name == "<module>"
+        )
+        if decorator.name == "gate" and next(files) == str(path):
+            marked.extend(map(str, args))
+        return with_args(decorator, *args, **kwargs)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [str(path.parents[len(packages)]), *sys.path])
-        return runpy.run_path(str(path), run_name=".".join([*packages, _RUN_NAME]))
-
-
-def _refuse_replaced_gates(path: Path) -> None:
-    """Of two functions with one name, Python keeps only the second."""
-    gate_lines: dict[str, int] = {}
-    for node in ast.parse(path.read_bytes()).body:
-        if not isinstance(node, ast.FunctionDef):
-            continue
-        if line := gate_lines.get(node.name):
-            raise ConfigError(
-                f"gates: {path}:{node.lineno} defines {node.name} again, "
-                f"which replaces the gate of line {line}. Rename one."
-            )
-        if any("mark.gate(" in ast.unparse(decorator) for decorator in node.decorator_list):
-            gate_lines[node.name] = node.lineno
+        patch.setattr(pytest.MarkDecorator, "with_args", noting)
+        return runpy.run_path(str(path), run_name=".".join([*packages, _RUN_NAME])), marked
 
 
 def _marked(path: Path, namespace: Mapping[str, Any]) -> Iterator[str]:
@@ -96,8 +96,9 @@ def _marked(path: Path, namespace: Mapping[str, Any]) -> Iterator[str]:
             if not name.startswith("Test") and any(_marked(path, vars(value))):
                 raise ConfigError(f"gates: {path} has gates in {name}. Rename it Test{name}.")
             yield from _marked(path, vars(value))
-        elif inspect.isfunction(value):
-            for mark in _gate_marks(vars(value)):
+        elif inspect.isfunction(value) or isinstance(value, staticmethod | classmethod):
+            function = getattr(value, "__func__", value)
+            for mark in _gate_marks(vars(function)):
                 if mark.kwargs or not mark.args:
                     raise ConfigError(f"gates: {path}: mark {name} as in {_EXAMPLE}.")
                 yield from map(str, mark.args)

@@ -22,8 +22,9 @@ class GateProcess:
 
     def started(self, variables: Mapping[str, str]) -> Sandbox:
         """The child, with pytest's current folder and environment. It may still be importing."""
-        environment = {**os.environ, **_ONE_THREAD, **variables}
+        environment = {"OMP_WAIT_POLICY": "passive", **os.environ, **_ONE_THREAD, **variables}
         environment.pop("PYTEST_CURRENT_TEST", None)
+        environment.pop("PYTHONOPTIMIZE", None)  # It would switch the lab's assertions off.
         if self._sandbox.died_idle or self._started_in != (os.getcwd(), environment):
             self.finish()
             self._sandbox, self._started_in = Sandbox(environment), (os.getcwd(), environment)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import inspect
 import math
 import os
 import sys
@@ -25,6 +26,8 @@ from pytest_labgates.output.folder import safe_name
 from pytest_labgates.plugin import child, console, failures, fixtures, frames
 from pytest_labgates.plugin.process import GateProcess
 from pytest_labgates.plugin.run import RUN, TRIAL, Trial
+
+_PLAIN = (list, dict, set, tuple, str, int, float, bool)
 
 
 class NoGpu(pytest.skip.Exception):  # type: ignore[name-defined,misc]
@@ -141,7 +144,7 @@ class Runner:
             os.environ.update(variables)
             if self._config.getoption("trace", False):
                 call = dataclasses.replace(call, function=pyfuncitem.obj)
-            trial.measurement = call.measure()
+            trial.measurement = call.with_thread_errors(call.measure())
             return True
         process = self._built_in if families.is_built_in(trial.gate) else self._own
         if self._card:
@@ -161,7 +164,8 @@ class Runner:
         opener = call.opener
         is_own = not families.is_built_in(opener.gate)
         return child.Request(
-            call=_pickled(call),
+            call=_pickled(dataclasses.replace(call, function=_ByName(item))),
+            shared_data=cloudpickle.dumps(list(_shared_data(item)) if is_own else []),
             gate=opener.gate,
             subject=opener.subject.name,
             lab=opener.lab,
@@ -219,7 +223,37 @@ def _call_of(item: pytest.Function, trial: Trial) -> child.Call:
         _refuse_shadowed(trial, values, opened)
     values = {name: value for name, value in values.items() if name not in opened}
     trial.lab = dataclasses.replace(trial.lab, environment=dict(os.environ))
-    return child.Call(function, values, opened, fixtures.opener_of(trial, item.config))
+    definitions = item._fixtureinfo.name2fixturedefs
+    torn_down = {
+        name: value
+        for name, value in values.items()
+        if name in definitions and inspect.isgeneratorfunction(definitions[name][-1].func)
+    }
+    torn_down.pop("tmp_path", None)
+    if hasattr(item.instance, "teardown_method"):
+        torn_down["self"] = item.instance
+    return child.Call(function, values, opened, fixtures.opener_of(trial, item.config), torn_down)
+
+
+class _ByName:
+    """Unpickles as the gate, found by its name: a decorator's wrapper may not pickle."""
+
+    def __init__(self, item: pytest.Function) -> None:
+        self._place = (item.instance or item.module, item.originalname)
+
+    def __call__(self, **fixtures: object) -> object:
+        return getattr(*self._place)(**fixtures)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, self._place
+
+
+def _shared_data(item: pytest.Function) -> Iterator[tuple[object, str, object]]:
+    for holder in filter(None, (item.module, item.cls)):
+        for name, value in vars(holder).items():
+            is_own = not name.startswith("__") and name != "pytestmark"
+            if is_own and type(value) in _PLAIN and _pickles(value):
+                yield holder, name, value
 
 
 def _refuse_shadowed(trial: Trial, values: Mapping[str, object], opened: list[str]) -> None:

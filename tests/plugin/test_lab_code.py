@@ -71,7 +71,8 @@ def test_each_way_to_fail_costs_one_result(project, workers):
 
 def test_a_healthy_child_is_reused_with_the_surroundings_that_it_had(project):
     gates = """
-    served = []
+    import collections
+    served = collections.deque()
 
     @pytest.mark.gate("reports.first")
     def test_first(monkeypatch):
@@ -82,13 +83,13 @@ def test_a_healthy_child_is_reused_with_the_surroundings_that_it_had(project):
 
     @pytest.mark.gate("reports.second")
     def test_second():
-        assert served == [os.getcwd()]
+        assert list(served) == [os.getcwd()]
         assert "LEFT" not in os.environ and not hasattr(time, "patched")
         raise RuntimeError("CUDA out of memory.")
 
     @pytest.mark.gate("reports.third")
     def test_after_a_crash():
-        assert served == []
+        assert not served
     """
     project.configure(own_gates=gates)
     run = project.run("-k", "not schema")

@@ -173,6 +173,59 @@ def test_every_way_in_which_a_gate_can_end(project, workers):
     assert not list(project.lab.rglob("__pycache__"))
 
 
+def test_no_state_and_no_failure_is_lost_between_the_processes(project):
+    gates = """
+        import threading, warnings
+        from hypothesis import given, settings, strategies
+        CASES = []
+
+        def setup_module(): CASES.append(99)
+
+        @pytest.mark.gate("reports.module")
+        def test_module(): assert all(case < 5 for case in CASES)
+
+        @pytest.fixture
+        def errors():
+            found = []
+            yield found
+            assert not found
+
+        @pytest.mark.gate("reports.teardown")
+        def test_teardown(errors): errors.append("bad")
+
+        @pytest.mark.gate("reports.warns")
+        def test_warns(recwarn):
+            warnings.warn("odd")
+            assert len(recwarn) == 0
+
+        @pytest.mark.gate("reports.timer")
+        def test_timer():
+            threading.Timer(0.1, test_module).start()
+            return Measurement("seen", {}, [Finding("other", "here", "Mend.")])
+
+        @pytest.mark.gate("reports.property")
+        @settings(database=None, derandomize=True)
+        @given(number=strategies.integers())
+        def test_property(number): assert number < 5
+
+        @pytest.fixture
+        def unmet(): assert False
+
+        @pytest.mark.gate("reports.never_ran")
+        def test_never_ran(unmet): pass
+        """
+    project.configure(own_gates=gates)
+    run = project.run("-k", "not schema")
+    assert {r["gate"][8:]: (r["status"], run.codes(r["id"])) for r in run.report["results"]} == {
+        "module": ("fail", {"assertion"}),
+        "teardown": ("error", {"bad_code"}),
+        "warns": ("fail", {"assertion"}),
+        "timer": ("fail", {"assertion", "other"}),
+        "property": ("fail", {"assertion"}),
+        "never_ran": ("error", {"assertion"}),
+    }
+
+
 @pytest.mark.parametrize("mode", [slow("prepend"), "importlib"])
 def test_fixtures_travel_to_the_gate_and_its_assertions_show_their_values(project, mode):
     conftest = """
@@ -249,7 +302,7 @@ def test_a_built_in_gate_whose_evidence_breaks_its_schema_is_an_error(project):
         (f'{SOUND}@pytest.mark.gate("reports.b")\nclass TestIt: pass', "Mark each function"),
         (f'{SOUND}pytestmark = pytest.mark.gate("reports.b")', "Mark each function"),
         (f'{SOUND}class It:\n @pytest.mark.gate("reports.b")\n def it(self): pass', "TestIt"),
-        (SOUND.replace("reports.a", "reports.b") + SOUND, "replaces the gate of line 5"),
+        (SOUND.replace("reports.a", "reports.b") + SOUND, "marks reports.b, but no function"),
     ],
 )
 def test_a_gate_file_that_would_prove_nothing_is_refused(project, source, message):

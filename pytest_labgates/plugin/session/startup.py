@@ -23,7 +23,8 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
 from pytest_labgates.discovery import discover, looked_for
 from pytest_labgates.output.folder import VERDICT, ReportFolder
-from pytest_labgates.plugin import collection, fixtures, is_worker, outcome, own_gates
+from pytest_labgates.plugin import collection, fixtures, outcome, own_gates
+from pytest_labgates.plugin.common import is_worker
 from pytest_labgates.plugin.process import GateProcess
 from pytest_labgates.plugin.run import RUN, Run
 from pytest_labgates.plugin.runner import Runner
@@ -130,7 +131,8 @@ def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:
         raise ConfigError(f"--lab-workers must be at least 1, not {workers}.")
     ignored = folder.passed_over()
     if config.pluginmanager.has_plugin("cacheprovider"):
-        ignored.append((config.rootpath / config.getini("cache_dir")).resolve())
+        cache = (config.rootpath / config.getini("cache_dir")).resolve()
+        ignored += [cache / name for name in ("d", "v", "README.md", "CACHEDIR.TAG")]
     return Lab(root.resolve(), ignored=tuple(ignored), workers=workers or usable_cores())
 
 

@@ -14,7 +14,7 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
 from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import Report
-from pytest_labgates.plugin import DEFAULT_REPORT
+from pytest_labgates.plugin.common import DEFAULT_REPORT
 from pytest_labgates.plugin.session.reporting import input_among
 
 _NOTE = "The run did not start. The terminal says why."
