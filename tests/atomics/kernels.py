@@ -87,6 +87,10 @@ def _faulty(fault, reduce, out, index, values):
     out.copy_(result / counts if reduce == "mean" else result)
 
 
+def largest_from_minus_infinity(out, index, values):
+    out.fill_(-torch.inf).scatter_reduce_(0, index, values, "amax")
+
+
 FAULTY = types.SimpleNamespace(
     **{
         f"{fault}_{reduce}": functools.partial(_faulty, fault, reduce)

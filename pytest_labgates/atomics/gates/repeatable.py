@@ -21,6 +21,7 @@ from pytest_labgates.core.verdict import Measurement
 
 if TYPE_CHECKING:
     from pytest_labgates.atomics.operations.compare import Difference
+    from pytest_labgates.atomics.operations.search import Search
 
 RUNS = 5
 
@@ -62,7 +63,7 @@ class DifferingOperation:
 @dataclass(frozen=True, kw_only=True)
 class RepeatableEvidence:
     runs: PositiveInt
-    """The runs that were compared, besides the one with poisoned memory."""
+    """The runs that were compared, besides those with poisoned memory."""
     operations: Count
     """Those of one run that compute something."""
     switches: switches.Switches
@@ -90,9 +91,7 @@ def check_function(subject: Function, device: str = "cpu") -> Measurement[Repeat
     with switches.threads(max(torch.get_num_threads(), switches.RACING_THREADS)):
         with seeded():
             step = lab.load(name)
-            if not callable(step):
-                raise InputError("bad_code", name, "is no function. Name one that runs a step.")
-            if "device" in inspect.signature(step).parameters:
+            if callable(step) and "device" in inspect.signature(step).parameters:
                 step = functools.partial(step, device=device)
             _check_step(step, name)
             if _is_step(returned := step()):
@@ -113,22 +112,24 @@ def check_repeatable(
     if not isinstance(runs, int) or runs < 2:
         raise InputError("bad_value", "runs", f"is {runs!r}. Give 2 or more, to compare them.")
     _check_step(step, "step")
-
-    def checked() -> object:
-        if _is_step(returned := step()):
-            raise InputError("bad_code", "step", "returns a function. Give that function instead.")
-        return returned
-
-    return _judge(checked, "step", runs, accept_rounding, Path.cwd(), device=None)
+    return _judge(step, "step", runs, accept_rounding, Path.cwd(), device=None)
 
 
 def _is_step(returned: object) -> bool:
-    return inspect.isroutine(returned) or isinstance(returned, functools.partial)
+    """A function, or an object that is called with no arguments, which a model is not."""
+    if inspect.isroutine(returned) or isinstance(returned, functools.partial):
+        return True
+    is_object = callable(returned) and inspect.isfunction(call := type(returned).__call__)
+    return is_object and len(inspect.signature(call).parameters) == 1
 
 
 def _check_step(step: Callable[[], object], name: str) -> None:
+    if not callable(step):
+        raise InputError("bad_code", name, "is no function. Give one that runs a step.")
     try:
         inspect.signature(step).bind()
+    except ValueError:  # Compiled functions have no signature.
+        return
     except TypeError as error:
         message = f"cannot be called as step(): {error}. Wrap it in a function of that form."
         raise InputError("bad_code", name, message) from None
@@ -143,13 +144,20 @@ def _judge(
     device: str | None,
 ) -> Measurement[RepeatableEvidence]:
     from pytest_labgates.atomics.operations.search import cures, search
+    from pytest_labgates.atomics.operations.tensors import leaves
 
-    result, overflow = search(step, runs, root), Overflow()
+    def checked() -> object:
+        if any(map(_is_step, leaves(returned := step()))):
+            message = "returns a function, which would never run. Give that function alone."
+            raise InputError("bad_code", name, message)
+        return returned
+
+    result, overflow = search(checked, runs, root), Overflow()
     first = result.first
     found = sorted(result.found.values(), key=lambda difference: difference.position)
     faults = [fault for fault in found if not (accept_rounding and fault.cause == "rounding")]
     curable = {fault.record.site for fault in faults if fault.cause in _CURABLE}
-    cured = dict(cures(step, runs, root, curable))
+    cured = dict(cures(checked, runs, root, curable))
     described = [_described(one, cured.get(one.record.site), one not in faults) for one in found]
     evidence = RepeatableEvidence(
         runs=runs,
@@ -159,7 +167,7 @@ def _judge(
         unwatched=overflow.cap("unwatched", list(first.unwatched)),
     )
     findings = [_finding(fault, cured.get(fault.record.site), accept_rounding) for fault in faults]
-    findings += _doubts(name, device, first.devices, result.stopped_at, len(first.records))
+    findings += _doubts(name, device, result)
     summary = _summary(evidence, described)
     return Measurement(summary, evidence, findings, overflow.artifacts)
 
@@ -213,16 +221,18 @@ def _finding(difference: Difference, cure: str | None, accept_rounding: bool) ->
     )
 
 
-def _doubts(
-    name: str, device: str | None, used: set[str], stopped_at: int | None, operations: int
-) -> Iterator[Finding]:
+def _doubts(name: str, device: str | None, result: Search) -> Iterator[Finding]:
+    used, operations = result.first.devices, len(result.first.records)
     if not used - {"meta"}:
         message = "runs no torch operation that can be watched. Give a function that runs a model."
         yield Finding.inconclusive("empty", name, message, whole=True)
     elif device and device not in used:
         message = f"runs nothing on {device}. Give it a parameter `device`, or correct `devices`."
         yield Finding.inconclusive("empty", name, message, whole=True)
-    if stopped_at is not None and stopped_at < operations:
+    elif result.first.ends_in_nan:
+        message = "ends in NaN, which hides any difference. Give a step whose results are numbers."
+        yield Finding.inconclusive("empty", name, message, whole=True)
+    if (stopped_at := result.stopped_at) is not None and stopped_at < operations:
         message = (
             f"takes another course from operation {stopped_at:,} of {operations:,} on, so the rest "
             "is not judged. Correct the difference there first."

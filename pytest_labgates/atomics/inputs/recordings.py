@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.numerics.floats import FORMATS, fits, holds
@@ -39,14 +38,7 @@ def checked_runs(
         raise InputError("bad_value", name, message)
     for number, run in enumerate(runs):
         check_dtype(run, stored_as, scatter.dtype, name, f"in run {number}")
-        yield run if scatter.adds else _without_identity(run, scatter)
-
-
-def _without_identity(run: NDArray[Any], scatter: Scatter) -> NDArray[Any]:
-    """The maximum of nothing is zero in torch and PyG, and minus infinity in JAX."""
-    identity = -np.inf if scatter.reduce == "max" else np.inf
-    is_empty = (scatter.writes() == 0).reshape(scatter.shape) & (scatter.initial is None)
-    return np.where(is_empty & (run == identity), 0, run)
+        yield scatter.without_identity(run)
 
 
 def check_dtype(values: NDArray[Any], stored_as: str, dtype: str, name: str, part: str) -> None:

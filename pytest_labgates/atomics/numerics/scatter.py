@@ -80,6 +80,13 @@ class Scatter:
         """How many edges write to each target, those of weight zero included."""
         return np.bincount(self.index[self.kept], minlength=self.rows).repeat(self.features)
 
+    def without_identity(self, out: Floats) -> Floats:
+        """The maximum of nothing is zero in torch and PyG, and minus infinity in JAX."""
+        if self.adds or self.initial is not None:
+            return out
+        identity = -np.inf if self.reduce == "max" else np.inf
+        return np.where((self.writes() == 0).reshape(self.shape) & (out == identity), 0, out)
+
     def terms_of(self, target: int) -> Floats:
         """What is added at one target, before any division: the initial value, then each edge."""
         row, *feature = np.unravel_index(target, self.shape)

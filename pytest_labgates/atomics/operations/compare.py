@@ -15,8 +15,14 @@ from torch import Tensor, UntypedStorage
 from pytest_labgates.atomics import switches
 from pytest_labgates.atomics.operations import bounds
 from pytest_labgates.atomics.operations.places import Place
-from pytest_labgates.atomics.operations.tensors import Digest, digest, leaves, storage_of
-from pytest_labgates.atomics.operations.watch import Operation, Record, Watcher, poison_for
+from pytest_labgates.atomics.operations.tensors import (
+    Digest,
+    digest,
+    leaves,
+    mostly_nan,
+    storage_of,
+)
+from pytest_labgates.atomics.operations.watch import Operation, Record, Watcher, holds_poison
 
 Cause = Literal["race", "generator", "uninitialised", "outside", "unbounded", "rounding", "unkept"]
 """The most telling first. An `unkept` output can be judged once the first run's is kept."""
@@ -49,6 +55,7 @@ class FirstRun(Watcher):  # type: ignore[no-untyped-call]
         self._last: WeakKeyDictionary[UntypedStorage, tuple[object, Digest]] = WeakKeyDictionary()
         self.records: list[Record] = []
         self.kept: dict[int, list[Any]] = {}
+        self.ends_in_nan = False
 
     def observe(self, operation: Operation) -> None:
         record = operation.record
@@ -65,6 +72,7 @@ class FirstRun(Watcher):  # type: ignore[no-untyped-call]
                 self._last[storage] = (_layout(output), bits)
 
     def finish(self, results: Sequence[object]) -> None:
+        self.ends_in_nan = mostly_nan(results)
         if any(map(self._is_foreign, results, self.results)):
             self.unwatched["a result of the step"] = None
 
@@ -86,8 +94,8 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     reach a suspect, and count only if that is a result.
     """
 
-    def __init__(self, first: FirstRun, poisoned: bool = False, retries: bool = False) -> None:
-        super().__init__(first.root, poisoned)
+    def __init__(self, first: FirstRun, poison: float = 0, retries: bool = False) -> None:
+        super().__init__(first.root, poison)
         self._first, self._retries, self._position = first, retries, -1
         self._suspects: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()
         self._blamed: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()
@@ -139,9 +147,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     def _branch(self, record: Record, how: str) -> None:
         detail = f"{how}, so the step branches on something that changes"
         branch = Difference(record, self._position, "outside", detail)
-        self.differences.append(
-            self.last_suspect if self.poisoned and self.last_suspect else branch
-        )
+        self.differences.append(self.last_suspect if self.poison and self.last_suspect else branch)
         self.stopped_at = self._position
 
     def _retried(self, operation: Operation) -> list[int]:
@@ -190,10 +196,9 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     def _source(self, value: object, held: Any) -> Difference | None:
         """The suspect difference in a value, which `held` this before the operation."""
         place = _lookup(self.allocated, value)
-        if (suspect := _lookup(self._suspects, value)) or not (self.poisoned and place):
+        if (suspect := _lookup(self._suspects, value)) or not (self.poison and place):
             return suspect
-        poison = poison_for(held)
-        if not (held == poison if poison == 1 else held.isnan()).any():
+        if not holds_poison(held):
             return None
         allocation = Record("torch.empty", place, (), (), None)
         return Difference(allocation, self._position, "uninitialised", place.line)

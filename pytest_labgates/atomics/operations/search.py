@@ -19,7 +19,7 @@ from pytest_labgates.atomics.operations.compare import (
 )
 from pytest_labgates.atomics.operations.state import seeded
 from pytest_labgates.atomics.operations.tensors import Digest, digest
-from pytest_labgates.atomics.operations.watch import Step, Watcher, results_of
+from pytest_labgates.atomics.operations.watch import POISONS, Step, Watcher, results_of
 
 CURES: dict[str, Callable[[], AbstractContextManager[None]]] = {
     "torch.use_deterministic_algorithms(True)": switches.deterministic,
@@ -85,21 +85,22 @@ def cures(step: Step, runs: int, root: Path, sites: Set[Site]) -> Iterator[tuple
 
 def _compare(step: Step, runs: int, result: Search) -> Site | None:
     """The site whose outputs a new first run must keep, if there is one."""
-    for number in range(runs):
-        poisoned = number == runs - 1
-        later = LaterRun(result.first, poisoned, retries=number == 0)
+    for number, poison in enumerate([*[0.0] * (runs - 1), *POISONS]):
+        later = LaterRun(result.first, poison, retries=number == 0)
         try:
             later.run(step)
         except Exception:
-            if not poisoned or later.last_suspect is None:
+            if not poison or later.last_suspect is None:
                 raise
             later.differences.append(later.last_suspect)  # The step has refused the poison.
         for difference in later.differences:
             result.add(difference)
         if later.wanted:
             return later.wanted
-        if later.stopped_at is not None and not poisoned:
+        if later.stopped_at is not None and not poison:
             result.stopped_at = later.stopped_at
+        if poison and later.differences:
+            break
     return None
 
 

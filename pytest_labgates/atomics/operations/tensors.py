@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,27 @@ def leaves(value: object) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+def contents(returned: object) -> Iterator[Any]:
+    """What a step returns. Any object but a record may count or time, so only its arrays count."""
+    for value in leaves(returned):
+        if isinstance(value, SimpleNamespace):
+            yield from contents(vars(value))
+        elif dataclasses.is_dataclass(value):
+            yield from contents([getattr(value, f.name, None) for f in dataclasses.fields(value)])
+        elif value is not None:
+            yield value
+            held = leaves(getattr(value, "__dict__", None))
+            yield from (array for array in held if isinstance(array, Tensor | np.ndarray))
+
+
+def mostly_nan(results: Sequence[object]) -> bool:
+    """Whether most of the results that are floats hold nothing but NaN."""
+    floats = [torch.tensor(x) for x in results if isinstance(x, float)]
+    floats += [part for x in results if isinstance(x, Tensor) for part in _parts(x)]
+    floats = [x for x in floats if x.is_floating_point() and x.numel()]
+    return 2 * sum(bool(x.isnan().all()) for x in floats) > len(floats)
 
 
 def storage_of(value: object) -> UntypedStorage | None:
@@ -94,5 +117,6 @@ def _checksum(tensor: Tensor) -> int:
         sizes = [size if stride else min(size, 1) for stride, size in axes]
         tensor = tensor.as_strided(sizes, [stride for stride, _ in axes])
     flat = tensor.resolve_conj().resolve_neg().contiguous().cpu()
-    bits = flat.as_strided((flat.numel(),), (1,)).view(torch.uint8).numpy()
+    # After `.numpy()`, the user's tensor could never be resized again.
+    bits = np.from_dlpack(flat.as_strided((flat.numel(),), (1,)).view(torch.uint8))
     return int(crc64.xz(bits.data))

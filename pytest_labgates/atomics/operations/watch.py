@@ -20,6 +20,7 @@ from pytest_labgates.atomics.operations.state import State, cards_in_use, seeded
 from pytest_labgates.atomics.operations.tensors import (
     Digest,
     bytes_of,
+    contents,
     digest,
     leaves,
     storage_of,
@@ -27,6 +28,8 @@ from pytest_labgates.atomics.operations.tensors import (
 )
 
 Step = Callable[[], object]
+POISONS = (torch.nan, torch.inf)
+"""NaN spreads through arithmetic, but is no greater than zero, and `nan_to_num` makes it zero."""
 
 _ALLOCATING = {
     f"aten.{name}"
@@ -91,13 +94,13 @@ class Operation:
 
 
 class Watcher(TorchDispatchMode):
-    """Subclasses `observe` each operation. Fresh memory is zero, unless it is `poisoned`."""
+    """Subclasses `observe` each operation. Fresh memory holds the `poison`, or zeros."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, root: Path, poisoned: bool = False) -> None:
+    def __init__(self, root: Path, poison: float = 0) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.root, self.poisoned, self.state = root, poisoned, State()
+        self.root, self.poison, self.state = root, poison, State()
         self.seen: WeakSet[UntypedStorage] = WeakSet()
         self.allocated: WeakKeyDictionary[UntypedStorage, Place] = WeakKeyDictionary()
         """Memory from `torch.empty`."""
@@ -145,6 +148,12 @@ class Watcher(TorchDispatchMode):
             return func(*args, **kwargs)
         name, place = str(func.overloadpacket), self._locator.here()
         inputs = list(leaves([args, kwargs]))
+        if name == "aten.resize_" and (storage := storage_of(args[0])) is not None:
+            before, resized = bytes_of(storage).clone(), func(*args, **kwargs)
+            if storage.nbytes() > len(before):
+                self._filled(resized, place)
+                bytes_of(storage)[: len(before)] = before
+            return resized
         if func.is_view or torch.Tag.inplace_view in func.tags or name == "aten._unsafe_view":
             self.state.note(inputs, [])
             if name == "aten.lift_fresh" and (storage := storage_of(args[0])) is not None:
@@ -157,8 +166,8 @@ class Watcher(TorchDispatchMode):
     def _filled(self, tensor: Tensor, place: Place) -> Tensor:
         if (storage := storage_of(tensor)) is not None and not tensor.is_quantized:
             bytes_of(storage).zero_()
-            if self.poisoned:
-                tensor.fill_(poison_for(tensor))
+            if self.poison:
+                tensor.fill_(self.poison if _is_float(tensor) else 1)
             self.state.made.add(storage)
             self.allocated[storage] = place
         return tensor
@@ -171,7 +180,7 @@ class Watcher(TorchDispatchMode):
         digests, generator = [digest(value) for value in inputs], _generator(func, inputs)
         before = args, kwargs
         is_elementwise = torch.Tag.pointwise in func.tags or name.startswith(_ELEMENTWISE)
-        if written and (self.poisoned or not is_elementwise):
+        if written and (self.poison or not is_elementwise):
             copies = {id(tensor): tensor.clone() for tensor in written}
             before = tree_map_only(Tensor, lambda tensor: copies.get(id(tensor), tensor), before)
 
@@ -207,12 +216,16 @@ class Watcher(TorchDispatchMode):
 
 
 def results_of(returned: object, state: State) -> list[object]:
-    return [value for value in leaves(returned) if value is not None] + state.changes()
+    return [*contents(returned), *state.changes()]
 
 
-def poison_for(tensor: Tensor) -> float:
-    """An integer may be an index, so it must stay small."""
-    return torch.nan if tensor.is_floating_point() or tensor.is_complex() else 1
+def holds_poison(tensor: Tensor) -> bool:
+    """An integer may be an index, so its poison is 1."""
+    return bool((~tensor.isfinite() if _is_float(tensor) else tensor == 1).any())
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _storages(values: Sequence[object]) -> set[UntypedStorage]:

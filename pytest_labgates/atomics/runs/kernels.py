@@ -70,7 +70,7 @@ class Launcher:
                 self._kernel(out, *(argument.clone() for argument in arguments))
             else:
                 self._kernel(out, *(argument[index.new_tensor(order)] for argument in arguments))
-            return np.asarray(out.detach().cpu().double())
+            return scatter.without_identity(np.asarray(out.detach().cpu().double()))
 
         return collect(map(launch, orders), scatter.size)
 

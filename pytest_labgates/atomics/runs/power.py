@@ -33,8 +33,7 @@ _TOLERANCES = {
 
 def doubts(case: Case) -> Iterator[Finding]:
     """Drawn from the targets that have no fault."""
-    if wrong := _passes_trivially(case) or _hides_updates(case):
-        message = f"has bounds so wide that {wrong}. {more_power(case)}"
+    if message := _passes_trivially(case) or _hides_updates(case):
         where = case.naming.at_step(case.naming.input)
         yield Finding.inconclusive("bound_too_wide", where, message, whole=True)
     elif odd := _fits_wider_sums(case) or _unusual(case):
@@ -53,9 +52,20 @@ def more_power(case: Case) -> str:
 
 
 def _passes_trivially(case: Case) -> str:
-    error, bound = case.sums.error(case.start)[case.sound], case.sums.bound[case.sound]
-    if case.sound.all() and error.any() and (error <= bound).all():
-        return "an output that nothing was added to would pass"
+    if not case.sound.all():
+        return ""
+    scatter, error, colliding = case.scatter, case.sums.error(case.start), case.colliding
+    untouched = "an output that nothing was added to would pass"
+    if error.any() and (error <= case.sums.bound).all():
+        return f"has bounds so wide that {untouched}. {more_power(case)}"
+    if not colliding.any():
+        return ""
+    if not error.any():
+        return f"has values that change no target, so {untouched}. Record other values."
+    if scatter.reduce != "sum" and scatter.weights is None and scatter.initial is None:
+        low, high = (exact_sums(dataclasses.replace(scatter, reduce=end)) for end in ("min", "max"))
+        if (low.high == high.high).all():
+            return "has equal values at each target, so lost updates would pass. Record others."
     return ""
 
 
@@ -67,7 +77,8 @@ def _hides_updates(case: Case) -> str:
     sample = np.random.default_rng(0).permutation(weak)[:SAMPLED]
     unnoticed = np.array([_usual_error(case, target) for target in sample])
     share = (case.typical[sample] <= 1.5 * unnoticed).mean() * len(weak) / judged.sum()
-    return "a typical lost update would pass at most targets" if share > 0.5 else ""
+    message = "has bounds so wide that a typical lost update would pass at most targets."
+    return f"{message} {more_power(case)}" if share > 0.5 else ""
 
 
 def _fits_wider_sums(case: Case) -> str:

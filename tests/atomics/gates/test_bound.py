@@ -80,6 +80,11 @@ def test_every_edge_of_an_extreme_is_probed(opened, reduce):
     assert "edge 417 never reaches target 17" in judged.findings[0].message
 
 
+def test_a_kernel_may_leave_the_maximum_of_nothing_infinite(opened):
+    subject = SCATTER | {"index": SCATTER["index"] * 2, "reduce": "max"}
+    assert check_bound(opened(**subject, kernel=own("largest_from_minus_infinity"))).findings == []
+
+
 @pytest.mark.parametrize("mark", [-1, 30, 7])
 def test_a_kernel_gets_the_marks_of_dropped_tokens_and_must_heed_them(opened, mark):
     index, values = SCATTER["index"].copy(), VALUES.copy()

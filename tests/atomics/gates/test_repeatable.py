@@ -4,9 +4,11 @@ Threads that race for real depend on the machine's load, so most faults here com
 stands below the watcher and does to an operation what a card's atomics do.
 """
 
+import dataclasses
 import inspect
 import itertools
 import random
+import types
 import weakref
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+from pytest_labgates import InputError
 from pytest_labgates.atomics import FAMILY, Function, Settings, check_function, check_repeatable
 from pytest_labgates.atomics.operations import search
 from pytest_labgates.atomics.operations.tensors import digest
@@ -208,6 +211,9 @@ def fills_from_outside():
         (accumulates_onto_garbage, "aten.add_", "uninitialised"),
         (refuses_garbage, "aten.mul", "uninitialised"),
         (logs_garbage, "aten.sum", "uninitialised"),
+        (lambda: torch.empty(9) > 0.5, "aten.gt", "uninitialised"),
+        (lambda: torch.empty(9).nan_to_num(), "aten.nan_to_num", "uninitialised"),
+        (lambda: torch.ones(2).resize_(900) + 1, "aten.add", "uninitialised"),
         (lambda: (VALUES + 1, torch.empty(3)), "torch.empty", "uninitialised"),
         (lambda: fills_from_outside().exp().sum(), "aten.exp", "outside_input"),
         (lambda: (VALUES + 1, fills_from_outside()), "the result", "outside_input"),
@@ -229,6 +235,50 @@ def test_a_step_that_takes_another_course_is_not_judged_beyond_it():
     judged = check_repeatable(lambda: (VALUES.exp() if next(calls) % 2 else VALUES.sin()).sum())
     assert codes(judged) == ["outside_input", "later_differences"]
     assert decide(judged, [waiver(code="outside_input")]).status == "inconclusive"
+
+
+@dataclasses.dataclass(slots=True)
+class Output:
+    logits: object
+
+
+class Holder:
+    def __init__(self, logits):
+        self.logits, self.made_at = logits, random.SystemRandom().random()
+
+
+@pytest.mark.parametrize("kind", [Output, types.SimpleNamespace, Holder])
+def test_an_array_in_a_returned_object_is_compared(kind):
+    judged = check_repeatable(lambda: (VALUES + 1, kind(logits=fills_from_outside())), runs=2)
+    assert (judged.status, found(judged)) == ("fail", [("the result", "outside_input")])
+    assert_repeatable(lambda: kind(logits=VALUES + 1), runs=2)
+
+
+def test_a_tensor_can_be_resized_in_a_step_and_after_it():
+    kept = torch.ones(4)
+    assert_repeatable(lambda: torch.add(kept, 1, out=torch.empty(0)), runs=2)
+    assert_repeatable(lambda: (kept + 1).resize_(900)[:4].sum(), runs=2)
+    assert kept.resize_(900).shape == (900,)
+    observer = torch.ao.quantization.PerChannelMinMaxObserver()
+    assert_repeatable(lambda: observer(VALUES), runs=2)
+
+
+def test_a_step_that_ends_in_nan_proves_nothing():
+    model = nn.Linear(4, 2)
+    judged = check_repeatable(lambda: (model(VALUES) * torch.nan).sum().backward(), runs=2)
+    assert (judged.status, codes(judged)) == ("inconclusive", ["empty"])
+    assert_repeatable(VALUES.log, runs=2)
+
+
+class Trainer:
+    def __call__(self):
+        return added()
+
+
+@pytest.mark.parametrize("built", [lambda: (nn.Linear(2, 2), added), lambda: [added(), Trainer()]])
+def test_building_a_step_is_not_taken_for_running_it(built):
+    with pytest.raises(InputError, match="returns a function"):
+        check_repeatable(built)
 
 
 def test_a_step_that_ends_early_differs():

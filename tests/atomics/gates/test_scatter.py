@@ -157,8 +157,7 @@ def test_an_initial_output_that_would_pass_is_inconclusive():
     assert "nothing was added" in judged.findings[0].message
 
 
-def test_zero_may_pass_where_it_is_right_or_where_another_target_would_show_it():
-    assert check_scatter([0, 0], np.float32([0.1, -0.1]), np.float32([0])).status == "pass"
+def test_zero_may_pass_where_another_target_would_show_it():
     values = np.float32([1e8, -1e8, 1, 2, 3])
     assert check_scatter([0, 0, 0, 1, 1], values, np.float32([0, 5])).status == "pass"
 
@@ -271,3 +270,18 @@ def test_a_stack_of_one_buffer_is_one_run():
     with refused("bad_value", "same memory"):
         stack = np.broadcast_to(runs_of(VALUES)[0], (5, 22, 3))
         check_scatter(INDEX, VALUES, stack, require_deterministic=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "out", "options"),
+    [
+        ([1, -1, 2, -2], [0, 0], {}),
+        ([0, 0, 0, 0], [0, 0], {"reduce": "max"}),
+        ([1, 2, 3, 4], [9, 9], {"reduce": "max", "initial": 9}),
+        ([1, 1, 2, 2], [1, 2], {"reduce": "mean"}),
+        ([1, 1, 2, 2], [1, 2], {"reduce": "min"}),
+    ],
+)
+def test_a_recording_that_needs_no_update_or_just_one_proves_nothing(values, out, options):
+    judged = check_scatter([0, 0, 1, 1], np.float32(values), np.float32(out), **options)
+    assert (judged.status, codes(judged)) == ("inconclusive", ["bound_too_wide"])
