@@ -246,7 +246,7 @@ class _TestModules(importlib.abc.MetaPathFinder):
 
     files: Mapping[str, str]
 
-    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         if name not in self.files:
             return None
         loader = _ExplainingLoader(name, self.files[name])

@@ -70,7 +70,8 @@ def names(lab: Lab, files: Sequence[Path]) -> list[str]:
 
 def _run(path: Path) -> tuple[dict[str, Any], list[str]]:
     """What a file defines, and each gate name that it marks. It can import its neighbours."""
-    packages, marked = _packages(path), []
+    packages = _packages(path)
+    marked: list[str] = []
     with_args = pytest.MarkDecorator.with_args
 
     def noting(decorator: pytest.MarkDecorator, *args: Any, **kwargs: Any) -> pytest.MarkDecorator:

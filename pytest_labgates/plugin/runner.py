@@ -160,7 +160,7 @@ class Runner:
     def _request(self, item: pytest.Function, call: child.Call) -> child.Request:
         plugins = self._config.pluginmanager.get_plugins()
         conftests = [p for p in plugins if str(getattr(p, "__file__", "")).endswith("conftest.py")]
-        modules: list[Any] = [m for m in conftests if sys.modules.get(m.__name__) is m]  # type: ignore[attr-defined]
+        modules: list[Any] = [m for m in conftests if sys.modules.get(m.__name__) is m]
         opener = call.opener
         is_own = not families.is_built_in(opener.gate)
         return child.Request(
