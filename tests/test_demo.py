@@ -16,6 +16,13 @@ def test_every_gate_runs_on_the_demo_and_none_is_red(demo):
     assert {r["status"] for r in run.report["results"] if r["gate"] in CPU_GATES} == {"pass"}
     assert list(run.statuses) == run.report["configured"]
     assert not list(lab.rglob("__pycache__"))
+    assert [result["id"] for result in run.report["results"] if result["findings"]] == []
+
+
+def test_the_broken_demo_reads_in_110_lines_and_every_picture_is_drawn(demo):
+    assert len(demo(broken=True)[1].output.splitlines()) <= 110
+    for broken in (False, True):
+        assert "could not be drawn" not in (demo(broken)[1].folder / "report.html").read_text()
 
 
 def test_each_planted_fault_is_caught_by_the_right_gate(demo, tmp_path):

@@ -11,6 +11,8 @@ _MOST_BARS = 12
 
 
 def charts(gate: str, evidence: Mapping[str, Any]) -> Iterator[Chart]:
+    if gate in ("audio.labels", "audio.disjoint"):
+        return
     languages = evidence["per_language"]
     if evidence["failed"]:
         red = evidence["lower_bound"] < evidence["min_success"]
