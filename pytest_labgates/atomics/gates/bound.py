@@ -10,16 +10,14 @@ import pyarrow as pa
 
 from pytest_labgates.atomics.inputs.csr_graph import Arrivals, CsrGraph
 from pytest_labgates.atomics.inputs.edges import check_size
-from pytest_labgates.atomics.inputs.names import UNKNOWN
-from pytest_labgates.atomics.inputs.positions import joined
-from pytest_labgates.atomics.inputs.recordings import as_runs, checked_runs
+from pytest_labgates.atomics.inputs.in_memory import as_runs, checked_runs
+from pytest_labgates.atomics.inputs.positions import UNKNOWN, joined
 from pytest_labgates.atomics.numerics.floats import rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.runs.case import Case, Naming
-from pytest_labgates.atomics.runs.evidence import ScatterEvidence, TargetError, error_at
 from pytest_labgates.atomics.runs.kernels import run_kernel
 from pytest_labgates.atomics.runs.outputs import collect
-from pytest_labgates.atomics.runs.verdict import judge
+from pytest_labgates.atomics.runs.verdict import ScatterEvidence, TargetError, error_at, judge
 from pytest_labgates.atomics.steps.scan import ScanEvidence, scan_run
 from pytest_labgates.atomics.switches import Switches
 from pytest_labgates.core.declaration.rules import Count

@@ -9,12 +9,13 @@ import numpy as np
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.positions import spelled
 from pytest_labgates.atomics.numerics.floats import Dtype
-from pytest_labgates.atomics.steps.deliveries import chunks, deliveries
 from pytest_labgates.atomics.steps.scan import (
     CURE,
     Scan,
     ScanEvidence,
+    chunks,
     counts_sum_exactly,
+    deliveries,
     scan_run,
 )
 from pytest_labgates.core.declaration.rules import Count, NonNegative

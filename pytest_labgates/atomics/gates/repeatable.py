@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pytest_labgates.atomics import switches
+from pytest_labgates.atomics.inputs.in_memory import check_callable
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
@@ -26,16 +27,7 @@ if TYPE_CHECKING:
 RUNS = 5
 
 Code = Literal["summation_order", "race", "unseeded", "uninitialised", "outside_input", "no_bound"]
-_CODES: dict[str, Code] = {
-    "rounding": "summation_order",
-    "race": "race",
-    "generator": "unseeded",
-    "uninitialised": "uninitialised",
-    "outside": "outside_input",
-    "unbounded": "no_bound",
-    "unkept": "no_bound",
-}
-_CURABLE = ("rounding", "race", "unbounded")
+_CURABLE = ("summation_order", "race", "no_bound")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +85,7 @@ def check_function(subject: Function, device: str = "cpu") -> Measurement[Repeat
             step = lab.load(name)
             if callable(step) and "device" in inspect.signature(step).parameters:
                 step = functools.partial(step, device=device)
-            _check_step(step, name)
+            check_callable(step, name)
             if _is_step(returned := step()):
                 step = returned
             del returned
@@ -111,7 +103,7 @@ def check_repeatable(
     require("torch", extra="torch")
     if not isinstance(runs, int) or runs < 2:
         raise InputError("bad_value", "runs", f"is {runs!r}. Give 2 or more, to compare them.")
-    _check_step(step, "step")
+    check_callable(step, "step")
     return _judge(step, "step", runs, accept_rounding, Path.cwd(), device=None)
 
 
@@ -121,18 +113,6 @@ def _is_step(returned: object) -> bool:
         return True
     is_object = callable(returned) and inspect.isfunction(call := type(returned).__call__)
     return is_object and len(inspect.signature(call).parameters) == 1
-
-
-def _check_step(step: Callable[[], object], name: str) -> None:
-    if not callable(step):
-        raise InputError("bad_code", name, "is no function. Give one that runs a step.")
-    try:
-        inspect.signature(step).bind()
-    except ValueError:  # Compiled functions have no signature.
-        return
-    except TypeError as error:
-        message = f"cannot be called as step(): {error}. Wrap it in a function of that form."
-        raise InputError("bad_code", name, message) from None
 
 
 def _judge(
@@ -155,7 +135,9 @@ def _judge(
     result, overflow = search(checked, runs, root), Overflow()
     first = result.first
     found = sorted(result.found.values(), key=lambda difference: difference.position)
-    faults = [fault for fault in found if not (accept_rounding and fault.cause == "rounding")]
+    faults = [
+        fault for fault in found if not (accept_rounding and fault.cause == "summation_order")
+    ]
     curable = {fault.record.site for fault in faults if fault.cause in _CURABLE}
     cured = dict(cures(checked, runs, root, curable))
     described = [_described(one, cured.get(one.record.site), one not in faults) for one in found]
@@ -181,38 +163,42 @@ def _described(difference: Difference, cure: str | None, accepted: bool) -> Diff
         line=place.called_at or place.line,
         backward=place.backward,
         forward_line=place.line if place.backward else "",
-        cause=_CODES[difference.cause],
+        cause=_code(difference),
         accepted=accepted,
         cure=cure,
     )
+
+
+def _code(difference: Difference) -> Code:
+    return "no_bound" if difference.cause == "unkept" else difference.cause
 
 
 def _finding(difference: Difference, cure: str | None, accept_rounding: bool) -> Finding:
     record, cause, detail = difference.record, difference.cause, difference.detail
     place, differs = record.place, f"differs on equal inputs {detail}".strip()
     message = {
-        "rounding": f"{differs}.",
+        "summation_order": f"{differs}.",
         "race": f"{differs}.",
-        "generator": "draws from a generator that is not seeded. Call `manual_seed` on it.",
+        "unseeded": "draws from a generator that is not seeded. Call `manual_seed` on it.",
         "uninitialised": (
             f"brings memory into the result that was allocated at {detail} and never written. "
             "Allocate zeros, or write every element."
         ),
-        "outside": f"{detail}. Seed or fix that source, or create it inside the step.",
-        "unbounded": f"{differs}, and has no bound that could show this to be rounding.",
+        "outside_input": f"{detail}. Seed or fix that source, or create it inside the step.",
+        "no_bound": f"{differs}, and has no bound that could show this to be rounding.",
         "unkept": "differed on equal inputs, but not again once its output was kept. Raise `runs`.",
     }[cause]
     if cure:
         message += f" It repeats under `{cure}`."
     elif cause in _CURABLE:
         message += " Neither deterministic algorithms nor one thread is shown to cure it."
-    if cause == "rounding":
+    if cause == "summation_order":
         message += " To allow it, set `accept_rounding`."
     context = [f"in {place.module}"] * bool(place.module)
     context += [f"in the backward pass from {place.called_at}"] * bool(place.backward)
-    is_open = accept_rounding and cause in ("unbounded", "unkept", "outside")
+    is_open = accept_rounding and cause in ("no_bound", "unkept", "outside_input")
     return Finding(
-        _CODES[cause],
+        _code(difference),
         f"{place.line} {record.operator}".strip(),
         ", ".join([*context, message]),
         Status.INCONCLUSIVE if is_open else Status.FAIL,

@@ -15,18 +15,17 @@ from pytest_labgates.atomics.inputs.in_memory import (
     as_array,
     check_separate,
     check_unwritten,
+    checked_runs,
     dtype_name,
     is_list_of_arrays,
 )
 from pytest_labgates.atomics.inputs.positions import Positions, non_finite, refuse
-from pytest_labgates.atomics.inputs.recordings import checked_runs
 from pytest_labgates.atomics.numerics.floats import Dtype, Floats, Mask, Reduce, holds
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Product, Scatter
 from pytest_labgates.atomics.runs.case import Case, Naming
-from pytest_labgates.atomics.runs.evidence import ScatterEvidence
 from pytest_labgates.atomics.runs.outputs import collect
-from pytest_labgates.atomics.runs.verdict import judge
+from pytest_labgates.atomics.runs.verdict import ScatterEvidence, judge
 from pytest_labgates.core.reading.tensors import StoredTensor
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.verdict import Measurement

@@ -9,8 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.atomics.inputs.edges import Edges, by_source, check_size, delays_in_steps
-from pytest_labgates.atomics.inputs.names import UNKNOWN, Names, as_ids
-from pytest_labgates.atomics.inputs.positions import filled, joined, non_finite, read_rows
+from pytest_labgates.atomics.inputs.positions import (
+    UNKNOWN,
+    Names,
+    as_ids,
+    filled,
+    joined,
+    non_finite,
+    read_rows,
+)
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.reading.columns import Column, Kind, converted
 from pytest_labgates.core.reading.files import LabFile

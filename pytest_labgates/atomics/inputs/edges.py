@@ -15,8 +15,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pytest_labgates.atomics.inputs.names import Names
-from pytest_labgates.atomics.inputs.positions import Positions, joined, non_finite, out_of_range
+from pytest_labgates.atomics.inputs.positions import (
+    Names,
+    Positions,
+    joined,
+    non_finite,
+    out_of_range,
+)
 from pytest_labgates.atomics.inputs.shapes import names_in
 from pytest_labgates.atomics.numerics.floats import Integers, Mask
 from pytest_labgates.atomics.settings import Settings
@@ -66,9 +71,6 @@ class Edges:
             return self.targets.of_all(targets)
         # A recording may have more rows than the index shows.
         return names_in((MAX_TARGETS, *self.weights.shape[1:]), targets)
-
-    def target_name(self, target: int) -> str:
-        return str(self.target_names(np.array([target]))[0])
 
 
 def check_size(targets: int, where: str) -> None:

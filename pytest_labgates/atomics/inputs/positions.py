@@ -1,4 +1,4 @@
-"""Name the positions at which an input is invalid, however many there are."""
+"""Name positions: those of neurons, by their ids, and those at which an input is invalid."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from pytest_labgates.atomics.numerics.floats import Integers
 from pytest_labgates.core.findings import FindingTable, as_utf8
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.columns import Column, converted
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 
 EXPLAINED = 100
 """Faults of one kind that get a message of their own."""
 ROWS_AT_ONCE = 2**20
+UNKNOWN = -1
+_EXPONENT_FORM = r"^[0-9](\.[0-9]+)?[eE]\+[0-9]+$"
 
 
 @dataclass(frozen=True)
@@ -121,3 +123,48 @@ def refuse(faults: Sequence[Finding]) -> None:
     """Raise the first fault, for a caller that has no `atomics.graph` to report it."""
     if faults:
         raise InputError("bad_value", faults[0].where, faults[0].message)
+
+
+@dataclass(frozen=True)
+class Names:
+    """How `count` neurons are called. Without `ids`, each goes by its position."""
+
+    count: int
+    ids: pa.Array | None = None
+
+    def of(self, position: int) -> str:
+        return str(position if self.ids is None else self.ids[position].as_py())
+
+    def of_all(self, positions: Integers) -> pa.Array:
+        named = pa.array(positions) if self.ids is None else self.ids.take(positions)
+        return named.cast(pa.string())
+
+    def positions(self, ids: pa.Array) -> Integers:
+        """The position of each id, or UNKNOWN."""
+        textual = self.ids is not None and self.ids.type == pa.string()
+        wanted = converted(ids, "text" if textual else "int")
+        found = wanted if self.ids is None else pc.index_in(wanted, value_set=self.ids)
+        positions = found.cast(pa.int64()).fill_null(UNKNOWN).to_numpy()
+        return np.where((positions >= 0) & (positions < self.count), positions, UNKNOWN)
+
+
+def as_ids(values: pa.Array, where: str) -> pa.Array:
+    """A column as 64-bit integers if all of it is that, else as text. No digit is lost."""
+    if pa.types.is_signed_integer(values.type):
+        return values.cast(pa.int64())
+    encoded = converted(values, "text").dictionary_encode(null_encoding="encode")
+    text = encoded.dictionary
+    numbers = converted(text, "int")
+    if numbers.null_count == text.null_count:
+        return numbers.take(encoded.indices)
+    damaged = text.filter(
+        pc.and_(numbers.is_null(), pc.match_substring_regex(text, _EXPONENT_FORM))
+    )
+    if len(damaged):
+        raise InputError(
+            "bad_value",
+            where,
+            f"has the id {damaged[0]}, which lost digits as a float, so neurons may have merged. "
+            "Export the ids again, as integers or text.",
+        )
+    return text.take(encoded.indices)

@@ -9,8 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.atomics.inputs.names import UNKNOWN, Names, as_ids
-from pytest_labgates.atomics.inputs.positions import Positions, filled, joined, read_rows
+from pytest_labgates.atomics.inputs.positions import (
+    UNKNOWN,
+    Names,
+    Positions,
+    as_ids,
+    filled,
+    joined,
+    read_rows,
+)
 from pytest_labgates.atomics.numerics.floats import Floats, Integers, fits
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.reading.columns import Column, converted

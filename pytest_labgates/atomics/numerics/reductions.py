@@ -10,8 +10,7 @@ import dataclasses
 import numpy as np
 
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, rounded, two_product
-from pytest_labgates.atomics.numerics.scatter import Product, Scatter
-from pytest_labgates.atomics.numerics.sums import Sums, add_up
+from pytest_labgates.atomics.numerics.scatter import Product, Scatter, Sums, add_up
 
 _ROUND_UP = 1 + 2.0**-20
 """Covers the rounding of these formulas, and what two float64 numbers drop of an exact sum."""

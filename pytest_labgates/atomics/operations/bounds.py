@@ -39,7 +39,7 @@ _CONVOLUTIONS = {"convolution", "convolution_backward"}
 _REDUCTIONS = {"sum", "cumsum"}
 _FACTOR_UNITS = {"ieee": 0.0, "tf32": 2.0**-10, "bf16": 2.0**-7}
 
-Judgement = tuple[Literal["rounding", "race", "unbounded"], str]
+Judgement = tuple[Literal["summation_order", "race", "no_bound"], str]
 """The cause, and the figures that show it."""
 
 
@@ -86,19 +86,19 @@ def judge(operation: Operation, first: Sequence[Any], positions: Sequence[int]) 
     """`first` holds the outputs of the first run, which differ from these at `positions`."""
     pairs = [(first[at], operation.outputs[at]) for at in positions]
     if not all(isinstance(one, Tensor) and one.shape == other.shape for one, other in pairs):
-        return "unbounded", ""
+        return "no_bound", ""
     gap = max(float((_wide(one) - _wide(other)).abs().max()) for one, other in pairs)
     apart = f"by up to {gap:.2g}"
     name, reduce = name_of(operation), operation.named.get("reduce")
     is_sum = scatters(operation) or name in _PRODUCTS | _CONVOLUTIONS | _REDUCTIONS
     if not is_sum or reduce == "prod" or operation.named.get("scale_grad_by_freq"):
-        return "unbounded", apart
+        return "no_bound", apart
     one = pairs[0][0]
     if reduce in ("amax", "amin") or not (one.is_floating_point() or one.is_complex()):
         return "race", f"{apart}, though it never rounds, so it has a race"
     operands = [value for value in operation.inputs if isinstance(value, Tensor)]
     if any(x.layout != torch.strided or x.is_complex() for x in operands) or _dtype(one) is None:
-        return "unbounded", apart
+        return "no_bound", apart
     return _held_to_bound(operation, first, positions, apart)
 
 
@@ -115,10 +115,10 @@ def _held_to_bound(
         error = torch.maximum((one - exact[at]).abs(), (other - exact[at]).abs())
         differs = (one != other) & ~(one.isnan() & other.isnan())
         if not (sizes[at] + bound <= torch.finfo(one.dtype).max)[differs].all():
-            return "unbounded", f"{apart}, in sums that can overflow"
+            return "no_bound", f"{apart}, in sums that can overflow"
         if (wrong := differs & ~(error <= bound)).any():
             if name_of(operation) in _CONVOLUTIONS:  # Winograd's and Fourier's are no plain sums.
-                return "unbounded", apart
+                return "no_bound", apart
             worst = torch.where(wrong, error, -1).argmax()
             off, limit = float(error.flatten()[worst]), float(bound.flatten()[worst])
             return (
@@ -131,7 +131,7 @@ def _held_to_bound(
         operation, positions, max(float(counts[at].max()) for at in positions)
     ):
         return "race", f"{apart}, and is wrong on small integers, which never round: a race"
-    return "rounding", f"{apart}, within the bound of {widest:.2g} for the order of its sums"
+    return "summation_order", f"{apart}, within the bound of {widest:.2g} for the order of its sums"
 
 
 def _bound(operation: Operation, output: Tensor, terms: Tensor, magnitude: Tensor) -> Tensor:

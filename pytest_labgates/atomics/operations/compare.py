@@ -24,7 +24,9 @@ from pytest_labgates.atomics.operations.tensors import (
 )
 from pytest_labgates.atomics.operations.watch import Operation, Record, Watcher, holds_poison
 
-Cause = Literal["race", "generator", "uninitialised", "outside", "unbounded", "rounding", "unkept"]
+Cause = Literal[
+    "race", "unseeded", "uninitialised", "outside_input", "no_bound", "summation_order", "unkept"
+]
 """The most telling first. An `unkept` output can be judged once the first run's is kept."""
 Entry = TypeVar("Entry")
 Site = tuple[str, str, str]
@@ -141,12 +143,14 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
             result = results[at] if at < len(results) else None
             found = self._source(result, result) or _lookup(self._blamed, result)
             if found is None and self.stopped_at is None:
-                found = Difference(RESULT, self._position + 1, "outside", self._entry([result]))
+                found = Difference(
+                    RESULT, self._position + 1, "outside_input", self._entry([result])
+                )
             self.differences += [found] if found else []
 
     def _branch(self, record: Record, how: str) -> None:
         detail = f"{how}, so the step branches on something that changes"
-        branch = Difference(record, self._position, "outside", detail)
+        branch = Difference(record, self._position, "outside_input", detail)
         self.differences.append(self.last_suspect if self.poison and self.last_suspect else branch)
         self.stopped_at = self._position
 
@@ -190,7 +194,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
             output = operation.outputs[differing[0]]
             return self._source(output, output)
         if not record.place.backward and isinstance(operation.result, tuple) and differing[0] > 0:
-            return Difference(record, self._position, "unbounded")
+            return Difference(record, self._position, "no_bound")
         return None
 
     def _source(self, value: object, held: Any) -> Difference | None:
@@ -218,11 +222,11 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     ) -> Difference:
         record, kept = operation.record, self._first.kept.get(self._position)
         if changed:
-            found = Difference(record, self._position, "outside", self._entry(changed))
+            found = Difference(record, self._position, "outside_input", self._entry(changed))
             storage = storage_of(changed[0])
             return found if storage is None else self._blamed.setdefault(storage, found)
         if record.generator != first.generator:
-            return Difference(record, self._position, "generator")
+            return Difference(record, self._position, "unseeded")
         if bounds.overwrites(operation):
             detail = "because its writes to one element race. Add them up, or make the index unique"
             return Difference(record, self._position, "race", detail)

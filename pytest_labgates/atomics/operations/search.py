@@ -62,7 +62,7 @@ def search(step: Step, runs: int, root: Path) -> Search:
         result.first, result.stopped_at = FirstRun(root, sites, known), None
     if not result.found and len({_unwatched(step, result.first) for _ in range(runs)}) > 1:
         detail = "only when nothing is watched, as in a race between streams"
-        result.add(Difference(RESULT, len(result.first.records), "unbounded", detail))
+        result.add(Difference(RESULT, len(result.first.records), "no_bound", detail))
     return result
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, Integers, Mask
-from pytest_labgates.atomics.numerics.scatter import Scatter
-from pytest_labgates.atomics.numerics.sums import Sums
+from pytest_labgates.atomics.numerics.scatter import Scatter, Sums
 from pytest_labgates.atomics.runs.kernels import KernelRuns
 from pytest_labgates.atomics.runs.outputs import Farthest, Outputs, farthest
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, Floats, fits, holds, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
-from pytest_labgates.atomics.numerics.scatter import Product
-from pytest_labgates.atomics.numerics.sums import Sums
+from pytest_labgates.atomics.numerics.scatter import Product, Sums
 from pytest_labgates.atomics.runs.case import Case
 from pytest_labgates.atomics.runs.outputs import outside
 

@@ -1,21 +1,21 @@
-"""Run a kernel with torch: in the given order, in other orders, and on probes."""
+"""Run a kernel, torch's own or the user's: in the given order, in other orders, and on probes."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import math
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics import switches
+from pytest_labgates.atomics.inputs.in_memory import check_callable
 from pytest_labgates.atomics.numerics.floats import Integers
-from pytest_labgates.atomics.numerics.scatter import Scatter
-from pytest_labgates.atomics.numerics.sums import Sums
-from pytest_labgates.atomics.runs import built_in, probes
+from pytest_labgates.atomics.numerics.scatter import Scatter, Sums
+from pytest_labgates.atomics.runs import probes
 from pytest_labgates.atomics.runs.outputs import Outputs, collect, outside
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.extras import require
@@ -23,8 +23,74 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Kernel = Callable[..., object]
+"""`kernel(out, index, values)`, with `weights` as a fourth argument if the subject has any."""
+
 RUNS = 100
 MOST_SHUFFLES = 20
+ATOMIC_ELEMENTS = 32_768
+"""On the CPU, `index_put_` adds float32 atomically from this many elements on."""
+
+
+def scatter_add(out: Tensor, index: Tensor, values: Tensor) -> None:
+    out.scatter_add_(0, _spread(index, values).expand_as(values), values)
+
+
+def index_add(out: Tensor, index: Tensor, values: Tensor) -> None:
+    out.index_add_(0, index, values)
+
+
+def index_put(out: Tensor, index: Tensor, values: Tensor) -> None:
+    out.index_put_((index,), values, accumulate=True)
+
+
+def padded_index_put(out: Tensor, index: Tensor, values: Tensor) -> None:
+    """Zeros follow each term rather than the last, so that every thread gets real terms."""
+    stride = math.ceil(ATOMIC_ELEMENTS / max(values.numel(), 1))
+    padded = values.new_zeros((len(values) * stride, *values.shape[1:]))
+    padded[::stride] = values
+    index_put(out, index.repeat_interleave(stride), padded)
+
+
+ADDERS: dict[str, Kernel] = {add.__name__: add for add in (scatter_add, index_add, index_put)}
+
+
+def kernel_for(settings: Settings, scatter: Scatter, device: str) -> Kernel:
+    """The named adder, with the subject's marks, weights, accumulator and reduction around it."""
+    import torch
+
+    is_atomic = is_atomic_on_cpu(settings, scatter, device)
+    add = padded_index_put if is_atomic else ADDERS[settings.kernel]
+    wide = getattr(torch, scatter.sum_dtype)
+
+    def kernel(out: Tensor, index: Tensor, values: Tensor, weights: Tensor | None = None) -> None:
+        sums, terms = out.to(wide), values.to(wide)
+        if weights is not None:
+            terms = terms * _spread(weights, terms)
+        if settings.ignore_index is not None:
+            kept = index != settings.ignore_index
+            index, terms = index[kept], terms[kept]
+        if scatter.adds:
+            add(sums, index, terms)
+        else:
+            spread = _spread(index, terms).expand_as(terms)
+            sums.scatter_reduce_(0, spread, terms, f"a{scatter.reduce}", include_self=False)
+        if scatter.reduce == "mean":
+            sums = sums / _spread(index.bincount(minlength=len(out)).clamp(min=1), sums)
+        out.copy_(sums)
+
+    return kernel
+
+
+def is_atomic_on_cpu(settings: Settings, scatter: Scatter, device: str) -> bool:
+    return (settings.kernel, scatter.sum_dtype, device) == ("index_put", "float32", "cpu")
+
+
+def _spread(leading: Tensor, over: Tensor) -> Tensor:
+    return leading.reshape(*leading.shape, *[1] * (over.ndim - leading.ndim))
 
 
 @dataclass(frozen=True)
@@ -45,12 +111,13 @@ class Launcher:
 
     def __init__(self, lab: Lab, settings: Settings, scatter: Scatter, device: str) -> None:
         self._torch = require("torch", extra="torch")
-        if settings.kernel in built_in.ADDERS:
-            self._kernel = built_in.kernel_for(settings, scatter, device)
-            self.needs_threads = built_in.is_atomic_on_cpu(settings, scatter, device)
+        if settings.kernel in ADDERS:
+            self._kernel = kernel_for(settings, scatter, device)
+            self.needs_threads = is_atomic_on_cpu(settings, scatter, device)
         else:
             self._kernel, self.needs_threads = lab.load(settings.kernel), True
-            _check_signature(self._kernel, settings)
+            weights = ["weights"] if settings.weights else []
+            check_callable(self._kernel, settings.kernel, "out", "index", "values", *weights)
         marked = np.where(scatter.kept, scatter.index, settings.ignore_index or 0)
         self._index = self._torch.tensor(marked, device=device)
 
@@ -80,17 +147,11 @@ def run_kernel(
 ) -> tuple[Outputs, KernelRuns]:
     launcher, runs = Launcher(lab, settings, scatter, device), settings.runs or RUNS
     shuffled = reordered = in_sorted_order = None
-    with ExitStack() as stack:
-        stack.enter_context(switches.full_reductions())
-        if launcher.needs_threads:
-            stack.enter_context(switches.threads(switches.RACING_THREADS))
+    racing = switches.threads(switches.RACING_THREADS) if launcher.needs_threads else nullcontext()
+    with switches.full_reductions(), racing:
         given = launcher.run(scatter, runs)
         if settings.shuffle:
-            random = np.random.default_rng(0)
-            shuffles = range(min(runs, MOST_SHUFFLES))
-            with _blamed_on_shuffling(settings.kernel):
-                orders = (random.permutation(len(scatter.index)) for _ in shuffles)
-                shuffled = launcher.run_in(scatter, orders)
+            shuffled = _shuffled(launcher, scatter, min(runs, MOST_SHUFFLES), settings.kernel)
         if (np.diff(scatter.index) < 0).any() and outside(sums, given).any():
             in_sorted_order = launcher.run_in(scatter, [np.argsort(scatter.index, kind="stable")])
         if settings.require_deterministic and not given.varies.any():
@@ -101,29 +162,13 @@ def run_kernel(
     return given, KernelRuns(used, shuffled, probed, reordered, in_sorted_order)
 
 
-def _check_signature(kernel: Any, settings: Settings) -> None:
-    arguments = ["out", "index", "values"]
-    if settings.weights is not None:
-        arguments.append("weights")
-    try:
-        inspect.signature(kernel, follow_wrapped=False).bind(*arguments)
-    except ValueError:  # Compiled functions have no signature.
-        return
-    except TypeError as error:
-        message = (
-            f"cannot be called as kernel({', '.join(arguments)}): {error}. "
-            "Wrap it in a function of that form. It gets `weights` only if the subject has them."
-        )
-        raise InputError("bad_code", settings.kernel, message) from None
-
-
-@contextmanager
-def _blamed_on_shuffling(kernel: str) -> Iterator[None]:
+def _shuffled(launcher: Launcher, scatter: Scatter, runs: int, kernel: str) -> Outputs:
     """The kernel has run in the given order, so an exception now is its check of the order."""
     import torch
 
+    random, edges = np.random.default_rng(0), len(scatter.index)
     try:
-        yield
+        return launcher.run_in(scatter, (random.permutation(edges) for _ in range(runs)))
     except torch.cuda.OutOfMemoryError:
         raise
     except (AssertionError, ValueError, IndexError, RuntimeError) as error:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.numerics.floats import Floats, Integers, Mask
-from pytest_labgates.atomics.numerics.sums import Sums
+from pytest_labgates.atomics.numerics.scatter import Sums
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.spikes import Spikes
 from pytest_labgates.atomics.numerics.floats import Integers
-from pytest_labgates.atomics.steps.deliveries import chunks, deliveries
+from pytest_labgates.atomics.steps.scan import chunks, deliveries
 from pytest_labgates.core.capping import LIST_CAP
 
 STEPS_AROUND = 20

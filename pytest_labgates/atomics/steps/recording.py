@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
+from pytest_labgates.atomics.inputs.in_memory import check_dtype
 from pytest_labgates.atomics.inputs.positions import spelled
-from pytest_labgates.atomics.inputs.recordings import check_dtype
 from pytest_labgates.atomics.inputs.spikes import Spikes
 from pytest_labgates.atomics.numerics.floats import Floats, Integers
-from pytest_labgates.atomics.steps.deliveries import Deliveries, chunks, deliveries
 from pytest_labgates.atomics.steps.parting import Parting
+from pytest_labgates.atomics.steps.scan import Deliveries, chunks, deliveries
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.reading.tensors import read_tensor
 from pytest_labgates.core.results import Finding, InputError

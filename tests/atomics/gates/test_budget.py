@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_labgates.atomics import FAMILY, check_bound, check_budget
-from pytest_labgates.atomics.steps import deliveries, scan
+from pytest_labgates.atomics.steps import scan
 from tests.atomics import oracle
 from tests.atomics.reading import codes, places, refused, reported
 
@@ -91,7 +91,7 @@ def test_a_delay_that_cannot_be_placed_is_refused(opened, delay, code, match):
 @pytest.mark.parametrize("chunk_edges", [1, 40, 10**6])
 @pytest.mark.parametrize("dtype", oracle.FORMATS)
 def test_the_scan_gives_the_formula_at_every_step(opened, csr, monkeypatch, dtype, chunk_edges):
-    monkeypatch.setattr(deliveries, "CHUNK_EDGES", chunk_edges)
+    monkeypatch.setattr(scan, "CHUNK_EDGES", chunk_edges)
     random = np.random.default_rng(0)
     indptr = np.append(0, random.integers(0, 6, 12).cumsum())
     indices, weights = (

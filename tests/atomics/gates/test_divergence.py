@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 from pytest_labgates.atomics import FAMILY, check_divergence
-from pytest_labgates.atomics.steps import deliveries, recording
+from pytest_labgates.atomics.steps import recording, scan
 from pytest_labgates.demo.atomics_network import THRESHOLD, Network
 from tests.atomics.reading import codes, places, refused, reported, table
 
@@ -61,7 +61,7 @@ def two_orders():
 @pytest.mark.parametrize(("seed", "small_chunks"), [(1, False), (2, True), (3, False)])
 def test_two_summation_orders_part_through_rounding(simulated, monkeypatch, seed, small_chunks):
     if small_chunks:
-        monkeypatch.setattr(deliveries, "CHUNK_EDGES", 1500)
+        monkeypatch.setattr(scan, "CHUNK_EDGES", 1500)
         monkeypatch.setattr(recording, "BLOCK_VALUES", 400)
     network = Network.random(seed)
     first, second = network.simulate(), network.simulate(backwards=True)
