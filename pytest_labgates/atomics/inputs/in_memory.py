@@ -70,14 +70,15 @@ def check_unwritten(initial: Any, outputs: Any) -> None:
         raise InputError("bad_value", "initial", message)
 
 
-def check_callable(function: Any, name: str, *arguments: str) -> None:
+def check_callable(function: Any, name: str, role: str = "step", *arguments: str) -> None:
     try:
         inspect.signature(function, follow_wrapped=False).bind(*arguments)
     except ValueError:  # Compiled functions have no signature.
         return
     except TypeError as error:
         why = error if callable(function) else "it is no function"
-        message = f"cannot be called with ({', '.join(arguments)}): {why}. Wrap it in one that can."
+        form = f"{role}({', '.join(arguments)})"
+        message = f"cannot be called as {form}: {why}. Wrap it in a function of that form."
         raise InputError("bad_code", name, message) from None
 
 

@@ -116,8 +116,8 @@ class Launcher:
             self.needs_threads = is_atomic_on_cpu(settings, scatter, device)
         else:
             self._kernel, self.needs_threads = lab.load(settings.kernel), True
-            weights = ["weights"] if settings.weights else []
-            check_callable(self._kernel, settings.kernel, "out", "index", "values", *weights)
+            arguments = ["out", "index", "values"] + ["weights"] * bool(settings.weights)
+            check_callable(self._kernel, settings.kernel, "kernel", *arguments)
         marked = np.where(scatter.kept, scatter.index, settings.ignore_index or 0)
         self._index = self._torch.tensor(marked, device=device)
 
