@@ -194,29 +194,31 @@ def _named_apart(found: list[Found]) -> list[Found]:
 
 def _held_apart(found: list[Found]) -> Iterator[Found]:
     """A test or dev set must be disjoint from the training sets beside it."""
-    splits = {each.name: _split(each) for each in found if not each.lacks}
+    training = {each.name: _places(each, recognising.TRAINING) for each in found}
     for each in found:
-        place, is_training = splits.get(each.name) or (None, True)
-        others = [] if is_training else [n for n, split in splits.items() if split == (place, True)]
-        if others:
+        places = _places(each, recognising.HELD_OUT)
+        if others := [name for name, theirs in training.items() if places & theirs]:
             each = dataclasses.replace(each, settings={**each.settings, "disjoint_from": others})
         yield each
 
 
-def _split(found: Found) -> tuple[tuple[object, ...], bool] | None:
-    """The layout and the folder in which a subject's path names a split, and whether that trains.
+def _places(found: Found, split: set[str]) -> set[tuple[str, ...]]:
+    """The folders in which a subject's path names this split, if it names no other further down.
 
-    Kaldi's `train_dev` is a part of `train`, and so is neither.
+    `test/test-0.tar` has two. Kaldi's `train_dev` is a part of `train`, and so has none.
     """
+    if found.lacks:
+        return set()
     path = next(iter(found.settings.values()))
     parts = (path if isinstance(path, str) else path[0]).split("/")
+    places = set()
     for depth in reversed(range(len(parts))):
-        words = recognising.words(parts[depth])
-        trains, tests = bool(words & recognising.TRAINING), bool(words & recognising.HELD_OUT)
-        if trains or tests:
-            place = found.settings.get("format"), str(found.settings.get("columns")), *parts[:depth]
-            return None if trains and tests else (place, trains)
-    return None
+        words = recognising.words(parts[depth]) & recognising.SPLITS
+        if words - split:
+            break
+        if words:
+            places.add((str(found.settings.get("columns")), *parts[:depth]))
+    return places
 
 
 def _completed(lab: Lab, layout: str, found: Found, claims: _Claims) -> Found:

@@ -235,6 +235,20 @@ def test_test_and_dev_are_held_apart_from_the_train_beside_them(lab):
     }
 
 
+def test_splits_may_have_folders_and_layouts_of_their_own(lab):
+    for name in ("train", "test"):
+        pack(lab / f"a/{name}/{name}-000.tar", {"a.wav": WAV})
+    made.write(lab / "wav/a.wav", WAV)
+    for name in ("a/heldout", "dev/trainset", "dev/testset"):
+        write_rows(lab, [nemo("../wav/a.wav")], f"{name}.json")
+    found = {name: each.settings.get("disjoint_from") for name, each in found_in(lab).items()}
+    assert {name: others for name, others in found.items() if others} == {
+        "test": ["train"],
+        "heldout": ["train"],
+        "testset": ["trainset"],
+    }
+
+
 @pytest.mark.parametrize("make", [made.files, made.webdataset, made.kaldi, made.tarred_nemo])
 def test_names_are_taken_literally(checker, lab, make):
     make(lab / "{1..3}*_OP_")

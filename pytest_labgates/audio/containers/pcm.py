@@ -13,6 +13,9 @@ _PLAIN = {1: (8, 16, 24, 32), 3: (32, 64), 6: (8,), 7: (8,)}
 _EXTENSIBLE = 0xFFFE
 _NEAR = 2**20
 _ANOTHER_WAV = re.compile(rb"(RIFF|RIFX|RF64)....WAVE", re.DOTALL)
+_TRAILER = re.compile(rb"\0*\Z|.?(ID3|TAG|APETAGEX|[ -~]{4})", re.DOTALL)
+"""What may follow the samples: padding, tags or a chunk. Anything else is more samples."""
+_MOST_STRAY = 4096
 _DISGUISED = (b"wvpk", b"OggS")
 """libsndfile refuses a WAV whose samples begin like one of these formats."""
 _MAX_CHUNKS = 1000
@@ -35,6 +38,9 @@ def wav(data: Data, start: int, whole: bool) -> Header:
     _require(size, present, "WAV")
     if size < present and _ANOTHER_WAV.search(data[riff_end - 1 : riff_end + 13]):
         raise _joined()
+    if 0 < size < present - _MOST_STRAY and not _TRAILER.match(data[at + size : at + size + 512]):
+        detail = f"the WAV header states {size:,} of {present:,} bytes, so decoders drop the rest"
+        raise ClipError("corrupt", detail)
     if not size and present and not at < riff_end <= len(data):
         return Header("WAV", lossy=tag not in _PLAIN, trait="streamed")
     if bits not in _PLAIN.get(tag, ()) or frame_bytes != channels * bits // 8:

@@ -28,6 +28,11 @@ from pytest_labgates.core.text import clipped, counted, listed
 from pytest_labgates.core.verdict import Measurement
 
 _UNREAD = (*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"})
+_NO_TEXT = {
+    r"^([\s\pZ\p{Cc}\p{Cf}\x{FFFD}]*|\[\]|\{\})$": "its transcript has no readable text",
+    r"(?i)^\x{FEFF}?<(!doctype html|html)[\s>]": "its transcript is an HTML page",
+}
+"""What a failed step or download leaves in place of a transcript."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +115,8 @@ class _Reading:
         texts = labels.transcripts(table)
         self.has_transcripts |= texts.null_count < len(texts)
         faults = self._rates(table, texts) | _alphabet(self._manifest.settings, texts)
+        for pattern, detail in _NO_TEXT.items():
+            faults |= rows.where(pc.match_substring_regex(texts, pattern), "missing_label", detail)
         for each in (broken, clips.marked(table, faults | self._missing(table))):
             self.faults.add(each.select(clips.SCHEMA.names))
             self.errors += clips.counts(each["code"].drop_null())

@@ -35,6 +35,8 @@ _MOST_SIBLINGS = 8
 """More folders of audio side by side are speakers or classes of one corpus."""
 _CHAPTER = ".trans.txt"
 _SIDECARS = (".txt", ".lab", ".normalized.txt")
+_SIDECAR = re.compile("(" + "|".join(map(re.escape, _SIDECARS)) + ")$")
+_DIGITS = re.compile(r"[0-9]+")
 _LISTS = (".txt", ".csv", ".tsv", ".jsonl", ".lst", ".list")
 _PEEKED_CLIPS = 256
 _MAX_SIDECAR_BYTES = 2**20
@@ -61,7 +63,7 @@ class Files(Layout):
             yield clips.from_rows(faults)
 
     def entries(self) -> Iterator[rows.Entry]:
-        """Each clip, and each line of a trans.txt whose clip is gone."""
+        """Each clip, and each transcript whose clip is gone."""
         self._marked: list[rows.Entry] = []
         for _, run in itertools.groupby(self._files(), lambda name: name.rpartition("/")[0]):
             names = list(run)
@@ -73,6 +75,7 @@ class Files(Layout):
                 elif not paths.is_file_name(name) and not self.lab.is_file(name):
                     message = "leads nowhere, and may be a folder of clips. Restore or remove it."
                     raise InputError("missing_file", name, message)
+            yield from map(_entry, self._lost_beside(names))
 
     def _files(self) -> Iterator[str]:
         folders: set[str] = set()
@@ -95,6 +98,21 @@ class Files(Layout):
         for key, (line, _) in self._chapter(chapter).items():
             if key in lost:
                 yield {"file": chapter, "line": line, "shard": os.path.join(folder, f"{key}.flac")}
+
+    def _lost_beside(self, names: list[str]) -> Iterator[str]:
+        """The clips of which only a sidecar is left, in a folder where most clips have one.
+
+        Such a sidecar is numbered as the clips are, which a README.txt is not.
+        """
+        texts = {_SIDECAR.sub("", name) for name in names if name.endswith(_SIDECARS)}
+        ends = dict(map(os.path.splitext, filter(is_audio, names))) if texts else {}
+        if not (lost := texts - ends.keys()) or 2 * len(texts & ends.keys()) <= len(ends):
+            return
+        usual = {_DIGITS.sub("0", stem): end for stem, end in ends.items()}
+        for stem in sorted(lost):
+            end = usual.get(_DIGITS.sub("0", stem))
+            if end and not any(self.lab.is_file(stem + e) for e in recognising.AUDIO_EXTENSIONS):
+                yield stem + end
 
     def _read_chapter(self, name: str) -> dict[str, tuple[int, str]]:
         """The line and the transcript of each id."""
@@ -255,7 +273,7 @@ def _top(folder: str, listing: Listing) -> str:
     tops = [folder]
     while (parent := os.path.dirname(tops[0])) and parent in listing:
         tops.insert(0, parent)
-    splits = recognising.TRAINING | recognising.HELD_OUT
+    splits = recognising.SPLITS
     return next(
         (top for top in tops[:2] if recognising.words(os.path.basename(top)) & splits), tops[0]
     )

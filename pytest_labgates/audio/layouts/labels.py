@@ -25,6 +25,11 @@ ALL = f"{LABEL}*"
 
 TRANSCRIPTS = ("text", "txt", "sentence", "transcript", "transcription", "wrd")
 _LABELS = (*TRANSCRIPTS, "translation", "tgt_text", "caption", "answer", "label")
+_OTHER_TEXTS = (
+    *("normalized_text", "text_normalized", "raw_text", "raw_transcription"),
+    *("transcripts", "utterance", "words"),
+)
+"""The first of these is the transcript of a corpus that has none by a usual name."""
 _SPEAKERS = ("speaker", "speaker_id", "spk_id", "spk", "client_id")
 POINTERS = (
     *(f"{role}_audio_{end}" for role in ("target", "context") for end in ("filepath", "path")),
@@ -34,7 +39,7 @@ POINTERS = (
 )
 """The fields in which a row names a further file."""
 _TAGS = ("target_lang", "taskname", "task", "question", "context", "prompt", "instruction")
-NAMES = (*_LABELS, *_SPEAKERS, *POINTERS, *_TAGS)
+NAMES = (*_LABELS, *_OTHER_TEXTS, *_SPEAKERS, *POINTERS, *_TAGS)
 
 
 def sources(present: Collection[str], settings: Settings) -> dict[str, str]:
@@ -42,6 +47,9 @@ def sources(present: Collection[str], settings: Settings) -> dict[str, str]:
     spelled = {canonical(name): name for name in present}
     found = {LABEL + name: spelled[name] for name in _LABELS if name in spelled}
     found |= {TAG + name: spelled[name] for name in (*POINTERS, *_TAGS) if name in spelled}
+    others = [spelled[name] for name in _OTHER_TEXTS if name in spelled]
+    if others and spelled.keys().isdisjoint(TRANSCRIPTS):
+        found[TEXT] = others[0]
     speaker = next((spelled[name] for name in _SPEAKERS if name in spelled), None)
     named = {TEXT: settings.column("text"), SPEAKER: settings.column("speaker") or speaker}
     return found | {column: name for column, name in named.items() if name}
@@ -49,6 +57,8 @@ def sources(present: Collection[str], settings: Settings) -> dict[str, str]:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Null where there is no value, as pandas says with NaN. A list or a record is its mark."""
+    if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+        return pc.if_else(pc.equal(pc.list_value_length(values), 0), "[]", "…")
     if pa.types.is_nested(values.type):
         return pc.if_else(values.is_valid(), "…", None)
     if pa.types.is_floating(values.type):
@@ -61,7 +71,7 @@ def of_value(value: object) -> str | None:
     """The same for one value of JSON. Half a surrogate pair cannot be UTF-8."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
-    if isinstance(value, dict | list):
+    if value and isinstance(value, dict | list):
         return "…"
     return None if value is None else json.dumps(value, default=len)
 

@@ -41,8 +41,12 @@ TABLES = re.compile(r"\.(parquet|(csv|tsv|jsonl|json)(\.gz)?)$")
 MAX_OPENED, MAX_UNLIKELY = 5000, 200
 PEEK_BYTES, _PEEK_ROWS, _MOST_JSON = 2**16, 100, 2**24
 
-TRAINING = {"train", "training"}
-HELD_OUT = {"test", "dev", "val", "valid", "validation", "eval"}
+TRAINING = {"train", "training", "trainset"}
+HELD_OUT = {
+    *("test", "testing", "testset", "dev", "devset", "val", "valid", "validation", "eval"),
+    *("heldout", "holdout"),
+}
+SPLITS = TRAINING | HELD_OUT
 _MANIFEST_WORDS = {"manifest", "cuts", "recordings", "metadata"}
 _LISTS = re.compile(r"(^|/)data\.list$|filelist.*\.txt")
 _DATASETS = (".parquet", ".arrow")
@@ -77,7 +81,7 @@ def words(name: str) -> set[str]:
 def is_named_as_manifest(name: str) -> bool:
     """As `train.csv` and `dev_manifest.json` are, and `train_log.csv` is not."""
     found = words(_NUMBER.sub("", os.path.basename(name)).partition(".")[0])
-    splits = {*TRAINING, *HELD_OUT, "validated"}
+    splits = {*SPLITS, "validated"}
     is_split = found & splits and found <= {*splits, "clean", "other"}
     return bool(found & _MANIFEST_WORDS or is_split or _LISTS.search(name))
 

@@ -346,7 +346,7 @@ def _candidates(folder: str, names: Sequence[str]) -> Iterator[Candidate]:
     splits = collections.defaultdict(list)
     for name in found:
         if name in numbered or name.endswith(".tar"):
-            words = recognising.words(name) & (recognising.TRAINING | recognising.HELD_OUT)
+            words = recognising.words(name) & recognising.SPLITS
             splits[min(words, default="")].append(os.path.join(folder, name))
     for split, members in splits.items():
         glob = f"*{split}*.tar" if split and len(splits) > 1 else "*.tar"

@@ -73,8 +73,9 @@ def compared(settings: Settings, table: pa.Table, found: Found) -> pa.Table:
             "duration",
             "it has {samples:,.0f} samples, and the row says {frames:,.0f}",
         ),
-        (np.isnan(end) & (row["start"] >= seconds), "duration", lasts + "starts at {start:.3f} s"),
         (end - seconds > tolerance, "duration", lasts + "ends at {end:.3f} s"),
+        (row["start"] >= seconds, "duration", lasts + "starts at {start:.3f} s"),
+        ((end - row["start"]) * rate < 0.5, "empty", "the segment is shorter than one sample"),
     ]
     shown = row | {"hz": rate, "count": channels, "samples": frames, "seconds": seconds, "end": end}
     table = _marked(table, is_read, checks, shown)

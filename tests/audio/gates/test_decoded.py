@@ -12,7 +12,7 @@ from pytest_labgates import audio
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from tests.audio import every_layout
-from tests.audio.corpora import RATE, clip, encode, pack, tone, write_rows
+from tests.audio.corpora import RATE, bad_rows, clip, corpus, encode, pack, tone, write_rows
 from tests.audio.every_layout import SECONDS, placed
 
 
@@ -65,3 +65,12 @@ def test_the_gate_in_the_manual_reads_samples_and_sidecars(lab, run_gates):
     config = {"audio": {"a": {"format": "webdataset", "shards": "0.tar"}}, "gates": ["own.py"]}
     result = run_gates(config, "-k", "audio.pace")["audio.pace[a]"]
     assert [(f["code"], f["where"]) for f in result["findings"]] == [("too_fast", "0.tar:b.flac")]
+
+
+@pytest.mark.parametrize("depth", ["headers", "decode"])
+def test_a_wav_whose_recorder_never_updated_its_size_is_corrupt(lab, check, depth):
+    whole = clip("wav")
+    stale = whole[:40] + (2000).to_bytes(4, "little") + whole[44:]
+    tails = (bytes(9000), b"LIST" + (9000).to_bytes(4, "little") + bytes(9000), b"ID3" + whole[44:])
+    settings = corpus(lab, [stale, *(whole + tail for tail in tails)])
+    assert bad_rows(check(depth, **settings)) == {0: "corrupt"}

@@ -47,6 +47,40 @@ def test_a_label_that_others_have_is_present_and_not_empty(checker, lab, name):
     assert bad_rows(found) == dict.fromkeys([0, 2, 3], "missing_label")
 
 
+@pytest.mark.parametrize("name", ["m.json", "m.parquet"])
+def test_what_a_failed_step_leaves_is_no_transcript(checker, lab, name):
+    lost = ["\u200b", "\ufeff", "\0\0", "\ufffd \ufffd", "[]", "<!DOCTYPE html>\n<html>404"]
+    kept = ["<unk>", "[noise]", "?", "می\u200cروم", "caf\ufffd"]
+    found = checker.labelled(lab, said(lab, lost + kept, name))
+    assert bad_rows(found) == dict.fromkeys(range(len(lost)), "missing_label")
+    assert bad_rows(checker.labelled(lab, said(lab, [["a"], []], name))) == {1: "missing_label"}
+
+
+def test_a_rarer_name_is_the_transcript_only_where_there_is_no_usual_one(checker, lab):
+    write(lab / "a.wav", WAV)
+    settings = {"format": "table", "manifest": "m.csv"}
+    write(lab / "m.csv", "path,raw_text,normalized_text\na.wav,,a\na.wav,B,\n")
+    assert bad_rows(checker.labelled(lab, settings)) == {1: "missing_label"}
+    write(lab / "m.csv", "path,sentence,normalized_text\na.wav,A,a\na.wav,B,\n")
+    assert checker.labelled(lab, settings)
+
+
+def test_a_sidecar_shows_that_its_clip_is_lost_and_goes_with_it(checker, lab, tmp_path_factory):
+    for name in ("u1", "u2", "u10", "README"):
+        write(lab / f"a/{name}.txt", "hello")
+    for name in ("u1", "u2"):
+        write(lab / f"a/{name}.wav", WAV)
+    settings, copy = {"format": "files", "files": "a"}, tmp_path_factory.mktemp("copy") / "clean"
+    assert checker.faults(lab, settings) == {"a/u10.wav": "missing_clip"}
+    assert all(checker.everything(copy, checker.clean(lab, settings, copy)))
+
+
+@pytest.mark.parametrize(("start", "seconds", "code"), [(1, 0.01, "duration"), (0, 1e-6, "empty")])
+def test_a_segment_holds_some_sample(checker, lab, start, seconds, code):
+    settings = said(lab, ["a"], offset=start, duration=seconds)
+    assert checker.faults(lab, settings) == {"m.json:1": code}
+
+
 def test_a_label_may_have_any_name_or_type_and_pandas_may_have_lost_it(checker, lab):
     write(lab / "a.wav", WAV)
     rows = [{"path": "a.wav", "label": 0, "de": "x"}, {"path": "a.wav", "label": float("nan")}]
