@@ -132,19 +132,13 @@ class Settings(SubjectSettings):
         return self.expect.get("max_silent_pct", MAX_SILENT_PCT)
 
     def allows_rate(self, rate: float) -> bool:
-        return _allows(self.sample_rate, rate)
-
-    def allows_channels(self, channels: int) -> bool:
-        return _allows(self.channels, channels)
+        allowed = self.sample_rate
+        if allowed is None or isinstance(allowed, str):
+            return True
+        return rate in allowed if isinstance(allowed, Sequence) else rate == allowed
 
     def tolerance_s(self, lossy: bool) -> float:
         """How far a clip's length may be from its row's. Lossy encoders pad."""
         if self.duration_tolerance_s is not None:
             return self.duration_tolerance_s
         return LOSSY_TOLERANCE_S if lossy else LOSSLESS_TOLERANCE_S
-
-
-def _allows(allowed: Allowed | None, value: float) -> bool:
-    if allowed is None or isinstance(allowed, str):
-        return True
-    return value in allowed if isinstance(allowed, Sequence) else value == allowed
