@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from pytest_labgates.core.reading.files import LabFile
     from pytest_labgates.output import trend
+    from pytest_labgates.output.report import Report
     from pytest_labgates.repeats.comparison.history import trends
 
     output = new_file(options.output, ours=trend.MARK)
@@ -40,7 +42,7 @@ def execute(options: argparse.Namespace) -> int:
     history, starts = [], []
     notes: list[str] = []
     for name, file in zip(names, files, strict=True):
-        report = _read(file)
+        report = Report.read(LabFile.at(file, str(file)))
         history.append(_subjects(name, report, notes))
         starts.append(report.environment.get("started"))
     plots = list(trends(history, names, options.min_step_pct))
@@ -66,16 +68,9 @@ def percentage(text: str) -> float:
     return float(text)
 
 
-def _read(path: Path) -> Report:
-    from pytest_labgates.core.reading.files import LabFile
-    from pytest_labgates.output.report import Report
-
-    return Report.read(LabFile.at(path, str(path)))
-
-
 def _subjects(name: str, report: Report, notes: list[str]) -> dict[str, Baseline]:
     """What the report measured. Whatever it leaves out is added to `notes`."""
-    from pytest_labgates.repeats.comparison.history import measured
+    from pytest_labgates.repeats.comparison.baseline import Baseline, as_report
 
     results = [result for result in report.results if result.gate == "repeats.cv"]
     if not results:
@@ -83,7 +78,8 @@ def _subjects(name: str, report: Report, notes: list[str]) -> dict[str, Baseline
     notes += [
         f"{name} has {r.id} as {r.status}, with no figures" for r in results if not r.evidence
     ]
-    return {r.subject: measured(name, r.evidence) for r in results if r.evidence}
+    with as_report(name):
+        return {r.subject: Baseline.from_evidence(r.evidence) for r in results if r.evidence}
 
 
 def _on_order(names: Sequence[str], starts: Sequence[object]) -> list[str]:

@@ -9,7 +9,7 @@ from pytest_labgates.repeats.cells.grid import RepeatGrid, check_limits, no_coll
 from pytest_labgates.repeats.cells.result_files import find_files
 from pytest_labgates.repeats.charts import charts
 from pytest_labgates.repeats.discover import HIDDEN_FOLDER, discover
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, Recognised, Record
+from pytest_labgates.repeats.formats import Benchmark, Format, Recognised, Record
 from pytest_labgates.repeats.gates.complete import CompleteEvidence, check_complete
 from pytest_labgates.repeats.gates.cv import CvEvidence, measure_cv
 from pytest_labgates.repeats.gates.regression import RegressionEvidence, measure_regression

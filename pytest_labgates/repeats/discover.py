@@ -24,10 +24,9 @@ from pytest_labgates.core.discovery import (
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import escape, fields_in
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats import FORMATS, Asked, Recognised
 from pytest_labgates.repeats.formats.fields.column_names import is_metric
 from pytest_labgates.repeats.formats.fields.rows import TABLES
-from pytest_labgates.repeats.formats.interface import Asked, Recognised
 from pytest_labgates.repeats.formats.labels import DECODE_AXES, NUMBERED_FILE, REPEAT, RESULT_WORDS
 from pytest_labgates.repeats.recognition import head_of, kind_of
 

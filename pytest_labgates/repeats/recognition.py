@@ -13,9 +13,15 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.fields import NUMBER, canonical
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats import EXPORT_JSON, FORMATS, tool_names
+from pytest_labgates.repeats.formats import (
+    EXPORT_JSON,
+    FORMATS,
+    Asked,
+    Head,
+    Recognised,
+    tool_names,
+)
 from pytest_labgates.repeats.formats.fields.column_names import SETUP_COLUMNS, split_unit
-from pytest_labgates.repeats.formats.interface import Asked, Head, Recognised
 from pytest_labgates.repeats.settings import Settings
 
 HEAD_BYTES = 2**16

@@ -22,8 +22,7 @@ from pytest_labgates.core.declaration.rules import (
 from pytest_labgates.core.declaration.settings import SubjectSettings
 from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats import FORMATS, tool_names
-from pytest_labgates.repeats.formats.interface import Better, Format
+from pytest_labgates.repeats.formats import FORMATS, Better, Format, tool_names
 from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT
 
 MAX_DECLARED_CELLS = 100_000

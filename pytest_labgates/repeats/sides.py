@@ -13,7 +13,7 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import escape, fields_in, unescape
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.discover import HIDDEN_FOLDER, Results, discover
-from pytest_labgates.repeats.formats.interface import Asked, Recognised
+from pytest_labgates.repeats.formats import Asked, Recognised
 from pytest_labgates.repeats.recognition import (
     checked_settings,
     joint_settings,

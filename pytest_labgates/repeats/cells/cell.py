@@ -12,7 +12,7 @@ from statistics import fmean
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, counted, listed
 from pytest_labgates.repeats.cells.readings import MIN_VALUE, Reading
-from pytest_labgates.repeats.formats.interface import RepeatUnit
+from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.formats.labels import cell_name
 from pytest_labgates.repeats.formats.units import scale_of
 from pytest_labgates.repeats.settings import Metric

@@ -14,7 +14,7 @@ from decimal import Decimal
 from pytest_labgates.core.reading.fields import canonical
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.cells.readings import Reading
-from pytest_labgates.repeats.formats.interface import Fault, Record
+from pytest_labgates.repeats.formats import Fault, Record
 from pytest_labgates.repeats.formats.labels import RUN_WORDS, is_clock_time, label
 
 MAX_CHANCE = 0.01

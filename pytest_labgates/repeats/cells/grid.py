@@ -19,7 +19,7 @@ from pytest_labgates.core.text import counted
 from pytest_labgates.repeats.cells import grouping, result_files
 from pytest_labgates.repeats.cells.cell import Cell, RepeatRule, build_cell, missing_cell
 from pytest_labgates.repeats.cells.grouping import Group
-from pytest_labgates.repeats.formats.interface import RepeatUnit
+from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.formats.labels import REPEAT, comparable, label
 from pytest_labgates.repeats.settings import Metric, Settings, fits
 
@@ -111,7 +111,7 @@ class RepeatGrid:
 
 @contextlib.contextmanager
 def no_collection() -> Iterator[None]:
-    """Reading makes many lasting objects and no cycles, so collecting garbage only costs time."""
+    """Cells are many lasting objects and no cycles, so collecting garbage only costs time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -15,8 +15,8 @@ from pytest_labgates.repeats.cells import copies
 from pytest_labgates.repeats.cells.cell import Identity, Run
 from pytest_labgates.repeats.cells.readings import Reading
 from pytest_labgates.repeats.cells.result_files import Part
+from pytest_labgates.repeats.formats import Fault
 from pytest_labgates.repeats.formats.fields.serving import lost_requests
-from pytest_labgates.repeats.formats.interface import Fault
 from pytest_labgates.repeats.formats.labels import BENCHMARK, cell_name
 from pytest_labgates.repeats.settings import Settings
 
@@ -105,9 +105,8 @@ def _variants(readings: Sequence[Reading]) -> Iterable[tuple[Work, list[Reading]
     keys = [key for key, values in choices.items() if len(values) > 1]
     alike = collections.defaultdict(list)
     for reading in readings:
-        alike[tuple((key, reading.work[key]) for key in keys if key in reading.work)].append(
-            reading
-        )
+        work = tuple((key, reading.work[key]) for key in keys if key in reading.work)
+        alike[work].append(reading)
     variants = list(alike.items())
     for size in dict.fromkeys(size for reading in readings for size in reading.sizes):
         variants = [split for variant in variants for split in _by_size(*variant, size)]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pytest_labgates.core.reading.fields import as_number, canonical
 from pytest_labgates.core.text import clipped
-from pytest_labgates.repeats.formats.interface import Fault, Record
+from pytest_labgates.repeats.formats import Fault, Record
 from pytest_labgates.repeats.formats.labels import comparable, label
 from pytest_labgates.repeats.formats.paths import ABSENT, items_of, value_at
 from pytest_labgates.repeats.formats.units import unit_of

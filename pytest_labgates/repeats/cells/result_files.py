@@ -13,7 +13,7 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.repeats.cells.copies import content_digest, without_copied_rows
 from pytest_labgates.repeats.cells.readings import Reading, take_reading
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, Record
+from pytest_labgates.repeats.formats import Benchmark, Format, Record
 from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT
 from pytest_labgates.repeats.formats.paths import ABSENT, likely_meant, value_at
 from pytest_labgates.repeats.settings import Settings

@@ -7,9 +7,10 @@ numbers for every cell. Every later release must read them: their layout never c
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,14 +21,13 @@ from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.repeats.cells.cell import Identity
 from pytest_labgates.repeats.cells.grid import RepeatGrid, read_grid
 from pytest_labgates.repeats.cells.result_files import UnknownFieldError, find_files
-from pytest_labgates.repeats.formats.interface import Better
+from pytest_labgates.repeats.formats import Better
 from pytest_labgates.repeats.formats.units import scale_of
 from pytest_labgates.repeats.settings import Settings
 from pytest_labgates.repeats.statistics import moments as stats
 from pytest_labgates.repeats.statistics.moments import LogMoments
 
 LONGEST_VALUE = 120
-MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 _READING = ["format", "metrics", "components", "cell_by", "split", "same", "may_differ", "expect"]
 _READING += ["max_failed_requests_pct", "min_repeats"]
 
@@ -106,7 +106,7 @@ class Baseline:
 
     @classmethod
     def from_evidence(cls, evidence: Mapping[str, Any]) -> Baseline:
-        """Raises one of `MALFORMED`. Only the keys that are needed are checked."""
+        """Call it inside `as_report`. Only the keys that are needed are checked."""
         moments, shown = _stored_moments(evidence["log_moments"]), evidence.get("cells", ())
         if sum(map(len, moments.values())) != evidence["cells_total"]:
             raise ValueError
@@ -171,9 +171,22 @@ def load_baseline(grid: RepeatGrid, subject: str) -> tuple[str, Baseline | None]
     return file.name, _of_report(file, subject)
 
 
+@contextlib.contextmanager
+def as_report(name: str) -> Iterator[None]:
+    """Whatever goes wrong in reading stored evidence means that the file is no report."""
+    try:
+        yield
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+        message = (
+            "is not a report.json as labgates wrote it. Name an unedited report. A benchmark's "
+            "own result files go in `baseline_files`."
+        )
+        raise InputError("bad_format", name, message) from None
+
+
 def _of_report(file: LabFile, subject: str) -> Baseline | None:
     report, wanted = read_json(file), f"repeats.cv[{subject}]"
-    try:
+    with as_report(file.name):
         if not report["schema"].startswith("labgates.report."):
             raise ValueError
         result = next((result for result in report["results"] if result["id"] == wanted), None)
@@ -184,12 +197,6 @@ def _of_report(file: LabFile, subject: str) -> Baseline | None:
             message = f"has {wanted} as {result['status']}. Use the report of a run that judged it."
             raise InputError("bad_value", file.name, message)
         return Baseline.from_evidence(result["evidence"])
-    except MALFORMED:
-        message = (
-            "is not a report.json as labgates wrote it. Name an unedited report, or give a "
-            "benchmark's own result files as `baseline_files`."
-        )
-        raise InputError("bad_format", file.name, message) from None
 
 
 def _of_files(now: RepeatGrid, pattern: str) -> Baseline | None:

@@ -5,26 +5,15 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from pytest_labgates.core.charts import Plot, Series
-from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.comparison.baseline import MALFORMED, Baseline
+from pytest_labgates.repeats.comparison.baseline import Baseline
 from pytest_labgates.repeats.statistics.moments import LogMoments, as_percent, t_quantile
 from pytest_labgates.repeats.statistics.steps import find_steps
 
 BAND_LEVEL = 0.975
 """Of each side, so that the band holds a run's true level 95 times in 100."""
-
-
-def measured(report: str, evidence: Mapping[str, Any]) -> Baseline:
-    """What the evidence of a `repeats.cv` result says of every cell."""
-    try:
-        return Baseline.from_evidence(evidence)
-    except MALFORMED:
-        message = "is not a report.json as labgates wrote it. Name an unedited report."
-        raise InputError("bad_format", report, message) from None
 
 
 def trends(

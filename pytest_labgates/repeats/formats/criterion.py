@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats.documents import name_at, other_tool, read_document
-from pytest_labgates.repeats.formats.interface import (
+from pytest_labgates.repeats.formats import (
     Benchmark,
     Format,
     Head,
@@ -16,6 +15,7 @@ from pytest_labgates.repeats.formats.interface import (
     Recognised,
     Record,
 )
+from pytest_labgates.repeats.formats.documents import name_at, other_tool, read_document
 from pytest_labgates.repeats.formats.paths import labels_at
 
 _LAST_RUN = "**/new/sample.json"

@@ -11,8 +11,7 @@ from pytest_labgates.core.reading.files import LabFile, line_blocks, parse_recor
 from pytest_labgates.core.reading.formats import named_by, unread_format
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats import EXPORT_JSON, FORMATS, tool_names
-from pytest_labgates.repeats.formats.interface import Record
+from pytest_labgates.repeats.formats import EXPORT_JSON, FORMATS, Record, tool_names
 
 MAX_ROWS = 2_000_000
 """Of one file. Every row is held in memory."""

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import MAX_JSON_BYTES, LabFile, naming_foreign, read_text
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats.documents import other_tool
-from pytest_labgates.repeats.formats.interface import (
+from pytest_labgates.repeats.formats import (
     Benchmark,
     Fault,
     Format,
@@ -18,6 +17,7 @@ from pytest_labgates.repeats.formats.interface import (
     Recognised,
     Record,
 )
+from pytest_labgates.repeats.formats.documents import other_tool
 
 _SETUP = ("goos", "goarch", "cpu")
 _HEADER = re.compile(r"(goos|goarch|pkg|cpu):\s(.*)")

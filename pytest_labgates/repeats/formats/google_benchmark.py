@@ -8,15 +8,8 @@ from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import clipped
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, ReadSettings, Record, by_keys
 from pytest_labgates.repeats.formats.documents import name_at, objects_at, other_tool, read_document
-from pytest_labgates.repeats.formats.interface import (
-    Benchmark,
-    Fault,
-    Format,
-    ReadSettings,
-    Record,
-    by_keys,
-)
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import labels_at
 from pytest_labgates.repeats.formats.units import SECONDS

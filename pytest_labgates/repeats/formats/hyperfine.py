@@ -7,8 +7,7 @@ from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.interface import (
+from pytest_labgates.repeats.formats import (
     Benchmark,
     Fault,
     Format,
@@ -17,6 +16,7 @@ from pytest_labgates.repeats.formats.interface import (
     Recognised,
     Record,
 )
+from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
 from pytest_labgates.repeats.formats.labels import label, with_parameters
 from pytest_labgates.repeats.formats.paths import labels_at
 

@@ -7,15 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, ReadSettings, Record, by_keys
 from pytest_labgates.repeats.formats.documents import json_records, mapping_at, name_at, other_tool
-from pytest_labgates.repeats.formats.interface import (
-    Benchmark,
-    Fault,
-    Format,
-    ReadSettings,
-    Record,
-    by_keys,
-)
 from pytest_labgates.repeats.formats.labels import label, with_parameters
 from pytest_labgates.repeats.formats.paths import labels_at
 

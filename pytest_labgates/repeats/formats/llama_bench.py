@@ -7,8 +7,8 @@ import posixpath
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.repeats.formats import Benchmark, Format, ReadSettings, by_keys
 from pytest_labgates.repeats.formats.documents import json_records, name_at
-from pytest_labgates.repeats.formats.interface import Benchmark, Format, ReadSettings, by_keys
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import labels_at
 

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import nearest
-from pytest_labgates.repeats.formats.interface import Record
+from pytest_labgates.repeats.formats import Record
 from pytest_labgates.repeats.formats.labels import label
 
 ABSENT: Any = object()

@@ -5,15 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, ReadSettings, Record, by_keys
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.interface import (
-    Benchmark,
-    Fault,
-    Format,
-    ReadSettings,
-    Record,
-    by_keys,
-)
 from pytest_labgates.repeats.formats.paths import labels_at
 
 _SETUP = {

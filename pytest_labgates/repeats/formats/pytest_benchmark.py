@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.interface import (
+from pytest_labgates.repeats.formats import (
     Benchmark,
     Format,
     Head,
@@ -15,6 +14,7 @@ from pytest_labgates.repeats.formats.interface import (
     Recognised,
     Record,
 )
+from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
 from pytest_labgates.repeats.formats.paths import labels_at
 
 _SETUP = {

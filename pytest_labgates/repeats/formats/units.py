@@ -31,10 +31,8 @@ class Unit(NamedTuple):
 def unit_of(text: str) -> Unit:
     above, slash, below = (part.strip() for part in text.rpartition("/"))
     if above.count("/") or not slash:
-        is_time = text.casefold() in SECONDS
-        return (
-            Unit("s", SECONDS[text.casefold()]) if is_time else Unit(*_OTHERS.get(text, (text, 1)))
-        )
+        seconds = SECONDS.get(text.casefold())
+        return Unit("s", seconds) if seconds else Unit(*_OTHERS.get(text, (text, 1)))
     top, bottom = unit_of(above), unit_of(below)
     return Unit(f"{top.base}/{bottom.base}", top.scale / bottom.scale)
 

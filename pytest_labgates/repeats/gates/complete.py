@@ -12,7 +12,7 @@ from pytest_labgates.core.results import Status, worst
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.grid import RepeatGrid
-from pytest_labgates.repeats.formats.interface import RepeatUnit
+from pytest_labgates.repeats.formats import RepeatUnit
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.cell import Cell, Identity
-from pytest_labgates.repeats.cells.grid import RepeatGrid
+from pytest_labgates.repeats.cells.grid import RepeatGrid, no_collection
 from pytest_labgates.repeats.comparison.baseline import Baseline, Moments, SameValues
-from pytest_labgates.repeats.formats.interface import RepeatUnit
+from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.gates.advice import advise, percent
 from pytest_labgates.repeats.gates.decode_grid import decode_grid
 from pytest_labgates.repeats.settings import CvLimit, Metric, Settings
@@ -78,6 +78,7 @@ class CvEvidence:
     """The work of each cell whose format names any."""
 
 
+@no_collection()
 def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
     """The CV of each metric in each cell, over its valid repeats, against the metric's limit."""
     settings = grid.settings

@@ -16,7 +16,7 @@ from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.comparison.baseline import Baseline, load_baseline
 from pytest_labgates.repeats.comparison.pairing import Pairing, pair_cells
 from pytest_labgates.repeats.comparison.rules import Verdict
-from pytest_labgates.repeats.formats.interface import RepeatUnit
+from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.gates.advice import more_repeats, percent
 from pytest_labgates.repeats.settings import Repeats
 from pytest_labgates.repeats.statistics.moments import as_percent

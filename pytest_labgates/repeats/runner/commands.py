@@ -19,6 +19,15 @@ from pytest_labgates.core.results import InputError
 TAIL_BYTES = 400
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _SHELL_PIECE = re.compile(r"""\\.|['"]|\$\{|\{(\w+)\}""", re.DOTALL)
+_STRICT_SHELL = """\
+set -Eo pipefail; _end() {{ [ "$1 ${{!#}}" = "141 0" ] || exit "$1"; }}; \
+trap '_end $? "${{PIPESTATUS[@]}}"' ERR; {}
+_end $? "${{PIPESTATUS[@]}}"
+"""
+"""A step that fails ends the run, also inside a pipe, or a crash would count as a fast repeat.
+
+A writer that its reader cut short, as in `yes | head`, ends with 141 and has not failed.
+"""
 
 
 class CommandError(Exception):
@@ -40,7 +49,7 @@ class Command:
         """The seconds that it took. With `output`, it must have written into that folder."""
         environment = dict(self.environment)
         if isinstance(self.template, str):
-            words = ["/bin/sh", "-c", _with_variables(self.template, fields)]
+            words = ["bash", "-c", _STRICT_SHELL.format(_with_variables(self.template, fields))]
             environment |= {_variable(name): value for name, value in fields.items()}
         else:
             words = [patterns.fill(word, fields) for word in self.template]

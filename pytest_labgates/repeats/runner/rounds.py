@@ -56,11 +56,8 @@ def run_grid(lab: Lab, settings: Settings) -> RepeatGrid:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="labgates-")))
         raw = Lab(scratch / "runs")
         raw.root.mkdir()
-        new, old, name = (
-            Command(settings.command, lab.root, lab.environment or os.environ),
-            None,
-            "",
-        )
+        new = Command(settings.command, lab.root, lab.environment or os.environ)
+        old, name = None, ""
         if settings.base:
             old, new, commit = stack.enter_context(checkouts(new, settings.base, scratch))
             name = f"{settings.base} ({commit[:12]})"

@@ -244,3 +244,56 @@ def test_a_subject_that_gains_a_folder_keeps_its_counterpart(compare, write):
             write(f"{folder}/run{run}.json", {"time_ms": 10 + run / 100 + ("new" in folder) / 7})
     code, output = compare("old", "new")
     assert (code, "; 1 new" in output) == (0, True)
+
+
+@pytest.fixture
+def compare_runs(compare, write):
+    """Two folders of four steady runs, each with further fields."""
+
+    def compare_runs(old, new, *options):
+        for side, fields, ms in (("old", old, 10.0123), ("new", new, 10.0241)):
+            for run in range(1, 5):
+                write(f"{side}/run{run}.json", {"time_ms": ms + run / 37} | fields)
+        return compare("old", "new", *options)
+
+    return compare_runs
+
+
+@pytest.mark.parametrize(
+    ("sound", "failed"),
+    [
+        ({"success": True}, {"success": False}),
+        ({"error": None}, {"error": "CUDA out of memory"}),
+        ({"error": 1e-6}, {"error": True}),
+        ({"Status": "done"}, {"Status": "Timed out"}),
+        ({"returncode": 0}, {"returncode": -9}),
+    ],
+)
+def test_a_run_that_says_it_failed_is_no_repeat(compare_runs, sound, failed):
+    assert compare_runs({}, sound)[0] == 0
+    code, output = compare_runs({}, failed)
+    assert (code, "failed_run" in output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "field"),
+    [
+        ({"batch_size": 8}, {"batch_size": 4}, "batch_size"),
+        ({"config": {"threads": 8, "seed": 1}}, {"config": {"threads": 16}}, "config.threads"),
+    ],
+)
+def test_runs_of_other_work_are_no_baseline(compare_runs, old, new, field):
+    code, output = compare_runs(old, new)
+    assert (code, f"[baseline_differs] all ({field})" in output) == (1, True)
+    assert compare_runs(old, new, "--may-differ", field)[0] == 0
+
+
+def test_a_percentile_is_not_passed_over(compare_runs):
+    code, output = compare_runs({"p99": 20.13}, {"p99": 40.17})
+    assert (code, "--lower|higher=p99" in output) == (4, True)
+
+
+def test_a_unit_in_brackets_is_converted(compare, write):
+    write("old.csv", "name,time (ms)\na,10.01\na,10.12\na,10.23\n")
+    write("new.csv", "name,time [s]\na,0.01002\na,0.01014\na,0.01021\n")
+    assert compare("old.csv", "new.csv")[0] == 0

@@ -118,3 +118,9 @@ def test_any_damage_gives_an_error_or_a_verdict(table, sample, at, junk):
     except InputError:
         return
     assert measure_cv(found).status.red or check_complete(found).status == "pass"
+
+
+def test_an_expected_outcome_is_no_failure(one_cell):
+    runs = {"ms": 10, "exit_code": 1}, {"ms": 11, "exit_code": 1}
+    assert one_cell(*runs).cells[0].valid_repeats == 0
+    assert one_cell(*runs, expect={"exit_code": 1}).cells[0].valid_repeats == 2

@@ -80,3 +80,16 @@ def test_a_run_ends_when_its_gate_is_killed_with_its_group(lab):
         wait_until(lambda: (lab / "c").exists() and (lab / "c").read_text())
         os.killpg(gate.pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, lab.iterdir())))
+
+
+@pytest.mark.parametrize(
+    "text", ["false | cat", "false; true", "false && true", "(false; :)", "sh -c 'kill -PIPE $$'"]
+)
+def test_a_step_that_fails_is_no_fast_run(lab, text):
+    with pytest.raises(CommandError, match="exit code"):
+        Command(text, lab, os.environ).run({}, 30)
+
+
+@pytest.mark.parametrize("text", ["yes | head -1", "yes | head -1; :", "false || true # Fine."])
+def test_a_writer_that_is_cut_short_or_a_handled_failure_is_no_failure(lab, text):
+    assert Command(text, lab, os.environ).run({}, 30) > 0

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from pytest_labgates.core.reading.fields import canonical
-from pytest_labgates.repeats.formats.interface import Better
+from pytest_labgates.repeats.formats import Better
 from pytest_labgates.repeats.formats.labels import RUN_WORDS
 from pytest_labgates.repeats.formats.units import SECONDS
 
@@ -19,13 +19,20 @@ SETUP_COLUMNS = frozenset(
 """These name the machine or the build."""
 
 
+WORK_COLUMNS = frozenset(
+    {"batch", "batch_size", "threads", "num_threads", "n_threads", "workers", "num_workers"}
+    | {"concurrency", "seq_len", "input_len", "output_len", "model", "dataset", "dtype"}
+)
+"""These say what a run was asked to do. `cell_by` names the cells, so they only have to agree."""
+
+
 def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
 _SECOND = _set("s sec second")
 _DURATIONS = _set("time times latency latencies elapsed runtime duration")
-_TIMES = _DURATIONS | SECONDS.keys()
+_TIMES = _DURATIONS | SECONDS.keys() | _set("walltime ttft tpot")
 _RATES = _set("throughput qps rps fps tps gflops tflops gbps bandwidth speed speedup")
 _COUNTED = _set(
     "tok toks tokens img imgs images samples frames items rows it iters req reqs requests ops mb "
@@ -44,6 +51,7 @@ _TURNS = re.compile(
     r"|sav(ed|ing)|remain|between|uptime|idle|slack|joule|alloc|evict|preempt)"
 )
 """A word that starts so may turn the direction round, as in `failures_per_s` or `saved_ms`."""
+_MAY_MEASURE = re.compile(r"p(50|75|90|95|99)|wall|cycles|rtf")
 
 _ABOUT_THE_RUN = _set("std stdev stddev err timestamp date start end seed")
 _INCIDENTAL = _set("peak rss allocated reserved note notes comment uuid host hostname unnamed")
@@ -59,6 +67,11 @@ def is_metric(name: str) -> bool:
     words = _words(name)
     is_other = _TIME_SETTINGS.intersection(words) or _is_about_the_run(words)
     return not is_other and not (_TIMES | _RATES).isdisjoint(words)
+
+
+def may_be_metric(name: str) -> bool:
+    """Among results, `p99` is a measurement, although it does not say which way is good."""
+    return is_metric(name) or _MAY_MEASURE.fullmatch(canonical(name)) is not None
 
 
 def direction_of(name: str) -> Better | None:
@@ -78,7 +91,7 @@ def direction_of(name: str) -> Better | None:
 
 def split_unit(name: str) -> tuple[str, str]:
     """`Latency_ms` is `latency` in `ms`. The unit is empty unless the name is a time's."""
-    stem, _, unit = canonical(name).rpartition("_")
+    stem, _, unit = canonical(re.sub(r"[][()]", " ", name)).rpartition("_")
     is_time = unit in SECONDS and direction_of(name) == "lower" and "per" not in _words(name)
     return (stem, unit) if is_time else (canonical(name), "")
 

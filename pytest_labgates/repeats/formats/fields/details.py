@@ -1,35 +1,48 @@
-"""What a row says besides its metrics: its unit, machine and number, and what `split` takes."""
+"""What a row says besides its metrics: its unit, work, machine, number and outcome."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from pytest_labgates.core.reading.fields import NUMBER, as_number, canonical, spelling
 from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
+from pytest_labgates.repeats.formats import Fault, Record
 from pytest_labgates.repeats.formats.fields import column_names
-from pytest_labgates.repeats.formats.interface import Record
+from pytest_labgates.repeats.formats.fields.column_names import WORK_COLUMNS
 from pytest_labgates.repeats.formats.labels import REPEAT, label
-from pytest_labgates.repeats.formats.paths import required_value
+from pytest_labgates.repeats.formats.paths import labels_at, required_value
 from pytest_labgates.repeats.formats.units import SECONDS, unit_of
 
 _NUMBERS_RUNS = ("run", "run_number", "rep", "repeat", "repetition", "trial")
+_HOLD_SETTINGS = ("config", "args", "params", "parameters", "settings")
+_FAILURES = {
+    ("error", "exception"): r"(?!(none|null|nan|n/?a|false|no|ok|-|\[]|\{})$)[^-+.0-9].*|true",
+    ("status", "state", "outcome"): r"fail(ed|ure)?|error|crash(ed)?|oom|time(d.?)?out|killed",
+    ("success", "succeeded", "ok"): r"false|no|0",
+    ("exit_code", "exit_status", "return_code", "returncode"): r"-?[1-9][0-9]*",
+}
+"""For some names of columns, the values that say that the run failed."""
 
 
 class _Columns(NamedTuple):
     unit: str | None
     number: str | None
     setup: list[str]
+    work: list[str]
+    """Those that name it, and those that hold settings."""
+    failures: dict[str, str]
     converted: dict[str, tuple[str, float]]
     """For `latency_ms`, where the row has `latency_us`: that column and its factor."""
 
 
-def annotated(row: Record, metrics: tuple[str, ...]) -> Record:
+def annotated(row: Record, metrics: tuple[str, ...], expected: Container[str]) -> Record:
+    """Where the subject says what to expect of a column, that alone decides the outcome."""
     columns = _columns(tuple(row.data), metrics)
     if not any(columns):
         return row
@@ -41,13 +54,29 @@ def annotated(row: Record, metrics: tuple[str, ...]) -> Record:
     number = label(data[columns.number]) if columns.number else ""
     # A number under `cpu` or `gpu` is a load or an index, and not a model.
     names = {canonical(key): label(data[key]) for key in columns.setup}
+    setup = {key: name for key, name in names.items() if not re.match(NUMBER, name)}
+    failures = (
+        Fault("failed_run", f"has {key} = {clipped(text)}")
+        for key, failed in columns.failures.items()
+        if key not in expected and re.fullmatch(f"(?is){failed}", text := label(data[key]))
+    )
+    work = {canonical(path): path for path in _work_paths(data, columns.work)}
     return dataclasses.replace(
         row,
         data=data,
+        fault=next(failures, None),
         number=int(number) if re.fullmatch("[0-9]{1,18}", number) else None,
         units={metric: unit for metric in metrics if unit and _measures(unit, metric)},
-        setup={key: name for key, name in names.items() if not re.match(NUMBER, name)},
+        setup=setup | labels_at(data, work),
     )
+
+
+def _work_paths(data: Mapping[str, Any], keys: list[str]) -> Iterator[str]:
+    for key in keys:
+        if isinstance(data[key], dict):
+            yield from (f"{key}.{n}" for n in data[key] if canonical(n) in WORK_COLUMNS)
+        elif canonical(key) in WORK_COLUMNS:
+            yield key
 
 
 @functools.lru_cache(maxsize=64)
@@ -63,6 +92,13 @@ def _columns(keys: tuple[str, ...], metrics: tuple[str, ...]) -> _Columns:
         unit=next((key for key in keys if canonical(key) in column_names.UNIT_COLUMNS), None),
         number=next((key for key in keys if canonical(key) in _NUMBERS_RUNS), None),
         setup=[key for key in keys if canonical(key) in column_names.SETUP_COLUMNS],
+        work=[key for key in keys if canonical(key) in (*WORK_COLUMNS, *_HOLD_SETTINGS)],
+        failures={
+            key: failed
+            for names, failed in _FAILURES.items()
+            for key in keys
+            if canonical(key) in names
+        },
         converted=converted,
     )
 

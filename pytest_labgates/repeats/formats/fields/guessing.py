@@ -10,15 +10,16 @@ from typing import Any
 from pytest_labgates.core.reading.fields import COMMA_NUMBER, NUMBER, canonical
 from pytest_labgates.core.reading.files import LabFile, csv_rows
 from pytest_labgates.core.results import InputError
+from pytest_labgates.repeats.formats import Head, Recognised
 from pytest_labgates.repeats.formats.fields.column_names import (
     counts_loops,
     direction_of,
     is_incidental,
     is_metric,
+    may_be_metric,
     names_revision,
 )
 from pytest_labgates.repeats.formats.fields.rows import HYPERFINE_HEADER, read_rows
-from pytest_labgates.repeats.formats.interface import Head, Recognised
 from pytest_labgates.repeats.formats.labels import (
     NUMBERED_FILE,
     RESULT_WORDS,
@@ -57,7 +58,7 @@ def guess_columns(head: Head) -> Recognised | None:
     metrics = {
         name: {"better": better} if (better := direction_of(name)) else None
         for name, values in columns.items()
-        if is_metric(name) and _are_measurements(values, head)
+        if (may_be_metric if head.asked else is_metric)(name) and _are_measurements(values, head)
     }
     named = set(map(canonical, head.asked.metrics if head.asked else ()))
     measured = [name for name in columns if name in metrics or canonical(name) in named]

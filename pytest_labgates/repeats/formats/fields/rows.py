@@ -11,13 +11,12 @@ from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile, csv_rows
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats import EXPORT_JSON
+from pytest_labgates.repeats.formats import EXPORT_JSON, Record
 from pytest_labgates.repeats.formats.documents import (
     json_records,
     refuse_many_lines,
     refuse_many_rows,
 )
-from pytest_labgates.repeats.formats.interface import Record
 
 HYPERFINE_HEADER = ["command", "mean", "stddev"]
 _TEXT_TABLES = (".csv", ".tsv")

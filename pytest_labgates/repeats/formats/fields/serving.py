@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.fields import as_number
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats.interface import Fault, Record
+from pytest_labgates.repeats.formats import Fault, Record
 from pytest_labgates.repeats.formats.labels import label
 
 FEWEST_SENT = 0.5
@@ -57,7 +57,7 @@ def checked(row: Record, file: LabFile, max_failed_pct: float) -> Record:
     totals = {name: _count(row, key) for name, key in _TOKENS.items()}
     return dataclasses.replace(
         row,
-        fault=lost_requests(lost, completed, max_failed_pct) or _empty_replies(row),
+        fault=lost_requests(lost, completed, max_failed_pct) or _empty_replies(row) or row.fault,
         slow_start=_PREFIX_CACHE,
         completed=None if is_accounted_for else completed,
         work={key: label(row.data[key]) for key in _LOAD if key in row.data},
@@ -87,11 +87,8 @@ def sweep_summaries(listing: Listing) -> Iterator[str]:
 def _with_offline_load(row: Record) -> Record:
     """Of `vllm bench throughput`."""
     tokens, requests = _count(row, "total_num_tokens"), _count(row, "num_requests")
-    return (
-        dataclasses.replace(row, sizes={"tokens": tokens / requests})
-        if tokens and requests
-        else row
-    )
+    sizes = {"tokens": tokens / requests} if tokens and requests else {}
+    return dataclasses.replace(row, sizes=sizes)
 
 
 def _empty_replies(row: Record) -> Fault | None:
