@@ -139,7 +139,8 @@ def test_ranks_that_never_ran_together_are_not_aligned(opened, spans, named):
 def test_1024_ranks_give_valid_evidence(opened):
     table = simulate(Scenario(ranks=1024, iterations=400, stalls=0), seed=0)
     table = changed(table, "worker_id", table["dp_rank"].cast(pa.string()))
-    table = table.append_column("work_s", [table["wall_time"].to_numpy() / 2])
+    shares = np.random.default_rng(0).normal(0.5, 0.005, len(table))
+    table = table.append_column("work_s", [table["wall_time"].to_numpy() * shares])
     capture = opened(table, "sglang", columns={"work": "work_s"}, clock="shared")
     gates = {"capture": check_capture, "groups": group_records, "straggler": find_straggler}
     gates["correlation"] = audit_ordinals

@@ -18,7 +18,8 @@ from pytest_labgates.alignment.settings import MOST_RANKS
 PARTS = ("input", "compute", "host")
 
 _SAME_SIZE = re.compile(
-    r"all_?reduce|broadcast|^reduce$|(all_?gather|reduce_scatter)_(base|into_tensor|tensor)"
+    r"all_?reduce|broadcast|:reduce$|(all_?gather|reduce_scatter)_(base|into_tensor|tensor)"
+    r"|gloo:all_?gather"
 )
 _POINT_TO_POINT = re.compile(r"send|recv|coalesced", re.IGNORECASE)
 
@@ -56,7 +57,8 @@ class Kind(NamedTuple):
 
     def comparable(self) -> Kind:
         """Without the size, if ranks may differ in it, as in an all-to-all."""
-        return self if _SAME_SIZE.search(self.operation) else self._replace(elements=None)
+        has_one_size = _SAME_SIZE.search(f"{self.library}:{self.operation}")
+        return self if has_one_size else self._replace(elements=None)
 
 
 @dataclass(frozen=True)

@@ -94,11 +94,17 @@ def _calls(dump: dict[str, Any]) -> Calls:
         number=np.array([entry["collective_seq_id"] for entry in entries], np.int32),
         step=np.full(len(entries), -1, np.int32),
         groups=[Group(name, "", ranks) for name, ranks in members.items() if ranks],
-        # gloo calls no entry `completed`, and retires one that timed out too.
-        pending=[at for at, own in enumerate(entries) if not (succeeded[at] or own["retired"])],
+        pending=[at for at, entry in enumerate(entries) if not _has_ended(entry)],
         completed=[*succeeded, False].index(False),
         stack=_stack(entries[-1].get("frames") or ()) if entries else "",
     )
+
+
+def _has_ended(entry: dict[str, Any]) -> bool:
+    """An entry that timed out is retired too. Only NCCL's collectives are sure to be called
+    `completed` if they succeeded."""
+    shows_success = entry["profiling_name"].startswith("nccl:") and not entry["is_p2p"]
+    return bool(entry["state"] == "completed" or (entry["retired"] and not shows_success))
 
 
 def _kind(entry: dict[str, Any], members: dict[str, tuple[int, ...]]) -> Kind:

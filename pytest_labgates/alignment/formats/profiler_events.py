@@ -23,12 +23,14 @@ _LOADER = "enumerate(DataLoader)"
 _ON_HOST = (_STEP, _LOADER, "gloo:", "nccl:", "c10d::", "_c10d_functional::wait", "record_param")
 _LAUNCHES = ("cuda_runtime", "cuda_driver", "Runtime")
 _KERNELS = ("kernel", "Kernel")
-_NCCL = re.compile(r"(?:nccl|rccl|msccl)(?:Dev|Symk?Dev)?Kernel_?([A-Za-z]*)")
+_NCCL = re.compile(r"(?:nccl|rccl|msccl)(?:Dev|Symk?Dev|_main_)?[Kk]ernel_?([A-Za-z]*)")
 _OTHER_WAITS = (
     r"cross_device_reduce",
     r"(?:one|two)_?shot_?all_?reduce",
     r"multimem_all_(?:reduce|gather)",
     r"allreduce_fusion_kernel",
+    r"userbuffers_fp16_sum",
+    r"barrier_on_stream_kernel",
     r"deep_ep::(?:intranode|internode|internode_ll)::(?:cached_)?(?:notify|dispatch|combine)",
 )
 _ARGUMENTS = (
@@ -186,12 +188,11 @@ class Events:
 
     def _timing(self, calls: Floats, origin_s: float) -> tuple[Timing, float]:
         """Also the seconds of compute after the last call."""
-        loads, compute = _rows(self._loads, 2), _rows(self._kernels, 2)
-        busy = compute
+        loads, leave = _rows(self._loads, 2), calls.sum(axis=1)
+        busy = compute = self._kernels_that_compute(np.sort(leave))
         if not len(compute):
             compute = self._operators_that_do_not_wait()
             busy = np.vstack([compute, loads])
-        leave = calls.sum(axis=1)
         by_leave = np.argsort(leave, kind="stable")
         wait = np.empty(len(calls))
         wait[by_leave] = np.diff(_covered(calls, leave[by_leave], busy), prepend=0)
@@ -207,6 +208,12 @@ class Events:
         seconds = ((values / 1e6).astype(np.float32) for values in (calls[:, 1], wait, own))
         tail = computing[-1] - (computing[-2] if len(calls) else 0)
         return Timing(origin_s + leave / 1e6, *seconds), float(tail / 1e6)
+
+    def _kernels_that_compute(self, leave: Floats) -> Floats:
+        """A kernel that stays through most collectives polls, and would hide every wait."""
+        kernels = _rows(self._kernels, 2)
+        first, last = np.searchsorted(leave, [kernels[:, 0], kernels.sum(axis=1)])
+        return kernels[np.flatnonzero(last - first <= max(2, len(leave) / 2))]
 
     def _operators_that_do_not_wait(self) -> Floats:
         """An operator that issues a collective may go on to wait for it."""

@@ -23,6 +23,8 @@ WHOLE = 0.001
 """Work within this share of the duration is the duration again, perhaps rounded otherwise."""
 MAX_SCALE = 100.0
 """A rank with this many times less work than most has another unit, or did not measure it."""
+MIN_WORK = 0.1
+"""Work under this share of the step on every rank is in another unit, or is the host's alone."""
 MIN_STEPS = 20
 MOST_STAGES = 64
 TOGETHER = 0.9
@@ -50,7 +52,7 @@ def meetings_of(capture: Capture, sessions: Sequence[tuple[Session, Sequence[Int
     work, duration = (
         values[rows].astype(np.float32) for values in (records.work, records.wall_time)
     )
-    leaves_wait_out = _check_work(records, rows, ranks, work, duration)
+    leaves_wait_out = _check_work(capture, rows, ranks, work, duration)
     if leaves_wait_out:
         duration = np.broadcast_to(work.max(axis=0), work.shape)
     wait = duration - work
@@ -117,26 +119,63 @@ def _intervals(records: Records, rows: Ints) -> Floats:
 
 
 def _check_work(
-    records: Records, rows: Ints, ranks: Sequence[int], work: Seconds, duration: Seconds
+    capture: Capture, rows: Ints, ranks: Sequence[int], work: Seconds, duration: Seconds
 ) -> bool:
     """Raise unless `work` can be the time before a wait. Tell whether it is the whole duration."""
-    share = np.median(thinned(work.T) / thinned(duration.T), axis=0).min()
-    if share > 1 + WHOLE:
+    records, columns = capture.records, capture.settings.columns or {}
+    is_one_column = columns.get("work") == columns.get("duration", "wall_time")
+    shares = np.median(thinned(work.T) / thinned(duration.T), axis=0)
+    if shares.min() > 1 + WHOLE:
         raise NoArrivalsError(
-            f"has `work` that is {share:.4g} times its `duration`, of which it must be a part. "
-            "Check that `columns` does not swap the two, and check their units."
+            f"has `work` that is {shares.min():.4g} times its `duration`, of which it must be a "
+            "part. Check that `columns` does not swap the two, and check their units."
         )
     usual, totals = np.median(thinned(work.T), axis=0), work.sum(axis=1, dtype=float)
     is_whole = bool(np.all(totals > (1 - WHOLE) * duration.sum(axis=1, dtype=float)))
     fills_step = np.median(usual) > 0.95 * np.median(_intervals(records, rows[0]))
     if is_whole and fills_step and np.ptp(totals) < totals.max() / 100:
         raise NoArrivalsError(_ONLY_DURATIONS)
+    if is_whole and not is_one_column and np.ptp(totals) < totals.max() / 100:
+        raise NoArrivalsError(
+            "has `work` that equals its `duration`. Stop its timer before the first collective. "
+            "Or, if both leave the wait out, name one column as both in `columns`."
+        )
     if usual.min() <= low_median(usual) / MAX_SCALE:
         rank = ranks[int(usual.argmin())]
         raise NoArrivalsError(
             f"has over {MAX_SCALE:g} times less `work` on rank {rank} than on "
             "most ranks. Measure it on every rank, in the same unit."
         )
-    if np.ptp(work[0]) and (work == work[0]).all():
+    if shares.max() < MIN_WORK and work.max(axis=0).sum() < MIN_WORK * duration[0].sum():
+        raise NoArrivalsError(
+            f"has `work` that is at most {shares.max():.2%} of its `duration`, so a late rank may "
+            "not show. Check its unit, and on a GPU take it with CUDA events. Or give traces."
+        )
+    varies = np.ptp(work[0]) or duration[0].std() > duration[0].mean() / 100
+    if varies and (work == work[0]).all():
         raise NoArrivalsError("has the same `work` on every rank. Log each rank's own, unreduced.")
+    if not is_whole and _includes_wait(thinned(work.T), thinned(duration.T)):
+        raise NoArrivalsError(
+            "has `work` that includes the wait, since a rank with more of it waits no less. Stop "
+            "its timer before the first collective, which DDP issues in `backward`. Or give traces."
+        )
     return is_whole
+
+
+def _includes_wait(work: Seconds, duration: Seconds) -> bool:
+    """By step and rank. A rank that works longer in a step waits that much less in it.
+
+    This is a sign test, at three standard errors. Under gradient accumulation the ranks meet in
+    few steps, so those with the longest waits must agree.
+    """
+    wait = duration - work
+    more_work, more_wait = (own - own.mean(axis=1, keepdims=True) for own in (work, wait))
+    more_work -= np.median(more_work, axis=0)
+    more_wait -= np.median(more_wait, axis=0)
+    differs = np.ptp(more_work, axis=1) > work.max(axis=1) / 10**5
+    makes_up = (more_work * (more_wait + more_work / 2)).sum(axis=1)[differs] < 0
+    count = len(makes_up)
+    if count < MIN_STEPS or makes_up.sum() >= count / 2 - 1.5 * count**0.5:
+        return False
+    longest = np.argsort(wait.mean(axis=1)[differs])[-max(3, count // 100) :]
+    return bool(makes_up[longest].mean() < 0.5)

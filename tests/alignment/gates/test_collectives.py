@@ -200,6 +200,19 @@ def test_dumps_show_a_mismatch_of_sizes(dumped):
     assert places(result) == [("desync", "nccl_* rank 2")]
 
 
+@pytest.mark.parametrize(("library", "expected"), [("gloo", {"desync"}), ("nccl", set())])
+def test_only_nccl_can_gather_uneven_sizes(dumped, library, expected):
+    def edit(rank, entries):
+        entries[3].update(profiling_name=f"{library}:all_gather", input_sizes=[[2 + rank // 2]])
+
+    assert codes(dumped([5] * 3, edit)) == expected
+
+
+def test_a_collective_that_timed_out_on_every_rank_never_ended(dumped):
+    result = dumped([5] * 3, lambda _, entries: entries[-1].update(state="started", retired=True))
+    assert codes(result) == {"unfinished"}
+
+
 def test_the_rank_that_holds_up_another_comes_first(dumped):
     """Rank 0 waits for rank 2 in a group of their own, and so misses the next all-reduce."""
 

@@ -185,6 +185,9 @@ def test_lateness_that_only_a_clock_shows_needs_that_clock(judged):
         ("void deep_ep::internode_ll::dispatch<true, false, 7168>(void*, float*)", {}),
         ("void deep_ep::intranode::notify_dispatch<8>(int const*)", {}),
         ("void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>()", {}),
+        ("rccl_main_kernel(ncclDevComm*, unsigned long, ncclWork*)", {}),
+        ("void userbuffers_fp16_sum_inplace_gpu_rr_rs<2>(int, void**)", {}),
+        ("void barrier_on_stream_kernel_threadgroup<(threadgroup_t)1>(int, int)", {}),
         ("our_exchange<2>(float*)", {"wait_kernels": ["our_exchange<"]}),
     ],
 )
@@ -192,6 +195,13 @@ def test_serving_traces_need_no_steps(judged, kernel, keys):
     result = judged(gpu_job.serving([0, 0, 0, 0.002], kernel), **keys)
     assert places(result) == [("straggler", "*.json rank 3")]
     assert result.evidence.lost.pct == pytest.approx(100 * 2 / 6, abs=1.5)
+
+
+def test_a_kernel_that_polls_all_along_hides_no_wait(judged):
+    job = data_parallel([0, 0.03, 0, 0])
+    for rank in job.ranks:
+        job.record(rank, "kernel", "poll", 0, job.time[rank])
+    assert causes(judged(job)) == ["rank 1"]
 
 
 def test_even_serving_replicas_pass_however_unequal_their_loads(judged):
@@ -324,6 +334,37 @@ def test_a_straggler_cannot_hide_behind_unmeasured_work(judged, scale):
     assert (finding.code, "rank 2" in finding.message) == ("straggler_unknown", True)
 
 
+@pytest.mark.parametrize(
+    ("work", "says"),
+    [
+        (lambda job: job.work / 1000, "Check its unit"),
+        (lambda job: np.full_like(job.work, 0.01), "the same `work`"),
+        (lambda job: job.duration - 0.001, "includes the wait"),
+    ],
+)
+def test_work_that_shows_no_arrival_proves_nothing(judged, work, says):
+    job = simulate_job(late={2: 0.008})
+    (finding,) = judged(dataclasses.replace(job, work=work(job))).findings
+    assert (finding.code, says in finding.message) == ("straggler_unknown", True)
+
+
+def test_only_the_user_can_say_that_a_timer_between_pauses_leaves_the_wait_out(judged):
+    job = simulate_job()
+    job = dataclasses.replace(job, duration=job.work)
+    assert codes(judged(job)) == {"straggler_unknown"}
+    assert judged(job, columns=LOG_COLUMNS | {"work": "step_time_ms"}).status == "pass"
+
+
+def test_work_need_only_shorten_the_wait_in_steps_that_meet(judged):
+    job = simulate_job(steps=160)
+    done = np.cumsum(job.work.reshape(-1, 8, 4) + 0.002, axis=1)
+    done[:, -1] = done[:, -1].max(axis=1, keepdims=True) + 0.002
+    starts = np.cumsum(done[:, -1], axis=0) - done[:, -1]
+    end = (starts[:, None] + done).reshape(-1, 4)
+    job = dataclasses.replace(job, end=end, duration=np.diff(end, axis=0, prepend=0))
+    assert judged(job, clock="shared").status == "pass"
+
+
 def test_without_work_or_with_the_mean_of_it_nothing_is_proven(judged):
     job = simulate_job(late={2: 0.008})
     columns = {key: name for key, name in LOG_COLUMNS.items() if key != "work"}
@@ -336,7 +377,7 @@ def test_without_work_or_with_the_mean_of_it_nothing_is_proven(judged):
 @pytest.mark.parametrize(("extra", "expected"), [(0, []), (0.4, ["rank 3"])])
 def test_inferred_groups_can_name_a_straggler(opened, backend, extra, expected):
     table = simulate(Scenario(iterations=1000), seed=1)
-    shares = 0.5 + extra * of_rank(table, 3)
+    shares = np.random.default_rng(0).normal(0.5 + extra * of_rank(table, 3), 0.005)
     table = table.append_column("forward_s", [table["wall_time"].to_numpy() * shares])
     result = find_straggler(opened(table, backend, columns={"work": "forward_s"}))
     assert (result.status.red, causes(result)) == (bool(extra), expected)
