@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,12 @@ def low_median(values: np.ndarray) -> Any:
     """Along the first axis. Of two ranks, it is the lower value."""
     middle = (len(values) - 1) // 2
     return np.partition(values, middle, axis=0)[middle].copy()
+
+
+def selected(times_ns: np.ndarray, select: Sequence[int] | None) -> Flags:
+    if not select:
+        return np.ones(len(times_ns), bool)
+    return (select[0] <= times_ns) & (times_ns <= select[1])
 
 
 def ranks_named(ranks: Iterable[int]) -> str:

@@ -33,16 +33,22 @@ LOG_ODDS = 14.0
 
 
 @dataclass(frozen=True)
-class Pooled:
+class Comparison:
+    floor: float
+    """The usual difference between the two."""
+    gains: dict[int, Floats]
+    """Of each shift, by the single durations."""
     slips: list[shifts.Slip]
     """Stretches that jumps or the slope show, and that single durations do not speak against."""
     confirmed: bool
     """Whether the durations, singly or pooled, rule out every shift with no help from a clock."""
 
 
-def pool(own: Floats, other: Floats, floor: float, gains: Mapping[int, Floats]) -> Pooled:
-    """`own` has had its bias removed, and `gains` are those of the single durations."""
-    gains = {shift: _centred(gain, own, other, floor, shift) for shift, gain in gains.items()}
+def compare(own: Floats, other: Floats, step: float) -> Comparison:
+    """`own` has had its bias removed, and `step` is the length of a usual iteration."""
+    floor = max(shifts.noise_floor(own, other), step / 10_000, 1e-9)
+    singly = dict(shifts.gains(own, other, floor, cap=2))
+    gains = {shift: _centred(gain, own, other, floor, shift) for shift, gain in singly.items()}
     changes = np.diff(other, prepend=other[0])
     is_jump = np.abs(changes) > JUMP * floor
     found, ruled_out = _by_jumps(own, other, is_jump, floor)
@@ -63,7 +69,7 @@ def pool(own: Floats, other: Floats, floor: float, gains: Mapping[int, Floats]) 
     confirmed = all(
         np.sign(shift) in ruled_out or shifts.speaks_against(gain) for shift, gain in gains.items()
     )
-    return Pooled(sorted(slips), confirmed)
+    return Comparison(floor, singly, sorted(slips), confirmed)
 
 
 def _centred(gain: Floats, own: Floats, other: Floats, floor: float, shift: int) -> Floats:

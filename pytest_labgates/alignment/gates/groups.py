@@ -45,26 +45,26 @@ def group_records(
     capture = rank_capture.read(executor)
     capture.require_valid()
     join = join_records(capture)
-    tables = export(capture.records, capture.sessions, join.groups, capture.settings.select)
-    groups = len(tables.iterations)
+    select = capture.settings.select
+    records, iterations = export(capture.records, capture.sessions, join.groups, select)
     findings = [*join.doubts, *join.gaps]
-    if capture.settings.select and not groups:
+    if select and not len(iterations):
         findings.append(_empty_selection(capture))
-    complete = pc.sum(tables.iterations["complete"], min_count=0).as_py()
+    complete = pc.sum(iterations["complete"], min_count=0).as_py()
     rate, bound = max(join.error_rates, key=lambda own: own[1], default=(None, None))
     evidence = GroupsEvidence(
         method=join.method,
         proven=not findings,
-        records=len(tables.records),
-        unresolved_observations=tables.records["group"].null_count,
-        groups=groups,
+        records=len(records),
+        unresolved_observations=records["group"].null_count,
+        groups=len(iterations),
         complete_groups=complete,
         error_rate=rate,
         error_rate_upper_bound=bound,
         max_error_rate=MAX_ERROR_RATE,
         assumes_clock=join.assumes_clock,
     )
-    artifacts = {"groups": tables.records, "iterations": tables.iterations}
+    artifacts = {"groups": records, "iterations": iterations}
     sound = sound_ranks(capture, join.doubts)
     return Measurement(_summary(evidence), evidence, findings, artifacts, sound=sound)
 

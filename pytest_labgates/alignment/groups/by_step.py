@@ -172,14 +172,14 @@ def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Find
             f"{MIN_STEPS} to check the ids. {advice}"
         )
         return [Finding.inconclusive("too_few_records", pair.where, message)], False
-    gains, pooled = _weigh_lengths(pair)
+    pooled = _weigh_lengths(pair)
     no_steps = np.zeros(len(pair.steps), bool)
     misplaced, sharp = _weigh_times(pair) if shared_clock else (no_steps, no_steps)
-    slips = _slips(gains, sharp) or pooled.slips
+    slips = _slips(pooled.gains, sharp) or pooled.slips
     findings = [_on_slip(pair, slip) for slip in slips]
     for start, stop in _stretches_of(pair, misplaced):
         if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
-            findings.append(_on_times(pair, start, stop, gains))
+            findings.append(_on_times(pair, start, stop, pooled.gains))
     if not shared_clock:
         findings += other_pace(pair.where, *pair.times, pair.reference_rank)
     if not findings and not pooled.confirmed and sharp.mean() < MIN_SHARP:
@@ -191,27 +191,28 @@ def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Find
     return findings, pooled.confirmed
 
 
-def _weigh_lengths(pair: _Pair) -> tuple[dict[int, Floats], slopes.Pooled]:
+def _weigh_lengths(pair: _Pair) -> slopes.Comparison:
     """The gains of each shift, by the durations or the intervals, whichever agree more closely.
 
     Durations that leave out the wait differ from rank to rank. The intervals never do, but they
     are only as fine as the time stamps.
     """
     intervals = [np.diff(times, prepend=2 * times[0] - times[1]) for times in pair.times]
-    witnesses = []
-    for own, other in (pair.durations, intervals):
-        step = float(np.median(thinned(other)))
-        own = own - np.median(thinned(own - other))
-        floor = max(shifts.noise_floor(own, other), step / 10_000, 1e-9)
-        gains = dict(shifts.gains(own, other, floor, cap=2))
-        contrast = max(abs(float(gain.mean())) for gain in gains.values())
-        witnesses.append((contrast, gains, slopes.pool(own, other, floor, gains)))
-    _, gains, _ = max(witnesses, key=lambda witness: witness[0])
-    (_, duration_gains, by_duration), (_, _, by_interval) = witnesses
+    by_duration, by_interval = (
+        slopes.compare(own - np.median(thinned(own - other)), other, np.median(thinned(other)))
+        for own, other in (pair.durations, intervals)
+    )
     # Coarse stamps tick over in another step if a clock is off, which looks like a shift.
-    unrefuted = [slip for slip in by_interval.slips if not slopes.is_refuted(slip, duration_gains)]
-    confirmed = by_duration.confirmed or by_interval.confirmed
-    return gains, slopes.Pooled(by_duration.slips or unrefuted, confirmed)
+    unrefuted = [own for own in by_interval.slips if not slopes.is_refuted(own, by_duration.gains)]
+    return dataclasses.replace(
+        max(by_duration, by_interval, key=_contrast),
+        slips=by_duration.slips or unrefuted,
+        confirmed=by_duration.confirmed or by_interval.confirmed,
+    )
+
+
+def _contrast(comparison: slopes.Comparison) -> float:
+    return max(abs(float(gain.mean())) for gain in comparison.gains.values())
 
 
 def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:

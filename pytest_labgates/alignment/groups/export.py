@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.capture.arrays import Flags, Ints
+from pytest_labgates.alignment.capture.arrays import Ints, selected
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
-
-
-@dataclass(frozen=True)
-class Export:
-    """`records` has a row for each timed record, and `iterations` one for each group."""
-
-    records: pa.Table
-    iterations: pa.Table
 
 
 def export(
@@ -26,9 +17,10 @@ def export(
     sessions: Sequence[Session],
     groups: Sequence[Sequence[Ints]],
     select: Sequence[int] | None,
-) -> Export:
-    """`groups` holds, by session and stream, each record's group within its session, or -1.
+) -> tuple[pa.Table, pa.Table]:
+    """A table with a row for each timed record, and one with a row for each group.
 
+    `groups` holds, by session and stream, each record's group within its session, or -1.
     A group is selected whole, by its first arrival, and has the same number under any `select`.
     """
     group_of = np.full(len(records.line), -1)
@@ -46,13 +38,7 @@ def export(
         offset += len(table)
     rows = np.flatnonzero(chosen)
     column = pa.array(group_of[rows], mask=group_of[rows] < 0)
-    return Export(records.table(rows).add_column(3, "group", column), pa.concat_tables(iterations))
-
-
-def selected(times: Ints, select: Sequence[int] | None) -> Flags:
-    if not select:
-        return np.ones(len(times), bool)
-    return (select[0] <= times) & (times <= select[1])
+    return records.table(rows).add_column(3, "group", column), pa.concat_tables(iterations)
 
 
 def _renumbered(groups: Sequence[Ints]) -> list[Ints]:

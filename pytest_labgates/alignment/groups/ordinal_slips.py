@@ -58,9 +58,8 @@ def local_faults(pair: Pair, shared_clock: bool, tail: int) -> tuple[list[Findin
     own, other = pair.durations
     own = own - np.median(thinned(own - other))
     step = float(np.median(thinned(other)))
-    floor = max(shifts.noise_floor(own, other), step / 10_000)
-    gains = dict(shifts.gains(own, other, floor, cap=2))
-    pooled = slopes.pool(own, other, floor, gains)
+    pooled = slopes.compare(own, other, step)
+    floor, gains = pooled.floor, pooled.gains
     findings = list(_on_clock(pair, step)) if shared_clock else []
     if shared_clock and not findings:
         # Arrivals weigh less, so that a relay that lags cannot outvote durations that agree.

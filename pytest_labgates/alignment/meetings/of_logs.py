@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints, low_median, thinned
+from pytest_labgates.alignment.capture.arrays import Floats, Ints, low_median, selected, thinned
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
@@ -91,8 +91,7 @@ def _complete_steps(capture: Capture, session: Session, groups: Sequence[Ints]) 
     wanted = present.any(axis=0)
     if select := capture.settings.select:
         times = capture.records.received_ns[rows[:, :size]]
-        first = times.min(axis=0, where=present, initial=2**63 - 1)
-        wanted &= (select[0] <= first) & (first <= select[1])
+        wanted &= selected(times.min(axis=0, where=present, initial=2**63 - 1), select)
     complete = present.all(axis=0)
     return rows[:, np.flatnonzero(wanted & complete)], int(np.count_nonzero(wanted & ~complete))
 

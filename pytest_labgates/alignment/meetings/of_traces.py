@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Ints, connected_sets, ranks_named
+from pytest_labgates.alignment.capture.arrays import Ints, connected_sets, ranks_named, selected
 from pytest_labgates.alignment.formats.calls import PARTS, Timing
 from pytest_labgates.alignment.meetings.matching import Job, Series
 from pytest_labgates.alignment.meetings.table import Meetings, NoArrivalsError, Role, lags_of
@@ -65,10 +65,7 @@ def _numbered(
         wait = np.array([timings[rank].wait[own] for rank, own in calls.items()])
         hosts = {job[rank].host for rank in calls}
         lags = np.add(*lags_of(leave, wait, one_clock=len(hosts) == 1 and "" not in hosts))
-        numbers = count + np.arange(size)
-        if select:
-            first = 1e9 * leave.min(axis=0)
-            numbers[(first < select[0]) | (first > select[1])] = -1
+        numbers = np.where(selected(1e9 * leave.min(axis=0), select), count + np.arange(size), -1)
         for (rank, own), own_lags in zip(calls.items(), lags, strict=True):
             meeting[rank][own], lag[rank][own] = numbers, own_lags
         transfers.append((wait - lags).min(axis=0))

@@ -45,20 +45,6 @@ class RankTrial:
     rests_on_clock: bool = False
     """Its durations fit a shifted alignment as well, so they could not expose a wrong clock."""
 
-    @classmethod
-    def unpaired(cls, records: int) -> RankTrial:
-        """Of a rank that shares no group with another."""
-        none = np.zeros(records, bool)
-        return cls(
-            paired=none,
-            confirmed=none,
-            suspect=none,
-            refuted=none,
-            ambiguous=none,
-            missed=0,
-            scale=1.0,
-        )
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -128,7 +114,8 @@ def _try(track: Track, groups: Ints, ends: Floats, durations: Floats) -> RankTri
     slots = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[groups]
     paired = slots >= 0
     if not paired.any():
-        return RankTrial.unpaired(len(track))
+        none = np.zeros(len(track), bool)
+        return RankTrial(none, none, none, none, none, missed=0, scale=1.0)
     ends = ends[present]
     timeline = Timeline(np.maximum.accumulate(ends), durations[present])
     noise = fit_noise(track, timeline)
@@ -187,18 +174,16 @@ def _bad_stretches(
     """
     records = np.flatnonzero(slots >= 0)
     own, other = track.duration[records] - noise.bias, timeline.duration[slots[records]]
-    floor = max(shifts.noise_floor(own, other), track.step / 10_000)
-    gains = dict(shifts.gains(own, other, floor, cap=2))
-    pooled = slopes.pool(own, other, floor, gains)
+    pooled = slopes.compare(own, other, track.step)
     shifted = np.zeros(len(track), bool)
     unfit = np.zeros(len(track), bool)
-    for gain in gains.values():
+    for gain in pooled.gains.values():
         for start, stop in shifts.stretches(gain - shifts.TOLL):
             shifted[records[start:stop]] = True
     for slip in pooled.slips:
         shifted[records[slip.start : slip.stop]] = True
     mostly_outlying = shifts.stretches(np.where(outlying[records], 0.75, -0.25))
-    for start, stop in shifts.mismatches(own, other, floor) + mostly_outlying:
+    for start, stop in shifts.mismatches(own, other, pooled.floor) + mostly_outlying:
         # Wrong matches often look right for a while, so as many again on each side are suspect.
         unfit[records[max(0, 2 * start - stop) : 2 * stop - start]] = True
     return shifted, unfit, pooled.confirmed
