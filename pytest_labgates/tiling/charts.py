@@ -51,6 +51,7 @@ def _costs(evidence: Evidence) -> Iterator[Table]:
         "Seam": ("seam_pct", "{:.2g}%"),
         "Tint": ("tint", "ΔE {:.2g}"),
         "Detail": ("detail_pct", "{:.2g}%"),
+        "Speck": ("speck_pct", "{:.2g}%"),
     }
     rows = [["one-shot", *_cost_cells(evidence["oneshot_cost"]), *[""] * len(forms)]]
     for tiling in _compared(evidence):

@@ -198,7 +198,9 @@ def trips_on_one_tile(decode, latent):
 
 
 def fixed_width(decode, latent):
-    return np.resize(bands(decode, latent), (3, 2, latent.shape[-2] * SCALE, 12 * SCALE))
+    return np.resize(
+        bands(decode, latent), (3, latent.shape[1], latent.shape[-2] * SCALE, 12 * SCALE)
+    )
 
 
 def ragged_if_large(decode, latent):

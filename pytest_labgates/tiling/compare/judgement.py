@@ -29,6 +29,7 @@ from pytest_labgates.tiling.settings import Settings
 MAX_TINT = 2.3
 """In ΔE: the difference that is just noticeable."""
 MAX_DETAIL_PCT = 19.0
+MAX_SPECK_PCT = 2.0
 LEAST_CONTRAST = 1e-3
 """In mode `blended`, the share of the display by which a picture must vary not to be flat."""
 
@@ -50,6 +51,7 @@ class TilingParity:
     """In ΔE94."""
     detail_pct: NonNegative | None = None
     """The loss of SSIM in the worst window."""
+    speck_pct: NonNegative | None = None
     row_seams: Sequence[Span] = ()
     column_seams: Sequence[Span] = ()
     error_map: Sequence[Sequence[NonNegative | None]] = ()
@@ -100,11 +102,12 @@ class Comparison(Pair):
             return [_at_most("max_abs_error", "max error {}", error, settings.atol, index)]
         if (least := settings.min_psnr_db) is None:
             tint = visibility.worst_tint(self.tiled, self.oneshot, self.display)
-            detail = visibility.worst_detail(self.tiled, self.oneshot, self.display)
+            detail, speck = visibility.worst_detail(self.tiled, self.oneshot, self.display)
             return [
                 self._line(),
                 _at_most("tint", "tint ΔE {}", tint.size, MAX_TINT, tint.index),
                 _at_most("detail_pct", "detail off {}%", detail.size, MAX_DETAIL_PCT, detail.index),
+                _at_most("speck_pct", "speck {}%", speck.size, MAX_SPECK_PCT, speck.index),
             ]
         psnr = difference.psnr_db
         if psnr is None:  # The error is too small to square, or the picture has no range.

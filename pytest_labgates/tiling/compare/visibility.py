@@ -1,4 +1,4 @@
-"""How much a person would see of a difference: a line, a patch of another tint, or lost detail.
+"""How much a person would see of a difference: a line, another tint, lost detail or a speck.
 
 Each measure is taken in windows of 32 pixels that overlap by half, and the worst window counts.
 Pictures are finite and BCTHW. Each measure needs memory for a few frames.
@@ -179,9 +179,15 @@ def _norm(vectors: Array) -> Array:
     return lengths
 
 
-def worst_detail(tiled: Array, oneshot: Array, display: Display) -> Spot:
-    """The largest loss, in percent, of SSIM's terms for contrast and structure, on 8×8 pixels."""
-    spots = []
+def worst_detail(tiled: Array, oneshot: Array, display: Display) -> tuple[Spot, Spot]:
+    """From squares of 8×8 pixels, in percent: the most detail that is lost, and the worst speck.
+
+    The first is the loss of SSIM's terms for contrast and structure. A speck is too small to move
+    a window's mean: it is one square's spread of the error, less the picture's own around it.
+    """
+    from scipy.ndimage import maximum_filter
+
+    spots, specks = [], []
     for (item, frame), given, right in _frames(tiled, oneshot, display):
         if len(right) == 3:
             given, right = given.mean(axis=0, keepdims=True), right.mean(axis=0, keepdims=True)
@@ -190,7 +196,10 @@ def worst_detail(tiled: Array, oneshot: Array, display: Display) -> Spot:
         losses = variances[2] / (np.abs(variances[0] + variances[1]) + SSIM_FLOOR)
         sizes = 100 * _squares(losses.mean(axis=0, keepdims=True), STEP // 4)
         spots.append(_spot(sizes, item, frame, oneshot.shape))
-    return max(spots)
+        own, error = np.sqrt(np.maximum(variances[1:], 0))
+        size, (channel, row, column) = _largest(error - maximum_filter(own, (1, 3, 3)))
+        specks.append(Spot(100 * size, (item, channel, frame, 4 * row, 4 * column)))
+    return max(spots), max(specks)
 
 
 def _frames(

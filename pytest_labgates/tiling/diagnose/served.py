@@ -28,12 +28,23 @@ def shapes_to_try(survey: Survey) -> Iterator[list[Shape]]:
     uncut = {cut.axis: min(cut.stride, own[cut.axis]) for cut in cuts}
     for cut in cuts:
         if cut.axis not in survey.configured.cut_axes:
-            yield shapes(uncut, {cut.axis: cut.tile + cut.stride})
+            yield [_first_cut(survey, cut, survey.with_cells(survey.shape, uncut))]
     if cuts and "B" in survey.stand_in.real.layout.given and survey.shape[BATCH] == 1:
         one_tile, cut = {cut.axis: min(cut.tile, own[cut.axis]) for cut in cuts}, cuts[0]
         two_tiles = min(cut.tile + cut.stride, max(own[cut.axis], cut.tile + 1))
         found = shapes(one_tile, {cut.axis: two_tiles}, {cut.axis: own[cut.axis]})
         yield [resized(shape, {BATCH: 2}) for shape in found]
+
+
+def _first_cut(survey: Survey, cut: Cut, small: Shape) -> Shape:
+    """Two tiles along the axis, or as many more as the tiler needs before it starts to cut."""
+    cells = cut.tile + cut.stride
+    while (shape := survey.with_cells(small, {cut.axis: cells}))[cut.axis] < cut.long[cut.axis]:
+        shape = resized(shape, {BATCH: 1})
+        if not (run := survey.attempt(shape)) or cut.axis in run.cut_axes:
+            return shape
+        cells += max(cut.stride, cells // 2)
+    return resized(cut.long, {BATCH: 1})
 
 
 def _ragged_lengths(cut: Cut, own: int) -> list[int]:

@@ -39,7 +39,7 @@ BYTE_LEVELS = 256
 
 @dataclass(frozen=True)
 class Probe:
-    """A latent whose channels take turns at counting rows, columns and frames, from 1."""
+    """A latent whose channels take turns at counting rows, columns, frames or items, from 1."""
 
     shape: Shape
     axes: Sequence[int]
@@ -48,7 +48,7 @@ class Probe:
     @property
     def unit(self) -> float:
         """The step between positions: a power of two, so exact, and within a VAE's ±1."""
-        return 1 / (1 << max(self.shape[FRAMES:]).bit_length())
+        return 1 / (1 << max(self.shape[BATCH], *self.shape[FRAMES:]).bit_length())
 
     def axis_of(self, channel: int) -> int:
         return self.axes[channel % len(self.axes)]
@@ -58,7 +58,7 @@ class Probe:
         for channel in range(self.shape[CHANNELS]):
             axis = self.axis_of(channel)
             positions = np.arange(1, self.shape[axis] + 1) * self.unit
-            latent[:, channel] = positions.reshape(-1, *[1] * (COLUMNS - axis))
+            latent[:, channel : channel + 1] = positions.reshape(-1, *[1] * (COLUMNS - axis))
         return latent
 
 
@@ -131,14 +131,17 @@ class StandIn:
         return given, layout.output if given == layout.given else given
 
     def probe(self, shape: Shape, first_axis: int = ROWS) -> Probe:
-        axes = self.real.layout.tileable
+        """A still picture's one frame is counted too, which sets its third channel apart."""
+        axes = (ROWS, COLUMNS, FRAMES)
         first = axes.index(first_axis)
         return Probe(shape, axes[first:] + axes[:first])
 
     def probes(self, shape: Shape) -> Iterator[Probe]:
         """Enough latents of this shape for each axis to be counted in some channel."""
         channels = min(shape[CHANNELS], self.outer_scale.channels)
-        return (self.probe(shape, axis) for axis in self.real.layout.tileable[::channels])
+        yield from (self.probe(shape, axis) for axis in self.real.layout.tileable[::channels])
+        if shape[BATCH] > 1:  # Frames are counted too, by which a causal network knows the first.
+            yield Probe(shape, (BATCH, FRAMES))
 
     def decoder_for(self, probe: Probe, tints: list[Tint] | None = None) -> Decoder:
         """The subject's decoder in float32, with the stand-in for its network.

@@ -14,7 +14,7 @@ from pytest_labgates.tiling.compare.difference import compare
 from pytest_labgates.tiling.compare.places import Place
 from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
 from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn
-from pytest_labgates.tiling.runtime.axes import COLUMNS, FRAMES, ROWS, Shape, resized
+from pytest_labgates.tiling.runtime.axes import BATCH, COLUMNS, FRAMES, ROWS, Shape, resized
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described
 from pytest_labgates.tiling.runtime.pictures import dimensions, rounding_of
 
@@ -27,8 +27,10 @@ SLIM = 2
 TILES_IN_LONG = 3
 """The longest size is this many tiles more than the subject's."""
 LONG = {ROWS: 2560, COLUMNS: 2560, FRAMES: 160}
-"""The pixels or frames at which an axis that the subject's latent leaves whole is tried."""
+"""The most pixels or frames at which an axis is tried."""
 MOST_CELLS = 320
+BATCHES = (3, 5)
+"""Odd, for a tiler that takes the items two or four at a time."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,12 @@ class Survey:
         for one, other in itertools.combinations(self.cuts, 2):
             for first, second in itertools.product(one.classes, other.classes):
                 shapes.add(self.with_cells(one.long, {one.axis: first, other.axis: second}))
+        for cut in self.cuts[:1]:
+            if FRAMES in self.axes:  # A still picture through a video decoder.
+                shapes.add(self.with_cells(cut.long, {FRAMES: 1}))
+            if "B" in self.stand_in.real.layout.given:
+                two_tiles = self.with_cells(cut.long, {cut.axis: cut.tile + cut.stride})
+                shapes.update(resized(two_tiles, {BATCH: items}) for items in BATCHES)
         in_order = sorted(shapes - {self.shape}, key=lambda shape: (math.prod(shape), shape))
         return [size for shape in in_order if (size := self._size(shape))]
 
@@ -117,13 +125,23 @@ class Survey:
         own, is_cut = self.own_cells(axis), axis in self.configured.cut_axes
         lengths = [own + TILES_IN_LONG * self._tile_cells(axis, self.configured), own]
         if not is_cut:
-            long = min(LONG[axis] // self.stand_in.outer_scale.along(axis).factor, MOST_CELLS)
-            lengths = [max(4 * own, long), 4 * own]
+            lengths = [max(4 * own, self._most_cells(axis)), 4 * own]
         base = next((s for s in self._slim_shapes(axis) if self._is_alike(s, axis)), self.shape)
         return [self.with_cells(base, {axis: cells}) for cells in lengths]
 
+    def _most_cells(self, axis: int) -> int:
+        return min(LONG[axis] // self.stand_in.outer_scale.along(axis).factor, MOST_CELLS)
+
+    def _large_shapes(self, axis: int) -> Iterator[Shape]:
+        """Ever taller and wider, for a tiler that goes by the area or by the shorter side."""
+        if axis != FRAMES:
+            slim = self.with_cells(self.shape, {FRAMES: min(self.own_cells(FRAMES), SLIM)})
+            for parts in (8, 4, 2):
+                cells = {one: self._most_cells(one) // parts + 1 for one in (ROWS, COLUMNS)}
+                yield resized(self.with_cells(slim, cells), {BATCH: 1})
+
     def _cut(self, axis: int) -> Cut | None:
-        runs = map(self.attempt, self.long_shapes(axis))
+        runs = map(self.attempt, [*self.long_shapes(axis), *self._large_shapes(axis)])
         if not (run := next((run for run in runs if run and axis in run.cut_axes), None)):
             return None
         shading = shading_of(self.stand_in, self.tiling, run.size.shape, axis)
@@ -151,10 +169,11 @@ class Survey:
         return axis in run.cut_axes or axis not in self.configured.cut_axes
 
     def _sweep(self, cut: Cut) -> Iterator[Shape]:
-        """Every length up to a stride past the subject's or past two tiles, and two far larger."""
+        """Every length up to a stride past the subject's or past two tiles, and some far larger."""
         own = self.own_cells(cut.axis)
         longest = own + TILES_IN_LONG * cut.tile
-        for cells in (*range(1, max(own, cut.tile) + cut.stride + 1), longest, longest + 1):
+        short = range(1, max(own, cut.tile) + cut.stride + 1)
+        for cells in (*short, longest, longest + 1, self._most_cells(cut.axis)):
             yield self.with_cells(cut.long, {cut.axis: cells})
         yield from self._slim_shapes(cut.axis)
 
@@ -169,6 +188,8 @@ class Survey:
             # A VAE may need some frames whether it tiles or not.
             taken = self.stand_in.decoder_for(probe).oneshot_if_taken(probe.values())
             return Size(shape, "tiler_raised", f"raises {described(error)}") if taken else None
+        if (dtype := run.tiled.picture.dtype) != (own := self.configured.tiled.picture.dtype):
+            return Size(shape, "wrong_dtype", f"gives {dtype}, and {own} at the subject's size")
         larger = any(shape[axis] > self.shape[axis] for axis in self.axes)
         rounding = rounding_of(run.tiled.picture.dtype) / probe.unit
         if larger and run.size.code and (run.size.offset or math.inf) <= rounding:

@@ -31,6 +31,7 @@ CONFIRMATIONS = 3
 _CURES = {
     "wrong_shape": f"{preconditions.CHECK_THE_CUTS} Each must come to whole latent cells.",
     "wrong_pixels": "Check each tile's offset and crop, and that blend weights sum to 1.",
+    "wrong_dtype": "Join the tiles in the dtype that the decoder returns.",
     "tiler_raised": "The decoder takes this size, so handle it in the tiler.",
 }
 _JOINS = {

@@ -223,7 +223,11 @@ class Trial:
         live, axis = self._live, failed.axis_at_fault()
         if not self._explains or self._untiled:
             return ""
+        if live.settings.mode == "blended" and len(latent) > len(live.latent):
+            return "Each item looks otherwise when tiled alone. Check how a batch is put together."
         if live.settings.mode == "blended" and self._survey and axis != FRAMES:
+            if self._survey.configured.size.code:
+                return "The tiler misplaces pixels. Follow tiling.geometry's finding first."
             with suppress(Exception):  # The decoder may refuse a tile that the tiler pads.
                 reference, stand_in = live.reference_for(oneshot), self._survey.stand_in
                 self._ramp_advice = self._ramp_advice or advice.from_ramp(

@@ -18,6 +18,8 @@ from pytest_labgates.tiling.runtime.backend import Backend
 Result = TypeVar("Result")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_PR_SET_THP_DISABLE = 41
+"""With huge pages, the resident size moves by 2 MB at a time."""
 _MEASURING, _OTHERWISE = 2**16, 2**25
 """The size from which glibc gives a freed block back. Left to itself, it rises to the second."""
 
@@ -84,3 +86,4 @@ def _give_back_from(size: int) -> None:
             libc.mallopt(_M_MMAP_THRESHOLD, size)
             libc.mallopt(_M_TRIM_THRESHOLD, 2 * size)
             libc.malloc_trim(0)
+            libc.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (size == _MEASURING, 0, 0, 0)))

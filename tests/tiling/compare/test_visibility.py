@@ -72,6 +72,9 @@ def seen(lab, opened):
     [
         (SKY, 0.03 * LOWER, {"step"}),
         (SKY, 0.015 * LOWER, set()),
+        (SKY, np.pad(np.full((3, 3), 0.12), (100, 153)), {"speck"}),
+        (SKY, np.pad(np.full((3, 3), 0.03), (100, 153)), set()),
+        (SKY, np.pad(np.resize([0.1, -0.1], (1, 256)), [(100, 155), (0, 0)]), {"speck"}),
         (SKY[:, ::8].repeat(8, 1), 0.03 * (np.arange(256)[:, None] >= 128), {"step"}),
         (WALL, 0.04 * RAMP, {"tint"}),
         (WALL, 0.05 * RED * RAMP, {"tint"}),

@@ -84,6 +84,32 @@ def test_a_tiler_may_refuse_only_the_sizes_that_its_decoder_refuses(tiler, takes
     assert geometry.evidence.tilings[0].sizes_refused
 
 
+def in_bands(decode, latent):
+    tops = range(0, latent.shape[-2], 4)
+    return np.concatenate([decode(latent[..., top : top + 4, :]) for top in tops], -2)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda p: p[: max(len(p) // 2 * 2, 1)], "wrong_shape"),
+        (lambda p: p[[0, *range(len(p) - 1, 0, -1)]], "wrong_pixels"),
+        (lambda p: p[:, :, 0] if p.shape[2] == 1 else p, "wrong_shape"),
+        (lambda p: p.astype(np.float16) if p.shape[-2] > 64 else p, "wrong_dtype"),
+        (lambda p: p * (np.arange(p.shape[-2]) < 800)[:, None], "wrong_pixels"),
+    ],
+    ids=["odd batch", "order of a batch", "one frame", "canvas of a large one", "a late tile"],
+)
+def test_a_fault_that_needs_another_kind_of_request_is_found(spoil, code):
+    live = held(enlarge, noise(1, 3, 4, 8, 4), tiler=lambda *both: spoil(in_bands(*both)))
+    assert verdict(geometry_of(live)) == ("fail", code)
+
+
+def test_red_and_blue_may_not_change_places():
+    live = held(enlarge, noise(1, 3, 8, 4), tiler=lambda *both: in_bands(*both)[:, ::-1])
+    assert verdict(geometry_of(live)) == ("fail", "wrong_pixels")
+
+
 def test_the_sweep_keeps_the_full_width_where_a_slim_one_is_not_tiled(opened):
     assert measure_geometry(opened(tiler="ragged_if_large", latent_shape=SQUARE)).status == "fail"
 

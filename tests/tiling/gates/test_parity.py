@@ -190,6 +190,32 @@ def test_an_axis_that_the_latent_is_too_short_to_cut_is_cut_in_a_longer_one(
     assert unit in red.findings[0].message
 
 
+@pytest.mark.parametrize(
+    "is_large", [lambda h, w: w > 64, lambda h, w: h * w > 64**2, lambda h, w: min(h, w) > 32]
+)
+def test_an_axis_that_is_cut_only_past_a_threshold_is_decoded_past_it(is_large):
+    def parity(halo):
+        def tiler(decode, latent):
+            width = 8 if is_large(*latent.shape[-2:]) else latent.shape[-1]
+            return joined(4, width, lambda *_: halo)(lambda z: joined(3, 8)(decode, z), latent)
+
+        return verdict(parity_of(held(reads_back(4), noise(1, 3, 1, 16, 8), tiler=tiler)))
+
+    assert (parity(1), parity(0)) == (("pass",), ("fail", "mismatch"))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "advice"),
+    [(lambda p: p[::-1], "how a batch is put together"), (lambda p: p[..., ::-1, :], "misplaces")],
+)
+def test_no_ramp_is_advised_for_pixels_in_the_wrong_place(spoil, advice):
+    def tiler(decode, latent):
+        return spoil(joined(3, 8)(decode, latent))
+
+    parity = parity_of(held(np.copy, gradient(-2), tiler=tiler, mode="blended"))
+    assert advice in parity.findings[0].message
+
+
 @pytest.mark.parametrize("axis", [2, 3, 4])
 def test_a_ragged_last_tile_is_decoded(axis):
     tiler = joined(axis, 4, lambda start, total: int(start + 4 <= total))
