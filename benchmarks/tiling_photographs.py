@@ -51,7 +51,7 @@ def main(photographs: Path, work: Path, name: str) -> None:
     vae = diffusers.AutoencoderKL.from_pretrained(name, low_cpu_mem_usage=False).eval()
     for network in (vae.encoder, vae.decoder):
         network.forward = _kept_in(work, network.forward)
-    print("photograph, tiling, verdict, step %, tint, detail %, PSNR")
+    print("photograph, tiling, verdict, step %, tint, detail %, speck %, PSNR")
     for file, (top, left) in CORNERS.items():
         pixels = np.asarray(Image.open(photographs / file).convert("RGB"))[top:, left:][
             :SIDE, :SIDE
@@ -61,9 +61,8 @@ def main(photographs: Path, work: Path, name: str) -> None:
         latent = vae.encode(picture).latent_dist.mode().contiguous().numpy()
         for tiling, outcome, tiled in _outcomes(vae, latent):
             one = outcome.evidence
-            figures = (
-                f"{x or 0:.1f}" for x in (one.seam_pct, one.tint, one.detail_pct, one.psnr_db)
-            )
+            measures = one.seam_pct, one.tint, one.detail_pct, one.speck_pct, one.psnr_db
+            figures = (f"{measure or 0:.1f}" for measure in measures)
             print(
                 file, tiling, "fail" if outcome.findings else "pass", *figures, sep=", ", flush=True
             )
