@@ -70,7 +70,7 @@ profiles:
 def test_a_profile_overrides_and_leaves_out(load):
     whole, quick = load(PROFILES), load(PROFILES, "pr")
     assert "audio.scan[dev]" in whole.result_ids()
-    assert quick.result_ids() == ["audio.manifest[train]", "audio.decode[train]"]
+    assert quick.result_ids() == [f"audio.{g}[train]" for g in ("manifest", "decode", "labels")]
     (train,) = quick.subjects
     assert (train.settings.samples, train.settings.seed, train.settings.confidence) == (
         10,

@@ -83,11 +83,12 @@ PAST_LIMITS = {
     "document.json.gz": ("read_json", GIGABYTES),
 }
 UNDER_A_MEMORY_CAP = """
-import resource, sys
+import psutil, resource, sys
 from pathlib import Path
 from pytest_labgates.core.reading.files import *
 from pytest_labgates.core.reading.yaml_file import read_yaml
-resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+cap = psutil.Process().memory_info().vms + 2**29
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 try:
     list(globals()[sys.argv[1]](LabFile.at(Path(sys.argv[2]), "file")))
 except InputError as error:

@@ -74,8 +74,9 @@ def test_a_report_folder_inside_the_lab_is_not_matched(project):
     (project.lab / "bad.json").unlink()
     project.configure({"all": {"files": "**/*.json", "schema": "schema.json"}})
     project.report = project.lab / "out"
-    run = project.run("--lab-report=lab/out")
-    assert run["reports.schema[all]"]["evidence"]["files_checked"] == 2
+    project.run("--lab-report=lab/out")
+    again = project.run("--lab-report=lab/out")
+    assert again["reports.schema[all]"]["evidence"]["files_checked"] == 1
 
 
 def test_an_unrelated_run_is_unchanged_and_loads_nothing_heavy(pytester):
