@@ -26,6 +26,8 @@ VALID = [
     ("discovered", "deleted", "*", "what vanishes is not discovered: configure a required check"),
     ("discovered", "emptied", "captures/*.jsonl", "an empty table is of no known kind"),
     ("*", "sibling", "captures/*.jsonl", "each is the whole capture of another engine"),
+    ("*", "sibling", "training/*.json", "a schema judges each file alone"),
+    ("*", "deleted", "training/*.json", "seeds need not be consecutive, and `*` names no count"),
 ]
 
 

@@ -175,7 +175,7 @@ def test_a_run_from_inside_the_lab_writes_only_its_report_and_cache(project):
     project.configure({"all": {"files": "**/*.json", "schema": "schema.json"}})
     before = set(os.listdir(project.lab))
     run = run_lab(".", project.lab)
-    assert run["reports.schema[all]"]["evidence"]["files_checked"] == 2
+    assert run["reports.schema[all]"]["evidence"]["files_checked"] == 1
     assert set(os.listdir(project.lab)) - before == {"labgates-report", ".pytest_cache"}
 
 
