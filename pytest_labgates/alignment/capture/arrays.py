@@ -29,6 +29,10 @@ def low_median(values: np.ndarray) -> Any:
     return np.partition(values, middle, axis=0)[middle].copy()
 
 
+def is_regular(strides: Ints) -> bool:
+    return bool(np.mean(strides == np.median(strides)) >= 0.7)
+
+
 def selected(times_ns: np.ndarray, select: Sequence[int] | None) -> Flags:
     if not select:
         return np.ones(len(times_ns), bool)

@@ -19,7 +19,7 @@ PARTS = ("input", "compute", "host")
 
 _SAME_SIZE = re.compile(
     r"all_?reduce|broadcast|:reduce$|(all_?gather|reduce_scatter)_(base|into_tensor|tensor)"
-    r"|gloo:all_?gather"
+    r"|gloo:all_?gather|:(send|recv)$"
 )
 _POINT_TO_POINT = re.compile(r"send|recv|coalesced", re.IGNORECASE)
 
@@ -47,9 +47,12 @@ class Kind(NamedTuple):
     peer: int | None = None
 
     def __str__(self) -> str:
+        return f"{self.operation} of {self.tensor}" if self.tensor else self.operation
+
+    @property
+    def tensor(self) -> str:
         size = "" if self.elements is None else f"{self.elements:,}"
-        tensor = f"{size} {self.dtype or 'elements'}".strip() if size or self.dtype else ""
-        return f"{self.operation} of {tensor}" if tensor else self.operation
+        return f"{size} {self.dtype or 'elements'}".strip() if size or self.dtype else ""
 
     @property
     def is_point_to_point(self) -> bool:
@@ -98,6 +101,8 @@ class Calls:
     """In a dump, the calls that had not ended."""
     completed: int = 0
     """In a dump, how many calls from the first are known to have succeeded."""
+    from_start: bool = False
+    """Whether it is a dump that still holds the rank's first call."""
     stack: str = ""
     """In a dump, where the last call was made."""
 

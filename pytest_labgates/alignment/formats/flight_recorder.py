@@ -27,6 +27,8 @@ _EXTENSION = r"(?:\.(?:json|pkl|pickle))?(?:\.gz)?$"
 _RANK = re.compile(rf"([0-9]{{1,9}})(?={_EXTENSION})")
 _USUAL_NAME = re.compile(rf"(?:nccl|comm_lib)_trace_rank_[0-9]+{_EXTENSION}")
 _OWN_KEYS = re.compile(rb"collective_seq_id|comm_lib_version|pg_status|nccl_comm_state")
+_SEND_OR_RECEIVE = re.compile(r"(send|recv) [0-9]+(?:->|<-)([0-9]+)")
+"""The numbers are places in the process group: the rank's own, and then its peer's."""
 _NOT_A_DUMP = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 
 
@@ -78,26 +80,32 @@ def _calls_in(file: LabFile) -> tuple[Calls, int]:
 
 
 def _calls(dump: dict[str, Any]) -> Calls:
-    """The operations of one coalesced call share a number, and the last stands for them all."""
+    """The operations of a coalesced call share a number, and only the last has the call's state.
+    That one stands for them all, unless they are sends and receives."""
     members = {name: ranks_in(own["ranks"]) for name, own in dump.get("pg_config", {}).items()}
-    by_number = {}
-    for entry in dump.get("entries", ()):
-        numbers = entry["collective_seq_id"], entry["is_p2p"] and entry["p2p_seq_id"]
-        by_number[entry["process_group"][0], entry["is_p2p"], *numbers] = entry
-    entries = list(by_number.values())
+    recorded = dump.get("entries", ())
+    last = {_number(entry): entry for entry in recorded}
+    entries = [entry for entry in recorded if entry["is_p2p"] or entry is last[_number(entry)]]
+    states = [last[_number(entry)] for entry in entries]
     kinds: dict[Kind, int] = {}
     kind = [kinds.setdefault(_kind(entry, members), len(kinds)) for entry in entries]
-    succeeded = [entry["state"] == "completed" for entry in entries]
+    succeeded = [entry["state"] == "completed" for entry in states]
     return Calls(
         kinds=list(kinds),
         kind=np.array(kind, np.int32),
         number=np.array([entry["collective_seq_id"] for entry in entries], np.int32),
         step=np.full(len(entries), -1, np.int32),
         groups=[Group(name, "", ranks) for name, ranks in members.items() if ranks],
-        pending=[at for at, entry in enumerate(entries) if not _has_ended(entry)],
+        pending=[at for at, entry in enumerate(states) if not _has_ended(entry)],
         completed=[*succeeded, False].index(False),
+        from_start=bool(recorded) and recorded[0].get("record_id") == 0,
         stack=_stack(entries[-1].get("frames") or ()) if entries else "",
     )
+
+
+def _number(entry: dict[str, Any]) -> tuple[Any, ...]:
+    of_p2p = entry["p2p_seq_id"] if entry["is_p2p"] else None
+    return entry["process_group"][0], entry["collective_seq_id"], of_p2p
 
 
 def _has_ended(entry: dict[str, Any]) -> bool:
@@ -110,12 +118,19 @@ def _has_ended(entry: dict[str, Any]) -> bool:
 def _kind(entry: dict[str, Any], members: dict[str, tuple[int, ...]]) -> Kind:
     library, _, operation = entry["profiling_name"].partition(":")
     name, description = entry["process_group"]
+    group, peer = Group(str(name), str(description), members.get(name, ())), None
+    if found := _SEND_OR_RECEIVE.fullmatch(operation):
+        operation, place = found[1], int(found[2])
+        peer = group.ranks[place] if group.ranks else place if description == "default_pg" else None
+    elif entry["is_p2p"]:
+        operation = f"send or receive ({operation})"
     return Kind(
         library,
-        f"send or receive ({operation})" if entry["is_p2p"] else operation,
+        operation,
         sum(math.prod(map(int, shape)) for shape in entry["input_sizes"]),
         "" if "scatter" in operation else "".join(entry["input_dtypes"][:1]),
-        Group(str(name), str(description), members.get(name, ())),
+        group,
+        peer,
     ).comparable()
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, is_regular, thinned
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.compare import shifts, slopes
@@ -24,6 +24,7 @@ from pytest_labgates.alignment.compare.assumptions import (
     other_pace,
     other_units,
 )
+from pytest_labgates.alignment.meetings.of_logs import steps_that_meet
 from pytest_labgates.alignment.sequence.tracks import nearest
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted, listed
@@ -96,7 +97,7 @@ def _gaps(capture: Capture, session: Session, steps: Ints) -> Iterator[Finding]:
     strides = np.diff(steps)
     usual = np.median(strides)
     idle = np.unique(capture.records.counter[capture.records.wall_time == 0])
-    for at in np.flatnonzero(strides > (usual if _is_regular(strides) else 4 * usual)):
+    for at in np.flatnonzero(strides > (usual if is_regular(strides) else 4 * usual)):
         first, last = steps[at] + 1, steps[at + 1] - 1
         if not np.any((first <= idle) & (idle <= last)):
             message = "are in no rank's log, so the run is not all there. Add the missing files."
@@ -116,12 +117,8 @@ def _steps_with_meetings(capture: Capture, session: Session) -> Ints:
     steps, of_row = np.unique(records.counter[rows], return_inverse=True)
     longest = np.zeros(len(steps))
     np.maximum.at(longest, of_row, records.wall_time[rows] - records.work[rows])
-    met: Ints = steps[longest > np.quantile(longest, 0.98) / 4]
-    return met if 2 <= len(met) <= 0.6 * len(steps) and _is_regular(np.diff(met)) else met[:0]
-
-
-def _is_regular(strides: Ints) -> bool:
-    return bool(np.mean(strides == np.median(strides)) >= 0.7)
+    met: Ints = steps[steps_that_meet(longest)]
+    return met if len(met) > 1 and is_regular(np.diff(met)) else met[:0]
 
 
 def _lacking(rank: str, lacked: Ints, steps: Ints) -> Iterator[Finding]:

@@ -8,10 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pytest_labgates.alignment.capture.arrays import Ints, ranks_named
-from pytest_labgates.alignment.formats.calls import Calls
-from pytest_labgates.alignment.meetings.matching import Job, Series
+from pytest_labgates.alignment.formats.calls import Calls, Group
+from pytest_labgates.alignment.meetings.matching import Job, Series, fits_clearly
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted, listed
+
+FEWEST_SENDS = 8
+MOST_SENDS = 1000
+"""How many sends are compared with their receives, if the files may start at different ones."""
 
 _ABSENT = -1
 _ADVICE = "Find the branch or the data that differs between these ranks."
@@ -26,6 +30,7 @@ def desyncs(name: str, job: Job, matched: Sequence[Series], are_dumps: bool) -> 
         for rank, code, message, status in _breaks(job, series, are_dumps)
     ]
     findings = [finding for _, finding in sorted(found, key=lambda pair: pair[0])]
+    findings += _unlike_receives(name, job)
     if are_dumps:
         return findings or list(_unfinished(name, job))
     faulty = {finding.where for finding in findings}
@@ -109,10 +114,69 @@ def _sides(job: Job, series: Series, issued: Ints, at: int) -> str:
     return f"collective {number:,} of {series.name}: {'; '.join(sides[:4])}"
 
 
+def _unlike_receives(name: str, job: Job) -> Iterator[Finding]:
+    """From one rank to another in one group, the n-th receive must be like the n-th send."""
+    for source, sender in job.items():
+        routes = [(kind.group, kind.peer) for kind in sender.kinds if kind.operation == "send"]
+        for group, target in dict.fromkeys(routes):
+            if target is None or target not in job:
+                continue
+            receiver = job[target]
+            sends, sent = _messages(sender, "send", group, target)
+            receives, received = _messages(receiver, "recv", group, source)
+            start_alike = sender.from_start and receiver.from_start
+            if sender.timing and receiver.timing and len(sends) == len(receives) > 2:
+                times = sender.timing.leave[sends], receiver.timing.leave[receives]
+                start_alike = fits_clearly(*times, skip=0)
+            if unlike := _first_unlike(sent, received, start_alike):
+                message = (
+                    f"receives {unlike[1]} in {group} where rank {source} sends {unlike[0]}. Make "
+                    "its receives match that rank's sends in size, type and order."
+                )
+                yield Finding("desync", f"{name} rank {target}", message, group=name)
+
+
+def _messages(
+    calls: Calls, operation: str, group: Group | None, peer: int
+) -> tuple[Ints, np.ndarray]:
+    """The calls of one route whose sizes are known, and the tensor of each."""
+    is_wanted = [
+        (kind.operation, kind.group, kind.peer) == (operation, group, peer) and bool(kind.tensor)
+        for kind in calls.kinds
+    ]
+    own = np.flatnonzero(np.array(is_wanted, bool)[calls.kind])
+    return own, np.array([kind.tensor for kind in calls.kinds], object)[calls.kind[own]]
+
+
+def _first_unlike(
+    sent: np.ndarray, received: np.ndarray, start_alike: bool
+) -> tuple[str, str] | None:
+    """Unless both start alike, they may agree at any offset at which over half of one overlaps."""
+    offsets = [0]
+    if not start_alike:
+        sent, received = sent[-MOST_SENDS:], received[-MOST_SENDS:]
+        if (shorter := min(len(sent), len(received))) < FEWEST_SENDS:
+            return None
+        offsets = sorted(range(shorter // 2 + 1 - len(received), len(sent) - shorter // 2), key=abs)
+    tried = []
+    for offset in offsets:
+        own, other = sent[max(offset, 0) :], received[max(-offset, 0) :]
+        differs = own[: len(other)] != other[: len(own)]
+        if not differs.any():
+            return None
+        tried.append((differs.mean(), own[differs.argmax()], other[differs.argmax()]))
+    return min(tried, key=lambda trial: trial[0])[1:]
+
+
+def _waits_in(calls: Calls) -> str:
+    kind = calls.kinds[calls.kind[calls.pending[0]]]
+    peer = "" if kind.peer is None else f" with rank {kind.peer}"
+    return f"{kind.operation} of {kind.group}{peer}"
+
+
 def _last_seen(calls: Calls) -> str:
     if calls.pending:
-        kind = calls.kinds[calls.kind[calls.pending[0]]]
-        return f"It waits in {kind.operation} of {kind.group}, so look there first."
+        return f"It waits in {_waits_in(calls)}, so look there first."
     if calls.stack:
         return f"Look at what it did after its last collective, at {calls.stack}."
     return "Look at what it did after its last collective: a branch, the end of its data, a crash."
@@ -122,12 +186,11 @@ def _unfinished(name: str, job: Job) -> Iterator[Finding]:
     waiting: dict[str, list[int]] = {}
     for rank, calls in job.items():
         if calls.pending:
-            kind = calls.kinds[calls.kind[calls.pending[0]]]
-            waiting.setdefault(f"{kind.operation} of {kind.group}", []).append(rank)
+            waiting.setdefault(_waits_in(calls), []).append(rank)
     if waiting:
         waits = listed((f"{ranks_named(ranks)} in {call}" for call, ranks in waiting.items()), 3)
         members = {rank for calls in job.values() for group in calls.groups for rank in group.ranks}
-        advice = "Look at the peer of a send, or else at the network and the devices."
+        advice = "Look at the peer of a send or a receive, or else at the network and the devices."
         if silent := members.difference(job):
             advice = f"There is no dump of {ranks_named(silent)}: look there first."
         message = f"has calls that never ended: {waits}. {advice}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -124,11 +125,21 @@ def _scatter(job: Job, series: Series) -> float:
     return max(_misfit(own, times[0]) for own in times[1:])
 
 
-def _misfit(own: Floats, other: Floats) -> float:
+def _misfit(own: Floats, other: Floats, skip: int = 0) -> float:
+    """How much the intervals differ, if `own[skip]` and `other[0]` are one meeting."""
+    if abs(skip) > 0.75 * len(own):
+        return np.inf
+    own, other = own[max(skip, 0) :], other[max(-skip, 0) :]
     size = min(len(own), len(other), PROBE)
     if size < 2:
         return np.inf
     return float(np.quantile(np.abs(np.diff(own[:size] - other[:size])), 0.75))
+
+
+def fits_clearly(own: Floats, other: Floats, skip: int) -> bool:
+    """Whether the intervals agree far better from `own[skip]` than from either neighbour."""
+    before, at, after = (_misfit(own, other, skip + shift) for shift in (-1, 0, 1))
+    return at < min(before, after) / 4
 
 
 def _from_start(job: Job, calls: Mapping[int, Ints], ranks: Sequence[int]) -> dict[int, Ints]:
@@ -153,14 +164,9 @@ def _from_start(job: Job, calls: Mapping[int, Ints], ranks: Sequence[int]) -> di
 
 def _skip(own: Floats, other: Floats) -> int:
     """Which of `own` is the first of `other`: the nearest, unless the intervals say otherwise."""
-
-    def misfit(skip: int) -> float:
-        if abs(skip) > 0.75 * len(own):
-            return np.inf
-        return _misfit(own[max(skip, 0) :], other[max(-skip, 0) :])
-
     nearest = int(np.argmin(np.abs(own - other[0])))
-    if misfit(nearest) < min(misfit(nearest - 1), misfit(nearest + 1)) / 4:
+    if fits_clearly(own, other, nearest):
         return nearest
+    misfit = functools.partial(_misfit, own, other)
     best = min([0, *range(nearest - REACH, nearest + REACH)], key=misfit)
     return best if misfit(best) < misfit(nearest) / 4 else nearest

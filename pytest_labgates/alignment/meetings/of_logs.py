@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints, low_median, selected, thinned
+from pytest_labgates.alignment.capture.arrays import (
+    SAMPLE,
+    Floats,
+    Ints,
+    is_regular,
+    low_median,
+    selected,
+    thinned,
+)
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
@@ -17,6 +25,7 @@ from pytest_labgates.alignment.meetings.table import (
     Seconds,
     lags_of,
 )
+from pytest_labgates.core.statistics import share_at_most
 
 WORK, BEFORE, AFTER, STAMPS = "work", "before", "after", "stamps"
 WHOLE = 0.001
@@ -26,6 +35,9 @@ MAX_SCALE = 100.0
 MIN_WORK = 0.1
 """Work under this share of the step on every rank is in another unit, or is the host's alone."""
 MIN_STEPS = 20
+RISK = 0.005
+"""The chance, at most, that sound `work` is taken to include the wait."""
+ROUNDING_S = 1e-5
 MOST_STAGES = 64
 TOGETHER = 0.9
 """The correlation over at least `MIN_STEPS` that shows two ranks to work on the same data."""
@@ -42,8 +54,7 @@ def meetings_of(capture: Capture, sessions: Sequence[tuple[Session, Sequence[Int
     if records.work is None:
         raise NoArrivalsError(_ONLY_DURATIONS)
     tables = [_complete_steps(capture, session, groups) for session, groups in sessions]
-    # In the first step, ranks wait for each other to start.
-    rows = np.hstack([own[:, 1:] for own, _ in tables])
+    rows = np.hstack([own for _, own, _ in tables])
     if rows.shape[1] < 2:
         raise NoArrivalsError(
             "has under 3 steps that all ranks have. Record longer, or widen `select`."
@@ -53,6 +64,12 @@ def meetings_of(capture: Capture, sessions: Sequence[tuple[Session, Sequence[Int
         values[rows].astype(np.float32) for values in (records.work, records.wall_time)
     )
     leaves_wait_out = _check_work(capture, rows, ranks, work, duration)
+    if _includes_wait(records, np.hstack([own for own, _, _ in tables]), leaves_wait_out):
+        raise NoArrivalsError(
+            "has ranks that wait no less when they work longer, so `work` includes the wait, or "
+            "they never met. Stop its timer before the first collective, which DDP issues in "
+            "`backward`. Or give traces."
+        )
     if leaves_wait_out:
         duration = np.broadcast_to(work.max(axis=0), work.shape)
     wait = duration - work
@@ -77,12 +94,18 @@ def meetings_of(capture: Capture, sessions: Sequence[tuple[Session, Sequence[Int
         is_pipeline=len(stages) > 1,
         transfer=(wait - passing - steady).min(axis=0).astype(float),
         seconds=float(step.sum(dtype=float)),
-        left_out=sum(left_out for _, left_out in tables),
+        left_out=sum(left_out for *_, left_out in tables),
     )
 
 
-def _complete_steps(capture: Capture, session: Session, groups: Sequence[Ints]) -> tuple[Ints, int]:
-    """The record of each rank and selected step, and how many steps some rank lacks."""
+def _complete_steps(
+    capture: Capture, session: Session, groups: Sequence[Ints]
+) -> tuple[Ints, Ints, int]:
+    """The record of each rank and step: of the last `SAMPLE` steps, and of the selected ones.
+    Also how many selected steps some rank lacks.
+
+    The first step is left out, since there the ranks wait for each other to start.
+    """
     size = max(int(own.max()) for own in groups) + 1
     rows = np.full((len(groups), size + 1), -1)  # Unresolved records land in the spare column.
     for row, stream, own in zip(rows, session.streams, groups, strict=True):
@@ -93,7 +116,8 @@ def _complete_steps(capture: Capture, session: Session, groups: Sequence[Ints]) 
         times = capture.records.received_ns[rows[:, :size]]
         wanted &= selected(times.min(axis=0, where=present, initial=2**63 - 1), select)
     complete = present.all(axis=0)
-    return rows[:, np.flatnonzero(wanted & complete)], int(np.count_nonzero(wanted & ~complete))
+    last, chosen = np.flatnonzero(complete)[1:][-SAMPLE:], np.flatnonzero(wanted & complete)[1:]
+    return rows[:, last], rows[:, chosen], int(np.count_nonzero(wanted & ~complete))
 
 
 def _stages(work: Seconds) -> int:
@@ -153,28 +177,40 @@ def _check_work(
     varies = np.ptp(work[0]) or duration[0].std() > duration[0].mean() / 100
     if varies and (work == work[0]).all():
         raise NoArrivalsError("has the same `work` on every rank. Log each rank's own, unreduced.")
-    if not is_whole and _includes_wait(thinned(work.T), thinned(duration.T)):
-        raise NoArrivalsError(
-            "has `work` that includes the wait, since a rank with more of it waits no less. Stop "
-            "its timer before the first collective, which DDP issues in `backward`. Or give traces."
-        )
     return is_whole
 
 
-def _includes_wait(work: Seconds, duration: Seconds) -> bool:
-    """By step and rank. A rank that works longer in a step waits that much less in it.
+def _includes_wait(records: Records, rows: Ints, is_whole: bool) -> bool:
+    """Where `work` is the whole duration, the wait may be in the pause before it or after it."""
+    assert records.work is not None
+    work = records.work[rows]
+    if not is_whole:
+        return _waits_no_less(work, records.wall_time[rows] - work)
+    pauses = _intervals(records, rows) - work[:, 1:]
+    return _waits_no_less(work[:, 1:], pauses) and _waits_no_less(work[:, :-1], pauses)
 
-    This is a sign test, at three standard errors. Under gradient accumulation the ranks meet in
-    few steps, so those with the longest waits must agree.
+
+def _waits_no_less(work: Floats, wait: Floats) -> bool:
+    """By rank and step. A rank that works longer than usual should wait that much less.
+
+    This is a sign test over the steps, of whether its wait falls by even half as much. Under
+    gradient accumulation, the steps from one meeting to the next count as one.
     """
-    wait = duration - work
-    more_work, more_wait = (own - own.mean(axis=1, keepdims=True) for own in (work, wait))
-    more_work -= np.median(more_work, axis=0)
-    more_wait -= np.median(more_wait, axis=0)
-    differs = np.ptp(more_work, axis=1) > work.max(axis=1) / 10**5
-    makes_up = (more_work * (more_wait + more_work / 2)).sum(axis=1)[differs] < 0
-    count = len(makes_up)
-    if count < MIN_STEPS or makes_up.sum() >= count / 2 - 1.5 * count**0.5:
-        return False
-    longest = np.argsort(wait.mean(axis=1)[differs])[-max(3, count // 100) :]
-    return bool(makes_up[longest].mean() < 0.5)
+    if len(met := steps_that_meet(wait.max(axis=0))):
+        work, wait = (np.diff(own.cumsum(axis=1)[:, [0, *met]]) for own in (work, wait))
+    more_work, more_wait = (own - own.mean(axis=0) for own in (work, wait))
+    more_work -= np.median(more_work, axis=1, keepdims=True)
+    more_wait -= np.median(more_wait, axis=1, keepdims=True)
+    differs = np.ptp(more_work, axis=0) > work.max(axis=0) / 10**5
+    makes_up = (more_work * (more_wait + more_work / 2)).sum(axis=0)[differs] < 0
+    return share_at_most(makes_up.sum(), len(makes_up), RISK) < 0.5
+
+
+def steps_that_meet(wait: Floats) -> Ints:
+    """The few steps that have all the long waits, as under gradient accumulation, or else none."""
+    low, high = np.quantile(wait, [0.1, 0.98])
+    met = np.flatnonzero(wait > low + max((high - low) / 4, ROUNDING_S))
+    if not 0 < len(met) <= 0.6 * len(wait):
+        return met[:0]
+    stand_out = np.median(wait[met] - low) > 30 * np.median(np.delete(wait, met) - low)
+    return met if stand_out or (len(met) > 2 and is_regular(np.diff(met))) else met[:0]

@@ -239,6 +239,60 @@ def test_a_rank_with_no_entry_of_a_group_is_blamed_only_if_the_others_wait(dumpe
     assert dumped(issued, edit).status == status
 
 
+@pytest.mark.parametrize(
+    ("sent", "received", "first_id", "says"),
+    [
+        ([1, 2, 3], [1, 2, 3], 0, None),
+        ([1, 2, 3], [1, 2], 0, None),
+        ([1, 2, 3], [1, 2, 4], 0, "4 Float in mesh_pp where rank 1 sends 3 Float"),
+        ([1, 2] * 9, [2, 1] * 9, 0, "2 Float in mesh_pp where rank 1 sends 1 Float"),
+        ([1, 2] * 9, [2, 1] * 9, 50, None),
+        (range(5, 40), range(1, 38), 50, None),
+        (range(5, 40), [*range(1, 30), 31, 30], 50, "31 Float in mesh_pp where rank 1 sends 30"),
+    ],
+)
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_dumps_show_a_receive_that_is_unlike_its_send(
+    lab, opened, sent, received, first_id, says, is_batched
+):
+    """Ranks 1 and 2 are places 0 and 1 of their group. A ring buffer that wrapped has no id 0."""
+    write_dumps([3] * 3, lab)
+    for rank, name, sizes in [(1, "send 0->1", sent), (2, "recv 1<-0", received)]:
+        path = lab / f"nccl_trace_rank_{rank}.json"
+        dump = json.loads(path.read_text())
+        dump["pg_config"]["1"] = {"ranks": "[1, 2]"}
+        dump["entries"][0]["record_id"] = first_id
+        for number, size in enumerate(sizes):
+            call = {"process_group": ["1", "mesh_pp"], "is_p2p": True, "p2p_seq_id": number}
+            call = dump["entries"][0] | call | {"input_sizes": [[size]]}
+            own = call | {"profiling_name": f"nccl:{name}"}
+            whole = call | {"profiling_name": "nccl:coalesced"}
+            batch = [own | {"state": "scheduled", "retired": False}, whole]
+            dump["entries"] += batch if is_batched else [own]
+        path.write_text(json.dumps(dump))
+    result = check_collectives(opened("nccl_*", None, 3))
+    assert places(result) == ([("desync", "nccl_* rank 2")] if says else [])
+    assert all(says in finding.message for finding in result.findings)
+
+
+@pytest.mark.parametrize(
+    ("first", "is_cut", "status"), [(0, False, "pass"), (1, False, "fail"), (0, True, "pass")]
+)
+def test_traces_show_receives_in_another_order_than_their_sends(traced, first, is_cut, status):
+    """Sizes alternate. If `is_cut`, the traces start and end between a send and its receive."""
+    job = gpu_job.pipeline()
+    sends = [event for event in job.events[2] if event["args"].get("Dst Rank") == 4]
+    receives = [event for event in job.events[4] if event["args"].get("Src Rank") == 2]
+    for at, (send, receive) in enumerate(zip(sends, receives, strict=True)):
+        send["args"]["In msg nelems"] = 1 + at % 2
+        receive["args"]["In msg nelems"] = 1 + (at + first) % 2
+    if is_cut:
+        job.events[2].remove(sends[-1])
+        job.events[4].remove(receives[0])
+    result = check_collectives(traced(job))
+    assert (result.status, codes(result) <= {"desync"}) == (status, True)
+
+
 def test_a_rank_that_left_no_dump_is_named(lab, opened):
     write_dumps([6, 5, 6], lab)
     (lab / "nccl_trace_rank_1.json").unlink()

@@ -348,6 +348,27 @@ def test_work_that_shows_no_arrival_proves_nothing(judged, work, says):
     assert (finding.code, says in finding.message) == ("straggler_unknown", True)
 
 
+@pytest.mark.parametrize(("steps", "select"), [(10, None), (20, None), (100, [0, 5])])
+def test_work_that_includes_the_wait_shows_in_a_few_steps(judged, steps, select):
+    job = simulate_job(steps=steps, late={2: 0.008})
+    job = dataclasses.replace(job, work=job.duration - 0.001)
+    select = select and [0, START_S * 10**9 + int(job.end[select[1], 0] * 1e9)]
+    (finding,) = judged(job, clock="shared", select=select).findings
+    assert (finding.code, "includes the wait" in finding.message) == ("straggler_unknown", True)
+
+
+def test_one_column_that_includes_the_wait_shows_between_pauses(judged):
+    job = logged_job(delays(0.03, 1), before=0.01)
+    (finding,) = judged(job, columns=LOG_COLUMNS | {"work": "step_time_ms"}).findings
+    assert (finding.code, "includes the wait" in finding.message) == ("straggler_unknown", True)
+
+
+def test_one_column_may_be_stamped_before_the_wait(judged):
+    job = logged_job(before=0.01)
+    job = Job(job.end - job.duration + job.work, job.work, job.work)
+    assert judged(job, columns=LOG_COLUMNS | {"work": "step_time_ms"}).status == "pass"
+
+
 def test_only_the_user_can_say_that_a_timer_between_pauses_leaves_the_wait_out(judged):
     job = simulate_job()
     job = dataclasses.replace(job, duration=job.work)
@@ -355,14 +376,17 @@ def test_only_the_user_can_say_that_a_timer_between_pauses_leaves_the_wait_out(j
     assert judged(job, columns=LOG_COLUMNS | {"work": "step_time_ms"}).status == "pass"
 
 
-def test_work_need_only_shorten_the_wait_in_steps_that_meet(judged):
-    job = simulate_job(steps=160)
-    done = np.cumsum(job.work.reshape(-1, 8, 4) + 0.002, axis=1)
-    done[:, -1] = done[:, -1].max(axis=1, keepdims=True) + 0.002
-    starts = np.cumsum(done[:, -1], axis=0) - done[:, -1]
-    end = (starts[:, None] + done).reshape(-1, 4)
-    job = dataclasses.replace(job, end=end, duration=np.diff(end, axis=0, prepend=0))
-    assert judged(job, clock="shared").status == "pass"
+@pytest.mark.parametrize(("ranks", "steps", "every"), [(2, 10, 8), (2, 40, 8), (4, 200, 32)])
+def test_work_need_only_shorten_the_wait_in_steps_that_meet(judged, ranks, steps, every):
+    for seed in range(8):
+        noise = np.random.default_rng(seed).normal(0, 2e-4, (steps, ranks))
+        job = logged_job(noise, after=0.01, steps=steps, ranks=ranks, every=every)
+        assert judged(job, clock="shared").status == "pass"
+
+
+def test_a_slow_rank_under_accumulation_is_no_clock_fault_beside_a_long_optimizer(judged):
+    job = logged_job(delays(0.02, 2), after=0.03, every=4)
+    assert causes(judged(job, clock="shared")) == ["rank 2"]
 
 
 def test_without_work_or_with_the_mean_of_it_nothing_is_proven(judged):
