@@ -46,7 +46,7 @@ SCHEMA = pa.schema(
         "found_channels": pa.int64(),
         "trait": pa.string(),  # What is notable about a sound clip.
         "example": pa.uint64(),  # A digest of its name in its shard and its first bytes.
-        "digest": pa.uint64(),  # Of all its bytes, where that was asked for.
+        "digest": pa.uint64(),  # Of all its bytes, if it was decoded or that was asked for.
         "read_at": pa.int64(),  # The Unix time of a verdict that an earlier pass gave.
         "code": pa.string(),
         "detail": pa.string(),

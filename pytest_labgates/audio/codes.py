@@ -26,6 +26,7 @@ CLIP_FAULTS = {
     "md5_mismatch": _RECOPY,
     "empty": _RECOPY,
     "non_finite": f"Correct the step that wrote the samples. Or {_CLEAN}",
+    "out_of_range": "Divide the samples by their range, such as 32768, and write them again.",
     "unloadable": (
         "The file may be sound. If your loader uses FFmpeg, as torchcodec does, set "
         "`decoder: ffmpeg`. If not, encode it as 16-bit FLAC or WAV, into a file and not a pipe."
@@ -83,6 +84,8 @@ TRAITS = {
     "silence": "the clip is silent",
     "clipping": "over 0.1% of its samples are at full scale",
     "streamed": "the clip's header does not state its length",
+    "padded": "the WAV ends in zeros",
+    "zero_blocks": "the WAV has only zeros from a multiple of 4,096 bytes on",
 }
 """What may be notable about a sound clip. Each is a fact in the evidence, and no finding."""
 

@@ -43,6 +43,12 @@ def clip(codec="flac", seconds=1.0, **options):
     return encode(tone(seconds), codec, **options)
 
 
+def distinct(count, seconds=0.01):
+    """WAVs of which no two are alike."""
+    wav = clip("wav", seconds)
+    return [wav[:-2] + number.to_bytes(2, "little") for number in range(count)]
+
+
 def flipped(data, at, mask=0x10):
     damaged = bytearray(data)
     damaged[at] ^= mask

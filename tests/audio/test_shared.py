@@ -47,6 +47,7 @@ def test_every_public_file_gets_its_verdict(shared, lab, check):
         settings = corpus(lab, [path.read_bytes()])
         if code is None:
             info = soundfile.info(path)
+            code = "empty" if info.frames < 10 else None
             settings = corpus(lab, [path.read_bytes()], duration_s=info.duration)
             settings |= {"sample_rate": info.samplerate, "channels": info.channels}
         for depth in ("headers", "decode"):

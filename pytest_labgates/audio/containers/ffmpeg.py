@@ -44,7 +44,7 @@ def decode(data: bytes, header: Header, tick: Callable[[], None]) -> Header:
     meter = Meter(header)
     with _opened(data, header) as track:
         for block in track.blocks():
-            meter.add(block)
+            meter.add(block, track.rate * track.channels)
             tick()
     return meter.completed(track.rate, track.channels)
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.core.reading.formats import named_by
 
@@ -34,6 +37,8 @@ class Header(NamedTuple):
     """What is odd about the container, if only decoding can tell whether that matters."""
     padded_to: int = 0
     """Where an MP3's first frame begins, if zeros precede it."""
+    loud_at: NDArray[np.float64] | None = None
+    """Of a decoded clip, the second at which each window that is not silent starts."""
 
 
 UNKNOWN = Header("unknown")

@@ -18,6 +18,7 @@ _TRAILER = re.compile(rb"\0*\Z|.?(ID3|TAG|APETAGEX|[ -~]{4})", re.DOTALL)
 _MOST_STRAY = 4096
 _DISGUISED = (b"wvpk", b"OggS")
 """libsndfile refuses a WAV whose samples begin like one of these formats."""
+_DISK_BLOCK, _LEAST_ZEROS = 4096, 512
 _MAX_CHUNKS = 1000
 _MAX_SPHERE_HEADER = 2**16
 
@@ -50,6 +51,8 @@ def wav(data: Data, start: int, whole: bool) -> Header:
     pcm_at = at if (tag, bits, order) == (1, 16, "<") else 0
     is_exact = magic == b"RIFF" and not start and riff_end == at + size == len(data)
     plain = whole and is_exact and not trait and size > 0 and data[at : at + 4] not in _DISGUISED
+    if whole and not trait and bits > 8:
+        trait = _trailing_zeros(data, at, at + size)
     frames = size // frame_bytes
     return Header("WAV", rate, channels, frames, trait=trait, pcm_at=pcm_at, plain=plain)
 
@@ -64,6 +67,19 @@ def _format(form: bytes, order: str) -> tuple[int, int, int, int, int]:
     if tag == _EXTENSIBLE and len(form) >= 26:
         (tag,) = struct.unpack_from(order + "H", form, 24)
     return tag, channels, rate, frame_bytes, bits
+
+
+def _trailing_zeros(data: Data, start: int, end: int) -> str | None:
+    """The trait of samples that end in zeros. A copy stops at a block, and padding starts anywhere.
+
+    If the samples themselves begin at a block, padding may well do so too.
+    """
+    if end - start <= _LEAST_ZEROS or data[end - _LEAST_ZEROS : end] != bytes(_LEAST_ZEROS):
+        return None
+    zeros_at = start + len(data[start:end].rstrip(b"\0"))
+    # The last sample before the block may itself end in zeros.
+    is_at_block = -zeros_at % _DISK_BLOCK < 4 and start % _DISK_BLOCK
+    return "zero_blocks" if is_at_block else "padded"
 
 
 def _is_placeholder(size: int) -> bool:

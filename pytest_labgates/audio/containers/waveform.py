@@ -53,14 +53,16 @@ def decode(data: bytes, header: Header, tick: Callable[[], None]) -> Header:
     """`header`, with what decoding every sample shows. `tick` is called before each block."""
     refuse_too_long((header.frames or 0) * header.channels)
     if header.plain and header.pcm_at and _accepts_wav(data, header):
-        return _metered(header, _stored(data, header)).completed(header.rate, header.channels)
+        meter = _metered(header, _stored(data, header), header.rate * header.channels)
+        return meter.completed(header.rate, header.channels)
     with _open(data, header) as sound:
+        samples_per_s = sound.samplerate * sound.channels
         if header.plain and header.md5:
-            meter = _metered(header, _by_dr_flac(data, header, tick))
+            meter = _metered(header, _by_dr_flac(data, header, tick), samples_per_s)
             if meter.samples == sound.frames * sound.channels and meter.has_stated_md5():
                 return meter.completed(sound.samplerate, sound.channels)
         kind = _READ_AS.get(sound.subtype, "float32")
-        meter = _metered(header, _blocks(sound, header, kind, tick))
+        meter = _metered(header, _blocks(sound, header, kind, tick), samples_per_s)
         _check_length(meter.samples // sound.channels, sound.frames, header)
         return meter.completed(sound.samplerate, sound.channels)
 
@@ -112,10 +114,10 @@ def _refuse_shrunk(log: str) -> None:
             raise ClipError("truncated", f"the header promises {stated} bytes; {present} are there")
 
 
-def _metered(header: Header, blocks: Iterator[NDArray[Any]]) -> Meter:
+def _metered(header: Header, blocks: Iterator[NDArray[Any]], samples_per_s: int) -> Meter:
     meter = Meter(header)
     for block in blocks:
-        meter.add(block)
+        meter.add(block, samples_per_s)
     return meter
 
 

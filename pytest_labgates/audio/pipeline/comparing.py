@@ -19,7 +19,7 @@ Check = tuple[NDArray[np.bool_], str, str]
 """Which rows have a fault, its code, and its detail with the names of columns in braces."""
 
 _CLAIMS = ("rate", "channels", "resampled_to", "length", "frames", "start", "duration")
-_ROUNDING_S = 1e-6
+_LEAST_S, _ROUNDING_S = 1e-3, 1e-6
 _MAY_BE_OPUS = r"(?i)\.(opus|ogg|oga|webm)$"
 
 
@@ -41,6 +41,8 @@ def compared(settings: Settings, table: pa.Table, found: Found) -> pa.Table:
     # Opus has no rate of its own: libsndfile goes by a hint, and other decoders give 48 kHz.
     rates = [rate, np.where(is_opus, OPUS_RATE, rate)]
     seconds, end = frames / np.maximum(rate, 1), row["start"] + row["duration"]
+    of_segment = np.where(np.isnan(end), seconds - row["start"], row["duration"])
+    own = np.where(is_segment, of_segment, seconds)
     tolerance = np.where(is_lossy, settings.tolerance_s(True), settings.tolerance_s(False))
     tolerance = tolerance + _ROUNDING_S
     its_rate, its_channels = "the rate is {hz:.0f} Hz", "the channel count is {count:.0f}"
@@ -75,14 +77,12 @@ def compared(settings: Settings, table: pa.Table, found: Found) -> pa.Table:
         ),
         (end - seconds > tolerance, "duration", lasts + "ends at {end:.3f} s"),
         (row["start"] >= seconds, "duration", lasts + "starts at {start:.3f} s"),
-        ((end - row["start"]) * rate < 0.5, "empty", "the segment is shorter than one sample"),
+        (own < _LEAST_S - _ROUNDING_S, "empty", "it lasts under a millisecond"),
     ]
     shown = row | {"hz": rate, "count": channels, "samples": frames, "seconds": seconds, "end": end}
     table = _marked(table, is_read, checks, shown)
-    of_segment = np.where(np.isnan(end), seconds - row["start"], row["duration"])
     is_sound = is_read & np.asarray(table["code"].is_null())
-    own = pa.array(np.where(is_segment, of_segment, seconds), mask=~is_sound)
-    return clips.coalesced(table, seconds=own)
+    return clips.coalesced(table, seconds=pa.array(own, mask=~is_sound))
 
 
 def with_declared_formats_checked(settings: Settings, table: pa.Table) -> pa.Table:

@@ -12,12 +12,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from fastcrc import crc64
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED, ClipError
 from pytest_labgates.audio.containers import flac
 from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.containers.meter import is_silent
 from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.hashing import Keys, hashed
 from pytest_labgates.audio.pipeline import fetching
@@ -43,6 +45,8 @@ class _Reading:
         """What lies before the clip, where its tar header should be."""
         self.starts = [0] * len(wanted)
         """A digest of the first bytes."""
+        self.digests = [0] * len(wanted)
+        """A digest of all the bytes of a decoded clip."""
         self.headers: dict[int, Header] = {}
         """Of the clips that are not usual FLACs."""
         self.errors: dict[int, ClipError] = {}
@@ -82,9 +86,11 @@ def examine(job: Job, table: pa.Table) -> pa.Table:
         found_channels=pa.array(np.nan_to_num(channels), mask=which < 0),
         trait=pa.array(traits, pa.string()).take(which % len(traits)),
         example=pa.array(_examples(job, table, reading, which), mask=which < 0),
+        digest=pa.array(np.array([*reading.digests, 0], np.uint64)[which], mask=which < 0),
     )
     found = Found(rate, channels, frames, is_lossy[which], is_opus[which])
-    return _with_members(job, compared(job.settings, table, found), reading, which)
+    table = _with_silent_segments(compared(job.settings, table, found), reading, which)
+    return _with_members(job, table, reading, which)
 
 
 def digest(job: Job, table: pa.Table) -> pa.Table:
@@ -183,6 +189,8 @@ def _judge(job: Job, reading: _Reading, indices: Sequence[int]) -> None:
             reading.starts[index] = crc64.xz(head)
             reading.headers[index] = header = judge(data, depth, decoder, session.decoding, path)
             reading.formats[index] = header.rate, header.channels, header.frames or 0
+            if depth == "decode":
+                reading.digests[index] = crc64.xz(data[:])
         except ClipError as error:
             # A copy, since the original's traceback would keep the clip's bytes alive.
             reading.errors[index] = ClipError(error.code, error.detail)
@@ -195,6 +203,17 @@ def _with_errors(table: pa.Table, which: Indices, errors: Mapping[int, ClipError
     return clips.marked(
         table, {at: (errors[which[at]].code, errors[which[at]].detail) for at in rows}
     )
+
+
+def _with_silent_segments(table: pa.Table, reading: _Reading, which: Indices) -> pa.Table:
+    """A segment may be silent though its recording is not."""
+    starts, seconds = clips.numbers(table["start"]), clips.numbers(table["seconds"])
+    is_loud = np.ones(len(table), bool)
+    for at in np.flatnonzero((starts >= 0) & (seconds > 0) & (which >= 0)).tolist():
+        header = reading.headers.get(which[at])
+        if header and header.loud_at is not None and header.trait != "zero_blocks":
+            is_loud[at] = not is_silent(header.loud_at, starts[at], seconds[at])
+    return clips.replaced(table, trait=pc.if_else(is_loud, table["trait"], "silence"))
 
 
 def _archives(

@@ -40,6 +40,7 @@ _VERDICT = {
     "found_rate": "i4",
     "found_channels": "i4",
     "example": "u8",
+    "digest": "u8",
     "read_at": "u4",
 }
 _RECORD = np.dtype([("key", "u8"), *_VERDICT.items(), ("trait", "u1")])

@@ -47,7 +47,7 @@ def plan(settings: Settings) -> list[Look]:
     return [Look(first, risk / 2), *(Look(size, risk / 2 / len(later)) for size in later)]
 
 
-def share_bounds(hits: int, misses: int, risk: float | None) -> tuple[float, float]:
+def share_bounds(hits: float, misses: float, risk: float | None) -> tuple[float, float]:
     """One-sided Clopper-Pearson bounds on the share of hits. With no risk, the ratio."""
     trials = hits + misses
     if risk is None:

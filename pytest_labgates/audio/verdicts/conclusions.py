@@ -119,8 +119,10 @@ def of_silence(manifest: Manifest, tally: Tally, risk: float | None) -> Iterator
     if status is Status.PASS:
         return
     silent, limit = tally.traits["silence"], manifest.settings.max_silent_pct
-    share = beside_limit(100 * silent / tally.success, limit)
-    seen = f"{silent:,} of {counted(tally.success, 'decoded clip')} are silent ({share}%)"
+    shares = {"clips": silent / tally.success, "time": tally.silent_seconds / tally.seconds}
+    of = max(shares, key=lambda name: round(shares[name], 9))
+    share = f"{beside_limit(100 * shares[of], limit)}% of the {of}"
+    seen = f"{silent:,} of {counted(tally.success, 'decoded clip')} are silent ({share})"
     if status is Status.INCONCLUSIVE:
         message = f"{seen}, too few to prove the limit of {limit:g}%. Set `samples: all`."
         yield Finding.inconclusive("silence_unknown", manifest.name, message, whole=True)
@@ -133,8 +135,14 @@ def of_silence(manifest: Manifest, tally: Tally, risk: float | None) -> Iterator
 
 
 def status_of_silence(settings: Settings, tally: Tally, risk: float | None) -> Status:
+    """The limit holds for the share of the clips, and for the share of their time."""
     if not tally.success:
         return Status.PASS
     silent = tally.traits["silence"]
-    lower, upper = share_bounds(silent, tally.success - silent, risk)
+    of_clips = share_bounds(silent, tally.success - silent, risk)
+    # Clips of unequal lengths say as much about time as fewer equal ones (Kish's effective size).
+    per_second = tally.seconds / tally.squared_seconds
+    heard = max(tally.seconds - tally.silent_seconds, 0)
+    of_time = share_bounds(tally.silent_seconds * per_second, heard * per_second, risk)
+    lower, upper = map(max, of_clips, of_time)
     return status_of_bounds(lower, upper, settings.max_silent_pct / 100 * (1 + _ROUNDING))

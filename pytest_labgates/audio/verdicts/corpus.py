@@ -1,4 +1,4 @@
-"""The faults that show only across a corpus: a clip of another format, and a repeated example."""
+"""The faults that show only across a corpus: an odd format, an unfinished copy, a repeat."""
 
 from __future__ import annotations
 
@@ -11,14 +11,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
+from pytest_labgates.audio.codes import TRAITS
 from pytest_labgates.audio.hashing import Index, Keys, hashed
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.passes import Pass
 from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.audio.verdicts.tally import Tally
+from pytest_labgates.core.statistics import share_at_least
 
 Tables = Callable[[], Iterable[pa.Table]]
 """Gives the same examined rows each time."""
+Rule = Callable[[pa.Table], dict[int, tuple[str, str]]]
+"""Gives the position, code and detail of each row of a table that breaks it."""
 
 _FORMATS = {
     "sample_rate": ("rate", "found_rate", "the rate is {} Hz, and most clips have {}"),
@@ -27,18 +31,24 @@ _FORMATS = {
 """For a setting and its code: the row's own column, the clip's, and what to say of an odd one."""
 
 
+_BLOCK_BY_CHANCE, _RISK = 1 / 512, 0.01
+"""How often at most padding starts at a block, and the risk of taking that for lost samples."""
+_LEAST_COPIES, _LEAST_SAMPLED_COPIES = 11, 100
+
+
 def tallied(manifest: Manifest, workers: Workers, tables: Tables, is_sample: bool = False) -> Tally:
     """The tally of examined rows, with the faults that no clip shows by itself."""
-    tally = Tally(manifest)
+    tally, depth = Tally(manifest), workers.job.depth
     if workers.known:
         tally.sound_clips = workers.known.artifact(tables())
-    unset = [key for key in _FORMATS if getattr(manifest.settings, key) is None]
-    usual = _usual_formats(unset, tables) if unset else {}
+    rules = [_other_format(key, tables) for key in _FORMATS if not getattr(manifest.settings, key)]
+    if depth != "headers":
+        rules.append(_unfinished_copies(tables))
+    if depth == "decode":
+        rules.append(_placeholders(tables, _LEAST_SAMPLED_COPIES if is_sample else _LEAST_COPIES))
     for table in _with_repeats(manifest, workers, tables, is_sample):
-        for key, value in usual.items():
-            found, detail = _unbound(table, key), _FORMATS[key][2]
-            odd = np.flatnonzero((found > 0) & (found != value)).tolist()
-            table = clips.marked(table, {at: (key, detail.format(found[at], value)) for at in odd})
+        for rule in filter(None, rules):
+            table = clips.marked(table, rule(table))
         tally.add(table)
     return tally
 
@@ -57,13 +67,61 @@ def copied_shards(manifest: Manifest, workers: Workers, ends: pa.Table) -> Itera
             yield table.filter(clips.has_code(table, ["copied_shard"]))
 
 
-def _usual_formats(keys: list[str], tables: Tables) -> dict[str, int]:
-    votes = {key: Counter[int]() for key in keys}
+def _other_format(key: str, tables: Tables) -> Rule | None:
+    """Finds the clips whose rate or channels are not those of most clips."""
+    votes = Counter[int]()
     for table in tables():
-        for key, counts in votes.items():
-            found = _unbound(table, key)
-            counts.update(found[(found > 0) & np.asarray(table["code"].is_null())].tolist())
-    return {key: max(sorted(each), key=each.__getitem__) for key, each in votes.items() if each}
+        found = _unbound(table, key)
+        votes.update(found[(found > 0) & np.asarray(table["code"].is_null())].tolist())
+    if len(votes) < 2:
+        return None
+    usual, detail = max(sorted(votes), key=votes.__getitem__), _FORMATS[key][2]
+
+    def rule(table: pa.Table) -> dict[int, tuple[str, str]]:
+        found = _unbound(table, key)
+        odd = np.flatnonzero((found > 0) & (found != usual)).tolist()
+        return {at: (key, detail.format(found[at], usual)) for at in odd}
+
+    return rule
+
+
+def _unfinished_copies(tables: Tables) -> Rule | None:
+    """Finds the WAVs whose zeros start at a block, unless so many are padded that some would."""
+    traits = sum((clips.counts(table["trait"]) for table in tables()), Counter[str]())
+    cut = traits["zero_blocks"]
+    if not cut or share_at_least(cut, cut + traits["padded"], _RISK) <= _BLOCK_BY_CHANCE:
+        return None
+    fault = "truncated", f"{TRAITS['zero_blocks']}, as an interrupted copy has"
+    return lambda rows: dict.fromkeys(
+        clips.positions(pc.equal(rows["trait"], "zero_blocks")), fault
+    )
+
+
+def _placeholders(tables: Tables, least: int) -> Rule | None:
+    """Finds the rows that have one and the same audio, if they are most of the sound rows."""
+    # Such audio is the median of at least one table, so only the medians are counted.
+    keys = (np.sort(_contents(table)[_is_heard(table)]) for table in tables())
+    medians = np.unique([each[len(each) // 2] for each in keys if len(each)])
+    copies, total = Counter[int](), 0
+    for table in tables():
+        found = _contents(table)[_is_heard(table)]
+        copies.update(found[np.isin(found, medians)].tolist())
+        total += len(found)
+    key, count = max(copies.items(), key=lambda item: item[1], default=(0, 0))
+    if count < least or 2 * count <= total:
+        return None
+    fault = "duplicate", f"{count:,} of {total:,} decoded clips have these very bytes"
+    return lambda rows: dict.fromkeys(np.flatnonzero(_contents(rows) == key).tolist(), fault)
+
+
+def _contents(table: pa.Table) -> Keys:
+    return hashed(table["digest"], table["start"], table["seconds"])
+
+
+def _is_heard(table: pa.Table) -> NDArray[np.bool_]:
+    """Silent clips are alike by nature, and have a limit of their own."""
+    is_silent = clips.numbers(pc.equal(table["trait"], "silence"), False)
+    return np.asarray(table["code"].is_null()) & ~is_silent
 
 
 def _unbound(table: pa.Table, key: str) -> NDArray[np.int64]:

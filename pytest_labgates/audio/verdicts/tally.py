@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,7 +51,7 @@ class Counts:
     errors: dict[str, Count]
     """The bad rows, by code."""
     traits: dict[str, Count]
-    """The sound rows that are silent, clipped, or of no stated length."""
+    """The sound rows that are silent, clipped, padded, or of no stated length."""
     per_language: Annotated[dict[str, Annotated[dict[str, Count], _OK_AND_FAIL]], _CAPPED]
     """The sound and bad rows of the worst languages."""
     failed_by_shard: Annotated[dict[str, Count], _CAPPED]
@@ -69,7 +70,7 @@ class Tally:
         """How many verdicts an earlier pass gave, and the Unix time of the oldest."""
         self.timed = 0
         """How many of the sound rows state a duration."""
-        self.seconds = 0.0
+        self.seconds = self.squared_seconds = self.silent_seconds = 0.0
         self.sound_clips: Spool | None = None
         """What `--lab-reuse` needs of this run."""
         self.traits: Counter[str] = Counter()
@@ -102,10 +103,14 @@ class Tally:
     def _count_sound(self, rows: pa.Table) -> None:
         self.success += len(rows)
         self.timed += len(rows) - rows["duration"].null_count
-        self.seconds += float(clips.numbers(rows["seconds"], 0).sum())
+        seconds = clips.numbers(rows["seconds"], 0)
+        self.seconds += float(seconds.sum())
+        self.squared_seconds += float(np.square(seconds).sum())
         self._sound_languages.update(clips.counts(rows["language"], NO_LANGUAGE))
         for trait, having in clips.by_value(rows, "trait"):
             self.traits[trait] += len(having)
+            if trait == "silence":
+                self.silent_seconds += pc.sum(having["seconds"]).as_py()
             self.faults.keep("trait_rows", clips.all_marked(having, trait, TRAITS[trait]))
 
     def _count_bad(self, rows: pa.Table) -> None:

@@ -127,6 +127,11 @@ FAULTS = {
     "mp3 ending in zeros": (zeroed(MP3, 6000, len(MP3)), "truncated", "checksums"),
     "two mp3 rates": (MP3 + encode(tone(), "mp3", 22050), "format_change", "headers"),
     "no samples": (encode(tone(0), "wav"), "empty", "headers"),
+    "floats at the scale of integers": (
+        encode(tone(3) * 32768, "wav", subtype="FLOAT"),
+        "out_of_range",
+        "decode",
+    ),
     "nan": (with_sample(np.nan), "non_finite", "decode"),
     "infinity": (with_sample(-np.inf), "non_finite", "decode"),
     "8 kHz": (encode(tone(3, 8000), rate=8000), "sample_rate", "headers"),
@@ -248,6 +253,11 @@ def test_odd_but_sound_clips_are_counted(lab, check):
     ]
     assert (found.status, found.evidence.failed) == ("pass", 0)
     assert found.evidence.traits == {"clipping": 2, "silence": 3, "streamed": 1}
+
+
+def test_a_clip_of_under_a_millisecond_is_empty(lab, check):
+    clips = [encode(tone()[:samples], "wav") for samples in (1, 15, 16)]
+    assert bad_rows(check("headers", **corpus(lab, clips))) == {0: "empty", 1: "empty"}
 
 
 @pytest.mark.parametrize("codec", ["flac", "wav"])

@@ -12,7 +12,16 @@ from pytest_labgates.audio.pipeline.sampling import draw
 from pytest_labgates.audio.verdicts import bounds
 from pytest_labgates.core.verdict import decide
 from pytest_labgates.core.waivers import Waiver
-from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, without_timings, write_rows
+from tests.audio.corpora import (
+    bad_rows,
+    clip,
+    corpus,
+    distinct,
+    findings,
+    pack,
+    without_timings,
+    write_rows,
+)
 
 GOOD = clip("wav", 0.01)
 BAD = GOOD[:-2]
@@ -100,7 +109,7 @@ def test_every_part_of_a_manifest_is_drawn_from_alike():
     ],
 )
 def test_the_bound_decides(lab, check, every, keys, status, method, tested):
-    data = [BAD if every and row % every == 0 else GOOD for row in range(400)]
+    data = [BAD if every and row % every == 0 else good for row, good in enumerate(distinct(400))]
     found = check("decode", **corpus(lab, data), **{"min_success": 0.9} | keys)
     evidence = found.evidence
     assert (found.status, evidence.method, evidence.samples_tested) == (status, method, tested)
@@ -122,7 +131,7 @@ def test_a_seed_fixes_the_sample(lab, check):
 
 
 def test_a_failing_sample_grows_until_a_waiver_could_leave_it_proven(lab, check):
-    rows = pack(lab / "good.tar", [GOOD] * 260) + pack(lab / "bad.tar", [BAD] * 140)
+    rows = pack(lab / "good.tar", distinct(260)) + pack(lab / "bad.tar", [BAD] * 140)
     found = check("decode", **write_rows(lab, rows), min_success=0.9)
     waiver = Waiver("audio.decode[a]", "known", "2999-01-01", where="bad.tar")
     assert (found.status, decide(found, [waiver]).status) == ("fail", "waived")

@@ -7,7 +7,17 @@ import pytest
 
 from pytest_labgates.audio import hashing
 from tests.audio import every_layout
-from tests.audio.corpora import bad_rows, clip, encode, findings, pack, tone, write_rows
+from tests.audio.corpora import (
+    bad_rows,
+    clip,
+    corpus,
+    distinct,
+    encode,
+    findings,
+    pack,
+    tone,
+    write_rows,
+)
 from tests.audio.every_layout import SECONDS, placed
 
 ONE, TWO, THREE = (encode(tone(0.2, seed=seed), "wav") for seed in range(3))
@@ -95,6 +105,38 @@ def test_one_clip_with_two_labels_is_two_examples(lab, check, text, bad):
     pack(lab / "0.tar", {"a.wav": ONE, "a.txt": b"hello"})
     pack(lab / "1.tar", {"a.wav": ONE, "a.txt": text})
     assert bad_rows(check("headers", **SHARDS)) == bad
+
+
+@pytest.mark.parametrize(("copies", "others", "bad"), [(11, 10, 11), (11, 11, 0), (10, 0, 0)])
+def test_most_clips_may_not_be_one_clip_under_other_names(lab, check, copies, others, bad):
+    keys = placed(
+        every_layout.files(
+            lab, [clip()] * copies + [encode(tone(0.2, seed=n)) for n in range(others)]
+        )
+    )
+    found = check("decode", **keys)
+    assert (list(bad_rows(found).values()), found.status.red) == (["duplicate"] * bad, bool(bad))
+
+
+def test_a_sample_finds_that_most_clips_are_one(lab, check):
+    keys = corpus(lab, [clip("wav", 0.02)] * 180 + distinct(20))
+    found = check("decode", **keys, samples=150, min_success=0.9)
+    assert (found.status, set(bad_rows(found).values())) == ("fail", {"duplicate"})
+
+
+def zeros_from(at):
+    return ONE[:at].ljust(len(ONE), b"\0")
+
+
+@pytest.mark.parametrize("depth", ["checksums", "decode"])
+def test_a_wav_whose_copy_stopped_at_a_block_is_truncated(lab, check, depth):
+    keys = corpus(lab, [TWO, zeros_from(4096), zeros_from(3244)])
+    assert bad_rows(check(depth, **keys)) == {1: "truncated"}
+
+
+def test_among_many_padded_wavs_some_end_at_a_block_by_chance(lab, check):
+    found = check("decode", **corpus(lab, [zeros_from(at) for at in range(4056, 4156, 10)]))
+    assert (found.status, found.evidence.traits) == ("pass", {"padded": 9, "zero_blocks": 1})
 
 
 def test_an_index_on_disk_finds_what_a_set_does(monkeypatch):

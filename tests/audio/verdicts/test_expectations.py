@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pytest_labgates.core.verdict import decide
-from tests.audio.corpora import RATE, bad_rows, clip, corpus, encode, tone, write_rows
+from tests.audio.corpora import RATE, bad_rows, clip, corpus, distinct, encode, tone, write_rows
 
 SOUND = clip("wav", 0.36)
 SILENT = encode(np.zeros(round(0.36 * RATE)), "wav")
@@ -56,7 +56,7 @@ def test_a_sample_is_held_to_the_rows_of_the_whole(lab, check):
     ],
 )
 def test_silence_is_held_to_its_limit(lab, check, silent, limit, keys, codes):
-    settings = corpus(lab, [SILENT] * silent + [SOUND] * (100 - silent))
+    settings = corpus(lab, [SILENT] * silent + distinct(100 - silent, 0.36))
     found = check("decode", **settings, **keys, min_success=0.5, expect={"max_silent_pct": limit})
     assert red(found) == codes
 
@@ -65,6 +65,32 @@ def test_silence_is_held_to_its_limit(lab, check, silent, limit, keys, codes):
 def test_a_corpus_that_is_mostly_silence_fails_by_default(lab, check, silent, codes):
     found = check("decode", **corpus(lab, [SILENT] * silent + [SOUND] * (10 - silent)))
     assert (red(found), found.summary.endswith(f"; {silent} silent")) == (codes, True)
+
+
+@pytest.mark.parametrize("keys", [{}, {"samples": 29, "min_success": 0.5}])
+def test_silence_is_weighed_by_its_length_too(lab, check, keys):
+    found = check("decode", **corpus(lab, [SILENT] * 16 + distinct(24)), **keys)
+    assert red(found) == {("too_much_silence", "fail")}
+    assert "% of the time" in found.findings[0].message
+
+
+@pytest.mark.parametrize("decoder", ["soundfile", "ffmpeg"])
+@pytest.mark.parametrize(("samples", "silent"), [(1, 3), (100, 3), (RATE // 10, 0)])
+def test_a_click_is_silence_and_a_short_word_is_not(lab, check, decoder, samples, silent):
+    wave = np.zeros(2 * RATE)
+    wave[9950 : 9950 + samples] = 0.5 + tone()[:samples]
+    clips = [encode(wave, codec) for codec in ("wav", "flac", "aiff")]
+    found = check("decode", **corpus(lab, clips), decoder=decoder)
+    assert (found.evidence.traits.get("silence", 0), found.status.red) == (silent, bool(silent))
+
+
+@pytest.mark.parametrize(("starts", "silent"), [((0, 1, 2), 2), ((0, 0.5, 2), 1)])
+def test_a_segment_is_silent_by_its_own_stretch(lab, check, starts, silent):
+    stereo = np.stack([np.append(tone(), np.zeros(2 * RATE))] * 2, 1)
+    (lab / "a.flac").write_bytes(encode(stereo))
+    rows = [{"audio_filepath": "a.flac", "offset": start, "duration": 0.5} for start in starts]
+    found = check("decode", **write_rows(lab, rows, "m.json"), format="nemo")
+    assert (found.evidence.traits, found.status.red) == ({"silence": silent}, silent == 2)
 
 
 @pytest.mark.parametrize("gate", ["headers", "decode"])
