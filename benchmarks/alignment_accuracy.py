@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from pytest_labgates.alignment import Settings, open_capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.sequence.aligner import Alignment, align
-from pytest_labgates.alignment.sequence.error_rate import judge
+from pytest_labgates.alignment.sequence.error_rate import estimate_errors
 from pytest_labgates.alignment.sequence.findings import findings_on
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import Status, worst
@@ -55,7 +55,7 @@ class Case:
     def outcome(self) -> tuple[Status, float, float]:
         """The status that the gate would give, and the real precision and recall."""
         tracks, groups = self.alignment.tracks, self.alignment.groups
-        findings = findings_on(self.session, self.alignment, judge(tracks, groups))
+        findings = findings_on(self.session, self.alignment, estimate_errors(tracks, groups))
         group_of = np.full(len(self.truth), -1)
         for stream, track, own in zip(self.session.streams, tracks, groups, strict=True):
             group_of[stream.rows[track.index]] = own if self.alignment.decisive else -1

@@ -31,8 +31,9 @@ def _has_records(lab: Lab, settings: Settings) -> bool:
 
 def _has_calls(lab: Lab, settings: Settings) -> bool:
     found = first_format(lab, settings)
-    is_lone_trace = found is not None and found.has_times and not _has_peers(settings)
-    return found is not None and found.has_calls and not is_lone_trace
+    if found is None or not found.has_calls:
+        return False
+    return _has_peers(settings) or not found.has_times  # One rank's dump may show a hang.
 
 
 def _shows_arrivals(lab: Lab, settings: Settings) -> bool:

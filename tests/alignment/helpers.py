@@ -4,7 +4,16 @@ import os
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment import FAMILY
+from pytest_labgates.alignment import (
+    FAMILY,
+    Settings,
+    audit_ordinals,
+    check_capture,
+    check_collectives,
+    find_straggler,
+    group_records,
+    open_capture,
+)
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.verdict import decide
@@ -18,6 +27,24 @@ LOG_COLUMNS = {
     "duration": "step_time_ms",
     "work": "compute_ms",
 }
+MEASURES = {
+    "alignment.capture": check_capture,
+    "alignment.correlation": audit_ordinals,
+    "alignment.groups": group_records,
+    "alignment.collectives": check_collectives,
+    "alignment.straggler": find_straggler,
+}
+
+
+def measured(lab, subject):
+    """The measurements of the gates that the subject has."""
+    settings = Settings(**subject)
+    capture = open_capture(Lab(lab), settings)
+    return {
+        gate.name: MEASURES[gate.name](capture)
+        for gate in FAMILY.gates
+        if gate.applies(settings) and gate.has_input(Lab(lab), settings)
+    }
 
 
 def ruled(measurement, *waivers):

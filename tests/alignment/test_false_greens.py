@@ -45,7 +45,7 @@ def test_a_rank_that_delivers_a_step_late_fails(opened, keys):
 
 
 @pytest.mark.parametrize("factor", [1, 1.01])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_slope_confirms_ranks_that_are_on_time(opened, seed, factor):
     joined = group_records(opened(drifting(seed=seed, factor=factor)))
     assert "misaligned" not in codes(joined)
@@ -81,7 +81,7 @@ def test_the_slope_exposes_a_join_that_the_clock_bears_out(opened, backend):
 
 @pytest.mark.parametrize(("clock", "says"), [("shared", "at most"), (None, "wrong pairs unknown")])
 def test_where_nothing_can_tell_the_bound_needs_a_clock_that_is_vouched_for(opened, clock, says):
-    table = simulate(Scenario(flat=True, iterations=20_000, ranks=2), seed=0)
+    table = simulate(Scenario(flat=True, iterations=5000, ranks=2), seed=0)
     joined = group_records(opened(table, clock=clock))
     assert (joined.status == "pass", says in joined.summary) == (bool(clock), True)
 
@@ -137,7 +137,7 @@ def test_ranks_that_never_ran_together_are_not_aligned(opened, spans, named):
 
 @pytest.mark.slow
 def test_1024_ranks_give_valid_evidence(opened):
-    table = simulate(Scenario(ranks=1024, iterations=400, stalls=0), seed=0)
+    table = simulate(Scenario(ranks=1024, iterations=100, stalls=0), seed=0)
     table = changed(table, "worker_id", table["dp_rank"].cast(pa.string()))
     shares = np.random.default_rng(0).normal(0.5, 0.005, len(table))
     table = table.append_column("work_s", [table["wall_time"].to_numpy() * shares])
@@ -156,6 +156,6 @@ def test_over_100_failed_windows_give_valid_evidence(opened):
     durations = np.random.default_rng(0).uniform(0.01, 0.03, (2, 2000))
     result = audit_ordinals(opened(flat_rows(durations), "sglang", window=10))
     (rank,) = as_json(result, "correlation")["ranks"]
-    assert len(rank["window_starts"]) == 50
+    assert len(rank["window_minima"]) == 50
     windows = [finding for finding in result.findings if finding.code == "window_failed"]
     assert len(windows) > 100

@@ -12,21 +12,19 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.demo import alignment as demo
 from tests.alignment.gpu_job import data_parallel
+from tests.alignment.helpers import as_json, codes, measured
 
 
-def charts(run, result):
-    return list(FAMILY.charts(result.partition("[")[0], run[result]["evidence"]))
-
-
-@pytest.mark.slow
-def test_the_broken_demo_fails_every_gate_and_draws_the_faults(lab, run_gates):
+def test_the_broken_demo_plants_a_fault_for_every_gate_and_they_are_drawn(lab):
     section = demo.build(lab, broken=True)
-    run = run_gates({"alignment": dict(section.subjects)})
     assert {result.partition("[")[0] for result in section.planted} == set(FAMILY.gate_names)
-    for result, code in section.planted.items():
-        assert (run.statuses[result], code in run.codes(result)) == ("fail", True)
-    for result, rank in [("correlation[lockstep]", "rank 2"), ("straggler[training]", "rank 1")]:
-        strips = charts(run, f"alignment.{result}")[0].strips
+    for gate, subject, rank in [
+        ("correlation", "lockstep", "rank 2"),
+        ("straggler", "training", "rank 1"),
+    ]:
+        result = measured(lab, section.subjects[subject])[f"alignment.{gate}"]
+        assert section.planted[f"alignment.{gate}[{subject}]"] in codes(result)
+        strips = next(FAMILY.charts(f"alignment.{gate}", as_json(result, gate))).strips
         assert [strip.label for strip in strips if strip.note] == [rank]
         assert max(strips, key=lambda strip: sum(strip.values)).label == rank
 

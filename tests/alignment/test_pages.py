@@ -4,43 +4,21 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from pytest_labgates.alignment import (
-    FAMILY,
-    Settings,
-    audit_ordinals,
-    check_capture,
-    check_collectives,
-    find_straggler,
-    group_records,
-    open_capture,
-)
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.demo import alignment as demo
 from pytest_labgates.demo.alignment_training import simulate_job, write_logs
 from tests.alignment.capture.test_engines import engine
 from tests.alignment.formats.test_dynamo import lines, trace
-from tests.alignment.helpers import discovered
+from tests.alignment.helpers import discovered, measured
 from tests.docs import blocks
 
 PAGE = "docs/alignment.md"
-MEASURES = [check_capture, audit_ordinals, group_records, check_collectives, find_straggler]
-
-
-def measured(lab, subject):
-    settings = Settings(**subject)
-    capture = open_capture(Lab(lab), settings)
-    return [
-        measure(capture)
-        for gate, measure in zip(FAMILY.gates, MEASURES, strict=True)
-        if gate.applies(settings) and gate.has_input(Lab(lab), settings)
-    ]
 
 
 @pytest.mark.parametrize(("folder", "block"), [("traces", 0), ("dumps", 1)])
 def test_the_broken_demo_says_what_the_page_shows(lab, folder, block):
     demo.build(lab, broken=True)
     (subject,) = discovered(lab / folder)
-    *_, last = measured(lab / folder, subject.settings)
+    *_, last = measured(lab / folder, subject.settings).values()
     for line in blocks(PAGE, "text")[block].splitlines():
         assert line in f"{last.summary} {last.findings[0].message}"
 
@@ -56,7 +34,9 @@ def test_the_configurations_and_the_sound_demo_have_no_finding(lab):
     documented = [yaml.safe_load(text)["alignment"] for text in blocks(PAGE, "yaml")]
     for section in [subjects, *documented]:
         for subject in section.values():
-            assert [result.summary for result in measured(lab, subject) if result.findings] == []
+            assert [
+                result.summary for result in measured(lab, subject).values() if result.findings
+            ] == []
 
 
 def test_the_advice_on_a_slip_and_a_bad_record_gives_a_pass(lab):
@@ -64,4 +44,5 @@ def test_the_advice_on_a_slip_and_a_bad_record_gives_a_pass(lab):
     without_backend = {k: value for k, value in subjects["lockstep"].items() if k != "backend"}
     records = (lab / "captures/serving.jsonl").read_text().splitlines(keepends=True)
     (lab / "captures/serving.jsonl").write_text("".join(records[:500] + records[501:]))
-    assert all(measured(lab, without_backend) + measured(lab, subjects["serving"]))
+    for subject in (without_backend, subjects["serving"]):
+        assert {result.status for result in measured(lab, subject).values()} == {"pass"}

@@ -13,7 +13,8 @@ from pytest_labgates.alignment import (
     open_capture,
 )
 from pytest_labgates.core.lab import Lab
-from tests.alignment.helpers import LOG_COLUMNS, scores
+from pytest_labgates.core.results import InputError
+from tests.alignment.helpers import LOG_COLUMNS, MEASURES, scores
 
 SHARED_CLOCK = ["clean", "drops-10pct", "silent-drops", "idle", "jitter-200us", "flat", "bursts"]
 
@@ -36,18 +37,25 @@ def test_the_impossible_one_is_inconclusive(shared, opened):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("configuration", ["labgates.yaml", "broken.yaml"])
-def test_the_shared_lab_gives_the_expected_results(shared, run_gates, configuration):
+def test_the_shared_lab_gives_the_expected_results(shared, configuration):
     root = shared / "lab"
     section = yaml.safe_load((root / configuration).read_text())["alignment"]
     statuses = yaml.safe_load((root / "expected.yaml").read_text())[configuration]["status"]
-    expected = {key: status for key, status in statuses.items() if key.startswith("alignment.")}
-    run = run_gates({"alignment": section}, root=root)
-    assert {key: run.statuses[key] for key in expected} == expected
+    results = {}
+    for key in filter(lambda key: key.startswith("alignment."), statuses):
+        gate, subject = key.removesuffix("]").split("[")
+        capture = open_capture(Lab(root), Settings(**section[subject]))
+        if statuses[key] == "error":
+            with pytest.raises(InputError, match="is invalid"):
+                MEASURES[gate](capture)
+        else:
+            results[key] = MEASURES[gate](capture)
+            assert results[key].status == statuses[key]
     if configuration == "broken.yaml":
-        slip = run["alignment.correlation[slipped]"]["findings"][0]
-        assert slip["where"].endswith("rank 2 counters 300-1498")
+        slip = results["alignment.correlation[slipped]"].findings[0]
+        assert slip.where.endswith("rank 2 counters 300-1498")
     else:
-        groups = pq.read_table(run.artifact("alignment.groups[idle]", "groups"))
+        groups = results["alignment.groups[idle]"].artifacts["groups"]
         assert min(scores(groups, pq.read_table(root / "captures/idle.truth.parquet"))) >= 0.995
 
 
@@ -86,13 +94,13 @@ def test_real_nccl_traces_are_read(shared):
 @pytest.mark.slow
 def test_real_gloo_processes_are_judged_by_their_traces_and_dumps(lab, opened):
     pytest.importorskip("torch")
-    alignment_ranks.record(lab, rounds=1, scenarios=("loader",))
-    traces = opened("loader-0/*.json", None, 4)
+    alignment_ranks.record(lab, rounds=1, scenarios=("even",))
+    traces = opened("even-0/*.json", None, 4)
     assert check_collectives(traces).status == "pass"
     # A busy machine may change the verdict, and can only lengthen a sleep.
     own = traces.read().records.calls
     loading = [float(own[file].timing.own[:, 0].sum()) for file in range(4)]
-    assert loading[0] > 0.04 * (alignment_ranks.STEPS - 1)
+    assert loading[0] > 0.9 * alignment_ranks.PHASE_S * (alignment_ranks.STEPS - 1)
     assert find_straggler(traces).evidence.meetings == 2 * alignment_ranks.STEPS
     for form in ("json", "pickle"):
         assert check_collectives(opened(f"sound-{form}/*", None, 4)).status == "pass"

@@ -6,12 +6,12 @@ balancing, one of them under external balancing, and one node's under hybrid bal
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import connected_sets
+from pytest_labgates.alignment.arrays import Flags, Ints, connected_sets
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import listed
@@ -20,7 +20,8 @@ from pytest_labgates.core.text import listed
 @dataclass(frozen=True)
 class Worker:
     id: str
-    ranks: frozenset[int]
+    runs: Mapping[int, Sequence[Ints]]
+    """For each rank, its rows from one restart to the next."""
     first_ns: int
     last_ns: int
 
@@ -48,8 +49,8 @@ def find_engines(
             raise InputError("bad_setting", "engines", f"{message} Correct it.")
         engines.append([unnamed.pop(name) for name in ids])
     engines += _joined(list(unnamed.values()), settings.clock == "per_rank")
-    findings = [_ambiguity(engine, settings) for engine in engines if _has_rivals(engine)]
-    return [engine for engine in engines if not _has_rivals(engine)], findings
+    clear = [engine for engine in engines if not _has_rivals(engine)]
+    return clear, [_ambiguity(engine, settings) for engine in engines if _has_rivals(engine)]
 
 
 def _joined(workers: Sequence[Worker], own_clocks: bool) -> list[Engine]:
@@ -67,10 +68,10 @@ def _has_rivals(engine: Engine) -> bool:
     return bool(np.triu(_share_a_rank(engine) & _overlap(engine), 1).any())
 
 
-def _share_a_rank(workers: Sequence[Worker]) -> np.ndarray:
+def _share_a_rank(workers: Sequence[Worker]) -> Flags:
     holders: dict[int, list[int]] = {}
     for at, worker in enumerate(workers):
-        for rank in worker.ranks:
+        for rank in worker.runs:
             holders.setdefault(rank, []).append(at)
     shared = np.zeros((len(workers), len(workers)), bool)
     for own in holders.values():
@@ -78,15 +79,15 @@ def _share_a_rank(workers: Sequence[Worker]) -> np.ndarray:
     return shared
 
 
-def _overlap(workers: Sequence[Worker]) -> np.ndarray:
+def _overlap(workers: Sequence[Worker]) -> Flags:
     first = np.array([worker.first_ns for worker in workers])
     last = np.array([worker.last_ns for worker in workers])
-    overlap: np.ndarray = (first[:, None] <= last) & (first <= last[:, None])
+    overlap: Flags = (first[:, None] <= last) & (first <= last[:, None])
     return overlap
 
 
 def _ambiguity(workers: Engine, settings: Settings) -> Finding:
-    held = listed(f"{worker.id} (rank {listed(sorted(worker.ranks), 4)})" for worker in workers)
+    held = listed(f"{worker.id} (rank {listed(sorted(worker.runs), 4)})" for worker in workers)
     return Finding.inconclusive(
         "ambiguous_engines",
         f"{settings.patterns[0]} worker {engine_id(workers)}",

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.capture.faults import Faults
 from pytest_labgates.alignment.capture.records import Records, read_records
 from pytest_labgates.alignment.capture.sessions import Session, split_sessions
 from pytest_labgates.alignment.formats import format_of
 from pytest_labgates.alignment.formats.base import Format, Source
 from pytest_labgates.alignment.formats.calls import Calls
 from pytest_labgates.alignment.settings import Settings
+from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.results import Finding, InputError
@@ -84,15 +84,14 @@ class RankCapture:
         return self._capture
 
     def _read(self, sources: Sequence[Source], executor: Executor | None) -> Capture:
-        lab, settings, faults = self._lab, self.settings, Faults()
+        lab, settings, faults = self._lab, self.settings, FindingTable()
         records = read_records(sources, settings, faults, lab.progress, executor)
-        sessions, on_engines = split_sessions(records, settings, faults)
-        findings = faults.findings()
-        findings.extend([*on_engines, *_missing_ranks(sessions, settings)])
-        if not sessions and not findings:
+        sessions = split_sessions(records, settings, faults)
+        faults.extend(_missing_ranks(sessions, settings))
+        if not sessions and not faults:
             message = "holds no record. Record it again."
-            findings.extend([Finding("no_records", settings.patterns[0], message, whole=True)])
-        return Capture(settings, lab.guessed, records, sessions, findings)
+            faults.extend([Finding("no_records", settings.patterns[0], message, whole=True)])
+        return Capture(settings, lab.guessed, records, sessions, faults)
 
 
 def open_capture(lab: Lab, settings: Settings) -> RankCapture:

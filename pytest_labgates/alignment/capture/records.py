@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -13,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints
-from pytest_labgates.alignment.capture.faults import Faults
+from pytest_labgates.alignment.arrays import Flags, Floats, Ints
 from pytest_labgates.alignment.formats.base import Rows, Source, rejected
 from pytest_labgates.alignment.formats.calls import Calls
 from pytest_labgates.alignment.settings import Settings
+from pytest_labgates.core.findings import FindingTable, as_utf8
 from pytest_labgates.core.processes.executors import workers_of
 
 PARALLEL_BYTES = 8 * 2**20
@@ -36,6 +37,20 @@ _OPTIONAL = ("work", "waited")
 _UNNUMBERED = -1
 _LONGEST = 1e18
 """Refuses infinity, and durations whose squares would overflow."""
+_REMEDIES = {
+    "bad_record": "Repair or remove the record.",
+    "bad_duration": "A duration is a finite number, 0 for a heartbeat. Repair or remove the "
+    "record.",
+    "unknown_rank": "Add the rank to `ranks`, or remove its records.",
+    "unknown_version": "Only version 1 of the metrics is understood. Record in that version.",
+    "sampled_trace": "A sampled trace omits most iterations and cannot be aligned. Set "
+    "DYN_FPM_MODE=full and record again.",
+    "duplicate": "Remove the copy, or check that no two files hold the same recording.",
+    "clock_backwards": "The clock was set back, or records overtook each other. Cut the capture "
+    "there, or record again.",
+    "torn_line": "The file was cut short. Copy it again, or if its writer was killed, remove "
+    "this last line.",
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +99,7 @@ class Records:
 def read_records(
     sources: Sequence[Source],
     settings: Settings,
-    faults: Faults,
+    faults: FindingTable,
     progress: Callable[[int, int, str], None],
     executor: Executor | None,
 ) -> Records:
@@ -126,25 +141,35 @@ def _all_rows(settings: Settings, source: Source) -> list[Rows]:
     return list(source.format.read(source, settings))
 
 
-def _valid(rows: Rows, ranks: pa.Array, source: Source, faults: Faults) -> Flags:
+def report(faults: FindingTable, source: Source, code: str, lines: Ints, detail: str) -> None:
+    """Add a finding for each of the lines. `detail` describes the first."""
+    place = partial(source.format.place, source.file)
+    before_number = as_utf8(place(0).removesuffix("0"))
+    places = pc.binary_join_element_wise(before_number, pc.cast(lines, pa.string()), "")
+    texts = f"{detail}. {_REMEDIES[code]}", f"has the same fault as {place(int(lines[0]))}."
+    is_later = np.minimum(np.arange(len(lines), dtype=np.int32), 1)
+    messages = pa.DictionaryArray.from_arrays(is_later, list(map(as_utf8, texts)))
+    faults.add(code, places, messages, group=source.file.name)
+
+
+def _valid(rows: Rows, ranks: pa.Array, source: Source, faults: FindingTable) -> Flags:
     """Each invalid row is reported once, under the first check that it fails."""
     valid = np.ones(len(rows.data), bool)
-    for rejection in rows.rejections:
+    checked = (
+        rejected(code, rows.names.get(field, field), rows.data[field], pc.or_kleene(sound, ~valid))
+        for code, field, sound in _checks(rows, ranks)
+    )
+    for rejection in itertools.chain(rows.rejections, itertools.chain.from_iterable(checked)):
         if len(bad := rejection.rows[valid[rejection.rows]]):
             valid[bad] = False
-            faults.add(source, rejection.code, rows.lines[bad], rejection.detail)
-    for code, field, sound in _checks(rows, ranks):
-        name = rows.names.get(field, field)
-        for rejection in rejected(code, name, rows.data[field], pc.or_kleene(sound, ~valid)):
-            valid[rejection.rows] = False
-            faults.add(source, code, rows.lines[rejection.rows], rejection.detail)
+            report(faults, source, rejection.code, rows.lines[bad], rejection.detail)
     return valid
 
 
 def _checks(rows: Rows, ranks: pa.Array) -> Iterator[tuple[str, str, pa.Array]]:
     """A finding code, a column, and the rows in which that column is sound."""
     data, present = rows.data, rows.data.schema.names
-    latest = (2**63 - 1) // rows.nanoseconds["time"]
+    latest = (2**63 - 1) // rows.nanoseconds.get("time", 1)
     yield "bad_record", "time", _between(data["time"], 0, latest)
     if "step" in present:
         yield "bad_record", "step", pc.greater_equal(data["step"], 0)
@@ -161,28 +186,22 @@ def _between(values: pa.Array, low: float, high: float) -> pa.Array:
 def _columns(rows: Rows, valid: Flags, file: int, workers: dict[str, int]) -> dict[str, Any]:
     data = rows.data if valid.all() else rows.data.filter(valid)
     present = data.schema.names
-
-    def seconds(field: str) -> Any:
-        return data[field].to_numpy() / (10**9 // rows.nanoseconds[field])
-
+    lengths = [field for field in ("duration", *_OPTIONAL) if field in present]
+    seconds = {f: data[f].to_numpy() / (10**9 // rows.nanoseconds.get(f, 1)) for f in lengths}
     ids = data["worker"] if "worker" in present else pa.nulls(len(data), pa.string())
+    encoded = ids.fill_null("").dictionary_encode()
+    numbers = [workers.setdefault(name, len(workers)) for name in encoded.dictionary.to_pylist()]
     counter = data["step"].to_numpy() if "step" in present else np.full(len(data), _UNNUMBERED)
     return {
         "file": np.full(len(data), file),
         "line": rows.lines[valid],
-        "worker": _worker_numbers(ids, workers),
+        "worker": np.array(numbers, np.int32)[encoded.indices.to_numpy()],
         "rank": data["rank"].to_numpy(),
         "counter": counter,
-        "received_ns": data["time"].to_numpy() * rows.nanoseconds["time"],
-        "wall_time": seconds("duration"),
-        **{field: seconds(field) for field in _OPTIONAL if field in present},
+        "received_ns": data["time"].to_numpy() * rows.nanoseconds.get("time", 1),
+        "wall_time": seconds.pop("duration"),
+        **seconds,
     }
-
-
-def _worker_numbers(ids: pa.Array, known: dict[str, int]) -> Ints:
-    encoded = ids.fill_null("").dictionary_encode()
-    numbers = [known.setdefault(name, len(known)) for name in encoded.dictionary.to_pylist()]
-    return np.array(numbers, np.int64)[encoded.indices.to_numpy()]  # type: ignore[no-any-return]
 
 
 def _number_by_time(records: Records) -> None:

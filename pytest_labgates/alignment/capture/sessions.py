@@ -8,19 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.arrays import Floats, Ints
 from pytest_labgates.alignment.capture.engines import Engine, Worker, engine_id, find_engines
-from pytest_labgates.alignment.capture.faults import Faults
-from pytest_labgates.alignment.capture.records import Records
+from pytest_labgates.alignment.capture.records import Records, report
 from pytest_labgates.alignment.settings import Settings
-from pytest_labgates.core.results import Finding
+from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.text import natural_key
 
 SHUFFLED = 0.1
 """Where more of a rank's rows than this go back in time, the order of the file means nothing."""
-
-Lives = dict[int, list[Ints]]
-"""For each rank, its rows between one restart and the next."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +29,7 @@ class Stream:
     """Seconds since the session's first record."""
     duration: Floats
     position: Ints
-    """Rises by one for each timed record that was numbered, whether or not it arrived. With
-    step ids it is the index of the record's step among those of all ranks."""
+    """The step id. Without ids, it rises by one for each timed record, even one that was lost."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,52 +48,33 @@ class Session:
         return f"{self.name} rank {stream.rank}"
 
 
-def split_sessions(
-    records: Records, settings: Settings, faults: Faults
-) -> tuple[list[Session], list[Finding]]:
-    """The sessions, and findings on workers that are in none because their engine is unclear.
-
-    Duplicates and clocks that run backwards go to `faults`.
-    """
-    lives: dict[str, Lives] = {}
-    for rows in _rows_by_publisher(records):
-        worker, rank = records.workers[records.worker[rows[0]]], int(records.rank[rows[0]])
-        between_restarts = _between_restarts(records, rows, records.by_step)
-        lives.setdefault(worker, {})[rank] = [
-            _in_counter_order(records, life, faults) for life in between_restarts
-        ]
-    workers = [_worker(records, name, lives[name]) for name in sorted(lives, key=natural_key)]
-    engines, findings = find_engines(workers, settings)
+def split_sessions(records: Records, settings: Settings, faults: FindingTable) -> list[Session]:
+    """Duplicates, clocks that run backwards and workers of no clear engine go to `faults`."""
+    workers = list(_workers(records, faults))
+    engines, ambiguities = find_engines(workers, settings)
+    faults.extend(ambiguities)
     sessions = []
     for engine in engines:
-        name = settings.patterns[0]
+        name, worker_id = settings.patterns[0], engine_id(engine)
         if len(engine) < len(workers):
-            name += f" worker {engine_id(engine)}"
-        for restart, ranks in enumerate(_paired(records, _lives_of(engine, lives), settings)):
-            sessions.append(
-                Session(
-                    name=f"{name} restart {restart}" if restart else name,
-                    worker_id=engine_id(engine),
-                    restart=restart,
-                    streams=_streams(records, ranks, faults),
-                )
-            )
-    return sessions, findings
+            name += f" worker {worker_id}"
+        for restart, ranks in enumerate(_common_runs(records, engine, settings)):
+            own_name = f"{name} restart {restart}" if restart else name
+            sessions.append(Session(own_name, worker_id, restart, _streams(records, ranks, faults)))
+    return sessions
 
 
-def _worker(records: Records, name: str, lives: Lives) -> Worker:
-    first = min(int(records.received_ns[own[0][0]]) for own in lives.values())
-    last = max(int(records.received_ns[own[-1][-1]]) for own in lives.values())
-    return Worker(name, frozenset(lives), first, last)
-
-
-def _lives_of(engine: Engine, lives: dict[str, Lives]) -> Lives:
-    """A worker that takes over a rank from another is a restart of that rank."""
-    joined: Lives = {}
-    for worker in sorted(engine, key=lambda worker: worker.first_ns):
-        for rank, own in lives[worker.id].items():
-            joined.setdefault(rank, []).extend(own)
-    return dict(sorted(joined.items()))
+def _workers(records: Records, faults: FindingTable) -> Iterator[Worker]:
+    runs: dict[str, dict[int, list[Ints]]] = {}
+    for rows in _rows_by_publisher(records):
+        name, rank = records.workers[records.worker[rows[0]]], int(records.rank[rows[0]])
+        runs.setdefault(name, {})[rank] = [
+            _in_counter_order(records, run, faults) for run in _between_restarts(records, rows)
+        ]
+    for name in sorted(runs, key=natural_key):
+        first = min(int(records.received_ns[own[0][0]]) for own in runs[name].values())
+        last = max(int(records.received_ns[own[-1][-1]]) for own in runs[name].values())
+        yield Worker(name, runs[name], first, last)
 
 
 def _rows_by_publisher(records: Records) -> Iterator[Ints]:
@@ -116,7 +92,7 @@ def _rows_by_publisher(records: Records) -> Iterator[Ints]:
         yield rows
 
 
-def _between_restarts(records: Records, rows: Ints, are_steps: bool) -> list[Ints]:
+def _between_restarts(records: Records, rows: Ints) -> list[Ints]:
     """A restart takes the counter back for good, while time goes on.
 
     A publisher's counter goes most of the way back to 0. A step may go back to any checkpoint.
@@ -129,7 +105,7 @@ def _between_restarts(records: Records, rows: Ints, are_steps: bool) -> list[Int
     for fall, next_fall in itertools.pairwise([*falls, len(jumps)]):
         at = jumps[fall]
         before = counter[at - 1]
-        if are_steps:
+        if records.by_step:
             for_good = at + 1 < len(rows) and counter[at + 1] <= before
         else:
             leaps = jumps[fall + 1 : next_fall]
@@ -140,7 +116,7 @@ def _between_restarts(records: Records, rows: Ints, are_steps: bool) -> list[Int
     return np.split(rows, cuts)
 
 
-def _in_counter_order(records: Records, rows: Ints, faults: Faults) -> Ints:
+def _in_counter_order(records: Records, rows: Ints, faults: FindingTable) -> Ints:
     rows = rows[np.argsort(records.counter[rows], kind="stable")]
     repeated = np.diff(records.counter[rows], prepend=-1) == 0
     _report(records, rows[repeated], "duplicate", "appears again", faults)
@@ -150,19 +126,24 @@ def _in_counter_order(records: Records, rows: Ints, faults: Faults) -> Ints:
     return unique
 
 
-def _report(records: Records, rows: Ints, code: str, what: str, faults: Faults) -> None:
+def _report(records: Records, rows: Ints, code: str, what: str, faults: FindingTable) -> None:
     for number in np.unique(records.file[rows]):
         own = rows[records.file[rows] == number]
         detail = f"counter {records.counter[own[0]]} of rank {records.rank[own[0]]} {what}"
-        faults.add(records.sources[number], code, records.line[own], detail)
+        report(faults, records.sources[number], code, records.line[own], detail)
 
 
-def _paired(records: Records, lives: Lives, settings: Settings) -> list[dict[int, Ints]]:
-    """Ranks that restart together start a new session. One that restarts alone carries on."""
-    if len({len(own) for own in lives.values()}) == 1:
-        sessions = [
-            dict(zip(lives, rows, strict=True)) for rows in zip(*lives.values(), strict=True)
-        ]
+def _common_runs(records: Records, engine: Engine, settings: Settings) -> list[dict[int, Ints]]:
+    """Ranks that restart together start a new session. One that restarts alone carries on.
+
+    A worker that takes over a rank from another is a restart of that rank.
+    """
+    runs: dict[int, list[Ints]] = {}
+    for worker in sorted(engine, key=lambda worker: worker.first_ns):
+        for rank, own in worker.runs.items():
+            runs.setdefault(rank, []).extend(own)
+    if len({len(own) for own in runs.values()}) == 1:
+        sessions = [dict(zip(runs, rows, strict=True)) for rows in zip(*runs.values(), strict=True)]
         time = records.received_ns
         if settings.clock == "per_rank" or all(
             max(time[rows[-1]] for rows in old.values())
@@ -170,40 +151,20 @@ def _paired(records: Records, lives: Lives, settings: Settings) -> list[dict[int
             for old, new in itertools.pairwise(sessions)
         ):
             return sessions
-    return [{rank: np.concatenate(own) for rank, own in lives.items()}]
+    return [{rank: np.concatenate(own) for rank, own in runs.items()}]
 
 
-def _streams(records: Records, ranks: dict[int, Ints], faults: Faults) -> list[Stream]:
+def _streams(records: Records, ranks: dict[int, Ints], faults: FindingTable) -> list[Stream]:
     origin = min(int(records.received_ns[rows[0]]) for rows in ranks.values())
-    if records.by_step:
-        placed = _placed_by_step(records, ranks, faults)
-    else:
-        placed = {rank: _placed_by_counter(records, rows) for rank, rows in ranks.items()}
     streams = []
-    for rank, (rows, position) in placed.items():
-        if len(rows):
+    for rank, rows in sorted(ranks.items()):
+        if records.by_step and np.any(np.diff(records.counter[rows]) <= 0):
+            rows = _in_counter_order(records, rows, faults)  # It went back without the others.
+        position, is_timed = records.counter[rows], records.wall_time[rows] > 0
+        if not records.by_step:
+            lost = np.clip(np.diff(position, prepend=position[0]) - 1, 0, 2**20)
+            position = np.cumsum(lost + is_timed)
+        if len(rows := rows[is_timed]):
             arrival = (records.received_ns[rows] - origin) / 1e9
-            streams.append(Stream(rank, rows, arrival, records.wall_time[rows], position))
+            streams.append(Stream(rank, rows, arrival, records.wall_time[rows], position[is_timed]))
     return streams
-
-
-def _placed_by_counter(records: Records, rows: Ints) -> tuple[Ints, Ints]:
-    """A rank's timed rows, and their positions."""
-    timed = records.wall_time[rows] > 0
-    lost = np.clip(np.diff(records.counter[rows], prepend=records.counter[rows[0]]) - 1, 0, 2**20)
-    return rows[timed], np.cumsum(lost + timed)[timed]
-
-
-def _placed_by_step(
-    records: Records, ranks: dict[int, Ints], faults: Faults
-) -> dict[int, tuple[Ints, Ints]]:
-    """Each rank's timed rows, and their positions among the steps that any rank has."""
-    timed = {}
-    for rank, rows in ranks.items():
-        if np.any(np.diff(records.counter[rows]) <= 0):  # It went back without the others.
-            rows = _in_counter_order(records, rows, faults)
-        timed[rank] = rows[records.wall_time[rows] > 0]
-    steps = np.unique(records.counter[np.concatenate(list(timed.values()))])
-    return {
-        rank: (rows, np.searchsorted(steps, records.counter[rows])) for rank, rows in timed.items()
-    }

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats
+from pytest_labgates.alignment.arrays import Floats
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.core.results import Finding, Status
+from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
 
 MAX_SCALE = 2.0
@@ -26,14 +26,12 @@ def other_units(where: str, scale: float, most: float = MAX_SCALE) -> Iterator[F
 
 
 def clock_mismatch(where: str, seconds: float, reference: int) -> Finding:
-    direction = "after" if seconds > 0 else "before"
-    return Finding(
-        "clock_mismatch",
-        where,
-        f"is stamped {abs(seconds):,.3f} s {direction} rank {reference} in the same iterations, "
-        "which one clock cannot do. Check that its file is from the same run. If it has a clock "
-        "of its own, set `clock: per_rank`.",
+    message = (
+        f"is stamped {abs(seconds):,.3f} s {'after' if seconds > 0 else 'before'} rank {reference} "
+        "in the same iterations, which one clock cannot do. Check that its file is from the same "
+        "run. If it has a clock of its own, set `clock: per_rank`."
     )
+    return Finding("clock_mismatch", where, message)
 
 
 def other_pace(where: str, own: Floats, other: Floats, reference: int) -> Iterator[Finding]:
@@ -47,27 +45,25 @@ def other_pace(where: str, own: Floats, other: Floats, reference: int) -> Iterat
     gained, elapsed = ahead[-1] - ahead[0], times[-1] - times[0]
     steady = np.all(np.sign(gained) * np.diff(ahead) > MAX_DRIFT * np.diff(times))
     if steady and elapsed > 0 and abs(gained) > 2 * np.median(np.diff(other)):
-        yield Finding(
-            "pace_mismatch",
-            where,
+        message = (
             f"takes {1 + gained / elapsed:.3g} times as long as rank {reference} over the same "
             "iterations, which ranks that wait for each other cannot. Check that its file is from "
-            "the same run.",
+            "the same run."
         )
+        yield Finding("pace_mismatch", where, message)
 
 
 def rests_on_clock(session: Session, capture: Capture) -> Iterator[Finding]:
     """For a session whose durations cannot tell its groups from shifted ones."""
     if not capture.has_one_clock:
         longer = " Or raise the profiler's `active`." if capture.records.calls else ""
-        yield Finding.inconclusive(
-            "rests_on_clock",
-            session.name,
+        message = (
             "has groups that rest on time stamps alone, since its durations are too few or too "
             "alike to show a clock that is off by whole steps. If one clock stamped all ranks, "
-            f"write `clock: shared`.{longer}",
-            whole=len(capture.sessions) == 1,
+            f"write `clock: shared`.{longer}"
         )
+        whole = len(capture.sessions) == 1
+        yield Finding.inconclusive("rests_on_clock", session.name, message, whole=whole)
 
 
 def copies(capture: Capture, session: Session) -> Iterator[Finding]:
@@ -93,11 +89,8 @@ def guessed_ranks(capture: Capture) -> Iterator[Finding]:
         return
     found = counted(len(ranks), "rank")
     doubt = f"of at least {at_least:,}" if at_least > len(ranks) else "and nothing to align it with"
-    yield Finding(
-        "guessed_ranks",
-        capture.settings.patterns[0],
+    message = (
         f"has {found} {doubt}, and `ranks` was guessed. Add the other ranks' files, or write "
-        "`ranks` down to judge these alone.",
-        Status.INCONCLUSIVE,
-        whole=True,
+        "`ranks` down to judge these alone."
     )
+    yield Finding.inconclusive("guessed_ranks", capture.settings.patterns[0], message, whole=True)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats
+from pytest_labgates.alignment.arrays import Floats
 
 SHIFTS = (-3, -2, -1, 1, 2, 3)
-TOLL = 0.25
+MIN_GAIN = 0.25
 """What each record of a stretch must gain on average. Chance alone then drifts downwards."""
 CONVINCING = 10.0
-"""The gain, after the toll, that makes a stretch a finding."""
+"""The gain, beyond `MIN_GAIN` for each record, that makes a stretch a finding."""
 OUTLIER = 12
 """Times the usual difference: eight standard deviations of normal noise."""
 
@@ -67,7 +67,7 @@ def slips(gains: Mapping[int, Floats]) -> list[Slip]:
     found = [
         (float(gain[start:stop].sum()), Slip(start, stop, shift))
         for shift, gain in gains.items()
-        for start, stop in stretches(gain - TOLL)
+        for start, stop in stretches(gain - MIN_GAIN)
     ]
     kept: list[Slip] = []
     for _, slip in sorted(found, reverse=True):

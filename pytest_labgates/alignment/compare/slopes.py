@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, thinned
+from pytest_labgates.alignment.arrays import Flags, Floats, thinned
 from pytest_labgates.alignment.compare import shifts
 
 BLOCK_SIZES = (16, 256)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.arrays import Ints
 from pytest_labgates.alignment.formats.calls import Calls
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.reading.files import LabFile
@@ -57,7 +57,7 @@ class Rows:
     names: Mapping[str, str] = field(default_factory=dict)
     """What the file calls a column, for messages."""
     nanoseconds: Mapping[str, int] = field(default_factory=dict)
-    """The unit of each column that holds a time or a duration."""
+    """The unit of each column that holds a time or a duration, unless it is 1."""
     world_size: int = 0
     """How many ranks the file says that the job had."""
     has_ids: bool = False
@@ -72,9 +72,6 @@ class Source:
     file: LabFile
     format: Format
     rank: int | None = None
-
-    def place(self, line: int) -> str:
-        return self.format.place(self.file, line)
 
 
 @dataclass(frozen=True)

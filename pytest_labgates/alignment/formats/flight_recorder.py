@@ -156,11 +156,8 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
         raise InputError("missing_column", source.file.name, message)
     calls, last_ns = _calls_in(source.file)
     data = pa.record_batch({"time": [last_ns], "rank": [rank], "step": [0], "duration": [1.0]})
-    units = {"time": 1, "duration": 1}
     world_size = max((group.ranks[-1] + 1 for group in calls.groups), default=0)
-    yield Rows(
-        data, np.zeros(1, int), nanoseconds=units, world_size=world_size, has_ids=True, calls=calls
-    )
+    yield Rows(data, np.zeros(1, int), world_size=world_size, has_ids=True, calls=calls)
 
 
 def place(file: LabFile, entry: int) -> str:

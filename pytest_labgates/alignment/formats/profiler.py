@@ -24,7 +24,7 @@ from pytest_labgates.core.text import clipped
 _TENSORBOARD_SUFFIX = re.compile(r"\.pt\.trace\.json(\.gz)?$")
 _NUMBER = re.compile(r"[0-9]+")
 _OWN_KEYS = re.compile(rb'"(?:traceEvents|distributedInfo|deviceProperties)"\s*:')
-_UNITS = {"time": 1, "duration": 1000, "waited": 1000}
+_UNITS = {"duration": 1000, "waited": 1000}
 _NOT_TORCHS = (AttributeError, KeyError, TypeError, ValueError, OverflowError)
 
 

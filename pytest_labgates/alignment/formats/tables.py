@@ -6,24 +6,18 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pytest_labgates.alignment.formats import dynamo, units
-from pytest_labgates.alignment.formats.base import (
-    Format,
-    Rejection,
-    Rows,
-    Sample,
-    Source,
-    rejected,
-)
+from pytest_labgates.alignment.formats import units
+from pytest_labgates.alignment.formats.base import Format, Rejection, Rows, Sample, Source, rejected
 from pytest_labgates.alignment.settings import MOST_RANKS, Settings
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, Kind, converted
-from pytest_labgates.core.reading.fields import locate
+from pytest_labgates.core.reading.fields import locate, lookup
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
@@ -32,6 +26,27 @@ _LENGTHS = ("duration", "work")
 _EXTENSION = re.compile(r"\.(?:(?:jsonl|ndjson|csv|tsv)(?:\.gz)?|parquet)$", re.IGNORECASE)
 _PART = re.compile(r"((?<![a-z])(?:rank|dp)[-_]?)[0-9]+|(\.)[0-9]{6}(?=\.jsonl)", re.IGNORECASE)
 _PRODUCER_AND_SEGMENT = re.compile(r"\.[^.]+\.[0-9]{6}(?=\.jsonl)")
+
+
+class _Shape(NamedTuple):
+    """Of Dynamo's records: the path of the time, the metrics' prefix, and the path of the mode."""
+
+    time: str
+    prefix: str = ""
+    mode: str = ""
+
+
+_RECORDER = _Shape("received_at_ns", "metrics.")
+_TRACE = _Shape("event.observed_at_unix_ms", "event.fpm.", mode="event.capture_mode")
+_FLAT = _Shape("received_at_ns")
+
+
+def _shape_of(first_row: Mapping[str, Any]) -> _Shape | None:
+    """The shape in which a row has both an arrival time and a `wall_time`."""
+    for shape in (_RECORDER, _TRACE, _FLAT, _Shape("observed_at_unix_ms")):
+        if locate(first_row, shape.time) and locate(first_row, shape.prefix + "wall_time"):
+            return shape
+    return None
 
 
 def recognises(file: LabFile) -> bool:
@@ -70,13 +85,11 @@ class _Reader:
         self._source = source
         self._first_row = first_row
         self._given: dict[str, str] = {**(settings.columns or {})}  # type: ignore[dict-item]
-        nested = dynamo.RECORDER if locate(first_row, "metrics.wall_time") else dynamo.FLAT
-        self._shape = dynamo.shape_of(first_row) or nested
+        nested = _RECORDER if locate(first_row, "metrics.wall_time") else _FLAT
+        self._shape = _shape_of(first_row) or nested
         # In a log of the lab's own, a column called `version` is not Dynamo's.
         self._is_dynamo = bool(self._shape.prefix) or not self._given
         self._names = self._default_names(settings) | self._given
-        # A time column that `columns` names is converted to nanoseconds as it is read.
-        self._time_unit = 1 if "time" in self._given else self._default_time_unit()
         self._unit_setting = settings.duration_unit
 
     def _path(self, name: str) -> str:
@@ -98,23 +111,6 @@ class _Reader:
             names["step"] = "counter_id"
         return names
 
-    def _default_time_unit(self) -> int:
-        return units.unit_in(self._shape.time) or 1
-
-    def _duration_unit(self, name: str) -> int:
-        if unit := units.unit_in(name):
-            return unit
-        if self._unit_setting:
-            return units.NANOSECONDS[self._unit_setting]
-        if name == "wall_time":
-            return units.NANOSECONDS["s"]
-        raise InputError(
-            "bad_setting",
-            self._source.file.name,
-            f"has a column {name!r} whose name does not end in a unit, such as `_ms`. "
-            "Set `duration_unit` to s, ms, us or ns.",
-        )
-
     def columns(self) -> list[Column]:
         # A file with types may hold timedeltas, which as plain numbers would lose their unit.
         length: Kind = "any" if self._source.file.suffix in tables.ARROW else "float"
@@ -124,27 +120,32 @@ class _Reader:
         columns = [
             Column(field, kinds[field], (self._path(name),)) for field, name in self._names.items()
         ]
-        worker = self._shape.prefix + "worker_id"
-        columns.append(Column("worker", "text", (worker,), required=False))
+        prefix = self._shape.prefix
+        columns.append(Column("worker", "text", (prefix + "worker_id",), required=False))
         if self._is_dynamo:
-            columns += self._shape.extra_columns()
+            columns.append(Column("version", "int", (prefix + "version",), required=False))
+        if self._shape.mode:
+            columns.append(Column("capture_mode", "text", (self._shape.mode,)))
         return columns
 
     def rows(self, batch: tables.Batch, is_last: bool) -> Rows:
         data = batch.data
         rejections = self._unreadable(batch, is_last)
+        if self._shape.mode:
+            is_full = pc.equal(data["capture_mode"], "full")
+            rejections += rejected("sampled_trace", "capture_mode", data["capture_mode"], is_full)
         if self._is_dynamo:
-            for code, name, sound in self._shape.checks(data):
-                rejections += rejected(code, name, data[name], sound)
+            is_known = pc.equal(data["version"].fill_null(1), 1)
+            rejections += rejected("unknown_version", "version", data["version"], is_known)
+        nanoseconds = {"time": units.unit_in(self._shape.time) or 1}
         if "time" in self._given:
-            times = self._times(data["time"])
+            times, nanoseconds["time"] = self._times(data["time"]), 1
             note = ", which is neither an ISO 8601 time nor a number"
             name = self._names["time"]
             rejections += rejected("bad_record", name, data["time"], times.is_valid(), note)
             data = data.drop_columns("time").append_column("time", times)
         if "rank" not in self._names:
             data = data.append_column("rank", pa.repeat(self._source.rank, len(data)))
-        nanoseconds = {"time": self._time_unit}
         for field in _LENGTHS:
             if field in self._names:
                 lengths, nanoseconds[field] = self._lengths(data[field], self._names[field])
@@ -156,7 +157,14 @@ class _Reader:
         """The numbers in a column of durations, and the nanoseconds in their unit."""
         if pa.types.is_duration(stored.type):
             return converted(stored.cast(pa.int64()), "float"), units.NANOSECONDS[stored.type.unit]
-        return converted(stored, "float"), self._duration_unit(name)
+        default = self._unit_setting or ("s" if name == "wall_time" else "")
+        if unit := units.unit_in(name) or units.NANOSECONDS.get(default):
+            return converted(stored, "float"), unit
+        message = (
+            f"has a column {name!r} whose name does not end in a unit, such as `_ms`. "
+            "Set `duration_unit` to s, ms, us or ns."
+        )
+        raise InputError("bad_setting", self._source.file.name, message)
 
     def _times(self, stored: pa.Array) -> pa.Array:
         name = self._names["time"]
@@ -192,10 +200,10 @@ def series(name: str) -> str | None:
 def sample(file: LabFile) -> Sample | None:
     file = file.maybe_cut()
     first_row = tables.header(file)
-    shape = dynamo.shape_of(first_row)
+    shape = _shape_of(first_row)
     if shape is None:
         return None
-    if shape.is_sampled(first_row):
+    if shape.mode and lookup(first_row, shape.mode) != "full":
         return Sample(lacks=f"{file.name} is sampled. Set DYN_FPM_MODE=full and record again.")
     batch = next(
         tables.read_batches(file, [Column("rank", "int", (shape.prefix + "dp_rank",))]), None

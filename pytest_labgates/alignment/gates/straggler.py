@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Ints, ranks_named
+from pytest_labgates.alignment.arrays import Ints, ranks_named
 from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.groups.join import Join, join_records
+from pytest_labgates.alignment.groups.join import join_records
 from pytest_labgates.alignment.meetings import of_logs, of_traces
 from pytest_labgates.alignment.meetings.desync import desyncs
 from pytest_labgates.alignment.meetings.loss import Cost, Loss
@@ -94,21 +94,29 @@ def find_straggler(
         causes, found = _judge(capture, loss, limit)
         findings += found
         sound += len(loss.ranks) - sum(finding.code == "straggler" for finding in found)
-        judged.append(
-            (worst(finding.status for finding in found).weight, _evidence(loss, limit, causes))
-        )
+        judged.append((worst(finding.status for finding in found).weight, loss, causes))
     if not judged:
-        return Measurement(
-            "cannot tell who is waited for", StragglerEvidence(limit), findings, sound=0
-        )
-    _, evidence = max(judged, key=lambda pair: (pair[0], pair[1].lost.pct if pair[1].lost else 0))
-    return Measurement(_summary(evidence), evidence, findings, sound=sound)
+        evidence = StragglerEvidence(limit)
+        return Measurement("cannot tell who is waited for", evidence, findings, sound=0)
+    _, loss, causes = max(judged, key=lambda own: (own[0], own[1].total.pct))
+    lost, seconds, count = loss.total, loss.meetings.seconds, loss.meetings.count()
+    named = ", and ".join(cause.name for cause in causes)
+    summary = (
+        f"waiting costs {lost.pct:.1f}% of the run ({lost.low_pct:.1f} to {lost.high_pct:.1f}, "
+        f"limit {limit:g}%)"
+    ) + (f": {named}" if causes else f" in {counted(count, 'meeting')}")
+    evidence = StragglerEvidence(limit, lost, seconds, count, causes, _map(loss, count))
+    return Measurement(summary, evidence, findings, sound=sound)
 
 
 def _tables(capture: Capture, findings: list[Finding]) -> Iterator[Meetings]:
     """The meetings of each engine. Why one has none goes to `findings`."""
-    join = join_records(capture) if capture.has_times else Join("steps")
     doubt = partial(Finding.inconclusive, whole=len(capture.sessions) == 1)
+    if not capture.has_times:
+        message = "holds dumps, which show no waits. Give traces or logs."
+        findings += [doubt("straggler_unknown", own.name, message) for own in capture.sessions]
+        return
+    join = join_records(capture)
     # A late rank is worth naming even where nobody has vouched for the clock.
     if doubts := [own for own in join.doubts if own.code != "rests_on_clock"]:
         message = "has groups that are not proven: see alignment.groups."
@@ -117,12 +125,10 @@ def _tables(capture: Capture, findings: list[Finding]) -> Iterator[Meetings]:
     engines: dict[object, list[tuple[Session, Sequence[Ints]]]] = {}
     for at, session in enumerate(capture.sessions):
         key = at if capture.records.calls else session.worker_id
-        engines.setdefault(key, []).append((session, join.groups[at] if join.groups else ()))
+        engines.setdefault(key, []).append((session, join.groups[at]))
     for sessions in engines.values():
         name, job = sessions[0][0].name, capture.calls_of(sessions[0][0])
         try:
-            if not capture.has_times:
-                raise NoArrivalsError("holds dumps, which show no waits. Give traces or logs.")
             if not job:
                 yield of_logs.meetings_of(capture, sessions)
             elif desyncs(name, job, matched := match(job), are_dumps=False):
@@ -160,9 +166,8 @@ def _causes(loss: Loss, limit: float) -> Iterator[tuple[Cause, Sequence[int], St
     greatest = max(rotating, saved, of_roles, key=lambda cost: cost.pct)
 
     def status_of(cost: Cost) -> Status:
-        return (
-            status if cost is greatest else min(status, cost.status(limit), key=list(Status).index)
-        )
+        milder = min(status, cost.status(limit), key=lambda own: own.weight)
+        return status if cost is greatest else milder
 
     if culprits:
         name = ranks_named(culprits)
@@ -208,12 +213,6 @@ def _findings(
         yield Finding("straggler", place, message, status, group=f"{name} {ranks_named(ranks)}")
 
 
-def _evidence(loss: Loss, limit: float, causes: list[Cause]) -> StragglerEvidence:
-    meetings = loss.meetings
-    count = len(np.unique(np.concatenate([np.unique(role.meeting) for role in meetings.roles])))
-    return StragglerEvidence(limit, loss.total, meetings.seconds, count, causes, _map(loss, count))
-
-
 def _map(loss: Loss, meetings: int) -> list[MapRow]:
     columns, late = min(MAP_COLUMNS, meetings // 2), {}
     period_s = max(loss.meetings.seconds, 1e-9) / columns
@@ -230,15 +229,3 @@ def _map(loss: Loss, meetings: int) -> list[MapRow]:
         )
         for band in map(np.ndarray.tolist, np.array_split(sorted(late), min(MAP_ROWS, len(late))))
     ]
-
-
-def _summary(evidence: StragglerEvidence) -> str:
-    assert evidence.lost is not None
-    lost = evidence.lost
-    summary = (
-        f"waiting costs {lost.pct:.1f}% of the run ({lost.low_pct:.1f} to {lost.high_pct:.1f}, "
-        f"limit {evidence.max_wait_pct:g}%)"
-    )
-    if evidence.causes:
-        return f"{summary}: {', and '.join(cause.name for cause in evidence.causes)}"
-    return f"{summary} in {counted(evidence.meetings, 'meeting')}"

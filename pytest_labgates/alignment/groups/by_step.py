@@ -1,7 +1,7 @@
 """Check the step ids on which a session is joined, and name the steps that a rank lacks.
 
 An id is believed if a rank's steps fit a reference rank's better than they do when shifted. The
-witnesses are the durations and the intervals between steps, which need no common clock, and under
+evidence is the durations and the intervals between steps, which need no common clock, and under
 a shared clock the time stamps.
 """
 
@@ -15,19 +15,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, is_regular, thinned
+from pytest_labgates.alignment.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    is_regular,
+    nearest,
+    runs_listed,
+    thinned,
+)
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.compare import shifts, slopes
-from pytest_labgates.alignment.compare.assumptions import (
-    clock_mismatch,
-    other_pace,
-    other_units,
-)
+from pytest_labgates.alignment.compare.assumptions import clock_mismatch, other_pace, other_units
 from pytest_labgates.alignment.meetings.of_logs import steps_that_meet
-from pytest_labgates.alignment.sequence.tracks import nearest
 from pytest_labgates.core.results import Finding
-from pytest_labgates.core.text import counted, listed
+from pytest_labgates.core.text import counted
 
 MIN_STEPS = 10
 MAX_SCALE = 100.0
@@ -47,17 +50,12 @@ class _Pair:
     times: tuple[Floats, Floats]
     durations: tuple[Floats, Floats]
 
-    def only(self, steps: Ints) -> _Pair:
-        kept = np.isin(self.steps, steps)
-        times, durations = ((one[kept], other[kept]) for one, other in (self.times, self.durations))
-        return _Pair(self.where, self.reference_rank, self.steps[kept], times, durations)
-
-    def fault(self, start: int, stop: int, message: str) -> Finding:
+    def fault(self, start: int, stop: int, message: str, code: str = "step_mismatch") -> Finding:
         """A fault of most of the steps is one of the whole rank."""
         if 2 * (stop - start) > len(self.steps):
-            return Finding("step_mismatch", self.where, message)
+            return Finding(code, self.where, message)
         place = f"{self.where} steps {self.steps[start]}-{self.steps[stop - 1]}"
-        return Finding("step_mismatch", place, message, group=self.where)
+        return Finding(code, place, message, group=self.where)
 
 
 def check_ids(capture: Capture, session: Session) -> tuple[list[Finding], bool]:
@@ -68,10 +66,11 @@ def check_ids(capture: Capture, session: Session) -> tuple[list[Finding], bool]:
     needs_clock, met = False, functools.cache(lambda: _steps_with_meetings(capture, session))
     for stream in session.streams:
         if stream is not reference:
-            pair = _pair(capture, session, stream, reference)
+            pair = _pair(session, stream, reference, stream.position)
             findings, confirmed = _check(capture, pair, shared_clock)
             if findings and len(met()):
-                findings, confirmed = _check(capture, pair.only(met()), shared_clock)
+                pair = _pair(session, stream, reference, met())
+                findings, confirmed = _check(capture, pair, shared_clock)
             needs_clock |= not findings and not confirmed
             found += findings
     usual = [float(np.median(thinned(stream.duration))) for stream in session.streams]
@@ -81,13 +80,19 @@ def check_ids(capture: Capture, session: Session) -> tuple[list[Finding], bool]:
     return found, needs_clock
 
 
-def missing_steps(capture: Capture, session: Session) -> Iterator[Finding]:
-    """The steps that a rank lacks and another has, and those that every log lacks."""
-    own_steps = [capture.records.counter[stream.rows] for stream in session.streams]
-    steps = np.unique(np.concatenate(own_steps))
-    for stream, own in zip(session.streams, own_steps, strict=True):
-        if len(own) < len(steps):
-            yield from _lacking(session.where(stream), np.setdiff1d(steps, own), steps)
+def missing_steps(capture: Capture, session: Session, steps: Ints) -> Iterator[Finding]:
+    """Those of all ranks' `steps` that one rank lacks, and the steps that every log lacks."""
+    for stream in session.streams:
+        if len(stream) == len(steps):
+            continue
+        places, rank = np.flatnonzero(~np.isin(steps, stream.position)), session.where(stream)
+        message = (
+            f"lacks {counted(len(places), 'step')} that other ranks have: "
+            f"{runs_listed(steps[places], places)}. Add its missing file to `capture`, or find out "
+            "why the rank left them out."
+        )
+        for step in steps[places]:
+            yield Finding("missing_step", f"{rank} step {step}", message, group=rank)
     if len(steps) > 2 and not capture.records.calls:  # A profiler's schedule leaves steps out.
         yield from _gaps(capture, session, steps)
 
@@ -121,17 +126,6 @@ def _steps_with_meetings(capture: Capture, session: Session) -> Ints:
     return met if len(met) > 1 and is_regular(np.diff(met)) else met[:0]
 
 
-def _lacking(rank: str, lacked: Ints, steps: Ints) -> Iterator[Finding]:
-    runs = np.split(lacked, np.flatnonzero(np.diff(np.searchsorted(steps, lacked)) > 1) + 1)
-    named = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
-    message = (
-        f"lacks {counted(len(lacked), 'step')} that other ranks have: {named}. Add its missing "
-        "file to `capture`, or find out why the rank left them out."
-    )
-    for step in lacked:
-        yield Finding("missing_step", f"{rank} step {step}", message, group=rank)
-
-
 def _most_typical(streams: Sequence[Stream], shared_clock: bool) -> Stream:
     """The rank nearest to the median of all, so that a wrong lowest rank is the one named."""
     if len(streams) < 3:
@@ -147,15 +141,12 @@ def _most_typical(streams: Sequence[Stream], shared_clock: bool) -> Stream:
     return streams[int(np.argmin(distances.mean(axis=1)))]
 
 
-def _pair(capture: Capture, session: Session, stream: Stream, reference: Stream) -> _Pair:
-    _, own, other = np.intersect1d(stream.position, reference.position, True, return_indices=True)
-    return _Pair(
-        where=session.where(stream),
-        reference_rank=reference.rank,
-        steps=capture.records.counter[stream.rows[own]],
-        times=(stream.arrival[own], reference.arrival[other]),
-        durations=(stream.duration[own], reference.duration[other]),
-    )
+def _pair(session: Session, stream: Stream, reference: Stream, wanted: Ints) -> _Pair:
+    steps = wanted[np.isin(wanted, stream.position) & np.isin(wanted, reference.position)]
+    own, other = (np.searchsorted(rank.position, steps) for rank in (stream, reference))
+    times = stream.arrival[own], reference.arrival[other]
+    durations = stream.duration[own], reference.duration[other]
+    return _Pair(session.where(stream), reference.rank, steps, times, durations)
 
 
 def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Finding], bool]:
@@ -169,9 +160,9 @@ def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Find
             f"{MIN_STEPS} to check the ids. {advice}"
         )
         return [Finding.inconclusive("too_few_records", pair.where, message)], False
-    pooled = _weigh_lengths(pair)
+    pooled = _compare_lengths(pair)
     no_steps = np.zeros(len(pair.steps), bool)
-    misplaced, sharp = _weigh_times(pair) if shared_clock else (no_steps, no_steps)
+    misplaced, sharp = _compare_stamps(pair) if shared_clock else (no_steps, no_steps)
     slips = _slips(pooled.gains, sharp) or pooled.slips
     findings = [_on_slip(pair, slip) for slip in slips]
     for start, stop in _stretches_of(pair, misplaced):
@@ -188,7 +179,7 @@ def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Find
     return findings, pooled.confirmed
 
 
-def _weigh_lengths(pair: _Pair) -> slopes.Comparison:
+def _compare_lengths(pair: _Pair) -> slopes.Comparison:
     """The gains of each shift, by the durations or the intervals, whichever agree more closely.
 
     Durations that leave out the wait differ from rank to rank. The intervals never do, but they
@@ -212,7 +203,7 @@ def _contrast(comparison: slopes.Comparison) -> float:
     return max(abs(float(gain.mean())) for gain in comparison.gains.values())
 
 
-def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:
+def _compare_stamps(pair: _Pair) -> tuple[Flags, Flags]:
     """The steps that are stamped nearer to another step, and those far nearer to their own."""
     own, other = pair.times
     gaps = np.diff(other)
@@ -227,7 +218,7 @@ def _weigh_times(pair: _Pair) -> tuple[Flags, Flags]:
 def _slips(gains: dict[int, Floats], sharp: Flags) -> list[shifts.Slip]:
     """A shift of the whole rank, or else shifted stretches that no sharp time stamps refute."""
     best = max(gains, key=lambda shift: float(gains[shift].mean()))
-    if gains[best].mean() > shifts.TOLL and shifts.clearly_positive(gains[best]):
+    if gains[best].mean() > shifts.MIN_GAIN and shifts.clearly_positive(gains[best]):
         return [shifts.Slip(0, len(sharp), best)]
     return shifts.slips({shift: gain - sharp / 2 for shift, gain in gains.items()})
 
@@ -274,7 +265,7 @@ def _on_times(pair: _Pair, start: int, stop: int, gains: dict[int, Floats]) -> F
         )
         return pair.fault(start, stop, message)
     finding = clock_mismatch(pair.where, ahead, pair.reference_rank)
-    return dataclasses.replace(pair.fault(start, stop, finding.message), code=finding.code)
+    return pair.fault(start, stop, finding.message, finding.code)
 
 
 def _renumber(pair: _Pair, at: int, match: int, verb: str) -> str:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Ints
+from pytest_labgates.alignment.arrays import Ints
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.compare.assumptions import copies, guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.groups.by_ordinal import audit_session
 from pytest_labgates.alignment.groups.by_step import check_ids, missing_steps
-from pytest_labgates.alignment.meetings.matching import match
 from pytest_labgates.alignment.meetings.together import check_together
 from pytest_labgates.alignment.sequence.aligner import align
-from pytest_labgates.alignment.sequence.error_rate import judge
+from pytest_labgates.alignment.sequence.error_rate import estimate_errors
 from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE, findings_on
 from pytest_labgates.core.results import Finding
 
@@ -41,14 +40,19 @@ class Join:
 
 
 def join_records(capture: Capture) -> Join:
+    """Each method adds a session's groups and findings, and tells if they rest on the clock."""
     settings = capture.settings
-    name: str = settings.backend or ("steps" if capture.records.by_step else "vllm")
+    method: Method = "steps" if capture.records.by_step else "sequence"
     if len(settings.expected_ranks) == 1:
-        name = "single_rank"
-    method, add_session = _METHODS[name]
+        method = "single_rank"
+    elif settings.backend == "sglang":
+        method = "ordinal"
+    add_session = {"steps": _by_step, "sequence": _by_sequence}.get(method, _by_ordinal)
     join = Join(method, doubts=list(guessed_ranks(capture)))
     for session in capture.sessions:
-        add_session(join, capture, session)
+        if add_session(join, capture, session):
+            join.assumes_clock = True
+            join.doubts.extend(rests_on_clock(session, capture))
         join.doubts.extend(copies(capture, session))
     return join
 
@@ -64,55 +68,39 @@ def sound_ranks(capture: Capture, findings: Sequence[Finding]) -> int:
     return sum(count for count in counts if count >= min(2, len(capture.settings.expected_ranks)))
 
 
-def _by_ordinal(join: Join, capture: Capture, session: Session) -> None:
+def _by_ordinal(join: Join, capture: Capture, session: Session) -> bool:
     """With unequal counts there is no ordinal join, and every record is unresolved."""
     counts = [len(stream) for stream in session.streams]
-    if len(set(counts)) == 1:
-        join.groups.append([np.arange(count) for count in counts])
-    else:
-        join.groups.append([np.full(count, -1) for count in counts])
-    audits, findings = audit_session(capture, session)
-    join.assumes_clock |= any(audit.rests_on_clock for audit in audits)
+    are_equal = len(set(counts)) == 1
+    join.groups.append([np.arange(count) if are_equal else np.full(count, -1) for count in counts])
+    _, findings, needs_clock = audit_session(capture, session)
     join.doubts.extend(findings)
+    return needs_clock
 
 
-def _by_step(join: Join, capture: Capture, session: Session) -> None:
-    join.groups.append([stream.position for stream in session.streams])
-    checked = None
-    if job := capture.calls_of(session):
-        checked = check_together(
-            session.name, job, match(job), capture.settings.clock == "per_rank"
-        )
+def _by_step(join: Join, capture: Capture, session: Session) -> bool:
+    steps = np.unique(np.concatenate([stream.position for stream in session.streams]))
+    join.groups.append([np.searchsorted(steps, stream.position) for stream in session.streams])
+    job, own_clocks = capture.calls_of(session), capture.settings.clock == "per_rank"
+    checked = check_together(session.name, job, own_clocks) if job else None
     findings, needs_clock = checked or check_ids(capture, session)
     join.doubts.extend(findings)
-    if needs_clock:
-        join.assumes_clock = True
-        join.doubts.extend(rests_on_clock(session, capture))
-    join.gaps.extend(missing_steps(capture, session))
+    join.gaps.extend(missing_steps(capture, session, steps))
+    return needs_clock
 
 
-def _by_sequence(join: Join, capture: Capture, session: Session) -> None:
+def _by_sequence(join: Join, capture: Capture, session: Session) -> bool:
     alignment = align(session.streams, own_clocks=capture.settings.clock == "per_rank")
-    verdict = judge(alignment.tracks, alignment.groups)
-    for finding in findings_on(session, alignment, verdict):
+    errors = estimate_errors(alignment.tracks, alignment.groups)
+    for finding in findings_on(session, alignment, errors):
         is_of_whole = len(capture.sessions) == 1 and finding.where == session.name
         join.doubts.append(dataclasses.replace(finding, whole=is_of_whole))
-    stands = alignment.decisive and verdict.lower_bound <= MAX_ERROR_RATE
-    if stands and any(trial.rests_on_clock for trial in verdict.trials):
-        join.assumes_clock = True
-        join.doubts.extend(rests_on_clock(session, capture))
-    rate = verdict.error_rate, verdict.upper_bound
+    rate = errors.estimate, errors.upper_bound
     join.error_rates.append(rate if alignment.decisive else (None, 1.0))
     groups = [np.full(len(stream), -1) for stream in session.streams]
     if alignment.decisive:  # On a clock that may be whole steps out, any group would be a guess.
         for whole, track, own in zip(groups, alignment.tracks, alignment.groups, strict=True):
             whole[track.index] = own
     join.groups.append(groups)
-
-
-_METHODS: dict[str, tuple[Method, Callable[[Join, Capture, Session], None]]] = {
-    "single_rank": ("single_rank", _by_ordinal),
-    "sglang": ("ordinal", _by_ordinal),
-    "vllm": ("sequence", _by_sequence),
-    "steps": ("steps", _by_step),
-}
+    stands = alignment.decisive and errors.lower_bound <= MAX_ERROR_RATE
+    return stands and any(trial.rests_on_clock for trial in errors.trials)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Ints, ranks_named
+from pytest_labgates.alignment.arrays import Ints, ranks_named
 from pytest_labgates.alignment.formats.calls import Calls, Group
 from pytest_labgates.alignment.meetings.matching import Job, Series, fits_clearly
 from pytest_labgates.core.results import Finding, Status
@@ -34,9 +34,8 @@ def desyncs(name: str, job: Job, matched: Sequence[Series], are_dumps: bool) -> 
     if are_dumps:
         return findings or list(_unfinished(name, job))
     faulty = {finding.where for finding in findings}
-    apart = (_apart(f"{name} rank {rank}", calls) for rank, calls in job.items())
-    alone = [dataclasses.replace(finding, group=name) for finding in apart if finding]
-    return findings + [finding for finding in alone if finding.where not in faulty]
+    apart = (_never_met(name, rank, calls) for rank, calls in job.items())
+    return findings + [finding for finding in apart if finding and finding.where not in faulty]
 
 
 def _breaks(job: Job, series: Series, are_dumps: bool) -> Iterator[tuple[int, str, str, Status]]:
@@ -197,18 +196,19 @@ def _unfinished(name: str, job: Job) -> Iterator[Finding]:
         yield Finding.inconclusive("unfinished", name, message, whole=True)
 
 
-def _apart(where: str, calls: Calls) -> Finding | None:
+def _never_met(name: str, rank: int, calls: Calls) -> Finding | None:
     """For a rank that went on working and met no other."""
+    finding = partial(Finding, "never_met", f"{name} rank {rank}", group=name)
     advice = "Check that the model is wrapped, and that `no_sync` ends."
     if not len(calls) and calls.on_device:
         message = (
             f"ran device kernels, and none was a collective. {advice} If the ranks wait in a "
             "kernel of their own, name it in `wait_kernels`."
         )
-        return Finding("never_met", where, message)
+        return finding(message)
     if not len(calls):
         message = "has no collective in its trace. For NCCL, profile with ProfilerActivity.CUDA."
-        return Finding.inconclusive("never_met", where, message)
+        return finding(message, Status.INCONCLUSIVE)
     if calls.steps:
         met = np.flatnonzero(np.isin(calls.steps, calls.step))
         after = len(calls.steps) - 1 - met[-1]
@@ -219,4 +219,4 @@ def _apart(where: str, calls: Calls) -> Finding | None:
         since = "the first half of its work"
     else:
         return None
-    return Finding("never_met", where, f"met no other rank after {since}. {advice}")
+    return finding(f"met no other rank after {since}. {advice}")

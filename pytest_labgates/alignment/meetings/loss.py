@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, low_median
+from pytest_labgates.alignment.arrays import Flags, Floats, low_median
 from pytest_labgates.alignment.meetings.table import Meetings, Role, Seconds
 from pytest_labgates.core.results import Status, status_of_bounds
 

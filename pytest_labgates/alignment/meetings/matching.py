@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.arrays import Floats, Ints
 from pytest_labgates.alignment.formats.calls import Calls, Group, Kind
 
 PROBE = 200
@@ -41,30 +40,21 @@ class Series:
 
 def match(job: Job) -> list[Series]:
     """Only the steps that all ranks have are matched, and only groups with two recorded ranks."""
-    by_group: dict[Group, dict[int, Ints]] = collections.defaultdict(dict)
-    by_pair: dict[tuple[str, int, int], dict[int, Ints]] = collections.defaultdict(dict)
-    by_operation: dict[str, dict[int, Ints]] = collections.defaultdict(dict)
-    for rank, place, own in _calls_by_place(job):
+    found, unnamed = [], []
+    for place, calls in _calls_by_place(job).items():
         if isinstance(place, Group):
-            by_group[place][rank] = own
-        elif isinstance(place, tuple):
-            by_pair[place][rank] = own
-        else:
-            by_operation[place][rank] = own
-    found = []
-    for group, own_calls in by_group.items():
-        members = group.ranks or (job if group.description == "default_pg" else own_calls)
-        found.append(Series(str(group), _from_start(job, own_calls, [*members, *own_calls])))
-    for (name, *pair), own_calls in by_pair.items():
+            members = place.ranks or (job if place.description == "default_pg" else calls)
+            found.append(Series(str(place), _from_start(job, calls, [*members, *calls])))
+        elif isinstance(place, str):
+            unnamed += list(_in_likeliest_groups(job, place, calls))
         # A send that was queued early may be received a step later, outside the recording.
-        if len(own_calls) == 2 and len({len(own) for own in own_calls.values()}) == 1:
-            found.append(Series(name, {rank: own_calls[rank] for rank in pair}, is_pair=True))
-    for operation, own_calls in by_operation.items():
-        found += _in_likeliest_groups(job, operation, own_calls)
-    return [series for series in found if len(series.calls) > 1]
+        elif len(calls) == 2 and len({len(own) for own in calls.values()}) == 1:
+            found.append(Series(place[0], calls, is_pair=True))
+    return [series for series in [*found, *unnamed] if len(series.calls) > 1]
 
 
-def _calls_by_place(job: Job) -> Iterator[tuple[int, Place, Ints]]:
+def _calls_by_place(job: Job) -> dict[Place, dict[int, Ints]]:
+    found: dict[Place, dict[int, Ints]] = {}
     common = list(set.intersection(*(set(calls.steps) for calls in job.values())))
     for rank, calls in job.items():
         wanted = np.isin(calls.step, common) if calls.steps else np.ones(len(calls), bool)
@@ -74,7 +64,8 @@ def _calls_by_place(job: Job) -> Iterator[tuple[int, Place, Ints]]:
         for place, kinds in places.items():
             own = np.flatnonzero(wanted & np.isin(calls.kind, kinds))
             if place is not None and len(own):
-                yield rank, place, own
+                found.setdefault(place, {})[rank] = own
+    return found
 
 
 def _place(rank: int, kind: Kind, groups: Sequence[Group]) -> Place | None:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import (
+from pytest_labgates.alignment.arrays import (
     SAMPLE,
     Floats,
     Ints,
+    by_group,
     is_regular,
     low_median,
     selected,
@@ -106,14 +107,11 @@ def _complete_steps(
 
     The first step is left out, since there the ranks wait for each other to start.
     """
-    size = max(int(own.max()) for own in groups) + 1
-    rows = np.full((len(groups), size + 1), -1)  # Unresolved records land in the spare column.
-    for row, stream, own in zip(rows, session.streams, groups, strict=True):
-        row[own] = stream.rows
-    present = rows[:, :size] >= 0
+    rows = by_group(groups, (stream.rows for stream in session.streams), -1)
+    present = rows >= 0
     wanted = present.any(axis=0)
     if select := capture.settings.select:
-        times = capture.records.received_ns[rows[:, :size]]
+        times = capture.records.received_ns[rows]
         wanted &= selected(times.min(axis=0, where=present, initial=2**63 - 1), select)
     complete = present.all(axis=0)
     last, chosen = np.flatnonzero(complete)[1:][-SAMPLE:], np.flatnonzero(wanted & complete)[1:]

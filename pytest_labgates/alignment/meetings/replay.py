@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.arrays import Floats, Ints
 from pytest_labgates.core.processes.jit import jit
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_labgates.alignment.capture.arrays import Floats, low_median
+from pytest_labgates.alignment.arrays import Floats, low_median
 
 Seconds = NDArray[np.float32]
 
@@ -40,6 +40,9 @@ class Meetings:
     is_pipeline: bool = False
     left_out: int = 0
     """The steps of a log that some rank has no record of."""
+
+    def count(self) -> int:
+        return len(np.unique(np.concatenate([np.unique(role.meeting) for role in self.roles])))
 
 
 class NoArrivalsError(Exception):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, low_median, thinned
+from pytest_labgates.alignment.arrays import Floats, low_median, thinned
 from pytest_labgates.alignment.compare import shifts
 from pytest_labgates.alignment.compare.assumptions import clock_mismatch
-from pytest_labgates.alignment.meetings.matching import Job, Series, leaves
+from pytest_labgates.alignment.meetings.matching import Job, Series, leaves, match
 from pytest_labgates.core.results import Finding
 
 FAR_S = 1.0
@@ -18,9 +18,7 @@ FAR_S = 1.0
 MOSTLY = 0.75
 
 
-def check_together(
-    name: str, job: Job, matched: Sequence[Series], own_clocks: bool
-) -> tuple[list[Finding], bool] | None:
+def check_together(name: str, job: Job, own_clocks: bool) -> tuple[list[Finding], bool] | None:
     """The findings, and whether a rank rests on the clock. None if a rank has no timed meetings.
 
     The intervals between meetings need no common clock. Where they are too few or too alike to
@@ -30,7 +28,7 @@ def check_together(
     seen: set[int] = set()
     confirmed: set[int] = set()
     overlapping: set[int] = set()
-    for series in matched:
+    for series in match(job):
         for rank, reference, outcome in _compared(name, job, series, own_clocks):
             seen.update((rank, reference))
             if isinstance(outcome, Finding):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Ints
+from pytest_labgates.alignment.arrays import Flags, Ints
 from pytest_labgates.alignment.capture.sessions import Stream
 from pytest_labgates.alignment.sequence.clocks import Clock, fit_clock
 from pytest_labgates.alignment.sequence.matching import Timeline, Tuning, fit_noise, match

@@ -6,27 +6,8 @@ import math
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints
+from pytest_labgates.alignment.arrays import Floats, Ints
 from pytest_labgates.core.processes.jit import jit
-
-
-@jit
-def insertion_points(times: Floats, wanted: Floats) -> Ints:
-    """`np.searchsorted`, several times as fast where each answer is near the one before."""
-    points = np.empty(len(wanted), np.int64)
-    at = 0
-    for i in range(len(wanted)):
-        low, high = max(at - 1, 0), min(at + 2, len(times))
-        if low > 0 and times[low - 1] >= wanted[i]:
-            low = 0
-        if high < len(times) and times[high] < wanted[i]:
-            high = len(times)
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if times[middle] < wanted[i] else (low, middle)
-        at = low
-        points[i] = at
-    return points
 
 
 @jit

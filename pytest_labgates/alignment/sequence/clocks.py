@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.arrays import Flags, Floats, Ints, nearest, thinned
 from pytest_labgates.alignment.compare.shifts import SHIFTS, clearly_positive
 from pytest_labgates.alignment.sequence.matching import Timeline
-from pytest_labgates.alignment.sequence.tracks import Track, nearest
+from pytest_labgates.alignment.sequence.tracks import Track
 
 PROBES = 32
 PROBE_RECORDS = 48

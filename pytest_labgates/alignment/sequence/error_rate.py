@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.arrays import Flags, Floats, Ints, by_group, thinned
 from pytest_labgates.alignment.compare import shifts, slopes
 from pytest_labgates.alignment.sequence.matching import Noise, Timeline, Tuning, fit_noise, match
 from pytest_labgates.alignment.sequence.tracks import Track
@@ -47,22 +47,22 @@ class RankTrial:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ErrorRate:
     """Rates are shares of the tested pairs. With no tested pair, the bounds are 0 and 1."""
 
     trials: Sequence[RankTrial]
     tested_groups: int
-    error_rate: float | None
+    estimate: float | None
     upper_bound: float
     lower_bound: float
 
 
-def judge(tracks: Sequence[Track], groups: Sequence[Ints]) -> Verdict:
+def estimate_errors(tracks: Sequence[Track], groups: Sequence[Ints]) -> ErrorRate:
     """Works on any alignment: `groups` gives each track's records a group, or -1."""
     size = max(int(own.max()) for own in groups) + 1
-    ends = _medians_of_others([track.end for track in tracks], groups, size)
-    durations = _medians_of_others([track.duration for track in tracks], groups, size)
-    trials = [_try(*rank) for rank in zip(tracks, groups, ends, durations, strict=True)]
+    ends = _medians_of_others([track.end for track in tracks], groups)
+    durations = _medians_of_others([track.duration for track in tracks], groups)
+    trials = [_rematch(*rank) for rank in zip(tracks, groups, ends, durations, strict=True)]
 
     def members(flags: Iterator[Flags]) -> Ints:
         chosen = [own[flag] for own, flag in zip(groups, flags, strict=True)]
@@ -74,10 +74,10 @@ def judge(tracks: Sequence[Track], groups: Sequence[Ints]) -> Verdict:
     tested = wrong + _pairs(members(trial.confirmed for trial in trials))
     pairs, units = int(tested.sum()), int(np.count_nonzero(tested))
     if not pairs:
-        return Verdict(trials, tested_groups=0, error_rate=None, upper_bound=1.0, lower_bound=0.0)
+        return ErrorRate(trials, tested_groups=0, estimate=None, upper_bound=1.0, lower_bound=0.0)
     rate = float(wrong.sum() / pairs)
     lower = share_at_least(refuted.sum() / pairs * units, units, RISK)
-    return Verdict(trials, units, rate, upper_bound(rate, units), lower)
+    return ErrorRate(trials, units, rate, upper_bound(rate, units), lower)
 
 
 def upper_bound(rate: float, groups: int) -> float:
@@ -89,16 +89,11 @@ def _pairs(members: Ints) -> Ints:
     return members * (members - 1) // 2
 
 
-def _medians_of_others(
-    values: Sequence[Floats], groups: Sequence[Ints], size: int
-) -> Iterator[Floats]:
+def _medians_of_others(values: Sequence[Floats], groups: Sequence[Ints]) -> Iterator[Floats]:
     """For each rank, by group: the lower median over the other ranks, or infinity without any."""
-    table = np.full((size + 1, len(values)), np.inf)  # Unresolved records land in the spare row.
-    for rank, (own, value) in enumerate(zip(groups, values, strict=True)):
-        table[own, rank] = value
-    table = table[:size]
+    table = by_group(groups, values, np.inf).T
     table.sort(axis=1)
-    rows, count = np.arange(size), np.isfinite(table).sum(axis=1)
+    rows, count = np.arange(len(table)), np.isfinite(table).sum(axis=1)
     middle = np.maximum(count - 2, 0) // 2
     whole, low, high = table[rows, (count - 1) // 2], table[rows, middle], table[rows, middle + 1]
     del table
@@ -109,7 +104,7 @@ def _medians_of_others(
         yield medians
 
 
-def _try(track: Track, groups: Ints, ends: Floats, durations: Floats) -> RankTrial:
+def _rematch(track: Track, groups: Ints, ends: Floats, durations: Floats) -> RankTrial:
     present = np.isfinite(ends)
     slots = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[groups]
     paired = slots >= 0
@@ -178,7 +173,7 @@ def _bad_stretches(
     shifted = np.zeros(len(track), bool)
     unfit = np.zeros(len(track), bool)
     for gain in pooled.gains.values():
-        for start, stop in shifts.stretches(gain - shifts.TOLL):
+        for start, stop in shifts.stretches(gain - shifts.MIN_GAIN):
             shifted[records[start:stop]] = True
     for slip in pooled.slips:
         shifted[records[slip.start : slip.stop]] = True

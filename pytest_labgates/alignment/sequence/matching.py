@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Floats, Ints, thinned
-from pytest_labgates.alignment.sequence.tracks import Track, nearest
+from pytest_labgates.alignment.arrays import Floats, Ints, nearest, thinned
+from pytest_labgates.alignment.sequence.tracks import Track
 
 WIDEST_BAND = 128
 """A record that could lie in more slots than this is not matched. It bounds time and memory."""
@@ -70,12 +70,12 @@ def match(
     window: tuple[Floats, Floats] | None = None,
 ) -> Ints:
     """Each record's slot, or -1. A `window`, earliest and latest, stands in for its end."""
-    from pytest_labgates.alignment.sequence.banded_match import best_match, insertion_points
+    from pytest_labgates.alignment.sequence.banded_match import best_match
 
     earliest, latest = window or (track.end, track.end)
     reach = reach_of(track, noise)
-    first = insertion_points(timeline.end, earliest - 2 * reach)
-    stop = insertion_points(timeline.end, latest + 2 * reach)
+    first = np.searchsorted(timeline.end, earliest - 2 * reach)
+    stop = np.searchsorted(timeline.end, latest + 2 * reach)
     stop = np.where(stop - first > WIDEST_BAND, first, stop)
     factor = tuning.noise_factor
     model = (factor * noise.arrival, factor * noise.duration, noise.neighbour, tuning.counter_bonus)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.capture.arrays import Flags, Floats, Ints, thinned
+from pytest_labgates.alignment.arrays import Flags, Floats, Ints, thinned
 from pytest_labgates.alignment.capture.sessions import Stream
 
 LATE = 0.25
@@ -85,10 +85,3 @@ def _bounds(time: Floats, busy: Floats, known: Flags) -> tuple[Floats, Floats]:
     forwards = idle[np.maximum(seen - 1, 0)] + busy
     backwards = idle[np.minimum(seen - known, len(anchors) - 1)] + busy
     return np.minimum(forwards, backwards), np.maximum(forwards, backwards)
-
-
-def nearest(times: Floats, wanted: Floats) -> Ints:
-    """For each of `wanted`, the index of the nearest of the sorted `times`."""
-    after = np.minimum(np.searchsorted(times, wanted), len(times) - 1)
-    before = np.maximum(after - 1, 0)
-    return np.where(wanted - times[before] < times[after] - wanted, before, after)

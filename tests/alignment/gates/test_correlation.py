@@ -48,7 +48,7 @@ def test_ranks_in_step_pass_whatever_the_last_window(audit, count):
     steps[-3:] = 0.02
     result = audit(steps)
     assert result.status == "pass"
-    assert len(result.evidence.ranks[0].window_starts) == -(-count // 1000)
+    assert len(result.evidence.ranks[0].window_minima) == -(-count // 1000)
 
 
 def test_the_figures_are_pearson_correlations(audit):
@@ -57,7 +57,7 @@ def test_the_figures_are_pearson_correlations(audit):
     windows = [np.corrcoef(one[a : a + 1000], other[a : a + 1000])[0, 1] for a in (0, 1000, 1050)]
     assert rank.global_correlation == pytest.approx(np.corrcoef(one, other)[0, 1], abs=1e-12)
     assert rank.minimum_zero_lag_correlation == pytest.approx(min(windows), abs=1e-12)
-    assert rank.window_starts == [0, 1000, 1050]
+    assert rank.window_minima == pytest.approx(windows, abs=1e-4)
 
 
 def test_each_limit_is_applied_exactly(audit):
@@ -130,7 +130,9 @@ def test_an_outlier_in_a_short_last_window_may_be_twice_the_earlier_ones(audit, 
 
 @pytest.mark.parametrize(("count", "start"), [(2099, 1099), (2100, 2000)])
 def test_a_last_window_of_100_stands_alone(audit, count, start):
-    assert audit(load(count)).evidence.ranks[0].window_starts[-1] == start
+    one, other = noisy(load(count), 1), noisy(load(count), 2, 0.02).clip(1e-3)
+    last = audit(load(count), other=other).evidence.ranks[0].window_minima[-1]
+    assert last == pytest.approx(np.corrcoef(one[start:], other[start:])[0, 1], abs=1e-4)
 
 
 def test_unrelated_durations_fail_globally_and_by_window(audit):

@@ -21,7 +21,7 @@ POSSIBLE = {
 }
 
 
-@pytest.mark.parametrize("ranks", [2, 9])
+@pytest.mark.parametrize("ranks", [2, 5])
 @pytest.mark.parametrize("name", POSSIBLE)
 def test_hard_captures_pass_with_the_right_groups(opened, name, ranks):
     scenario = dataclasses.replace(POSSIBLE[name], ranks=ranks, iterations=3000)

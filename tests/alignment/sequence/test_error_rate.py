@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.alignment_accuracy import SCENARIOS, SPOILS, aligned, spoiled, with_clock_jump
 from pytest_labgates.alignment import group_records
-from pytest_labgates.alignment.sequence.error_rate import judge, upper_bound
+from pytest_labgates.alignment.sequence.error_rate import estimate_errors, upper_bound
 from pytest_labgates.alignment.sequence.findings import findings_on
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate
 from tests.alignment.helpers import as_json, changed, codes, flat_rows, of_rank
@@ -42,19 +42,19 @@ def test_a_spoiled_alignment_never_passes_and_a_good_one_never_fails(lab, name, 
 def test_the_estimate_is_near_the_true_rate(lab):
     case = aligned(simulate(SMALL, seed=5), SMALL, lab)
     case = spoiled(case, "scatter", 0.03, np.random.default_rng(0))
-    verdict = judge(case.alignment.tracks, case.alignment.groups)
+    verdict = estimate_errors(case.alignment.tracks, case.alignment.groups)
     wrong = 1 - case.outcome()[1]
     assert verdict.lower_bound < wrong < verdict.upper_bound
-    assert verdict.error_rate == pytest.approx(wrong, rel=0.1)
+    assert verdict.estimate == pytest.approx(wrong, rel=0.1)
     assert [f.code for f in findings_on(case.session, case.alignment, verdict)] == ["misaligned"]
 
 
 def test_a_rate_just_under_the_limit_is_not_proven(lab):
     case = aligned(simulate(SMALL, seed=5), SMALL, lab)
     case = spoiled(case, "scatter", 0.009, np.random.default_rng(0))
-    verdict = judge(case.alignment.tracks, case.alignment.groups)
+    verdict = estimate_errors(case.alignment.tracks, case.alignment.groups)
     (finding,) = findings_on(case.session, case.alignment, verdict)
-    assert verdict.error_rate < 0.01
+    assert verdict.estimate < 0.01
     assert (finding.code, finding.status) == ("error_rate_unproven", "inconclusive")
 
 
@@ -129,10 +129,10 @@ def test_matches_that_no_arrival_can_test_are_inconclusive(joined):
 def test_leaving_many_records_out_does_not_buy_a_pass(lab):
     case = aligned(simulate(SMALL, seed=5), SMALL, lab)
     case.alignment.groups[2][:200] = -1
-    verdict = judge(case.alignment.tracks, case.alignment.groups)
+    verdict = estimate_errors(case.alignment.tracks, case.alignment.groups)
     assert not list(findings_on(case.session, case.alignment, verdict))
     case.alignment.groups[2][:320] = -1
-    verdict = judge(case.alignment.tracks, case.alignment.groups)
+    verdict = estimate_errors(case.alignment.tracks, case.alignment.groups)
     (finding,) = findings_on(case.session, case.alignment, verdict)
     assert (finding.code, finding.where) == ("too_many_unresolved", "capture.parquet rank 2")
 
@@ -142,7 +142,7 @@ def test_nor_does_giving_them_groups_of_their_own(lab):
     groups = [2 * own for own in case.alignment.groups]
     groups[2][:320] += 1
     alignment = dataclasses.replace(case.alignment, groups=groups)
-    findings = findings_on(case.session, alignment, judge(alignment.tracks, groups))
+    findings = findings_on(case.session, alignment, estimate_errors(alignment.tracks, groups))
     assert "too_many_unresolved" in {finding.code for finding in findings}
 
 
@@ -163,7 +163,7 @@ def flat_case(lab):
 
 
 def suspects(case, rank=1):
-    trial = judge(case.alignment.tracks, case.alignment.groups).trials[rank]
+    trial = estimate_errors(case.alignment.tracks, case.alignment.groups).trials[rank]
     return np.flatnonzero(trial.suspect).tolist()
 
 
@@ -189,7 +189,9 @@ def test_a_stretch_that_does_not_fit_is_suspect_with_its_surroundings(flat_case,
 def test_arrivals_must_tell_shifts_apart_nine_times_in_ten(flat_case, every, expected):
     alignment = flat_case.alignment
     alignment.tracks[1].end[::every] += 0.006
-    found = findings_on(flat_case.session, alignment, judge(alignment.tracks, alignment.groups))
+    found = findings_on(
+        flat_case.session, alignment, estimate_errors(alignment.tracks, alignment.groups)
+    )
     assert {finding.code for finding in found} == expected
 
 

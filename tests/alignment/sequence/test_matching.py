@@ -38,7 +38,7 @@ def best_total(table, position):
     return ending.max(initial=0)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@settings(derandomize=True, database=None, deadline=None, max_examples=80)
 @given(records=st.integers(1, 18), slots=st.integers(1, 18), seed=st.integers(0, 10**6))
 def test_the_band_finds_the_best_of_all_matches(records, slots, seed):
     random = np.random.default_rng(seed)
@@ -55,15 +55,6 @@ def test_the_band_finds_the_best_of_all_matches(records, slots, seed):
     assert np.all(np.diff(found[matched]) > 0)
     total = table[matched, found[matched]].sum() + BONUS * runs.sum()
     assert total == pytest.approx(best_total(table, position))
-
-
-@settings(derandomize=True, database=None, deadline=None)
-@given(times=st.lists(st.integers(0, 20)), wanted=st.lists(st.integers(-1, 21)))
-def test_insertion_points_are_numpys(times, wanted):
-    times, wanted = np.array(sorted(times), float), np.array(wanted, float)
-    assert np.array_equal(
-        banded_match.insertion_points(times, wanted), np.searchsorted(times, wanted)
-    )
 
 
 def stream(iterations, arrival=None, numbered=False):

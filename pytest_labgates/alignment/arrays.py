@@ -29,6 +29,13 @@ def low_median(values: np.ndarray) -> Any:
     return np.partition(values, middle, axis=0)[middle].copy()
 
 
+def nearest(times: Floats, wanted: Floats) -> Ints:
+    """For each of `wanted`, the index of the nearest of the sorted `times`."""
+    after = np.minimum(np.searchsorted(times, wanted), len(times) - 1)
+    before = np.maximum(after - 1, 0)
+    return np.where(wanted - times[before] < times[after] - wanted, before, after)
+
+
 def is_regular(strides: Ints) -> bool:
     return bool(np.mean(strides == np.median(strides)) >= 0.7)
 
@@ -39,12 +46,24 @@ def selected(times_ns: np.ndarray, select: Sequence[int] | None) -> Flags:
     return (select[0] <= times_ns) & (times_ns <= select[1])
 
 
+def runs_listed(numbers: Ints, places: Ints) -> str:
+    """`0, 4-7`. Numbers whose `places` follow each other are one run."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(places) > 1) + 1)
+    return listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
+
+
 def ranks_named(ranks: Iterable[int]) -> str:
     """`rank 2`, or `ranks 0, 4-7`."""
     ordered = np.array(sorted(ranks))
-    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
-    named = listed(f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs)
-    return f"rank {named}" if len(ordered) == 1 else f"ranks {named}"
+    return f"{'rank' if len(ordered) == 1 else 'ranks'} {runs_listed(ordered, ordered)}"
+
+
+def by_group(groups: Sequence[Ints], values: Iterable[Any], absent: Any) -> np.ndarray:
+    """A table by rank and group, from each rank's groups and values. A group of -1 is left out."""
+    table = np.full((len(groups), max(int(own.max()) for own in groups) + 2), absent)
+    for row, own, value in zip(table, groups, values, strict=True):
+        row[own] = value
+    return table[:, :-1]
 
 
 def connected_sets(linked: Flags) -> list[Ints]:
