@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -21,12 +22,11 @@ from pytest_labgates.atomics.operations.state import seeded
 from pytest_labgates.atomics.operations.tensors import Digest, digest
 from pytest_labgates.atomics.operations.watch import POISONS, Step, Watcher, results_of
 
+_WARN_ONLY = partial(switches.deterministic, warn_only=True)
 CURES: dict[str, Callable[[], AbstractContextManager[None]]] = {
     "torch.use_deterministic_algorithms(True)": switches.deterministic,
-    "torch.use_deterministic_algorithms(True, warn_only=True)": lambda: switches.deterministic(
-        True
-    ),
-    "torch.set_num_threads(1)": lambda: switches.threads(1),
+    "torch.use_deterministic_algorithms(True, warn_only=True)": _WARN_ONLY,
+    "torch.set_num_threads(1)": partial(switches.threads, 1),
 }
 
 

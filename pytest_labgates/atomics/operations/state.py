@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn.modules.module import register_module_buffer_registration_hook
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils._pytree import tree_map
 
 from pytest_labgates.atomics.operations.tensors import bytes_of, storage_of
 
 
 def cards_in_use() -> int:
-    """None until the step has started CUDA, which is not ours to start."""
+    """Zero until the step has started CUDA, which is not ours to start."""
     return torch.cuda.device_count() if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
 
 
@@ -36,46 +40,75 @@ def seeded() -> Iterator[None]:
 
 
 class State:
-    """What one run changed of what was there before it: memory, gradients, generators, rates."""
+    """What one run changed of what was there before it, so that it can be put back.
+
+    A tensor that is replaced by one of another shape was being built, as a cache is, and stays.
+    """
 
     def __init__(self) -> None:
         self.made: WeakSet[UntypedStorage] = WeakSet()
         self._memory: dict[UntypedStorage, Tensor] = {}
-        self._gradients: dict[Tensor, Tensor | None] = {}
-        self._generators: list[tuple[torch.Generator, Tensor]] = []
-        self._groups: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._parameters: dict[Tensor, tuple[Tensor, Tensor | None]] = {}
+        """The data and the gradient of each leaf, either of which a step may replace."""
+        self._undo: list[Callable[[], object]] = []
+
+    @contextmanager
+    def hooks(self) -> Iterator[None]:
+        """Note the changes that are assignments in Python, and so no operations."""
+        with (
+            register_optimizer_step_pre_hook(self._note_optimizer),
+            register_module_buffer_registration_hook(self._note_buffer),
+        ):
+            yield
 
     def note(self, arguments: Iterable[object], written: Sequence[Tensor]) -> None:
         """Call this before an operation runs."""
         for value in arguments:
-            if isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
-                self._gradients.setdefault(value, value.grad)
+            if isinstance(value, Tensor):
+                if value.requires_grad and value.is_leaf and value not in self._parameters:
+                    self._parameters[value] = value.data, value.grad
             elif isinstance(value, torch.Generator) and _has_chosen_seed(value):
-                self._generators.append((value, value.get_state()))
+                self._undo.append(partial(value.set_state, value.get_state()))
         for tensor in written:
             storage = storage_of(tensor)
             if storage is not None and storage not in self.made and storage not in self._memory:
                 self._memory[storage] = bytes_of(storage).clone()
 
-    def note_optimizer(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
-        """A scheduler changes its learning rates, which are no tensors."""
-        self._groups += [(group, dict(group)) for group in optimizer.param_groups]
+    def _note_optimizer(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        """Learning rates, and counters, lists and tensors that an optimizer replaces."""
+        for held in (*optimizer.param_groups, *optimizer.state.values()):
+            if isinstance(held, dict):
+                self._undo.append(partial(_refill, held, _copied(held)))
+
+    def _note_buffer(self, module: torch.nn.Module, name: str, new: Tensor | None) -> None:
+        old = module._buffers.get(name)
+        if old is not None and new is not None and old.shape == new.shape:
+            self._undo.append(partial(module._buffers.update, {name: old}))
 
     def changes(self) -> list[object]:
         """What the run leaves behind."""
-        gradients = [leaf.grad for leaf in self._gradients if leaf.grad is not None]
+        gradients = [leaf.grad for leaf in self._parameters if leaf.grad is not None]
         return [*gradients, *self._memory]
 
     def restore(self) -> None:
         for storage, before in self._memory.items():
             if storage.nbytes() == len(before):
                 bytes_of(storage).copy_(before)
-        for leaf, gradient in self._gradients.items():
+        for leaf, (data, gradient) in self._parameters.items():
+            if storage_of(leaf) is not storage_of(data) and leaf.shape == data.shape:
+                leaf.data = data
             leaf.grad = gradient
-        for generator, state in reversed(self._generators):
-            generator.set_state(state)
-        for group, settings in reversed(self._groups):
-            group.update(settings)
+        for undo in reversed(self._undo):
+            undo()
+
+
+def _copied(held: dict[str, Any]) -> Any:
+    """New containers with the same tensors in them."""
+    return tree_map(lambda leaf: leaf, held)
+
+
+def _refill(held: dict[str, Any], before: dict[str, Any]) -> None:
+    held.update(_copied(before))
 
 
 def _has_chosen_seed(generator: torch.Generator) -> bool:

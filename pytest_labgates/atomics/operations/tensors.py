@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import numbers
@@ -15,18 +16,15 @@ from fastcrc import crc64
 from torch import Tensor, UntypedStorage
 
 Digest = int | str
-_UNDECLARED = ("running_mean", "running_var")
-"""Batch normalisation writes these, though its schema does not say so."""
 
 
-def leaves(value: object) -> Iterator[Any]:
-    if isinstance(value, Mapping):
-        value = list(value.values())
+def leaves(value: object) -> list[Any]:
+    """What nested lists, tuples and mappings hold."""
+    if isinstance(value, Tensor):
+        return [value]
     if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
+        return [leaf for item in value for leaf in leaves(item)]
+    return leaves(list(value.values())) if isinstance(value, Mapping) else [value]
 
 
 def contents(returned: object) -> Iterator[Any]:
@@ -61,29 +59,12 @@ def bytes_of(storage: UntypedStorage) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def written_by(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
-    written = [
-        args[position] if position < len(args) else kwargs.get(name)
-        for position, name in _written_arguments(operator)
-    ]
-    return [leaf for leaf in leaves(written) if isinstance(leaf, Tensor)]
-
-
-@functools.cache
-def _written_arguments(operator: Any) -> list[tuple[int, str]]:
-    return [
-        (position, argument.name)
-        for position, argument in enumerate(operator._schema.arguments)
-        if argument.name in _UNDECLARED or (argument.alias_info and argument.alias_info.is_write)
-    ]
-
-
 def digest(value: object) -> Digest:
     """Equal for equal bits. An object that is no array, number or text has only its type."""
-    if isinstance(value, UntypedStorage):
-        value = bytes_of(value)
     if isinstance(value, Tensor):
         return hash(tuple((part.shape, part.dtype, _checksum(part)) for part in _parts(value)))
+    if isinstance(value, UntypedStorage):
+        return digest(bytes_of(value))
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return hash((value.shape, crc64.xz(value.tobytes())))
     return repr(value) if isinstance(value, numbers.Number | str | bytes) else type(value).__name__
@@ -110,13 +91,20 @@ def _parts(tensor: Tensor) -> list[Tensor]:
 
 
 def _checksum(tensor: Tensor) -> int:
-    tensor = tensor.detach()
-    if not tensor.is_contiguous():
+    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
         # In the order of memory, and without the axes that only repeat, few tensors need a copy.
         axes = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
         sizes = [size if stride else min(size, 1) for stride, size in axes]
-        tensor = tensor.as_strided(sizes, [stride for stride, _ in axes])
-    flat = tensor.resolve_conj().resolve_neg().contiguous().cpu()
-    # After `.numpy()`, the user's tensor could never be resized again.
-    bits = np.from_dlpack(flat.as_strided((flat.numel(),), (1,)).view(torch.uint8))
-    return int(crc64.xz(bits.data))
+        tensor = tensor.detach().as_strided(sizes, [stride for stride, _ in axes])
+        tensor = tensor.resolve_conj().resolve_neg().contiguous().cpu()
+    if tensor._is_zerotensor() or not tensor.numel():  # These have no memory.
+        return 0
+    # `.numpy()` is slower, and after it the user's tensor could never be resized again.
+    storage, start = tensor.untyped_storage(), int(tensor.storage_offset()) * tensor.itemsize
+    memory = _byte_array(storage.nbytes()).from_address(storage.data_ptr())
+    return int(crc64.xz(memoryview(memory).cast("B")[start : start + tensor.nbytes]))
+
+
+@functools.lru_cache(1024)
+def _byte_array(size: int) -> Any:
+    return ctypes.c_char * size

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
@@ -24,32 +24,50 @@ from pytest_labgates.atomics.operations.tensors import (
     digest,
     leaves,
     storage_of,
-    written_by,
 )
 
 Step = Callable[[], object]
 POISONS = (torch.nan, torch.inf)
 """NaN spreads through arithmetic, but is no greater than zero, and `nan_to_num` makes it zero."""
 
-_ALLOCATING = {
-    f"aten.{name}"
-    for name in (
-        "empty",
-        "empty_like",
-        "empty_permuted",
-        "empty_strided",
-        "new_empty",
-        "new_empty_strided",
-    )
-}
+_ALLOCATING = ("aten.empty", "aten.new_empty")
 _COPYING = ("aten._to_copy", "aten.copy_")
 _IDLE = ("profiler", "prim")
 _ASYNCHRONOUS = ("c10d", "_c10d_functional")
 _ELEMENTWISE = ("aten._foreach_", "aten._fused_", "aten.copy_", "aten.fill_", "aten.zero_")
+_UNDECLARED = ("running_mean", "running_var")
+"""Batch normalisation writes these, though its schema does not say so."""
 
 
-@dataclass(frozen=True)
-class Record:
+class Traits(NamedTuple):
+    """What an operator's schema and tags say. They are too slow to read at every call."""
+
+    name: str
+    writes: list[tuple[int, str]]
+    """The position and the name of each argument that it writes."""
+    is_view: bool
+    is_elementwise: bool
+    is_random: bool
+
+
+@functools.cache
+def _traits(func: Any) -> Traits:
+    name, tags = str(func.overloadpacket), func.tags
+    writes = [
+        (position, argument.name)
+        for position, argument in enumerate(func._schema.arguments)
+        if argument.name in _UNDECLARED or (argument.alias_info and argument.alias_info.is_write)
+    ]
+    return Traits(
+        name,
+        writes,
+        is_view=func.is_view or torch.Tag.inplace_view in tags or name == "aten._unsafe_view",
+        is_elementwise=torch.Tag.pointwise in tags or name.startswith(_ELEMENTWISE),
+        is_random=torch.Tag.nondeterministic_seeded in tags,
+    )
+
+
+class Record(NamedTuple):
     """All that is remembered of an operation."""
 
     operator: str
@@ -85,7 +103,7 @@ class Operation:
         given = tree_map_only(Tensor, convert, self.named)
         given |= {name: change(given[name]) for name, change in changes.items() if name in given}
         args = [given.pop(name) for name in list(given)[: len(self.args)]]
-        return list(leaves(self.function(*args, **given)))
+        return leaves(self.function(*args, **given))
 
     @property
     def named(self) -> dict[str, Any]:
@@ -118,10 +136,14 @@ class Watcher(TorchDispatchMode):
 
     def run(self, step: Step) -> None:
         self._locator = Locator(sys._getframe(), self.root)
-        hook = register_optimizer_step_pre_hook(self.state.note_optimizer)
         try:
             # A thread for each device would interleave the backward operations at random.
-            with seeded(), torch.autograd.set_multithreading_enabled(False), hook, self:
+            with (
+                seeded(),
+                torch.autograd.set_multithreading_enabled(False),
+                self.state.hooks(),
+                self,
+            ):
                 returned = step()
             results = results_of(returned, self.state)
             self.results = [digest(result) for result in results]
@@ -146,20 +168,20 @@ class Watcher(TorchDispatchMode):
             return NotImplemented  # A subclass turns it into plain operations, which come here.
         if func.namespace in _IDLE:
             return func(*args, **kwargs)
-        name, place = str(func.overloadpacket), self._locator.here()
-        inputs = list(leaves([args, kwargs]))
+        traits, place = _traits(func), self._locator.here()
+        name, inputs = traits.name, leaves([*args, *kwargs.values()])
         if name == "aten.resize_" and (storage := storage_of(args[0])) is not None:
             before, resized = bytes_of(storage).clone(), func(*args, **kwargs)
             if storage.nbytes() > len(before):
                 self._filled(resized, place)
                 bytes_of(storage)[: len(before)] = before
             return resized
-        if func.is_view or torch.Tag.inplace_view in func.tags or name == "aten._unsafe_view":
+        if traits.is_view:
             self.state.note(inputs, [])
             if name == "aten.lift_fresh" and (storage := storage_of(args[0])) is not None:
                 self.entered[storage] = place
             return func(*args, **kwargs)
-        if name in _ALLOCATING:
+        if name.startswith(_ALLOCATING):
             return self._filled(func(*args, **kwargs), place)
         return self._watched(func, args, kwargs, inputs, place)
 
@@ -175,22 +197,24 @@ class Watcher(TorchDispatchMode):
     def _watched(
         self, func: Any, args: Sequence[Any], kwargs: Any, inputs: list[Any], place: Place
     ) -> Any:
-        name, written = str(func.overloadpacket), written_by(func, args, kwargs)
+        traits = _traits(func)
+        given = [args[at] if at < len(args) else kwargs.get(name) for at, name in traits.writes]
+        written = [leaf for leaf in leaves(given) if isinstance(leaf, Tensor)]
         self.state.note(inputs, written)
-        digests, generator = [digest(value) for value in inputs], _generator(func, inputs)
+        digests = [digest(value) for value in inputs]
+        generator = _generator(inputs) if traits.is_random else None
         before = args, kwargs
-        is_elementwise = torch.Tag.pointwise in func.tags or name.startswith(_ELEMENTWISE)
-        if written and (self.poison or not is_elementwise):
+        if written and (self.poison or not traits.is_elementwise):
             copies = {id(tensor): tensor.clone() for tensor in written}
             before = tree_map_only(Tensor, lambda tensor: copies.get(id(tensor), tensor), before)
 
         result = self._call(func, args, kwargs, inputs)
-        if name in _COPYING and cards_in_use():
+        if traits.name in _COPYING and cards_in_use():
             torch.cuda.synchronize()  # With `non_blocking`, the host's copy is not yet whole.
 
-        outputs = list(leaves(result))
+        outputs = leaves(result)
         outputs += [tensor for tensor in written if not any(tensor is out for out in outputs)]
-        operator = " in ".join([name, *self._within[-1:]])
+        operator = " in ".join([traits.name, *self._within[-1:]])
         record = Record(operator, place, digests, [digest(out) for out in outputs], generator)
         operation = Operation(func, *before, inputs, result, outputs, record)
         self.observe(operation)
@@ -202,9 +226,11 @@ class Watcher(TorchDispatchMode):
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: Any, inputs: list[Any]) -> Any:
         """A custom operator is watched from within too, where it may call torch's own."""
+        if func.namespace == "aten":
+            return func(*args, **kwargs)
         tensors = [value for value in inputs if isinstance(value, Tensor)]
         kinds = {tensor.device.type if storage_of(tensor) is not None else "" for tensor in tensors}
-        if func.namespace == "aten" or kinds not in ({"cpu"}, {"cuda"}):
+        if kinds not in ({"cpu"}, {"cuda"}):
             return func(*args, **kwargs)
         key = getattr(torch._C.DispatchKey, kinds.pop().upper())
         self._within.append(str(func.overloadpacket))
@@ -232,9 +258,8 @@ def _storages(values: Sequence[object]) -> set[UntypedStorage]:
     return {storage for value in values if (storage := storage_of(value)) is not None}
 
 
-def _generator(func: Any, inputs: Sequence[object]) -> Digest | None:
-    if torch.Tag.nondeterministic_seeded not in func.tags:
-        return None
+def _generator(inputs: Sequence[object]) -> Digest:
+    """The state of the generator among the inputs, or else of the global ones."""
     if given := [value for value in inputs if isinstance(value, torch.Generator)]:
         return digest(given[0].get_state())
     cards = torch.cuda.default_generators[: cards_in_use()]

@@ -4,7 +4,9 @@ Threads that race for real depend on the machine's load, so most faults here com
 stands below the watcher and does to an operation what a card's atomics do.
 """
 
+import copy
 import dataclasses
+import functools
 import inspect
 import itertools
 import random
@@ -375,6 +377,49 @@ def test_a_whole_training_step_repeats_and_leaves_the_model_as_it_was(model, bat
     assert torch.equal(generator, torch.get_rng_state())
 
 
+class Centres(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.linear = nn.Buffer(torch.zeros(4)), nn.Linear(4, 2)
+
+    def forward(self, x):
+        self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
+        return self.linear(x - self.mean).square().mean()
+
+
+class Assigns(torch.optim.SGD):
+    """Counts in Python, and replaces its momentum and the parameters' data."""
+
+    def step(self, closure):
+        closure()
+        for parameter in self.param_groups[0]["params"]:
+            state = self.state[parameter]
+            state["step"] = state.get("step", 0) + 1
+            state["momentum"] = 0.9 * state.get("momentum", 0) + parameter.grad
+            parameter.data = parameter.data - state["momentum"] / state["step"]
+
+
+@pytest.mark.parametrize("kind", [Assigns, functools.partial(torch.optim.LBFGS, max_iter=2)])
+def test_state_that_is_replaced_and_not_overwritten_is_put_back_too(kind):
+    model = Centres()
+    optimizer, before = kind(model.parameters()), copy.deepcopy(model.state_dict())
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := model(VALUES)).backward()
+        return loss
+
+    assert_repeatable(lambda: optimizer.step(closure), runs=2)
+    assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
+    judged = check_repeatable(lambda: (optimizer.step(closure), reseeds()), runs=2)
+    assert found(judged) == [("aten.bernoulli_", "unseeded")]
+
+
+def test_a_lazy_module_keeps_the_parameters_that_it_builds():
+    model = nn.LazyLinear(3)
+    assert_repeatable(lambda: model(VALUES).sum().backward(), runs=2)
+
+
 @pytest.mark.filterwarnings("ignore:.*(nested|Sparse CSR)")
 def test_tensors_of_every_layout_are_compared():
     layouts = [
@@ -383,12 +428,22 @@ def test_tensors_of_every_layout_are_compared():
         lambda x: x.to_sparse_csr(),
         lambda x: x.T[None].expand(2, -1, -1),
         lambda x: nn.Parameter(x).data,
+        lambda x: x.bfloat16()[-1],
+        lambda x: (x * 1j).conj(),
     ]
     for lay_out in layouts:
         assert (
             digest(lay_out(VALUES)) == digest(lay_out(VALUES.clone())) != digest(lay_out(-VALUES))
         )
         assert_repeatable(lambda lay_out=lay_out: lay_out(VALUES) * 2, runs=2)
+
+
+def test_a_digest_covers_a_view_and_no_more():
+    changed = VALUES.clone()
+    changed[[4, 9], [-1, 0]] = 0
+    assert digest(changed[5:9]) == digest(VALUES[5:9].clone())
+    assert digest(changed[4:9]) != digest(VALUES[4:9])
+    assert digest(changed[5:10]) != digest(VALUES[5:10])
 
 
 def test_digests_are_kept_and_not_the_tensors():
