@@ -13,7 +13,7 @@ from benchmarks.atomics_models import MODELS, Plant
 from pytest_labgates.atomics import check_repeatable, check_scatter
 from pytest_labgates.atomics.numerics.floats import FORMATS
 from pytest_labgates.atomics.numerics.scatter import Scatter
-from pytest_labgates.atomics.runs.outputs import Outputs, collect
+from pytest_labgates.atomics.runs.outputs import Outputs
 from pytest_labgates.atomics.runs.probes import probe
 
 TRIALS = 20
@@ -68,7 +68,7 @@ def steps(trials: int = TRIALS) -> Iterator[str]:
                 found = check_repeatable(build(plant), accept_rounding=True).evidence.differences
                 named = [(operation in one.operation, one.cause) for one in found]
                 right += named == ([(True, cause)] if cause else [])
-            cells.append(f"{right} of {trials}")
+            cells.append(f"{right}/{trials}")
         yield f"| {fault} | {' | '.join(cells)} |"
 
 
@@ -107,7 +107,7 @@ def sums(trials: int = 192, rows: int = 64) -> Iterator[str]:
 
             def run(scatter: Scatter, times: int) -> Outputs:
                 given = fault(torch.tensor(scatter.values).to(dtype), edge)  # noqa: B023
-                return collect([_added(index, given, rows, True).double().numpy()], rows)  # noqa: B023
+                return Outputs(scatter, [_added(index, given, rows, True).double().numpy()])  # noqa: B023
 
             scatter = Scatter(index.numpy(), values.double().numpy(), rows, name)  # type: ignore[arg-type]
             outcomes = [

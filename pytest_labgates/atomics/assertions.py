@@ -13,28 +13,28 @@ from pytest_labgates.core.verdict import Measurement
 def assert_repeatable(step: Callable[[], object], **options: Any) -> None:
     """Every run of `step` gives the same bits. The options are those of `check_repeatable`."""
     __tracebackhide__ = True
-    if not (judged := check_repeatable(step, **options)):
-        raise AssertionError(_told(judged))
+    _require(check_repeatable(step, **options))
 
 
 def assert_scatter(index: Any, values: Any, out: Any, **options: Any) -> None:
     """`out` is the scatter of `values`, up to rounding. The options are `check_scatter`'s."""
     __tracebackhide__ = True
-    if not (judged := check_scatter(index, values, out, **options)):
-        raise AssertionError(_told(judged))
+    _require(check_scatter(index, values, out, **options))
 
 
 def assert_matmul(a: Any, b: Any, out: Any, **options: Any) -> None:
     """`out` is `a @ b`, up to rounding. The options are those of `check_matmul`."""
     __tracebackhide__ = True
-    if not (judged := check_matmul(a, b, out, **options)):
-        raise AssertionError(_told(judged))
+    _require(check_matmul(a, b, out, **options))
 
 
-def _told(judged: Measurement[Any]) -> str:
-    """The summary, and the first finding of each code and group."""
+def _require(judged: Measurement[Any]) -> None:
+    """A red result raises with its summary, and the first finding of each code and group."""
+    __tracebackhide__ = True
+    if judged:
+        return
     lines: dict[object, str] = {}
     for found in judged.findings:
         line = f"{found.code}: {found.where} {found.message}"
         lines.setdefault((found.code, found.group or found.where), line)
-    return "\n".join([f"{judged.status}: {judged.summary}", *lines.values()])
+    raise AssertionError("\n".join([f"{judged.status}: {judged.summary}", *lines.values()]))

@@ -36,13 +36,9 @@ def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
     graphs = folders[:MAX_GRAPHS]
     if not graphs:
         return
-    events, more_events = _companions(
-        lab, listing, graphs, _EVENTS, _has_spikes, "tables of spikes"
-    )
-    neurons, more_neurons = _companions(
-        lab, listing, graphs, _NEURONS, _has_transmitters, "neuron tables"
-    )
-    models, more_models = _companions(lab, listing, graphs, _MODEL, _has_policy, "model files")
+    events, more_events = _nearest(lab, listing, graphs, _EVENTS, _has_spikes, "tables of spikes")
+    neurons, more_neurons = _nearest(lab, listing, graphs, _NEURONS, _has_signs, "neuron tables")
+    models, more_models = _nearest(lab, listing, graphs, _MODEL, _has_policy, "model files")
 
     def subjects(candidate: Candidate) -> Iterator[Found]:
         graph = candidate.pattern
@@ -89,15 +85,11 @@ def _with_spikes(lab: Lab, bare: Found, events: Sequence[str]) -> Iterator[Found
             has_times = any(locate(columns, name) for name in TIME_COLUMNS)
             if not lacks and has_times and not locate(columns, "step"):
                 lacks = "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
-        yield Found(
-            name,
-            {**bare.settings, "events": escape(path)},
-            {**bare.guesses, "events": advice},
-            lacks,
-        )
+        settings = {**bare.settings, "events": escape(path)}
+        yield Found(name, settings, {**bare.guesses, "events": advice}, lacks)
 
 
-def _companions(
+def _nearest(
     lab: Lab,
     listing: Listing,
     graphs: Sequence[str],
@@ -147,7 +139,7 @@ def _has_spikes(file: LabFile) -> bool:
     return has_clock and any(locate(columns, name) for name in NEURON_COLUMNS)
 
 
-def _has_transmitters(file: LabFile) -> bool:
+def _has_signs(file: LabFile) -> bool:
     return bool(locate(header(file), TRANSMITTER))
 
 

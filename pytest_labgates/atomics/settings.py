@@ -10,8 +10,6 @@ from pytest_labgates.atomics.numerics.floats import Dtype, Reduce, holds
 from pytest_labgates.core.declaration.rules import NonNegative, Positive, Rules, Text
 from pytest_labgates.core.declaration.settings import SubjectSettings
 
-MOST_FOCUSED = 100
-
 Steps = Annotated[int, Rules(minimum=0, maximum=2**53)]
 
 _COLUMNS = (
@@ -46,19 +44,15 @@ _DEVICES = Rules(minItems=1, uniqueItems=True)
 
 _WITH_FUNCTION = {"function", "accept_rounding", "runs", "devices", "timeout_s"}
 _GRAPH_ONLY = ("columns", "neurons", "model", "sign_policy", "weight_scale", "events", "focus")
-_NEEDS = {
-    "accept_rounding": "function",
-    "step": "events",
-    "dt_s": "events",
-    "trial": "events",
-    "other_events": "events",
-    "inputs": "other_events",
-    "other_inputs": "other_events",
-    "potentials": "threshold",
-    "threshold": "potentials",
-    "weights": "values",
-    "ignore_index": "index",
-    "sign_policy": "neurons",
+_NEEDED_BY = {
+    "function": ["accept_rounding"],
+    "events": ["step", "dt_s", "trial", "other_events"],
+    "other_events": ["inputs", "other_inputs", "potentials"],
+    "threshold": ["potentials"],
+    "potentials": ["threshold"],
+    "values": ["weights"],
+    "index": ["ignore_index"],
+    "neurons": ["sign_policy"],
 }
 
 
@@ -120,7 +114,7 @@ class Settings(SubjectSettings):
     """Judge the spikes that arrive at this step. By default, those of the three hardest steps."""
     delay: Steps | None = None
     """The steps between a spike and its arrival, unless the edges have delays of their own."""
-    focus: Annotated[Sequence[int | str], Rules(maxItems=MOST_FOCUSED)] = ()
+    focus: Annotated[Sequence[int | str], Rules(maxItems=100)] = ()
     """Up to 100 neurons whose sums, outputs and bounds the evidence always has."""
     other_events: Text | None = None
     """The spikes of a second run of the same simulation. It adds `atomics.divergence`."""
@@ -141,10 +135,8 @@ class Settings(SubjectSettings):
 
     def check(self) -> None:
         given = {key for key, value in self.given().items() if value not in ([], {})}
-        mistakes = [*self._mistakes_in_inputs(given), *self._mistakes_in_runs(given)]
-        if self.function:
-            mistakes = list(self._mistakes_beside_function(given))
-        if mistakes:
+        find = self._mistakes_beside_function if self.function else self._mistakes_in_inputs
+        if mistakes := [*find(given), *self._mistakes_in_runs(given)]:
             raise ValueError(mistakes[0])
 
     def _mistakes_beside_function(self, given: set[str]) -> Iterator[str]:
@@ -159,15 +151,13 @@ class Settings(SubjectSettings):
         stray = [key for key in _GRAPH_ONLY if key in given]
         if stray and "graph" not in given:
             yield f"has no `graph`, so it cannot use {', '.join(stray)}. Remove that."
-        if "potentials" in given and "other_events" not in given:
-            yield "has `potentials`, so it needs `other_events`."
         if "model" in given and given & {"sign_policy", "weight_scale"}:
             yield "has `model`, which holds the signs and the scale. Remove the inline ones."
         if "delay" in given and not given & {"step", "other_events"}:
             yield "needs both `step` and `delay`, or neither, unless it has `other_events`."
-        for key, needed in _NEEDS.items():
-            if key in given and needed not in given:
-                yield f"has `{key}`, so it needs `{needed}`."
+        for needed, keys in _NEEDED_BY.items():
+            if needed not in given:
+                yield from (f"has `{key}`, so it needs `{needed}`." for key in keys if key in given)
 
     def _mistakes_in_runs(self, given: set[str]) -> Iterator[str]:
         if {"recorded", "events"} <= given and "step" not in given:

@@ -91,6 +91,12 @@ def largest_from_minus_infinity(out, index, values):
     out.fill_(-torch.inf).scatter_reduce_(0, index, values, "amax")
 
 
+def _from_zero(reduce, out, index, values):
+    out.scatter_reduce_(0, index, values, reduce)
+
+
+max_from_zero, min_from_zero = (functools.partial(_from_zero, end) for end in ("amax", "amin"))
+
 FAULTY = types.SimpleNamespace(
     **{
         f"{fault}_{reduce}": functools.partial(_faulty, fault, reduce)

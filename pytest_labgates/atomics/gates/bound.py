@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from pytest_labgates.atomics.inputs.csr_graph import Arrivals, CsrGraph
 from pytest_labgates.atomics.inputs.edges import check_size
-from pytest_labgates.atomics.inputs.in_memory import as_runs, checked_runs
 from pytest_labgates.atomics.inputs.positions import UNKNOWN, joined
-from pytest_labgates.atomics.numerics.floats import rounded
+from pytest_labgates.atomics.numerics.floats import Integers, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.runs.case import Case, Naming
 from pytest_labgates.atomics.runs.kernels import run_kernel
-from pytest_labgates.atomics.runs.outputs import collect
-from pytest_labgates.atomics.runs.verdict import ScatterEvidence, TargetError, error_at, judge
+from pytest_labgates.atomics.runs.outputs import Outputs, as_runs, check_dtype
+from pytest_labgates.atomics.runs.verdict import ScatterEvidence, TargetError, errors_at, judge
 from pytest_labgates.atomics.steps.scan import ScanEvidence, scan_run
 from pytest_labgates.atomics.switches import Switches
 from pytest_labgates.core.declaration.rules import Count
@@ -71,7 +70,7 @@ def check_bound(graph: CsrGraph, device: str = "cpu") -> Measurement[BoundEviden
             steps_judged=steps if settings.events else [],
             spike_step=case.naming.step,
             spikes=len(graph.schedule.at(step)) if settings.graph else None,
-            focus=[error_at(case, target) for target in focus],
+            focus=errors_at(case, focus),
             scan=scan.evidence() if scan else None,
         )
         judged.append((result, evidence))
@@ -88,12 +87,12 @@ def check_bound(graph: CsrGraph, device: str = "cpu") -> Measurement[BoundEviden
     )
 
 
-def _focus(graph: CsrGraph) -> list[int]:
+def _focus(graph: CsrGraph) -> Integers:
     wanted, names = graph.settings.focus, graph.edges.targets
-    targets: list[int] = names.positions(pa.array(map(str, wanted), pa.string())).tolist()
+    targets = names.positions(pa.array(map(str, wanted), pa.string()))
     if UNKNOWN in targets:
         message = (
-            f"has no neuron {wanted[targets.index(UNKNOWN)]!r} among its {names.count:,}. "
+            f"has no neuron {wanted[int(targets.argmin())]!r} among its {names.count:,}. "
             "Correct `focus`, and name neurons as the graph does."
         )
         raise InputError("bad_setting", graph.name, message)
@@ -124,10 +123,13 @@ def _case(graph: CsrGraph, step: int, device: str) -> Case:
 def _recorded(graph: CsrGraph, arrivals: Arrivals, naming: Naming) -> Case:
     settings, rows = graph.settings, graph.edges.targets.count
     recorded = read_tensor(graph.lab.file(settings.recorded or ""), "recorded")
-    runs = as_runs(recorded.values, arrivals.counts.ndim, naming.source)
+    features = arrivals.counts.shape[1:]
+    leading = recorded.values.shape[: max(recorded.values.ndim - len(features), 0)]
+    if settings.graph is None:  # An index alone does not show rows that it never writes.
+        rows = max([rows, *leading[-1:]])
+    runs = as_runs(recorded, (rows, *features) if leading or rows != 1 else features, naming.source)
     check_size(runs[0].size, naming.source)
-    if settings.graph is None:
-        rows = max(rows, runs.shape[1])  # An index alone does not show rows that it never writes.
+    check_dtype(runs, recorded.dtype, graph.dtype, naming.source)
     scatter = graph.scatter(arrivals.targets, arrivals.counts, rows)
-    given = collect(checked_runs(runs, recorded.dtype, scatter, naming.source), scatter.size)
+    given = Outputs(scatter, runs)
     return Case(scatter, exact_sums(scatter), given, naming, settings.require_deterministic)

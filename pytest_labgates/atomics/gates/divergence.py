@@ -6,17 +6,41 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.positions import joined
-from pytest_labgates.atomics.inputs.spikes import Spikes
+from pytest_labgates.atomics.inputs.spikes import Parting, Spikes, first_difference
+from pytest_labgates.atomics.numerics.floats import Integers
 from pytest_labgates.atomics.steps.explanation import DifferingNeuron, explain
-from pytest_labgates.atomics.steps.parting import Parting, Raster, first_difference, raster
-from pytest_labgates.atomics.steps.recording import Audit, Recording, audit_inputs
-from pytest_labgates.core.capping import Overflow
+from pytest_labgates.atomics.steps.recording import Inputs, Recording
+from pytest_labgates.core.capping import LIST_CAP, Overflow
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.core.verdict import Measurement
+
+STEPS_AROUND = 20
+
+
+@dataclass(frozen=True)
+class Dots:
+    steps: list[int]
+    """The step of each spike."""
+    neurons: list[int]
+    """The position of its neuron."""
+
+
+@dataclass(frozen=True)
+class Raster:
+    """Up to 100 spikes of each kind, the nearest in time to the first difference."""
+
+    both: Dots
+    """The spikes that both runs have."""
+    events: Dots
+    """Those of the first run alone."""
+    other_events: Dots
+    """Those of the second run alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,13 +69,13 @@ def check_divergence(graph: CsrGraph) -> Measurement[DivergenceEvidence]:
     """Compare `events` with `other_events`. No kernel runs, so this needs no torch."""
     settings, other, overflow = graph.settings, _second_run(graph), Overflow()
     parting = first_difference(graph.spikes, other)
-    audits = {
-        role: audit_inputs(graph, Recording(graph, role), spikes, parting)
+    inputs = {
+        role: Inputs(graph, role, spikes, parting)
         for role, spikes in (("inputs", graph.spikes), ("other_inputs", other))
         if getattr(settings, role)
     }
     potentials = Recording(graph, "potentials") if settings.potentials else None
-    neurons = list(explain(graph, parting, audits, potentials)) if parting else []
+    neurons = list(explain(graph, parting, inputs, potentials)) if parting else []
     shared = graph.spikes.before(parting.step) if parting else graph.spikes
     evidence = DivergenceEvidence(
         spikes=len(graph.spikes.steps),
@@ -60,16 +84,16 @@ def check_divergence(graph: CsrGraph) -> Measurement[DivergenceEvidence]:
         first_differing_step=parting.step if parting else None,
         differing_neurons=len(neurons),
         neurons=overflow.cap("neurons", neurons),
-        input_steps_checked=sum(audit.recording.steps for audit in audits.values()),
-        inputs_outside_bound=sum(len(audit.faults) for audit in audits.values()),
-        raster=raster(graph, other, parting) if parting else None,
+        input_steps_checked=sum(recorded.steps for recorded in inputs.values()),
+        inputs_outside_bound=sum(len(recorded.faults) for recorded in inputs.values()),
+        raster=_raster(graph, other, parting) if parting else None,
     )
     findings = joined(
-        *(audit.faults for audit in audits.values()),
+        *(recorded.faults for recorded in inputs.values()),
         list(_unexplained(graph, other, parting, neurons)) if parting else [],
-        list(_doubts(graph, parting, audits)),
+        list(_doubts(graph, parting, inputs)),
     )
-    summary = _summary(evidence, is_proven=not findings)
+    summary = _summary(evidence, neurons, is_proven=not findings)
     return Measurement(summary, evidence, findings, overflow.artifacts, sound=len(shared.steps))
 
 
@@ -77,7 +101,7 @@ def _second_run(graph: CsrGraph) -> Spikes:
     if graph.other_spikes is None:
         raise ValueError("A divergence needs the setting `other_events`.")
     graph.require_valid()
-    if not graph.is_recurrent:
+    if graph.edges.sources.count != graph.edges.targets.count:
         message = (
             f"has {graph.edges.sources.count:,} sources and {graph.edges.targets.count:,} targets. "
             "To compare two runs, give the square matrix of the whole network."
@@ -111,7 +135,7 @@ def _unexplained(
 
 
 def _doubts(
-    graph: CsrGraph, parting: Parting | None, audits: Mapping[str, Audit]
+    graph: CsrGraph, parting: Parting | None, inputs: Mapping[str, Inputs]
 ) -> Iterator[Finding]:
     """Why runs that show no fault may still prove nothing."""
     settings, steps = graph.settings, graph.spikes.steps
@@ -123,17 +147,15 @@ def _doubts(
         message = "has no spike, and nor has `events`. Record runs in which some neurons fire."
         yield Finding.inconclusive("empty", second, message, whole=True)
     last = parting.step if parting else steps.max(initial=-1)
-    for audit in audits.values():
-        name, rows = audit.recording.name, audit.recording.steps
+    for recorded in inputs.values():
+        name, rows = recorded.name, recorded.steps
         if rows <= last:
             message = f"has {counted(rows, 'step')}. Record steps 0 to {last}, or more."
             yield Finding.inconclusive("partial_recording", name, message, whole=True)
-        if audit.overflowing:
-            message = (
-                f"has {counted(audit.overflowing, 'sum')} that can overflow. Use a wider dtype."
-            )
+        if recorded.overflowing:
+            message = f"has sums that can overflow {graph.dtype}. Use a wider dtype."
             yield Finding.inconclusive("can_overflow", name, message, whole=True)
-        elif 2 * audit.weak > audit.colliding:
+        elif 2 * recorded.weak > recorded.colliding:
             message = (
                 f"has {graph.dtype} bounds so wide that a typical lost update would pass in most "
                 "sums. Record runs in a wider dtype."
@@ -141,15 +163,35 @@ def _doubts(
             yield Finding.inconclusive("bound_too_wide", name, message, whole=True)
 
 
-def _summary(evidence: DivergenceEvidence, is_proven: bool) -> str:
+def _raster(graph: CsrGraph, other: Spikes, parting: Parting) -> Raster:
+    count = graph.edges.sources.count
+
+    def keys(spikes: Spikes) -> Integers:
+        """Each nearby spike as one number, from its distance in steps and its neuron."""
+        near = np.abs(spikes.steps - parting.step) <= STEPS_AROUND
+        return (spikes.steps[near] - parting.step) * count + spikes.neurons[near]
+
+    def dots(chosen: Integers) -> Dots:
+        offsets, neurons = np.divmod(chosen, count)
+        nearest = np.sort(np.argsort(np.abs(offsets), kind="stable")[:LIST_CAP])
+        return Dots((offsets[nearest] + parting.step).tolist(), neurons[nearest].tolist())
+
+    first, second = keys(graph.spikes), keys(other)
+    return Raster(
+        both=dots(np.intersect1d(first, second)),
+        events=dots(np.setdiff1d(first, second)),
+        other_events=dots(np.setdiff1d(second, first)),
+    )
+
+
+def _summary(
+    evidence: DivergenceEvidence, neurons: Sequence[DifferingNeuron], is_proven: bool
+) -> str:
     summary = f"the same {counted(evidence.spikes, 'spike')} in both runs"
     if evidence.first_differing_step is not None:
-        names = listed((neuron.neuron for neuron in evidence.neurons[:3]), most=3)
-        summary = (
-            f"the runs part at step {evidence.first_differing_step}, in "
-            f"{counted(evidence.differing_neurons, 'neuron')} "
-            f"({names}{', …' if evidence.differing_neurons > 3 else ''})"
-        )
+        names = listed([neuron.neuron for neuron in neurons], most=3)
+        count = counted(len(neurons), "neuron")
+        summary = f"the runs part at step {evidence.first_differing_step}, in {count} ({names})"
         if is_proven:
             summary += ", explained by rounding"
     if evidence.input_steps_checked:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -21,7 +21,7 @@ from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
 
 if TYPE_CHECKING:
-    from pytest_labgates.atomics.operations.compare import Difference
+    from pytest_labgates.atomics.operations.compare import Difference, Site
     from pytest_labgates.atomics.operations.search import Search
 
 RUNS = 5
@@ -123,7 +123,7 @@ def _judge(
     root: Path,
     device: str | None,
 ) -> Measurement[RepeatableEvidence]:
-    from pytest_labgates.atomics.operations.search import cures, search
+    from pytest_labgates.atomics.operations.search import Search
     from pytest_labgates.atomics.operations.tensors import leaves
 
     def checked() -> object:
@@ -132,15 +132,14 @@ def _judge(
             raise InputError("bad_code", name, message)
         return returned
 
-    result, overflow = search(checked, runs, root), Overflow()
+    result, overflow = Search(checked, runs, root), Overflow()
     first = result.first
     found = sorted(result.found.values(), key=lambda difference: difference.position)
-    faults = [
-        fault for fault in found if not (accept_rounding and fault.cause == "summation_order")
-    ]
+    accepted = ("summation_order",) if accept_rounding else ()
+    faults = [fault for fault in found if fault.cause not in accepted]
     curable = {fault.record.site for fault in faults if fault.cause in _CURABLE}
-    cured = dict(cures(checked, runs, root, curable))
-    described = [_described(one, cured.get(one.record.site), one not in faults) for one in found]
+    cured = dict(result.cures(curable))
+    described = [_described(one, cured, one.cause in accepted) for one in found]
     evidence = RepeatableEvidence(
         runs=runs,
         operations=len(first.records),
@@ -150,22 +149,21 @@ def _judge(
     )
     findings = [_finding(fault, cured.get(fault.record.site), accept_rounding) for fault in faults]
     findings += _doubts(name, device, result)
-    summary = _summary(evidence, described)
-    return Measurement(summary, evidence, findings, overflow.artifacts)
+    return Measurement(_summary(evidence, described), evidence, findings, overflow.artifacts)
 
 
-def _described(difference: Difference, cure: str | None, accepted: bool) -> DifferingOperation:
-    place = difference.record.place
+def _described(found: Difference, cures: Mapping[Site, str], accepted: bool) -> DifferingOperation:
+    place = found.record.place
     return DifferingOperation(
-        position=difference.position,
-        operation=difference.record.operator,
+        position=found.position,
+        operation=found.record.operator,
         module=place.module,
         line=place.called_at or place.line,
         backward=place.backward,
         forward_line=place.line if place.backward else "",
-        cause=_code(difference),
+        cause=_code(found),
         accepted=accepted,
-        cure=cure,
+        cure=cures.get(found.record.site),
     )
 
 
@@ -194,13 +192,13 @@ def _finding(difference: Difference, cure: str | None, accept_rounding: bool) ->
         message += " Neither deterministic algorithms nor one thread is shown to cure it."
     if cause == "summation_order":
         message += " To allow it, set `accept_rounding`."
-    context = [f"in {place.module}"] * bool(place.module)
-    context += [f"in the backward pass from {place.called_at}"] * bool(place.backward)
+    if place.backward:
+        message = f"in the backward pass from {place.called_at}, {message}"
     is_open = accept_rounding and cause in ("no_bound", "unkept", "outside_input")
     return Finding(
         _code(difference),
         f"{place.line} {record.operator}".strip(),
-        ", ".join([*context, message]),
+        f"in {place.module}, {message}" if place.module else message,
         Status.INCONCLUSIVE if is_open else Status.FAIL,
         group=record.operator,
         also=tuple(filter(None, [place.line, place.module])),

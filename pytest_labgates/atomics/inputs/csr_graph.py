@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +13,8 @@ from numpy.typing import NDArray
 
 from pytest_labgates.atomics.inputs import shapes
 from pytest_labgates.atomics.inputs.edge_table import read_edge_table
-from pytest_labgates.atomics.inputs.edges import Edges, read_folder, read_npz, scatter_edges
-from pytest_labgates.atomics.inputs.positions import Positions, joined, non_finite
+from pytest_labgates.atomics.inputs.edges import Edges, Named, read_folder, read_npz, scatter_edges
+from pytest_labgates.atomics.inputs.positions import joined
 from pytest_labgates.atomics.inputs.signs import policy_and_scale, read_signs
 from pytest_labgates.atomics.inputs.spikes import Spikes, has_trials, read_spikes
 from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, Floats, Integers, holds, rounded
@@ -82,11 +81,6 @@ class CsrGraph:
         return self.lab.name(self.settings.events) if self.settings.events else self.name
 
     @property
-    def is_recurrent(self) -> bool:
-        """Whether the neurons that fire are also those that receive."""
-        return self.edges.sources.count == self.edges.targets.count
-
-    @property
     def lag(self) -> int:
         """How many steps after its step in a schedule a sum arrives."""
         return 0 if self.edges.delays is not None else self.settings.delay or 0
@@ -97,19 +91,12 @@ class CsrGraph:
         settings = self.settings
         if settings.dtype:
             return settings.dtype
-        stored = "float16" if self.weights.dtype == np.float16 else self.edges.dtype
-        for role in ("other_inputs", "inputs", "recorded"):
+        stored = "float16" if self.weights.dtype == np.float16 else "float32"
+        for role in ("values", "other_inputs", "inputs", "recorded"):
             if path := getattr(settings, role):
                 stored = read_tensor(self.lab.file(path), role).dtype
         dtype = cast("Dtype", stored if stored in FORMATS else "float32")
         return dtype if holds(settings.accumulate or dtype, dtype) else settings.accumulate or dtype
-
-    @property
-    def adds_plainly(self) -> bool:
-        """Whether every value is added as it is, in the type of the output."""
-        settings = self.settings
-        is_plain = settings.weights is None and settings.ignore_index is None
-        return is_plain and settings.reduce == "sum" and settings.accumulate in (None, self.dtype)
 
     def require_valid(self) -> None:
         """Compiled code trusts the indices, and a bound on a wrong graph would prove nothing."""
@@ -162,7 +149,7 @@ class CsrGraph:
 
     def scatter(self, index: Integers, counts: Floats, rows: int) -> Scatter:
         """The scatter of some arrivals' counts, scaled as a simulator scales them."""
-        settings, values, factors = self.settings, counts, self.edges.factors
+        settings, values = self.settings, counts
         if self.scale != 1:
             is_double = "float64" in (self.dtype, settings.accumulate)
             values = rounded(counts, "float64" if is_double else "float32", self.scale)
@@ -171,7 +158,7 @@ class CsrGraph:
             values,
             rows,
             self.dtype,
-            weights=None if factors is None else factors.astype(np.float64),
+            weights=self.edges.factors,
             accumulate=settings.accumulate,
             reduce=settings.reduce,
             dropped=self.edges.dropped,
@@ -210,7 +197,7 @@ def open_graph(lab: Lab, settings: Settings) -> CsrGraph:
         signs=signs,
         has_policy=policy is not None,
         scale=scale,
-        spikes=runs[0] if runs else Spikes.all_at_once(count),
+        spikes=runs[0] if runs else Spikes(np.zeros(count, np.int64), np.arange(count)),
         faults=faults,
         other_spikes=runs[1] if settings.other_events else None,
     )
@@ -230,20 +217,15 @@ def _read_edges(lab: Lab, settings: Settings) -> Edges:
 
 def _read_scatter(lab: Lab, settings: Settings) -> Edges:
     """All the batches of a batched index add into the same rows."""
-    index_file, values_file = lab.file(settings.index or ""), lab.file(settings.values or "")
-    stored = read_tensor(values_file, "values")
-    shape = stored.values.shape
-    index = shapes.unexpanded(read_tensor(index_file, "index").values, shape)
+
+    def array(role: str) -> Named:
+        file = lab.file(getattr(settings, role))
+        return read_tensor(file, role).values, file.name
+
+    (index, name), values = array("index"), array("values")
+    index = shapes.unexpanded(index, values[0].shape)
     if index.ndim > 1:
-        shapes.check_batched(index.shape, shape, index_file.name)
-    targets, dropped = shapes.unmarked(shapes.flat(index, index.ndim), settings.ignore_index)
-    values = shapes.without_garbage(shapes.flat(stored.values, index.ndim), dropped)
-    edges = scatter_edges((targets, index_file.name), (values, values_file.name))
-    edges = dataclasses.replace(edges, dropped=dropped, dtype=stored.dtype)
-    if settings.weights is None:
-        return edges
-    file = lab.file(settings.weights)
-    factors = shapes.flat_weights(read_tensor(file, "weights").values, shape, index.ndim, file.name)
-    factors = shapes.without_garbage(factors, dropped)
-    faults = joined(edges.faults, non_finite(factors, Positions.of_array(file.name, "edge")))
-    return dataclasses.replace(edges, factors=factors, faults=faults)
+        shapes.check_batched(index.shape, values[0].shape, name)
+    index, dropped = shapes.unmarked(index, settings.ignore_index)
+    weights = array("weights") if settings.weights else None
+    return scatter_edges((index, name), dropped, values, weights)

@@ -40,7 +40,7 @@ def read_edge_table(file: LabFile, settings: Settings, neurons: LabFile | None) 
     check_size(names.count, file.name)
     pre, post = map(names.positions, ends)
 
-    def unknown(row: int) -> str:
+    def unknown(row: np.intp) -> str:
         neuron = ends[0 if pre[row] == UNKNOWN else 1][row].as_py()
         if neurons is None:
             return f"names neuron {neuron}, and no index is negative. Correct it."
@@ -53,9 +53,8 @@ def read_edge_table(file: LabFile, settings: Settings, neurons: LabFile | None) 
 
     weights = table["weight"].fill_null(np.nan).to_numpy()
     strays = np.flatnonzero((pre == UNKNOWN) | (post == UNKNOWN))
-    faults = joined(
-        faults, places.faults("index_out_of_range", strays, unknown), non_finite(weights, places)
-    )
+    unknowns = places.faults("index_out_of_range", strays, map(unknown, strays))
+    faults = joined(faults, unknowns, non_finite(weights, places))
     delays = None
     if settings.events and table["delay"].null_count < table.num_rows:
         delays = delays_in_steps(filled(table, "delay", places).to_numpy(), settings.dt_s, places)
@@ -90,8 +89,6 @@ def _listed(
     names = Names(len(ids), converted(ids, "text") if textual else as_ids(ids, neurons.name))
     if not needs_ids and (names.positions(pre) == UNKNOWN).all():
         return by_row, []
-    return names, places.faults(
-        "duplicate_neuron",
-        np.flatnonzero(names.positions(names.ids) != np.arange(names.count)),
-        lambda row: f"lists {names.of(row)} a second time. Remove or rename one.",
-    )
+    repeats = np.flatnonzero(names.positions(names.ids) != np.arange(names.count))
+    messages = (f"lists {ids[row]} a second time. Remove or rename one." for row in repeats)
+    return names, places.faults("duplicate_neuron", repeats, messages)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pytest_labgates.atomics.inputs import shapes
 from pytest_labgates.atomics.inputs.positions import (
     Names,
     Positions,
@@ -22,8 +24,7 @@ from pytest_labgates.atomics.inputs.positions import (
     non_finite,
     out_of_range,
 )
-from pytest_labgates.atomics.inputs.shapes import names_in
-from pytest_labgates.atomics.numerics.floats import Integers, Mask
+from pytest_labgates.atomics.numerics.floats import Floats, Integers, Mask
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.arrays import NPY_ERRORS, read_npy
@@ -52,14 +53,12 @@ class Edges:
     faults: Sequence[Finding]
     stored_at: Integers | None = None
     """Each edge's position in its file, if that has another order."""
-    factors: NDArray[Any] | None = None
+    factors: Floats | None = None
     """What a scatter's values are multiplied by: its setting `weights`."""
     dropped: Mask | None = None
     """The entries of a scatter's index that `ignore_index` marks."""
     delays: Integers | None = None
     """Each edge's own delay, in steps. A source's edges are sorted by it."""
-    dtype: str = "float32"
-    """The type in which their sums run, unless something else says."""
 
     @property
     def features(self) -> int:
@@ -70,7 +69,7 @@ class Edges:
         if self.weights.ndim == 1:
             return self.targets.of_all(targets)
         # A recording may have more rows than the index shows.
-        return names_in((MAX_TARGETS, *self.weights.shape[1:]), targets)
+        return shapes.names_in((MAX_TARGETS, *self.weights.shape[1:]), targets)
 
 
 def check_size(targets: int, where: str) -> None:
@@ -128,28 +127,26 @@ def csr_files(names: Iterable[str], part: str) -> list[str]:
 
 def read_folder(lab: Lab, folder: str, settings: Settings) -> Edges:
     names = sorted(path.name for path in Path(lab.location(folder)).glob("*"))
-    arrays = []
-    for part, words in CSR_FILES.items():
-        if len(found := csr_files(names, part)) != 1:
-            raise InputError(
-                "bad_format" if found else "missing_file",
-                lab.name(folder),
-                f"needs one readable *{words[0]}*.npy, and has {listed(found) or 'none'}. "
-                "Keep one each of indptr, indices and weights in the folder.",
-            )
+
+    def array(found: Sequence[str], word: str) -> Named:
+        if len(found) != 1:
+            message = f"needs one readable *{word}*.npy, and has {listed(found) or 'none'}."
+            code = "bad_format" if found else "missing_file"
+            raise InputError(code, lab.name(folder), f"{message} Keep exactly one in the folder.")
         file = lab.file(f"{folder}/{escape(found[0])}")
-        arrays.append((read_npy(file), file.name))
-    indptr, indices, weights = arrays
+        return read_npy(file), file.name
+
+    parts = (array(csr_files(names, part), words[0]) for part, words in CSR_FILES.items())
+    indptr, indices, weights = parts
     edges = _csr(indptr, indices, weights, max(indptr[0].size - 1, 0))
-    timed = [name for name in names if name.lower().endswith(("delay.npy", "delays.npy"))]
+    timed = [name for name in names if re.fullmatch(r"(?i)(?!\.).*delays?\.npy", name)]
     if edges.faults or not timed or not settings.events:
         return edges
-    file = lab.file(f"{folder}/{escape(timed[-1])}")
-    stored = read_npy(file)
+    stored, name = array(timed, "delay")
     if stored.shape != edges.indices.shape or stored.dtype.kind not in "iuf":
         message = f"holds {stored.dtype} of shape {stored.shape}. Save a delay for each edge."
-        raise InputError("bad_format", file.name, message)
-    delays = delays_in_steps(stored, settings.dt_s, Positions.of_array(file.name, "edge"))
+        raise InputError("bad_format", name, message)
+    delays = delays_in_steps(stored, settings.dt_s, Positions.of_array(name, "edge"))
     pre = np.arange(edges.sources.count).repeat(np.diff(edges.indptr))
     ends = (pre, edges.indices)
     return by_source(ends, edges.weights, (edges.sources, edges.targets), [], delays)
@@ -188,15 +185,28 @@ def read_npz(file: LabFile) -> Edges:
     return by_source((edges.indices, post), edges.weights, (sources, targets), faults)
 
 
-def scatter_edges(index: Named, values: Named, rows: int | None = None) -> Edges:
-    """Any scatter is a graph with one source. Without `rows`, the largest index is the last."""
-    (targets, index_name), (terms, values_name) = index, values
-    _expect((targets, index_name), "iu")
+def scatter_edges(
+    index: Named, dropped: Mask, values: Named, weights: Named | None, rows: int | None = None
+) -> Edges:
+    """Any scatter is a graph with one source. Without `rows`, the largest index is the last.
+
+    The index and `dropped` have the values' leading axes, which become one.
+    """
+    axes, shape = dropped.ndim, values[0].shape
+    targets, dropped = shapes.flat(index[0], axes), shapes.flat(dropped, axes)
+    terms = shapes.finite_where_dropped(shapes.flat(values[0], axes), dropped)
+    index, values, factors = (targets, index[1]), (terms, values[1]), None
+    _expect(index, "iu")
     if rows is None:
         rows = int(targets.max(initial=0)) + 1
     faults = joined(_weight_faults(values, has_features=True), _index_faults(index, values, rows))
-    check_size(rows * math.prod(terms.shape[1:]), values_name if terms.ndim > 1 else index_name)
-    return Edges(np.array([0, len(targets)]), targets, terms, Names(1), Names(rows), faults)
+    check_size(rows * math.prod(terms.shape[1:]), values[1] if terms.ndim > 1 else index[1])
+    if weights is not None:
+        factors = shapes.flat_weights(weights[0], shape, axes, weights[1]).astype(np.float64)
+        factors = shapes.finite_where_dropped(factors, dropped)
+        faults.extend(non_finite(factors, Positions.of_array(weights[1], "edge")))
+    indptr, names = np.array([0, len(targets)]), (Names(1), Names(rows))
+    return Edges(indptr, targets, terms, *names, faults, factors=factors, dropped=dropped)
 
 
 def _unzipped(file: LabFile) -> dict[str, NDArray[Any]]:
@@ -215,12 +225,10 @@ def _csr(indptr: Named, indices: Named, weights: Named, target_count: int) -> Ed
     check_size(target_count, indptr[1])
     faults = joined(_weight_faults(weights), _index_faults(indices, weights, target_count))
     starts, edge_count = indptr[0].astype(np.int64), len(indices[0])
-    falls = Positions.of_array(indptr[1], "entry").faults(
-        "indptr_not_monotone",
-        np.flatnonzero(starts[1:] < starts[:-1]) + 1,
-        lambda at: f"falls from {starts[at - 1]} to {starts[at]}. Rebuild the graph.",
-    )
-    faults.extend(falls)
+    falls = np.flatnonzero(starts[1:] < starts[:-1]) + 1
+    messages = (f"falls from {starts[at - 1]} to {starts[at]}. Rebuild the graph." for at in falls)
+    places = Positions.of_array(indptr[1], "entry")
+    faults.extend(places.faults("indptr_not_monotone", falls, messages))
     ends = [int(starts[0]), int(starts[-1])] if len(starts) else []
     if ends != [0, edge_count]:
         message = f"spans {ends}, and the edges span [0, {edge_count}]. Rebuild the graph."

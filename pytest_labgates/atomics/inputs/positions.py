@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from pytest_labgates.core.findings import FindingTable, as_utf8
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, converted
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.results import Finding, InputError, Status
 
 EXPLAINED = 100
 """Faults of one kind that get a message of their own."""
@@ -32,7 +32,7 @@ class Positions:
 
     name: str
     prefix: str
-    numbers: Callable[[Integers], Integers] = np.asarray
+    numbers: Callable[[Integers], Integers | pa.Array] = np.asarray
 
     @classmethod
     def of_array(cls, name: str, unit: str) -> Positions:
@@ -45,14 +45,23 @@ class Positions:
         """The positions of a table of which only these rows were kept."""
         return Positions(self.name, self.prefix, lambda kept: self.numbers(rows[kept]))
 
-    def faults(self, code: str, positions: Integers, explain: Callable[[int], str]) -> FindingTable:
-        first = positions[:EXPLAINED].tolist()
-        faults = FindingTable(
-            Finding(code, self.at(at), explain(at), group=self.name) for at in first
-        )
-        for start in range(EXPLAINED, len(positions), ROWS_AT_ONCE):
+    def faults(
+        self,
+        code: str,
+        positions: Integers,
+        messages: Iterable[str],
+        others: str = "has the same fault.",
+        status: Status = Status.FAIL,
+    ) -> FindingTable:
+        """A fault at each position. The first few take the `messages`, and the rest `others`."""
+        explained = zip(positions[:EXPLAINED], messages, strict=False)
+        first = [
+            Finding(code, self.at(at), text, status, group=self.name) for at, text in explained
+        ]
+        faults = FindingTable(first)
+        for start in range(len(first), len(positions), ROWS_AT_ONCE):
             where = spelled(self.prefix, self.numbers(positions[start : start + ROWS_AT_ONCE]))
-            faults.add(code, where, "has the same fault.", group=self.name)
+            faults.add(code, where, others, status, group=self.name)
         return faults
 
 
@@ -96,27 +105,20 @@ def out_of_range(indices: NDArray[Any], count: int, places: Positions) -> Sequen
     """Two passes over a mapped array allocate nothing, so only a faulty one is searched."""
     if indices.size == 0 or 0 <= indices.min() <= indices.max() < count:
         return []
-    return places.faults(
-        "index_out_of_range",
-        np.flatnonzero((indices < 0) | (indices >= count)),
-        lambda at: (
-            f"points at {indices[at]}, and there are {count:,}, numbered from 0. "
-            "Correct it, or if a scatter marks dropped tokens so, set `ignore_index`."
-        ),
-    )
+    strays = np.flatnonzero((indices < 0) | (indices >= count))
+    remedy = "Correct it, or if a scatter marks dropped tokens so, set `ignore_index`."
+    messages = (f"points at {indices[at]}, outside 0 to {count - 1}. {remedy}" for at in strays)
+    return places.faults("index_out_of_range", strays, messages)
 
 
 def non_finite(weights: NDArray[Any], places: Positions) -> Sequence[Finding]:
     """The rows of `weights` that hold NaN or an infinity."""
-    if weights.size == 0 or weights.dtype.kind != "f":
+    is_float = weights.size and weights.dtype.kind == "f"
+    if not is_float or np.isfinite([weights.min(), weights.max()]).all():
         return []
-    if np.isfinite([weights.min(), weights.max()]).all():
-        return []
-    return places.faults(
-        "non_finite_weight",
-        np.flatnonzero(~np.isfinite(weights).reshape(len(weights), -1).all(axis=1)),
-        lambda _: "has a weight that is missing, NaN or infinite. Correct it, or remove the edge.",
-    )
+    rows = np.flatnonzero(~np.isfinite(weights).reshape(len(weights), -1).all(axis=1))
+    message = "has a weight that is missing, NaN or infinite. Correct it, or remove the edge."
+    return places.faults("non_finite_weight", rows, [], message)
 
 
 def refuse(faults: Sequence[Finding]) -> None:
@@ -161,10 +163,6 @@ def as_ids(values: pa.Array, where: str) -> pa.Array:
         pc.and_(numbers.is_null(), pc.match_substring_regex(text, _EXPONENT_FORM))
     )
     if len(damaged):
-        raise InputError(
-            "bad_value",
-            where,
-            f"has the id {damaged[0]}, which lost digits as a float, so neurons may have merged. "
-            "Export the ids again, as integers or text.",
-        )
+        message = f"has the id {damaged[0]}, which lost digits as a float. Export ids as integers."
+        raise InputError("bad_value", where, message)
     return text.take(encoded.indices)

@@ -11,7 +11,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,28 +22,14 @@ from pytest_labgates.atomics.numerics.floats import Integers, Mask
 from pytest_labgates.core.results import InputError
 
 Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """An index of flat rows, with the shape of the values' leading axes, and one output's shape."""
-
-    index: NDArray[Any]
-    out: Shape
-    dropped: Mask
-    """The entries of `index` that were marked as dropped, and now point at a first row."""
+Layout = tuple[NDArray[Any], Mask, Shape]
+"""An index of flat rows with the values' leading axes, its dropped entries, and `out`'s shape."""
 
 
 def lay_out(
-    index: NDArray[Any],
-    values: Shape,
-    outputs: Shape,
-    dim: int | None,
-    is_stack: bool,
-    ignore_index: int | None,
+    index: NDArray[Any], values: Shape, one: Shape, dim: int | None, ignore_index: int | None
 ) -> Layout:
-    """`outputs` is the shape of one output or of a stack. If both fit, it is one output."""
-    one = outputs[1:] if is_stack else outputs
+    """`one` is the shape of one output, or perhaps of a stack. If both fit, it is one output."""
     if index.ndim == 0:
         index = np.broadcast_to(index, values[:1])
     index = _without_feature_axes(index, values)
@@ -57,8 +42,7 @@ def lay_out(
         if (axis := _scatter_axis(index.ndim, values, one)) is not None:
             return _along(index, values, one[-len(values) :], axis, ignore_index)
     out_axes = 1 + max(len(values) - index.ndim, 0)
-    index, dropped = unmarked(index, ignore_index)
-    return Layout(index, one[-out_axes:], dropped)
+    return *unmarked(index, ignore_index), one[-out_axes:]
 
 
 def unmarked(index: NDArray[Any], ignore_index: int | None) -> tuple[NDArray[Any], Mask]:
@@ -69,7 +53,7 @@ def unmarked(index: NDArray[Any], ignore_index: int | None) -> tuple[NDArray[Any
     return np.where(dropped, 0, index), dropped
 
 
-def without_garbage(values: NDArray[Any], dropped: Mask) -> NDArray[Any]:
+def finite_where_dropped(values: NDArray[Any], dropped: Mask) -> NDArray[Any]:
     """A dropped token's values were perhaps never written, so they need not be finite."""
     if not dropped.any() or values.dtype.kind != "f" or values.shape[:1] != dropped.shape:
         return values
@@ -141,7 +125,7 @@ def _scatter_axis(index_axes: int, values: Shape, out: Shape) -> int | None:
     if len(out) < len(values):
         return None
     out = out[-len(values) :]
-    fitting = [axis for axis in range(index_axes) if _but(values, axis) == _but(out, axis)]
+    fitting = [axis for axis in range(index_axes) if _agree_beside(axis, values, out)]
     if len(fitting) > 1:
         message = f"may scatter along any of the axes {fitting}. Say which, with `dim`."
         raise InputError("bad_format", "index", message)
@@ -152,7 +136,7 @@ def _along(
     index: NDArray[Any], values: Shape, out: Shape, dim: int, ignore_index: int | None
 ) -> Layout:
     axis = dim + len(values) if dim < 0 else dim
-    if not 0 <= axis < len(values) == len(out) or _but(values, axis) != _but(out, axis):
+    if not 0 <= axis < len(values) == len(out) or not _agree_beside(axis, values, out):
         message = f"is {dim}, but values of shape {values} cannot give an output of shape {out}."
         raise InputError("bad_value", "dim", f"{message} Correct it, or leave it out.")
     if index.shape == (values[axis],):
@@ -165,8 +149,8 @@ def _along(
     refuse(out_of_range(index.ravel(), out[axis], Positions.of_array("index", "edge")))
     coordinates: list[NDArray[Any]] = list(np.indices(index.shape, sparse=True))
     coordinates[axis] = index.astype(np.int64)
-    return Layout(np.asarray(np.ravel_multi_index(coordinates, out[: index.ndim])), out, dropped)
+    return np.asarray(np.ravel_multi_index(coordinates, out[: index.ndim])), dropped, out
 
 
-def _but(shape: Shape, axis: int) -> Shape:
-    return shape[:axis] + shape[axis + 1 :]
+def _agree_beside(axis: int, values: Shape, out: Shape) -> bool:
+    return values[:axis] == out[:axis] and values[axis + 1 :] == out[axis + 1 :]

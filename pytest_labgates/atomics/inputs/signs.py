@@ -29,19 +29,10 @@ Policy = Mapping[str, Any]
 
 
 def policy_and_scale(lab: Lab, settings: Settings) -> tuple[Policy | None, float]:
-    """From the model file if there is one, else from the settings."""
+    """From the settings, or from the model file, in which all else is ignored."""
     if settings.model is None:
         return settings.sign_policy, 1.0 if settings.weight_scale is None else settings.weight_scale
     file = lab.file(settings.model)
-    policy, scale = _read_model(file)
-    if policy is not None and settings.neurons is None:
-        message = "has a sign policy. Set `neurons` to the table of each neuron's transmitter."
-        raise InputError("bad_setting", file.name, message)
-    return policy, scale
-
-
-def _read_model(file: LabFile) -> tuple[Policy | None, float]:
-    """A model file holds much else, which is ignored."""
     model = read_yaml(file)
     scale = as_number(lookup(model, SCALE_KEY), file.name)
     if scale is None or not math.isfinite(scale):
@@ -54,6 +45,9 @@ def _read_model(file: LabFile) -> tuple[Policy | None, float]:
         policy = {key: _numbers(policy[key], file.name) for key in _POLICY_KEYS if key in policy}
     if problem := schemas.violation("settings/atomics", {"sign_policy": policy}):
         raise InputError("bad_value", file.name, f"has a bad sign policy ({problem}). Correct it.")
+    if settings.neurons is None:
+        message = "has a sign policy. Set `neurons` to the table of each neuron's transmitter."
+        raise InputError("bad_setting", file.name, message)
     return policy, scale
 
 
@@ -90,7 +84,7 @@ def read_signs(
     signs = np.array([known.get(name, np.nan) for name in transmitters], np.float64)
     lacking = [repr(clipped(name)) for name in transmitters if name not in known]
 
-    def unsigned(row: int) -> str:
+    def explained(row: np.intp) -> str:
         name = transmitters[codes[row]]
         key = special.get(name, f"neurotransmitter_sign.{clipped(name)}")
         what = f"the transmitter {clipped(name)!r}" if name else "no transmitter"
@@ -99,7 +93,6 @@ def read_signs(
             message += f" It lacks {len(lacking):,} in all: {listed(lacking)}."
         return message
 
-    unsigned_rows = np.flatnonzero(np.isnan(signs[codes]))
-    return signs[codes], joined(
-        faults, places.faults("unsigned_transmitter", unsigned_rows, unsigned)
-    )
+    rows = np.flatnonzero(np.isnan(signs[codes]))
+    unsigned = places.faults("unsigned_transmitter", rows, map(explained, rows))
+    return signs[codes], joined(faults, unsigned)

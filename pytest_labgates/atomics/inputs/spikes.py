@@ -1,4 +1,4 @@
-"""Which neurons fire at which step, from a table of steps or of times, in one trial or several."""
+"""Which neurons fire at which step, from a table of steps or times, and where two runs differ."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from pytest_labgates.atomics.inputs.positions import (
 )
 from pytest_labgates.atomics.numerics.floats import Floats, Integers, fits
 from pytest_labgates.atomics.settings import Settings
+from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.reading.columns import Column, converted
 from pytest_labgates.core.reading.fields import locate
 from pytest_labgates.core.reading.files import LabFile
@@ -46,10 +47,6 @@ class Spikes:
         order = np.argsort(steps, kind="stable")
         return cls(steps[order], neurons[order])
 
-    @classmethod
-    def all_at_once(cls, neuron_count: int) -> Spikes:
-        return cls(np.zeros(neuron_count, np.int64), np.arange(neuron_count))
-
     def at(self, step: int) -> Integers:
         """The neurons that fire at `step`."""
         return self.neurons[self.steps.searchsorted(step) : self.steps.searchsorted(step, "right")]
@@ -57,6 +54,30 @@ class Spikes:
     def before(self, step: int) -> Spikes:
         count = self.steps.searchsorted(step)
         return Spikes(self.steps[:count], self.neurons[:count])
+
+
+@dataclass(frozen=True)
+class Parting:
+    """The first step with a difference, and the neurons that fire there in only one run."""
+
+    step: int
+    neurons: Integers
+    later_differences: int
+    """The spikes after that step which only one run has."""
+
+
+def first_difference(one: Spikes, other: Spikes) -> Parting | None:
+    """None if the runs have the same spikes, in whatever order."""
+    steps, neurons = np.append(one.steps, other.steps), np.append(one.neurons, other.neurons)
+    order = np.lexsort((neurons, steps))
+    steps, neurons = steps[order], neurons[order]
+    pairs = np.flatnonzero((np.diff(steps) == 0) & (np.diff(neurons) == 0))
+    alone = np.ones(len(steps), np.bool_)
+    alone[pairs] = alone[pairs + 1] = False
+    if not alone.any():
+        return None
+    step = int(steps[alone][0])
+    return Parting(step, neurons[alone & (steps == step)], int((alone & (steps > step)).sum()))
 
 
 def read_spikes(
@@ -77,22 +98,21 @@ def read_spikes(
     ids = filled(table, "neuron", places)
     textual = names.ids is not None and names.ids.type == "string"
     neurons = names.positions(ids if textual else as_ids(ids, file.name))
-    unknown = places.faults(
-        "unknown_neuron",
-        np.flatnonzero(neurons == UNKNOWN),
-        lambda row: (
-            f"fires {ids[row].as_py()!r}, which is none of the graph's {names.count:,} neurons. "
-            "Use the events that were recorded on this graph, and name neurons as it does."
-        ),
-    )
-    order = np.lexsort((neurons, steps))
+    return Spikes.of(steps, neurons), _faults(steps, neurons, ids, places)
+
+
+def _faults(steps: Integers, neurons: Integers, ids: pa.Array, places: Positions) -> FindingTable:
+    """The arrays are in the order of the file."""
+    strays, order = np.flatnonzero(neurons == UNKNOWN), np.lexsort((neurons, steps))
     repeats = order[1:][(np.diff(steps[order]) == 0) & (np.diff(neurons[order]) == 0)]
-    repeated = places.faults(
-        "duplicate_spike",
-        np.sort(repeats[neurons[repeats] != UNKNOWN]),
-        lambda row: f"fires neuron {ids[row]} a second time at step {steps[row]}. Remove one.",
+    repeats = np.sort(repeats[neurons[repeats] != UNKNOWN])
+    remedy = "Use the events that were recorded on this graph, and name neurons as it does."
+    unknown = (f"fires {ids[row].as_py()!r}, which the graph lacks. {remedy}" for row in strays)
+    twice = (f"fires {ids[row]} a second time at step {steps[row]}. Remove one." for row in repeats)
+    return joined(
+        places.faults("unknown_neuron", strays, unknown),
+        places.faults("duplicate_spike", repeats, twice),
     )
-    return Spikes.of(steps, neurons), joined(unknown, repeated)
 
 
 def has_trials(file: LabFile, settings: Settings) -> bool:

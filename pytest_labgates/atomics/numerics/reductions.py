@@ -47,7 +47,7 @@ def _extremes(scatter: Scatter) -> Sums:
     high = np.where(np.isneginf(best), 0, sign * best)
     zeros = np.zeros(scatter.size)
     return Sums(
-        terms=scatter.writes(),
+        terms=scatter.writes,
         high=np.nan_to_num(high, posinf=0, neginf=0),
         low=zeros,
         bound=np.where(np.isfinite(high), 0, np.inf),
@@ -115,9 +115,8 @@ def _moved_by_weights(scatter: Scatter, given: Floats) -> Floats:
 
 
 def _means(scatter: Scatter, sums: Sums) -> Sums:
-    """An initial value counts as one more write, as with torch's `include_self`."""
-    counts = np.maximum(scatter.writes() + (scatter.initial is not None), 1).astype(np.float64)
-    format_ = FORMATS[scatter.sum_dtype]
+    """A kernel may divide first or last, so a mean gets the larger of those two bounds."""
+    counts, format_ = scatter.divisors.astype(np.float64), FORMATS[scatter.sum_dtype]
     unit, size = format_.unit, np.abs(sums.high + sums.low)
     skew = 2 * unit + unit**2 + counts * format_.smallest  # θ
 

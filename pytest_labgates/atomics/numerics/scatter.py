@@ -87,16 +87,22 @@ class Scatter:
         missing = self.values.ndim - self.weights.ndim
         return self.weights.reshape(self.weights.shape + (1,) * missing)
 
+    @cached_property
     def writes(self) -> Integers:
         """How many edges write to each target, those of weight zero included."""
         return np.bincount(self.index[self.kept], minlength=self.rows).repeat(self.features)
 
+    @property
+    def divisors(self) -> Integers:
+        """Those of a mean. An initial value counts as a write, as with torch's `include_self`."""
+        return np.maximum(self.writes + (self.initial is not None), 1)
+
     def without_identity(self, out: Floats) -> Floats:
-        """The maximum of nothing is zero in torch and PyG, and minus infinity in JAX."""
+        """`out` is flat. The maximum of nothing is zero in torch, and minus infinity in JAX."""
         if self.adds or self.initial is not None:
             return out
         identity = -np.inf if self.reduce == "max" else np.inf
-        return np.where((self.writes() == 0).reshape(self.shape) & (out == identity), 0, out)
+        return np.where((self.writes == 0) & (out == identity), 0, out)
 
     def terms_of(self, target: int) -> Floats:
         """What is added at one target, before any division: the initial value, then each edge."""

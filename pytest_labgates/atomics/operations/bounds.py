@@ -121,15 +121,11 @@ def _held_to_bound(
                 return "no_bound", apart
             worst = torch.where(wrong, error, -1).argmax()
             off, limit = float(error.flatten()[worst]), float(bound.flatten()[worst])
-            return (
-                "race",
-                f"{apart}. One is {off:.2g} off, and rounding explains {limit:.2g}: a race",
-            )
+            return "race", f"{apart}. One is {off:.2g} off, over the bound of {limit:.2g}: a race"
         is_weak |= bool((sizes[at] <= 2 * bound * counts[at])[differs].any())
         widest = max(widest, float(torch.where(differs, bound, 0).max()))
-    if is_weak and _miscounts(
-        operation, positions, max(float(counts[at].max()) for at in positions)
-    ):
+    most_terms = max(float(counts[at].max()) for at in positions)
+    if is_weak and _miscounts(operation, positions, most_terms):
         return "race", f"{apart}, and is wrong on small integers, which never round: a race"
     return "summation_order", f"{apart}, within the bound of {widest:.2g} for the order of its sums"
 

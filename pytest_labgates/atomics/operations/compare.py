@@ -31,7 +31,7 @@ Cause = Literal[
 Entry = TypeVar("Entry")
 Site = tuple[str, str, str]
 
-RETRIES, CROWD = 8, 8
+RETRIES, RETRY_THREADS = 8, 8
 """Threads that happen not to overlap hide atomics. So an indexed write is also run by itself, so
 many times and on so many threads."""
 MOST_RETRIES, RETRIED_ELEMENTS = 512, 2**26
@@ -143,9 +143,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
             result = results[at] if at < len(results) else None
             found = self._source(result, result) or _lookup(self._blamed, result)
             if found is None and self.stopped_at is None:
-                found = Difference(
-                    RESULT, self._position + 1, "outside_input", self._entry([result])
-                )
+                found = Difference(RESULT, self._position + 1, "outside_input", self._entry(result))
             self.differences += [found] if found else []
 
     def _branch(self, record: Record, how: str) -> None:
@@ -165,7 +163,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
             seen = set(recorded)
         else:
             return []
-        with switches.threads(max(count, CROWD) if count > 1 else 1):
+        with switches.threads(max(count, RETRY_THREADS) if count > 1 else 1):
             for _ in range(retries):
                 output = operation.again()[0]
                 seen.add(bits := digest(output))
@@ -177,10 +175,10 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     def _suspect(
         self, operation: Operation, changed: Sequence[object], differing: Sequence[int]
     ) -> Difference | None:
+        """The cause of its difference, if that may yet be harmless."""
         record = operation.record
-        before = dict(
-            zip(map(id, operation.inputs), leaves([operation.args, operation.kwargs]), strict=True)
-        )
+        held = leaves([operation.args, operation.kwargs])
+        before = dict(zip(map(id, operation.inputs), held, strict=True))
         for suspect in filter(None, (self._source(x, before[id(x)]) for x in changed)):
             if suspect.cause == "uninitialised" and suspect.record.operator == "torch.empty":
                 is_read = not bounds.overwrites(operation)
@@ -222,7 +220,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
     ) -> Difference:
         record, kept = operation.record, self._first.kept.get(self._position)
         if changed:
-            found = Difference(record, self._position, "outside_input", self._entry(changed))
+            found = Difference(record, self._position, "outside_input", self._entry(changed[0]))
             storage = storage_of(changed[0])
             return found if storage is None else self._blamed.setdefault(storage, found)
         if record.generator != first.generator:
@@ -234,8 +232,8 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
             return Difference(record, self._position, "unkept")
         return Difference(record, self._position, *bounds.judge(operation, kept, differing))
 
-    def _entry(self, changed: Sequence[object]) -> str:
-        value = changed[0]
+    def _entry(self, value: object) -> str:
+        """How a value that differs, though no operation did, came into the step."""
         if place := _lookup(self.entered, value):
             return f"gets other numbers from NumPy or Python at {place.line}"
         if place := _lookup(self.allocated, value):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Set
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -30,84 +29,76 @@ CURES: dict[str, Callable[[], AbstractContextManager[None]]] = {
 }
 
 
-@dataclass
 class Search:
-    """For each site, the most telling of its differences."""
+    """One search through a step, and what it found."""
 
-    first: FirstRun
-    found: dict[Site, Difference] = field(default_factory=dict)
-    stopped_at: int | None = None
-    """The operation from which some run could not be compared."""
+    def __init__(self, step: Step, runs: int, root: Path) -> None:
+        self._step, self._runs, self._root = step, runs, root
+        self.found: dict[Site, Difference] = {}
+        """For each site, the most telling of its differences."""
+        warm_up, sites = Watcher(root), set[Site]()
+        warm_up.run(step)  # It is not judged, and builds an optimizer's state or a cache.
+        known = warm_up.seen | warm_up.state.made
+        del warm_up
+        while True:
+            self.first = FirstRun(root, sites, known)
+            self.stopped_at: int | None = None
+            """The operation from which some run could not be compared."""
+            self.first.run(step)
+            if (wanted := self._compare()) is None:
+                break
+            sites.add(wanted)
+        if not self.found and len({self._run_unwatched() for _ in range(runs)}) > 1:
+            detail = "only when nothing is watched, as in a race between streams"
+            self._add(Difference(RESULT, len(self.first.records), "no_bound", detail))
 
-    def add(self, difference: Difference) -> None:
-        site, causes = difference.record.site, get_args(Cause)
-        earlier = self.found.setdefault(site, difference)
-        rank = (causes.index(difference.cause), not difference.detail, difference.position)
-        if rank < (causes.index(earlier.cause), not earlier.detail, earlier.position):
-            self.found[site] = difference
+    def cures(self, sites: Set[Site]) -> Iterator[tuple[Site, str]]:
+        """Each of these sites that repeats under a cure, with the first such cure."""
+        left = set(sites)
+        for cure, applied in CURES.items():
+            if not left or ("threads" in cure and "cuda" in self.first.devices):
+                return
+            try:
+                with applied():
+                    cured = Search(self._step, self._runs, self._root)
+            except RuntimeError:  # An operation has no deterministic algorithm.
+                continue
+            if cured.stopped_at is None:
+                yield from ((site, cure) for site in left - cured.found.keys())
+                left &= cured.found.keys()
 
+    def _compare(self) -> Site | None:
+        """The site whose outputs a new first run must keep, if there is one."""
+        for number, poison in enumerate([*[0.0] * (self._runs - 1), *POISONS]):
+            later = LaterRun(self.first, poison, retries=number == 0)
+            try:
+                later.run(self._step)
+            except Exception:
+                if not poison or later.last_suspect is None:
+                    raise
+                later.differences.append(later.last_suspect)  # The step has refused the poison.
+            for difference in later.differences:
+                self._add(difference)
+            if later.wanted:
+                return later.wanted
+            if later.stopped_at is not None and not poison:
+                self.stopped_at = later.stopped_at
+            if poison and later.differences:
+                break
+        return None
 
-def search(step: Step, runs: int, root: Path) -> Search:
-    """A run that is not judged comes first, and builds an optimizer's state or a cache."""
-    warm_up, sites = Watcher(root), set[Site]()
-    warm_up.run(step)
-    known = warm_up.seen | warm_up.state.made
-    del warm_up
-    result = Search(FirstRun(root, sites, known))
-    while True:
-        result.first.run(step)
-        if (wanted := _compare(step, runs, result)) is None:
-            break
-        sites.add(wanted)
-        result.first, result.stopped_at = FirstRun(root, sites, known), None
-    if not result.found and len({_unwatched(step, result.first) for _ in range(runs)}) > 1:
-        detail = "only when nothing is watched, as in a race between streams"
-        result.add(Difference(RESULT, len(result.first.records), "no_bound", detail))
-    return result
+    def _add(self, difference: Difference) -> None:
+        site = difference.record.site
+        self.found[site] = min(self.found.get(site, difference), difference, key=_rank)
 
-
-def cures(step: Step, runs: int, root: Path, sites: Set[Site]) -> Iterator[tuple[Site, str]]:
-    """Each of these sites that repeats under a cure, with the first such cure."""
-    left = set(sites)
-    for cure, applied in CURES.items():
-        if not left:
-            return
+    def _run_unwatched(self) -> tuple[Digest, ...]:
+        """Watching waits for each kernel, and makes some operations take another path."""
         try:
-            with applied():
-                cured = search(step, runs, root)
-        except RuntimeError:  # An operation has no deterministic algorithm.
-            continue
-        is_idle = "threads" in cure and "cuda" in cured.first.devices
-        if cured.stopped_at is None and not is_idle:
-            yield from ((site, cure) for site in left - cured.found.keys())
-            left &= cured.found.keys()
+            with seeded():
+                return tuple(map(digest, results_of(self._step(), self.first.state)))
+        finally:
+            self.first.state.restore()
 
 
-def _compare(step: Step, runs: int, result: Search) -> Site | None:
-    """The site whose outputs a new first run must keep, if there is one."""
-    for number, poison in enumerate([*[0.0] * (runs - 1), *POISONS]):
-        later = LaterRun(result.first, poison, retries=number == 0)
-        try:
-            later.run(step)
-        except Exception:
-            if not poison or later.last_suspect is None:
-                raise
-            later.differences.append(later.last_suspect)  # The step has refused the poison.
-        for difference in later.differences:
-            result.add(difference)
-        if later.wanted:
-            return later.wanted
-        if later.stopped_at is not None and not poison:
-            result.stopped_at = later.stopped_at
-        if poison and later.differences:
-            break
-    return None
-
-
-def _unwatched(step: Step, first: FirstRun) -> tuple[Digest, ...]:
-    """Watching waits for each kernel, and makes some operations take another path."""
-    try:
-        with seeded():
-            return tuple(map(digest, results_of(step(), first.state)))
-    finally:
-        first.state.restore()
+def _rank(difference: Difference) -> tuple[int, bool, int]:
+    return get_args(Cause).index(difference.cause), not difference.detail, difference.position

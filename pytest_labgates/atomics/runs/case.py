@@ -12,7 +12,7 @@ import pyarrow as pa
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, Integers, Mask
 from pytest_labgates.atomics.numerics.scatter import Scatter, Sums
 from pytest_labgates.atomics.runs.kernels import KernelRuns
-from pytest_labgates.atomics.runs.outputs import Farthest, Outputs, farthest
+from pytest_labgates.atomics.runs.outputs import Outputs
 
 WORST_TARGETS = 50
 
@@ -49,10 +49,6 @@ class Case:
     kernel: KernelRuns | None = None
 
     @cached_property
-    def writes(self) -> Integers:
-        return self.scatter.writes()
-
-    @cached_property
     def start(self) -> Floats:
         start = self.scatter.start
         return np.zeros(self.scatter.size) if start is None else start.ravel()
@@ -60,31 +56,45 @@ class Case:
     @cached_property
     def updates(self) -> Integers:
         """The terms that are not zero. An initial value is no update."""
-        return self.sums.terms - (self.start != 0) if self.scatter.adds else self.writes
+        return self.sums.terms - (self.start != 0) if self.scatter.adds else self.scatter.writes
 
     @property
     def colliding(self) -> Mask:
         """Where updates meet. A probe gives a value even to those that are zero."""
-        return (self.writes if self.kernel else self.updates) > 1
+        return (self.scatter.writes if self.kernel else self.updates) > 1
 
     @cached_property
     def typical(self) -> Floats:
         """The mean size of a target's updates."""
-        shares = self.writes + 1 if self.scatter.reduce == "mean" else 1
+        shares = self.scatter.writes + 1 if self.scatter.reduce == "mean" else 1
         return (self.sums.magnitude - np.abs(self.start) / shares) / np.maximum(self.updates, 1)
 
+    @property
+    def all_runs(self) -> Outputs:
+        return self.kernel.all_runs if self.kernel else self.given
+
     @cached_property
-    def farthest(self) -> Farthest:
-        return farthest(self.sums, self.given, self.kernel.shuffled if self.kernel else None)
+    def _errors(self) -> Floats:
+        return np.stack([self.sums.error(end) for end in self.all_runs.ends])
+
+    @cached_property
+    def error(self) -> Floats:
+        """The distance of a target's farthest output from its exact result."""
+        return np.asarray(self._errors.max(axis=0))
+
+    def farthest(self, targets: Integers) -> tuple[Floats, Integers]:
+        """That output of each of these targets, and the first run that gave it."""
+        at = self._errors[:, targets].argmax(axis=0), targets
+        return self.all_runs.ends[at], self.all_runs.first_runs[at].astype(np.int64)
 
     @cached_property
     def outside(self) -> Mask:
-        return self.farthest.error > self.sums.bound
+        return self.error > self.sums.bound
 
     @cached_property
     def ranked(self) -> Integers:
-        """Targets outside the bound by their error, then a few more by the share that they use."""
-        error, bound = self.farthest.error, self.sums.bound
+        """The worst targets: all outside the bound by error, then a few by the share they use."""
+        error, bound = self.error, self.sums.bound
         outside = np.flatnonzero(self.outside)
         inside = np.flatnonzero(~self.outside & (bound > 0) & ~self.overflows)
         by_error = np.argsort(-error[outside], kind="stable")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,38 +12,24 @@ from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, Floats, fits
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Product, Sums
 from pytest_labgates.atomics.runs.case import Case
-from pytest_labgates.atomics.runs.outputs import outside
 
 WIDESPREAD = 0.05
 """Arithmetic that is coarser than declared puts at least this share of the targets outside."""
 
-
-@dataclass(frozen=True)
-class Cause:
-    name: str
-    advice: str
+Cause = tuple[str, str]
+"""Its name, and what to say."""
+_SORT = "Sort `index`, with `values` in the same order, and set `shuffle: false`."
 
 
-_SORT = Cause(
-    "sorted_index",
-    "The kernel seems to need a sorted index. Sort `index`, with `values` in the same order, "
-    "and set `shuffle: false`.",
-)
-
-
-def innocent_cause(case: Case) -> Cause | None:
-    """The first other reading of the scatter under which every output is within its bound."""
-    return next(_causes(case), None)
-
-
-def _causes(case: Case) -> Iterator[Cause]:
-    yield from _nothing_added(case)
+def innocent_causes(case: Case) -> Iterator[Cause]:
+    """Other readings of the scatter that every output fits, the likeliest first."""
+    yield from _starts(case)
     yield from _orders(case)
     if not isinstance(case.scatter, Product):
         yield from _reductions(case)
         yield from _narrow_count(case)
         yield from _skipped_row(case)
-    if not case.miscounted.any():  # No precision puts a probe off.
+    if not case.miscounted.any():  # No precision makes an exact probe wrong.
         yield from _types(case)
         yield from _coarse_arithmetic(case)
 
@@ -56,38 +41,36 @@ def _fits(case: Case, **changes: Any) -> bool:
 def _fits_sums(case: Case, sums: Sums) -> bool:
     """Whether every output fits these sums. Those that zeros would fit do not count."""
     has_power = np.isfinite(sums.bound).all() and (sums.error(0.0) > sums.bound).any()
-    return bool(has_power) and not outside(sums, case.given).any()
+    return bool(has_power) and not case.given.outside(sums).any()
 
 
-def _nothing_added(case: Case) -> Iterator[Cause]:
-    given, untouched = case.given, case.writes == 0
-    if (given.highest.values == case.start).all() and not given.varies.any():
-        advice = "Every output is zero. Check that the kernel ran before the output was taken."
+def _starts(case: Case) -> Iterator[Cause]:
+    if (case.given.ends == case.start).all():
         if case.kernel:
-            advice = "The kernel left `out` at zero. It must add in place: its result is ignored."
+            yield "nothing_added", "`out` is still zero. The kernel must add in place, not return."
         if not case.start.any():
-            yield Cause("nothing_added", advice)
-        advice = (
-            "Every output equals `initial`. If the scatter ran in place, it overwrote that "
-            "tensor: give a clone that was taken before."
+            yield "nothing_added", "Every output is zero. Was it taken before the kernel ran?"
+        yield (
+            "initial_is_output",
+            "Every output equals `initial`. Give a clone from before the run.",
         )
-        yield Cause("initial_is_output", advice)
+    untouched = case.scatter.writes == 0
     is_all_off = case.outside[untouched].all() and case.outside.mean() > 1 - WIDESPREAD
     if not case.kernel and untouched.any() and is_all_off:
         advice = "Even targets that nothing writes are off. Start at zero, or give the `initial`."
-        yield Cause("other_initial", advice)
+        yield "other_initial", advice
 
 
 def _orders(case: Case) -> Iterator[Cause]:
     index, kernel = case.scatter.index, case.kernel
     if kernel is None:
         if (np.diff(index) < 0).any() and _fits(case, index=np.sort(index)):
-            yield _SORT
-    elif not outside(case.sums, case.given).any() and not case.miscounted.any():
+            yield "sorted_index", f"Every output fits the sorted index. {_SORT}"
+    elif not case.given.outside(case.sums).any() and not case.miscounted.any():
         advice = "Only shuffled orders fail. If it needs a sorted index, set `shuffle: false`."
-        yield Cause("given_order", advice)
-    elif kernel.in_sorted_order and not outside(case.sums, kernel.in_sorted_order).any():
-        yield _SORT
+        yield "given_order", advice
+    elif kernel.in_sorted_order and not kernel.in_sorted_order.outside(case.sums).any():
+        yield "sorted_index", f"The kernel is right on a sorted index. {_SORT}"
 
 
 def _reductions(case: Case) -> Iterator[Cause]:
@@ -95,28 +78,26 @@ def _reductions(case: Case) -> Iterator[Cause]:
     others = ("sum", "mean") if scatter.weights is not None else ("sum", "mean", "max", "min")
     for reduce in others:
         if reduce != scatter.reduce and _fits(case, reduce=reduce):
-            advice = f"Every output fits the {reduce}. If that is meant, set `reduce: {reduce}`."
-            yield Cause(reduce, advice)
+            yield reduce, f"Every output fits the {reduce}. If meant, set `reduce: {reduce}`."
     reduce = "mean" if scatter.adds else scatter.reduce
     if scatter.initial is None and _fits(case, reduce=reduce, initial=np.zeros(scatter.shape)):
         advice = (
             f"Every output fits a {reduce} that counts the initial zero too, as torch's "
             "`include_self=True` does. Turn that off, or from Python pass `initial=0`."
         )
-        yield Cause(f"{reduce}_with_initial", advice)
+        yield f"{reduce}_with_initial", advice
 
 
 def _narrow_count(case: Case) -> Iterator[Cause]:
     """A count that is kept in floats stops at 2**p, or is rounded at the end."""
     if case.scatter.reduce != "mean":
         return
-    sums, counts = case.sums, np.maximum(case.writes + (case.scatter.initial is not None), 1)
+    sums, counts = case.sums, case.scatter.divisors
     for narrow in ("bfloat16", "float16"):
         for kept in (np.minimum(counts, 2 ** FORMATS[narrow].precision), rounded(counts, narrow)):
             scaled = {key: getattr(sums, key) * counts / kept for key in ("high", "low", "bound")}
             if _fits_sums(case, dataclasses.replace(sums, **scaled)):
-                advice = f"Every output fits a count that was kept in {narrow}. Count in integers."
-                yield Cause("narrow_count", advice)
+                yield "narrow_count", f"Every output fits a count in {narrow}. Count in integers."
 
 
 def _skipped_row(case: Case) -> Iterator[Cause]:
@@ -130,32 +111,23 @@ def _skipped_row(case: Case) -> Iterator[Cause]:
             "Every update of that one row was lost, and every other row fits. If it is skipped on "
             f"purpose, as an embedding's `padding_idx` is, set `ignore_index: {rows[0]}`."
         )
-        yield Cause("skipped_row", advice)
+        yield "skipped_row", advice
 
 
 def _types(case: Case) -> Iterator[Cause]:
-    scatter, dtype, given = case.scatter, case.scatter.dtype, case.given
+    scatter, dtype = case.scatter, case.scatter.dtype
     for wide in ("float32", "float64"):
         if not holds(scatter.sum_dtype, wide) and _fits(case, accumulate=wide):
-            advice = (
-                f"Every output fits sums that ran in {wide} and were rounded once to {dtype}. "
-                f"If they did, set `accumulate: {wide}`."
-            )
-            yield Cause("wider_accumulator", advice)
+            advice = f"Every output fits sums that ran in {wide}. If so, set `accumulate: {wide}`."
+            yield "wider_accumulator", advice
     # NumPy has no bfloat16, and so it is often saved as float32.
     for narrow in ("bfloat16", "float16", "float32"):
-        is_narrower = narrow != dtype and holds(dtype, narrow)
-        if is_narrower and fits(given.lowest.values, narrow) and fits(given.highest.values, narrow):
-            fitting = f"The outputs are all {narrow} numbers, and fit"
-            wide = scatter.sum_dtype
-            if _fits(case, dtype=narrow, accumulate=wide):
-                advice = (
-                    f"{fitting} sums in {wide}. Set `dtype: {narrow}` and `accumulate: {wide}`."
-                )
-                yield Cause("narrower_dtype", advice)
-            if _fits(case, dtype=narrow, accumulate=None):
-                advice = f"{fitting} its bound. If the sums ran in that, set `dtype: {narrow}`."
-                yield Cause("narrower_dtype", advice)
+        if narrow != dtype and holds(dtype, narrow) and fits(case.given.ends, narrow):
+            for sums_in in (scatter.sum_dtype, narrow):
+                if _fits(case, dtype=narrow, accumulate=sums_in):
+                    keys = f"`accumulate: {sums_in}` and " if sums_in != narrow else ""
+                    fitting = f"The outputs are all {narrow} numbers, and fit sums in {sums_in}."
+                    yield "narrower_dtype", f"{fitting} If meant, set {keys}`dtype: {narrow}`."
     # Autocast narrows a kernel's values and leaves its sums wide.
     for narrow in FORMATS:
         values = rounded(scatter.values, narrow)
@@ -164,17 +136,16 @@ def _types(case: Case) -> Iterator[Cause]:
         weights = None if scatter.weights is None else rounded(scatter.weights, narrow)
         if _fits(case, values=values) or _fits(case, values=values, weights=weights):
             advice = (
-                f"Every output fits values that were rounded to {narrow} before they were added. "
-                "If that is meant, give the rounded ones."
+                f"Every output fits values that were rounded to {narrow}. If meant, give those."
             )
-            yield Cause("rounded_values", advice)
+            yield "rounded_values", advice
 
 
 def _coarse_arithmetic(case: Case) -> Iterator[Cause]:
     scatter, dtype, sums = case.scatter, case.scatter.dtype, case.sums
     if _is_truncated(case):
         advice = f"Every output fits a sum that was cut off to {dtype}. Round to nearest to store."
-        yield Cause("truncating_store", advice)
+        yield "truncating_store", advice
     is_wide, is_product = scatter.sum_dtype != dtype, isinstance(scatter, Product)
     if is_wide and scatter.factors is not None and not is_product:
         with np.errstate(over="ignore"):
@@ -184,7 +155,7 @@ def _coarse_arithmetic(case: Case) -> Iterator[Cause]:
                 f"Every output fits products that were rounded to {dtype} before they were added. "
                 "If that is meant, give those products as `values`, with no `weights`."
             )
-            yield Cause("rounded_products", advice)
+            yield "rounded_products", advice
     if case.outside.sum() < WIDESPREAD * np.count_nonzero(sums.terms):
         return
     if is_wide and _fits(case, accumulate=None):
@@ -192,14 +163,12 @@ def _coarse_arithmetic(case: Case) -> Iterator[Cause]:
             f"Every output fits sums that ran in {dtype}, not in {scatter.sum_dtype}. "
             f"Widen the kernel's accumulator, or set `accumulate: {dtype}`."
         )
-        yield Cause("narrower_accumulator", advice)
+        yield "narrower_accumulator", advice
     if is_product and dtype == "float32" and scatter.weights is not None:
         for half in (0, 2**12):
             values, weights = (_as_tf32(side, half) for side in (scatter.values, scatter.weights))
             if _fits(case, values=values, weights=weights):
-                yield Cause(
-                    "tf32", "Every output fits factors in TF32. Turn that off in the kernel."
-                )
+                yield "tf32", "Every output fits factors in TF32. Turn that off in the kernel."
 
 
 def _as_tf32(values: Floats, half: int) -> Floats:

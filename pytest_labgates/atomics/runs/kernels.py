@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from pytest_labgates.atomics.inputs.in_memory import check_callable
 from pytest_labgates.atomics.numerics.floats import Integers
 from pytest_labgates.atomics.numerics.scatter import Scatter, Sums
 from pytest_labgates.atomics.runs import probes
-from pytest_labgates.atomics.runs.outputs import Outputs, collect, outside
+from pytest_labgates.atomics.runs.outputs import Outputs
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.extras import require
 from pytest_labgates.core.lab import Lab
@@ -58,20 +59,18 @@ def padded_index_put(out: Tensor, index: Tensor, values: Tensor) -> None:
 ADDERS: dict[str, Kernel] = {add.__name__: add for add in (scatter_add, index_add, index_put)}
 
 
-def kernel_for(settings: Settings, scatter: Scatter, device: str) -> Kernel:
-    """The named adder, with the subject's marks, weights, accumulator and reduction around it."""
+def _around(add: Kernel, scatter: Scatter, mark: int | None) -> Kernel:
+    """An adder, with the subject's marks, weights, accumulator and reduction around it."""
     import torch
 
-    is_atomic = is_atomic_on_cpu(settings, scatter, device)
-    add = padded_index_put if is_atomic else ADDERS[settings.kernel]
     wide = getattr(torch, scatter.sum_dtype)
 
     def kernel(out: Tensor, index: Tensor, values: Tensor, weights: Tensor | None = None) -> None:
         sums, terms = out.to(wide), values.to(wide)
         if weights is not None:
             terms = terms * _spread(weights, terms)
-        if settings.ignore_index is not None:
-            kept = index != settings.ignore_index
+        if mark is not None:
+            kept = index != mark
             index, terms = index[kept], terms[kept]
         if scatter.adds:
             add(sums, index, terms)
@@ -85,10 +84,6 @@ def kernel_for(settings: Settings, scatter: Scatter, device: str) -> Kernel:
     return kernel
 
 
-def is_atomic_on_cpu(settings: Settings, scatter: Scatter, device: str) -> bool:
-    return (settings.kernel, scatter.sum_dtype, device) == ("index_put", "float32", "cpu")
-
-
 def _spread(leading: Tensor, over: Tensor) -> Tensor:
     return leading.reshape(*leading.shape, *[1] * (over.ndim - leading.ndim))
 
@@ -98,7 +93,8 @@ class KernelRuns:
     """What a kernel gave, besides its runs on the given values in the given order."""
 
     switches: switches.Switches
-    shuffled: Outputs | None
+    all_runs: Outputs
+    """Those runs, and then the shuffled ones."""
     probed: probes.Probed
     reordered: Outputs | None
     """With `require_deterministic`, runs that differ on values whose order matters."""
@@ -106,69 +102,65 @@ class KernelRuns:
     """A run with the edges sorted by target. It explains a failure, and is not judged."""
 
 
-class Launcher:
-    """A subject's kernel, on one device."""
-
-    def __init__(self, lab: Lab, settings: Settings, scatter: Scatter, device: str) -> None:
-        self._torch = require("torch", extra="torch")
-        if settings.kernel in ADDERS:
-            self._kernel = kernel_for(settings, scatter, device)
-            self.needs_threads = is_atomic_on_cpu(settings, scatter, device)
-        else:
-            self._kernel, self.needs_threads = lab.load(settings.kernel), True
-            arguments = ["out", "index", "values"] + ["weights"] * bool(settings.weights)
-            check_callable(self._kernel, settings.kernel, "kernel", *arguments)
-        marked = np.where(scatter.kept, scatter.index, settings.ignore_index or 0)
-        self._index = self._torch.tensor(marked, device=device)
-
-    def run(self, scatter: Scatter, times: int) -> Outputs:
-        return self.run_in(scatter, [None] * times)
-
-    def run_in(self, scatter: Scatter, orders: Iterable[Integers | None]) -> Outputs:
-        """Each run gets copies, so that a kernel which changes its arguments spoils no other."""
-        torch, index = self._torch, self._index
-        arrays = [scatter.values] if scatter.weights is None else [scatter.values, scatter.weights]
-        dtype = getattr(torch, scatter.dtype)
-        arguments = [index, *(torch.tensor(array).to(index.device, dtype) for array in arrays)]
-
-        def launch(order: Integers | None) -> NDArray[Any]:
-            out = arguments[1].new_zeros(scatter.shape)
-            if order is None:
-                self._kernel(out, *(argument.clone() for argument in arguments))
-            else:
-                self._kernel(out, *(argument[index.new_tensor(order)] for argument in arguments))
-            return scatter.without_identity(np.asarray(out.detach().cpu().double()))
-
-        return collect(map(launch, orders), scatter.size)
-
-
 def run_kernel(
     lab: Lab, settings: Settings, scatter: Scatter, sums: Sums, device: str
 ) -> tuple[Outputs, KernelRuns]:
-    launcher, runs = Launcher(lab, settings, scatter, device), settings.runs or RUNS
-    shuffled = reordered = in_sorted_order = None
-    racing = switches.threads(switches.RACING_THREADS) if launcher.needs_threads else nullcontext()
+    """The runs on the given values in the given order, and all the others."""
+    torch, runs = require("torch", extra="torch"), settings.runs or RUNS
+    kernel, can_race = _kernel(lab, settings, scatter, device)
+    marked = np.where(scatter.kept, scatter.index, settings.ignore_index or 0)
+    index, dtype = torch.tensor(marked, device=device), getattr(torch, scatter.dtype)
+
+    def launch(trial: Scatter, orders: Iterable[Integers | None]) -> Iterator[NDArray[Any]]:
+        """Each run gets copies, so that a kernel which changes its arguments spoils no other."""
+        arrays = [trial.values] if trial.weights is None else [trial.values, trial.weights]
+        arguments = [index, *(torch.tensor(array).to(device, dtype) for array in arrays)]
+        for order in orders:
+            out = arguments[1].new_zeros(trial.shape)
+            if order is None:
+                kernel(out, *(argument.clone() for argument in arguments))
+            else:
+                kernel(out, *(argument[index.new_tensor(order)] for argument in arguments))
+            yield np.asarray(out.detach().cpu().double())
+
+    def run(trial: Scatter, times: int) -> Outputs:
+        return Outputs(trial, launch(trial, [None] * times))
+
+    racing = switches.threads(switches.RACING_THREADS) if can_race else nullcontext()
     with switches.full_reductions(), racing:
-        given = launcher.run(scatter, runs)
+        given, reordered, in_sorted_order = run(scatter, runs), None, None
+        all_runs, random = copy.deepcopy(given), np.random.default_rng(0)
         if settings.shuffle:
-            shuffled = _shuffled(launcher, scatter, min(runs, MOST_SHUFFLES), settings.kernel)
-        if (np.diff(scatter.index) < 0).any() and outside(sums, given).any():
-            in_sorted_order = launcher.run_in(scatter, [np.argsort(scatter.index, kind="stable")])
+            orders = (random.permutation(len(index)) for _ in range(min(runs, MOST_SHUFFLES)))
+            all_runs.add(scatter, _unless_refused(launch(scatter, orders), settings.kernel))
+        if (np.diff(scatter.index) < 0).any() and given.outside(sums).any():
+            order = np.argsort(scatter.index, kind="stable")
+            in_sorted_order = Outputs(scatter, launch(scatter, [order]))
         if settings.require_deterministic and not given.varies.any():
-            trials = (launcher.run(trial, runs) for trial in probes.reorderable(scatter))
+            trials = (run(trial, runs) for trial in probes.reorderable(scatter))
             reordered = next((outputs for outputs in trials if outputs.varies.any()), None)
-        probed = probes.probe(launcher.run, scatter, runs)
+        probed = probes.probe(run, scatter, runs)
         used = switches.read(device.partition(":")[0])
-    return given, KernelRuns(used, shuffled, probed, reordered, in_sorted_order)
+    return given, KernelRuns(used, all_runs, probed, reordered, in_sorted_order)
 
 
-def _shuffled(launcher: Launcher, scatter: Scatter, runs: int, kernel: str) -> Outputs:
+def _kernel(lab: Lab, settings: Settings, scatter: Scatter, device: str) -> tuple[Kernel, bool]:
+    """The subject's kernel, and whether the CPU's threads may race in it."""
+    if settings.kernel not in ADDERS:
+        kernel, weights = lab.load(settings.kernel), ["weights"] if settings.weights else []
+        check_callable(kernel, settings.kernel, "kernel", "out", "index", "values", *weights)
+        return kernel, True
+    is_atomic = (settings.kernel, scatter.sum_dtype, device) == ("index_put", "float32", "cpu")
+    add = padded_index_put if is_atomic else ADDERS[settings.kernel]
+    return _around(add, scatter, settings.ignore_index), is_atomic
+
+
+def _unless_refused(shuffled: Iterator[NDArray[Any]], kernel: str) -> Iterator[NDArray[Any]]:
     """The kernel has run in the given order, so an exception now is its check of the order."""
     import torch
 
-    random, edges = np.random.default_rng(0), len(scatter.index)
     try:
-        return launcher.run_in(scatter, (random.permutation(edges) for _ in range(runs)))
+        yield from shuffled
     except torch.cuda.OutOfMemoryError:
         raise
     except (AssertionError, ValueError, IndexError, RuntimeError) as error:

@@ -1,84 +1,83 @@
-"""What runs of a scatter gave: each target's extremes, which is all that a bound needs of them."""
+"""What runs of a scatter gave, and whether a recording of them has a usable shape and type."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_labgates.atomics.numerics.floats import Floats, Integers, Mask
-from pytest_labgates.atomics.numerics.scatter import Sums
+from pytest_labgates.atomics.numerics.floats import FORMATS, Mask, fits, holds
+from pytest_labgates.atomics.numerics.scatter import Scatter, Sums
+from pytest_labgates.core.reading.tensors import StoredTensor
+from pytest_labgates.core.results import InputError
+
+_SET_DTYPE = (
+    "Set `dtype` to the type of the output, and `accumulate` if the sums ran in a wider one."
+)
+_NOT_FLOATS = {
+    **dict.fromkeys("biu", "Give floats: sums of integers can be compared exactly."),
+    "c": "Judge the real and the imaginary parts, each by itself.",
+}
 
 
-@dataclass(frozen=True)
-class Extreme:
-    """A value for each target, and the first run that gave it."""
-
-    values: Floats
-    runs: NDArray[np.int32]
-
-
-@dataclass(frozen=True)
 class Outputs:
-    """Runs, in memory that does not grow with their number. Any non-finite value counts as +inf."""
+    """Each target's lowest and highest output, which is all that a bound needs of any runs."""
 
-    runs: int
-    lowest: Extreme
-    highest: Extreme
+    def __init__(self, scatter: Scatter, runs: Iterable[NDArray[Any]]) -> None:
+        self.runs = 0
+        self.ends = np.full((2, scatter.size), [[np.inf], [-np.inf]])
+        """The lowest outputs, then the highest. Any that is not finite counts as +inf."""
+        self.first_runs = np.zeros(self.ends.shape, np.int32)
+        """The first run that gave each of those."""
+        self.add(scatter, runs)
+
+    def add(self, scatter: Scatter, runs: Iterable[NDArray[Any]]) -> None:
+        for run in runs:
+            flat = scatter.without_identity(run.ravel())
+            moved = np.flatnonzero(~((flat >= self.ends[0]) & (flat <= self.ends[1])))
+            values = np.where(np.isfinite(flat[moved]), flat[moved], np.inf)
+            for end, beyond in enumerate((np.less, np.greater)):
+                new = beyond(values, self.ends[end, moved])
+                self.ends[end, moved[new]] = values[new]
+                self.first_runs[end, moved[new]] = self.runs
+            self.runs += 1
 
     @property
     def varies(self) -> Mask:
-        return self.highest.values > self.lowest.values
+        return np.asarray(self.ends[1] > self.ends[0])
 
     @property
     def widest_range(self) -> float:
         with np.errstate(over="ignore"):
-            ranges = self.highest.values[self.varies] - self.lowest.values[self.varies]
-        return float(ranges.max(initial=0))
+            return float(np.ptp(self.ends[:, self.varies], axis=0).max(initial=0))
+
+    def outside(self, sums: Sums) -> Mask:
+        """The targets that some run puts outside their bound."""
+        return np.maximum(sums.error(self.ends[0]), sums.error(self.ends[1])) > sums.bound
 
 
-def collect(runs: Iterable[NDArray[Any]], size: int) -> Outputs:
-    lowest = Extreme(np.full(size, np.inf), np.zeros(size, np.int32))
-    highest = Extreme(np.full(size, -np.inf), np.zeros(size, np.int32))
-    run = -1
-    for run, output in enumerate(runs):
-        flat = output.reshape(size)
-        moved = np.flatnonzero(~((flat >= lowest.values) & (flat <= highest.values)))
-        values = np.where(np.isfinite(flat[moved]), flat[moved], np.inf)
-        for extreme, beyond in ((lowest, np.less), (highest, np.greater)):
-            new = beyond(values, extreme.values[moved])
-            extreme.values[moved[new]], extreme.runs[moved[new]] = values[new], run
-    return Outputs(run + 1, lowest, highest)
+def as_runs(
+    recorded: StoredTensor, out: tuple[int, ...], name: str, hint: str = ""
+) -> NDArray[Any]:
+    """One output of the shape `out`, or a stack of them, as a stack."""
+    values = recorded.values
+    if values.dtype.kind != "f":
+        remedy = _NOT_FLOATS.get(values.dtype.kind, "Give an array of floats, or a list of them.")
+        raise InputError("bad_value", name, f"holds {recorded.dtype}. {remedy}")
+    runs = values[None] if values.shape == out else values
+    if runs.shape[1:] != out or not runs.shape or len(runs) == 0:
+        message = f"has the shape {values.shape}. Give one output of {out}, or a stack of them."
+        raise InputError("bad_value", name, f"{message} {hint}".strip())
+    return runs
 
 
-@dataclass(frozen=True)
-class Farthest:
-    """For each target, the output that lies farthest from its exact result."""
-
-    error: Floats
-    value: Floats
-    run: Integers
-
-
-def farthest(sums: Sums, *series: Outputs | None) -> Farthest:
-    """Runs are numbered on from one series to the next."""
-    found, first_run = None, 0
-    for outputs in filter(None, series):
-        for extreme in (outputs.lowest, outputs.highest):
-            error, run = sums.error(extreme.values), extreme.runs.astype(np.int64) + first_run
-            found = found or Farthest(error, extreme.values.copy(), run)
-            farther = error > found.error
-            found.error[farther] = error[farther]
-            found.value[farther] = extreme.values[farther]
-            found.run[farther] = run[farther]
-        first_run += outputs.runs
-    assert found is not None
-    return found
-
-
-def outside(sums: Sums, outputs: Outputs) -> Mask:
-    """The targets that some run puts outside their bound."""
-    return farthest(sums, outputs).error > sums.bound
+def check_dtype(runs: Iterable[NDArray[Any]], stored_as: str, dtype: str, name: str) -> None:
+    """The bound of another dtype would raise false alarms, or be too wide to mean anything."""
+    if stored_as in FORMATS and not holds(stored_as, dtype):
+        message = f"holds {stored_as}, which cannot keep a {dtype} result. {_SET_DTYPE}"
+        raise InputError("bad_setting", name, message)
+    if stored_as != dtype and not all(fits(run, dtype) for run in runs):
+        message = f"has values that are not {dtype} numbers. {_SET_DTYPE}"
+        raise InputError("bad_setting", name, message)

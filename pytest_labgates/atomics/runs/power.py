@@ -14,7 +14,6 @@ import numpy as np
 from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.runs.case import Case
-from pytest_labgates.atomics.runs.outputs import outside
 from pytest_labgates.core.results import Finding
 
 ORDERS = 32
@@ -85,12 +84,12 @@ def _fits_wider_sums(case: Case) -> str:
     """Sums that ran in a wider type than is declared leave an update more room than they need."""
     scatter, judged = case.scatter, case.sound & case.sums.order_sensitive
     relative, absolute = _TOLERANCES[scatter.dtype]
-    suspects = case.sound & (case.farthest.error > absolute + relative * np.abs(case.sums.high))
+    suspects = case.sound & (case.error > absolute + relative * np.abs(case.sums.high))
     if scatter.sum_dtype == "float64" or judged.sum() < ENOUGH or not suspects.any():
         return ""
     wide: Dtype = "float64" if scatter.sum_dtype == "float32" else "float32"
     sums = exact_sums(dataclasses.replace(scatter, values=scatter.terms, accumulate=wide))
-    misfits = outside(sums, case.given)
+    misfits = case.given.outside(sums)
     if misfits[judged].mean() > 1 - NEARLY_ALL or not (misfits & suspects).any():
         return ""
     return (
@@ -101,7 +100,7 @@ def _fits_wider_sums(case: Case) -> str:
 
 
 def _unusual(case: Case) -> str:
-    sums, errors, scatter = case.sums, case.farthest.error, case.scatter
+    sums, errors, scatter = case.sums, case.error, case.scatter
     # About the least that `_usual_error` can be, for all targets at once.
     size = np.abs(sums.high)
     least = FORMATS[scatter.sum_dtype].unit * np.maximum(size * np.sqrt(sums.terms), sums.magnitude)

@@ -15,7 +15,7 @@ import numpy as np
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, Integers, Mask
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Scatter
-from pytest_labgates.atomics.runs.outputs import Outputs, outside
+from pytest_labgates.atomics.runs.outputs import Outputs
 
 Run = Callable[[Scatter, int], Outputs]
 """Runs the kernel so many times on a scatter."""
@@ -28,7 +28,7 @@ FEWEST_PASSES, MOST_PASSES = 3, 8
 
 @dataclass(frozen=True)
 class WrongUpdate:
-    """What one edge, alone, does to a target. With no `edge`, the target is wrong on zeros."""
+    """What one edge, alone, does to a target. With no `edge`, the kernel's start is wrong."""
 
     edge: int | None
     target: int
@@ -50,7 +50,7 @@ class Probed:
 def probe(run: Run, scatter: Scatter, runs: int) -> Probed:
     """In each round a few edges of every target have a value, and the others are zero."""
     largest, at_once = _sizes(scatter)
-    writes = scatter.writes()
+    writes = scatter.writes
     rounds = int(np.clip(math.ceil(writes.max(initial=0) / at_once), 1, MOST_ROUNDS))
     passes = int(np.clip(runs // rounds, FEWEST_PASSES, MOST_PASSES)) if rounds < MANY_ROUNDS else 1
     smallest_change = 1 / np.maximum(writes, 1) if scatter.reduce == "mean" else 1
@@ -62,11 +62,18 @@ def probe(run: Run, scatter: Scatter, runs: int) -> Probed:
             edges = np.flatnonzero((turns == turn) | ~scatter.kept)
             part = _only(whole, edges)
             sums = exact_sums(part)
-            off = outside(sums, run(part, math.ceil(runs / (passes * rounds))))
+            off = run(part, math.ceil(runs / (passes * rounds))).outside(sums)
             if off.any() and not wrong.any():
                 update = _wrong_update(run, whole, edges, int(off.argmax()))
             wrong |= off
             covered &= 2 * sums.bound < smallest_change
+    if not scatter.adds and not wrong.any() and (scatter.terms * whole.values < 0).any():
+        # So far the zero in `out` never won. Where the user's own values can lose to it, ours do.
+        negated = dataclasses.replace(whole, values=-whole.values)
+        sums, outputs = exact_sums(negated), run(negated, 1)
+        if (wrong := outputs.outside(sums)).any():
+            target = int(wrong.argmax())
+            update = WrongUpdate(None, target, outputs.ends[1, target], sums.high[target])
     return Probed(passes * rounds, wrong, covered, update)
 
 
@@ -124,10 +131,10 @@ def _wrong_update(run: Run, whole: Scatter, edges: Integers, target: int) -> Wro
     def fault(few: Integers) -> WrongUpdate | None:
         part = _only(whole, few)
         sums, outputs = exact_sums(part), run(part, 1)
-        if not outside(sums, outputs)[target]:
+        if not outputs.outside(sums)[target]:
             return None
         edge = int(few[0]) if len(few) else None
-        return WrongUpdate(edge, target, outputs.highest.values[target], sums.high[target])
+        return WrongUpdate(edge, target, outputs.ends[1, target], sums.high[target])
 
     if on_zeros := fault(edges[:0]):
         return on_zeros

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.atomics.inputs.positions import ROWS_AT_ONCE, joined, spelled
+from pytest_labgates.atomics.inputs.positions import Positions, joined
 from pytest_labgates.atomics.numerics.floats import Dtype, Integers, Reduce, finite
 from pytest_labgates.atomics.runs import power
 from pytest_labgates.atomics.runs.case import WORST_TARGETS, Case
-from pytest_labgates.atomics.runs.causes import Cause, innocent_cause
+from pytest_labgates.atomics.runs.causes import innocent_causes
 from pytest_labgates.core.declaration.rules import Count, NonNegative, PositiveInt
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.results import Finding, Status
@@ -83,7 +83,7 @@ class ScatterEvidence:
     """Up to 50: those outside the bound by their error, then the others by the share they use."""
 
 
-def _evidence(case: Case, cause: Cause | None) -> ScatterEvidence:
+def _evidence(case: Case, cause: str | None) -> ScatterEvidence:
     scatter, judged = case.scatter, ~case.overflows
     return ScatterEvidence(
         dtype=scatter.dtype,
@@ -91,43 +91,41 @@ def _evidence(case: Case, cause: Cause | None) -> ScatterEvidence:
         reduce=scatter.reduce,
         targets=scatter.size,
         edges=len(scatter.index),
-        colliding_targets=int((case.writes > 1).sum()),
-        most_writes=int(case.writes.max(initial=0)),
+        colliding_targets=int((scatter.writes > 1).sum()),
+        most_writes=int(scatter.writes.max(initial=0)),
         max_bound=float(case.sums.bound.max(initial=0, where=judged)),
-        observed_max_error=finite(case.farthest.error.max(initial=0, where=judged)),
+        observed_max_error=finite(case.error.max(initial=0, where=judged)),
         targets_outside_bound=int(case.outside.sum()),
-        likely_cause=cause.name if cause else None,
+        likely_cause=cause,
         probe_rounds=case.kernel.probed.rounds if case.kernel else 0,
         targets_miscounted=int(case.miscounted.sum()),
         runs=case.given.runs,
         varying_targets=int(case.given.varies.sum()),
         max_range=finite(case.given.widest_range),
-        worst_targets=[error_at(case, target) for target in case.ranked[:WORST_TARGETS].tolist()],
+        worst_targets=errors_at(case, case.ranked[:WORST_TARGETS]),
     )
 
 
-def error_at(case: Case, target: int) -> TargetError:
-    return TargetError(
-        target=case.naming.target(target),
-        terms=int(case.sums.terms[target]),
-        exact_sum=finite(case.sums.high[target]) or 0.0,
-        observed=finite(case.farthest.value[target]),
-        error=finite(case.farthest.error[target]),
-        bound=finite(case.sums.bound[target]),
-    )
+def errors_at(case: Case, targets: Integers) -> list[TargetError]:
+    rows = _table(case, targets).drop_columns("run").to_pylist()
+    return [
+        TargetError(name, terms, finite(exact) or 0.0, *map(finite, figures))
+        for name, terms, exact, *figures in (row.values() for row in rows)
+    ]
 
 
-def _outside_table(case: Case) -> pa.Table:
-    targets = case.ranked[: case.outside.sum()]
+def _table(case: Case, targets: Integers) -> pa.Table:
+    """The fields of `TargetError`, and the run that gave the output."""
+    observed, runs = case.farthest(targets)
     return pa.table(
         {
             "target": case.naming.targets(targets),
             "terms": case.sums.terms[targets],
             "exact_sum": case.sums.high[targets],
-            "observed": case.farthest.value[targets],
-            "error": case.farthest.error[targets],
+            "observed": observed,
+            "error": case.error[targets],
             "bound": case.sums.bound[targets],
-            "run": case.farthest.run[targets],
+            "run": runs,
         }
     )
 
@@ -153,25 +151,25 @@ def _summary(case: Case, evidence: ScatterEvidence) -> str:
 
 
 def judge(case: Case, needs_collision: bool = True) -> Measurement[ScatterEvidence]:
-    cause = innocent_cause(case) if case.outside.any() else None
-    evidence = _evidence(case, cause)
-    faults = [_at_targets(case, *fault) for fault in _faults(case, cause)]
+    outside = case.ranked[: case.outside.sum()]
+    cause, advice = next(innocent_causes(case), (None, "")) if len(outside) else (None, "")
+    evidence, advice = _evidence(case, cause), advice or _probed(case)
+    faults = [_at_targets(case, *fault) for fault in _faults(case, outside, advice)]
     proving = case.colliding if case.colliding.any() else case.updates > 0
     return Measurement(
         _summary(case, evidence),
         evidence,
         joined(*faults, list(_conclusions(case, needs_collision))),
-        {"outside_bound": _outside_table(case)} if case.outside.any() else {},
+        {"outside_bound": _table(case, outside)} if len(outside) else {},
         sound=int((proving & case.sound).sum()),
     )
 
 
-def _faults(case: Case, cause: Cause | None) -> Iterator[tuple[str, Integers, str]]:
-    """Each code with its targets, and what to say of the first and of them all."""
-    if case.outside.any():
-        yield "outside_bound", case.ranked[: case.outside.sum()], _outside_bound(case, cause)
+def _faults(case: Case, outside: Integers, advice: str) -> Iterator[tuple[str, Integers, str]]:
+    """Each code with its targets, and what to say of the first."""
+    if len(outside):
+        yield "outside_bound", outside, f"{_outside_bound(case, outside[:1])} {advice}"
     if len(hidden := np.flatnonzero(case.miscounted & ~case.outside)):
-        advice = cause.advice if cause else _probed(case)
         yield (
             "count_mismatch",
             hidden,
@@ -188,15 +186,11 @@ def _faults(case: Case, cause: Cause | None) -> Iterator[tuple[str, Integers, st
 
 
 def _at_targets(case: Case, code: str, targets: Integers, first: str) -> FindingTable:
+    """A failure is the kernel's or the recording's. Any doubt is the input's."""
     (status, others), naming = _FAULTS[code], case.naming
     group = naming.source if status is Status.FAIL else naming.at_step(naming.input)
     prefix = f"{naming.at_step(group) if status is Status.FAIL else group} target "
-    where = prefix + naming.target(targets[0])
-    faults = FindingTable([Finding(code, where, first, status, group=group)])
-    for start in range(1, len(targets), ROWS_AT_ONCE):
-        names = naming.targets(targets[start : start + ROWS_AT_ONCE])
-        faults.add(code, spelled(prefix, names), others, status, group=group)
-    return faults
+    return Positions(group, prefix, naming.targets).faults(code, targets, [first], others, status)
 
 
 def _conclusions(case: Case, needs_collision: bool) -> Iterator[Finding]:
@@ -224,16 +218,13 @@ def _conclusions(case: Case, needs_collision: bool) -> Iterator[Finding]:
         yield Finding.inconclusive("order_insensitive", where, message, whole=True)
 
 
-def _outside_bound(case: Case, cause: Cause | None) -> str:
-    worst, given, sums = int(case.ranked[0]), case.given, case.sums
-    value, run = case.farthest.value[worst], int(case.farthest.run[worst])
-    when = f"run {run}" if run < given.runs else f"shuffled run {run - given.runs}"
-    observed = f"{value:.9g}" if np.isfinite(value) else "not finite"
-    advice = cause.advice if cause else _probed(case)
+def _outside_bound(case: Case, worst: Integers) -> str:
+    (row,), given = _table(case, worst).to_pylist(), case.given.runs
+    when = f"run {row['run']}" if row["run"] < given else f"shuffled run {row['run'] - given}"
+    observed = f"{row['observed']:.9g}" if np.isfinite(row["observed"]) else "not finite"
     return (
         f"is {observed} in {when}, where the exact {case.scatter.reduce} of "
-        f"{counted(int(sums.terms[worst]), 'term')} is {sums.high[worst]:.9g} ± "
-        f"{sums.bound[worst]:.2g}. {advice}"
+        f"{counted(row['terms'], 'term')} is {row['exact_sum']:.9g} ± {row['bound']:.2g}."
     )
 
 
@@ -252,13 +243,16 @@ def _probed(case: Case) -> str:
     if (update := case.kernel.probed.update) is None:
         return "An exact probe is wrong too, and no one edge is at fault: look for a race."
     target, scatter = case.naming.target(update.target), case.scatter
+    if update.edge is None and update.expected:
+        return (
+            f"Where zero would win, target {target} is {update.observed:g} in place of "
+            f"{update.expected:g}. Ignore the zero in `out`, as `include_self=False` does."
+        )
     if update.edge is None:
         return f"Target {target} is {update.observed:g} even if every value is zero."
     fault = f"gives target {target} {update.observed:g} in place of {update.expected:g}"
-    if (
-        not scatter.kept[update.edge]
-        or update.target // scatter.features != scatter.index[update.edge]
-    ):
+    is_own = scatter.index[update.edge] == update.target // scatter.features
+    if not (is_own and scatter.kept[update.edge]):
         fault = f"reaches target {target}, which is not its own"
     elif update.observed == 0:
         fault = f"never reaches target {target}"
@@ -269,10 +263,9 @@ def _probed(case: Case) -> str:
 
 
 def _varying(case: Case, target: int) -> str:
-    low, high = case.compared.lowest, case.compared.highest
+    (low, high), runs = case.compared.ends[:, target].tolist(), case.compared.first_runs[:, target]
     values = "" if case.compared is case.given else ", on values whose order matters"
     return (
-        f"is {float(low.values[target])!r} in run {low.runs[target]} and "
-        f"{float(high.values[target])!r} in run {high.runs[target]}{values}. Add in a fixed "
+        f"is {low!r} in run {runs[0]} and {high!r} in run {runs[1]}{values}. Add in a fixed "
         "order, or remove `require_deterministic`."
     )

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
-from pytest_labgates.atomics.inputs.spikes import Spikes
+from pytest_labgates.atomics.inputs.spikes import Parting, Spikes
 from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, finite
-from pytest_labgates.atomics.steps.parting import Parting, reorderable_sums
-from pytest_labgates.atomics.steps.recording import Audit, Recording
+from pytest_labgates.atomics.steps.recording import Inputs, Recording
+from pytest_labgates.atomics.steps.scan import chunks, deliveries
 from pytest_labgates.core.declaration.rules import Count
 
 Verdict = Literal["explained", "may_be_rounding", "not_rounding"]
@@ -41,12 +41,11 @@ class DifferingNeuron:
 
 
 def explain(
-    graph: CsrGraph, parting: Parting, audits: Mapping[str, Audit], potentials: Recording | None
+    graph: CsrGraph, parting: Parting, inputs: Mapping[str, Inputs], potentials: Recording | None
 ) -> Iterator[DifferingNeuron]:
-    """`audits` are by setting. A recording that ends before the runs part is as good as none."""
-    recordings = {role: audit.recording for role, audit in audits.items()}
-    recordings |= {"potentials": potentials} if potentials else {}
-    recordings = {role: kept for role, kept in recordings.items() if kept.steps > parting.step}
+    """`inputs` are by setting. A recording that ends before the runs part is as good as none."""
+    given = {**inputs, "potentials": potentials}
+    recordings = {role: kept for role, kept in given.items() if kept and kept.steps > parting.step}
     lacking = [role for role in ("inputs", "other_inputs", "potentials") if role not in recordings]
     apart, differing_steps = _input_differences(graph, parting, recordings)
     distance, largest, spread = _potentials(graph, parting, recordings.get("potentials"))
@@ -55,20 +54,17 @@ def explain(
     in_first = set(graph.spikes.at(parting.step).tolist())
 
     def judged(at: int, sums: int, run: str) -> tuple[Verdict, str]:
-        silent = audits.get("other_inputs" if run == "events" else "inputs")
-        if silent and silent.unrecorded:
+        silent = inputs.get("other_inputs" if run == "events" else "inputs")
+        if silent and silent.shows_unrecorded_spike:
             return "not_rounding", "The other run's inputs show that spike: mend its recorder."
         if sums == 0:
             return "not_rounding", f"No sum into it until then depends on order. {_ELSEWHERE}"
         if apart[at] == 0:
-            return (
-                "not_rounding",
-                "Its inputs are equal until then. Look for another drive or seed.",
-            )
+            return "not_rounding", "Its inputs are equal so far. Look for another drive or seed."
         if lacking:
             wanted = ", ".join(f"`{role}`" for role in lacking)
             return "may_be_rounding", f"To tell, record {wanted} for steps 0 to {parting.step}."
-        if any(audit.faults for audit in audits.values()):
+        if any(recorded.faults for recorded in inputs.values()):
             return "may_be_rounding", "Correct what `outside_bound` reports first."
         if not distance[at] <= margin[at]:
             return "may_be_rounding", (
@@ -83,7 +79,7 @@ def explain(
             )
         return "explained", "Its potential lay within the inputs' difference of the threshold."
 
-    for at, (neuron, sums) in enumerate(reorderable_sums(graph, parting).items()):
+    for at, (neuron, sums) in enumerate(_reorderable_sums(graph, parting).items()):
         run: Literal["events", "other_events"] = "events" if neuron in in_first else "other_events"
         verdict, reason = judged(at, sums, run)
         yield DifferingNeuron(
@@ -95,6 +91,25 @@ def explain(
             verdict=verdict,
             reason=reason,
         )
+
+
+def _reorderable_sums(graph: CsrGraph, parting: Parting) -> dict[int, int]:
+    """For each differing neuron, how many sums into it until then could depend on their order.
+
+    A run that records its inputs sums them from zero. Any other may add each to the potential,
+    and then two that meet are enough.
+    """
+    wanted = np.zeros(graph.edges.targets.count, np.bool_)
+    wanted[parting.neurons] = True
+    from_zero = graph.settings.inputs or graph.settings.other_inputs
+    counts = np.zeros(len(wanted), np.int64)
+    spikes = graph.scheduled(graph.spikes.before(parting.step))
+    steps = np.unique(spikes.steps)
+    for chunk in chunks(graph, spikes, steps[steps + graph.lag <= parting.step]):
+        delivered = deliveries(graph, chunk.onto(wanted))
+        sums = delivered.sums
+        np.add.at(counts, delivered.targets, sums.order_sensitive if from_zero else sums.terms > 1)
+    return {neuron: int(counts[neuron]) for neuron in parting.neurons.tolist()}
 
 
 def _input_differences(

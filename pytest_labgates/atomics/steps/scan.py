@@ -113,11 +113,8 @@ class Scan:
 
     def hardest(self) -> list[int]:
         """The step with the largest bound, the busiest, and the one with most collisions."""
-        rows = [
-            self.worst_first()[0],
-            self.rows["terms"].argmax(),
-            self.rows["collisions"].argmax(),
-        ]
+        busiest, most_contended = self.rows["terms"].argmax(), self.rows["collisions"].argmax()
+        rows = [self.worst_first()[0], busiest, most_contended]
         return list(dict.fromkeys(self.steps[rows].tolist()))
 
     def evidence(self) -> ScanEvidence:
@@ -130,11 +127,18 @@ class Scan:
         return pa.table({"step": self.steps} | {key: self.rows[key] for key in STEP.names or ()})
 
 
+def _adds_plainly(graph: CsrGraph) -> bool:
+    """Whether every value is added as it is, in the type of the output."""
+    settings = graph.settings
+    is_plain = settings.weights is None and settings.ignore_index is None
+    return is_plain and settings.reduce == "sum" and settings.accumulate in (None, graph.dtype)
+
+
 def scan_run(graph: CsrGraph) -> Scan:
     steps = np.unique(graph.schedule.steps)
     parts = [np.empty(0, STEP)]
     for chunk in chunks(graph, graph.schedule, steps):
-        if graph.adds_plainly:
+        if _adds_plainly(graph):
             terms = rounded(chunk.counts, graph.dtype, graph.scale)
             parts.append(_worst_of_additions(graph, chunk, terms))
         else:
@@ -144,7 +148,7 @@ def scan_run(graph: CsrGraph) -> Scan:
 
 def counts_sum_exactly(graph: CsrGraph, steps: Integers) -> bool:
     """Whether, at these steps, the unscaled weights are integers whose sums never round."""
-    return graph.adds_plainly and all(
+    return _adds_plainly(graph) and all(
         (chunk.counts == np.rint(chunk.counts)).all()
         and not _worst_of_additions(graph, chunk, chunk.counts)["bound"].any()
         for chunk in chunks(graph, graph.schedule, steps)

@@ -139,7 +139,7 @@ def test_unusable_input_is_refused(changes, code):
 
 def test_a_recording_of_a_graph_must_cover_its_neurons(opened, csr):
     assert check_bound(opened(graph=csr(), recorded=np.float32([0, 5, 10]))).status == "pass"
-    with refused("bad_value", r"shape \(4,\), not \(3,\)"):
+    with refused("bad_value", r"shape \(1, 4\). Give one output of \(3,\)"):
         check_bound(opened(graph=csr(), recorded=np.float32([[0, 5, 10, 0]])))
 
 

@@ -185,6 +185,13 @@ def test_two_candidates_in_a_folder_are_not_chosen_between(opened, csr, lab):
         opened(graph="csr")
 
 
+def test_nor_are_two_files_of_delays(opened, csr, lab):
+    for name in ("delays.npy", "old-delays.npy", "._delays.npy"):
+        np.save(lab / csr() / name, np.ones(4, int))
+    with refused("bad_format", "has delays.npy, old-delays.npy"):
+        opened(graph="csr", events="step,neuron\n0,0")
+
+
 def test_too_many_targets_are_refused_before_any_is_allocated(opened, lab):
     scipy.sparse.save_npz(lab / "g.npz", scipy.sparse.coo_array((10**12, 10**12)))
     for subject in ({"graph": "g.npz"}, {"index": np.array([10**12]), "values": np.ones(1)}):
