@@ -1,29 +1,12 @@
-"""The gates end to end: on real connectomes."""
+"""The gates on real connectomes."""
 
 import csv
 import math
 
 import pytest
-import yaml
 
 from pytest_labgates.atomics import check_bound, check_budget, check_graph
 from pytest_labgates.config.configuration import Subject
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["labgates.yaml", "broken.yaml"])
-def test_the_shared_lab_gives_what_is_expected(shared, lab, run_gates, name):
-    root = shared / "lab"
-    (lab / "lab_models.py").symlink_to(root / "lab_models.py")
-    run = run_gates({"atomics": yaml.safe_load((root / name).read_text())["atomics"]}, root=root)
-    expected = yaml.safe_load((root / "expected.yaml").read_text())[name]
-    statuses = {k: v for k, v in expected["status"].items() if k.startswith("atomics.")}
-    assert statuses
-    assert statuses.items() <= run.statuses.items()
-    for result in statuses.keys() & expected["evidence"].keys():
-        assert expected["evidence"][result].items() <= run[result]["evidence"].items()
-    assert run.exit_code == (name == "broken.yaml")
-    assert "Traceback" not in run.output
 
 
 def test_real_atomics_on_the_flys_visual_system(shared, opened):

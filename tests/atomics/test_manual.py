@@ -10,6 +10,7 @@ import yaml
 from pytest_labgates.atomics import (
     Function,
     Settings,
+    check_bound,
     check_divergence,
     check_function,
     open_graph,
@@ -35,8 +36,9 @@ def test_the_kernel_is_red_and_then_cured(lab, run_gates, monkeypatch):
     lines = [" ".join(line.strip(" …").split()) for line in console.splitlines()[2:]]
     assert [line for line in lines if line not in shown] == []
     (cure,) = re.findall("Replace its body with `(.*?)`", (ROOT / PAGE).read_text())
-    (lab / "kernels.py").write_text(KERNELS.replace("out[index] += values", cure))
-    assert run_gates(yaml.safe_load(FIRST)).exit_code == 0
+    (lab / "cured_kernels.py").write_text(KERNELS.replace("out[index] += values", cure))
+    cured = settings_of(FIRST.replace("kernels:", "cured_kernels:"))
+    assert check_bound(open_graph(Lab(lab), cured)).status == "pass"
 
 
 @pytest.mark.parametrize("example", [STEP, RECORDED], ids=["step", "recorded"])

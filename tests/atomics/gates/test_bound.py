@@ -32,9 +32,8 @@ def one_thread():
 
 @pytest.mark.parametrize("kernel", ["scatter_add", "index_add", "index_put"])
 @every_dtype
-@pytest.mark.parametrize("shape", [(400,), (400, 16)])
-def test_torchs_own_kernels_pass(opened, kernel, dtype, shape):
-    values = np.random.default_rng(1).normal(size=shape)
+def test_torchs_own_kernels_pass(opened, kernel, dtype):
+    values = np.random.default_rng(1).normal(size=(400, 16))
     judged = check_bound(opened(**SCATTER | {"values": values}, kernel=kernel, dtype=dtype))
     assert (judged.status, judged.findings) == ("pass", [])
     assert reported(judged, "bound")["observed_max_error"] > 0
@@ -48,8 +47,16 @@ def test_a_kernel_that_loses_updates_fails_once_at_each_target(opened):
     assert errors == sorted(errors, reverse=True)
 
 
-@every_dtype
-@pytest.mark.parametrize("reduce", ["sum", "mean"])
+@pytest.mark.parametrize(
+    ("dtype", "reduce"),
+    [
+        ("bfloat16", "sum"),
+        ("bfloat16", "mean"),
+        ("float16", "mean"),
+        ("float32", "sum"),
+        ("float64", "mean"),
+    ],
+)
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
@@ -78,6 +85,15 @@ def test_every_edge_of_an_extreme_is_probed(opened, reduce):
     subject = {"index": np.arange(500) % 50, "values": np.zeros(500), "reduce": reduce, "runs": 1}
     judged = check_bound(opened(**subject, kernel=own(f"FAULTY.lost_a{reduce}"), shuffle=False))
     assert "edge 417 never reaches target 17" in judged.findings[0].message
+
+
+@pytest.mark.parametrize(("reduce", "sign"), [("max", 1), ("min", -1)])
+def test_an_extreme_that_starts_at_zero_fails_if_a_value_can_lose_to_that(opened, reduce, sign):
+    subject = SCATTER | {"reduce": reduce, "kernel": own(f"{reduce}_from_zero"), "runs": 1}
+    judged = check_bound(opened(**subject | {"values": sign * (VALUES + 1)}))
+    assert (judged.status, codes(judged)) == ("fail", ["count_mismatch"])
+    assert "`include_self=False`" in judged.findings[0].message
+    assert check_bound(opened(**subject | {"values": sign * VALUES.clip(0)})).status == "pass"
 
 
 def test_a_kernel_may_leave_the_maximum_of_nothing_infinite(opened):

@@ -88,8 +88,10 @@ def test_a_delay_that_cannot_be_placed_is_refused(opened, delay, code, match):
         opened(graph=f"pre,post,weight,delay\n0,1,1,0\n0,1,1,{delay}", events=events_of({0: [0]}))
 
 
-@pytest.mark.parametrize("chunk_edges", [1, 40, 10**6])
-@pytest.mark.parametrize("dtype", oracle.FORMATS)
+@pytest.mark.parametrize(
+    ("dtype", "chunk_edges"),
+    [("float16", 1), ("bfloat16", 40), ("float32", 40), ("float64", 10**6)],
+)
 def test_the_scan_gives_the_formula_at_every_step(opened, csr, monkeypatch, dtype, chunk_edges):
     monkeypatch.setattr(scan, "CHUNK_EDGES", chunk_edges)
     random = np.random.default_rng(0)

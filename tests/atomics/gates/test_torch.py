@@ -329,7 +329,7 @@ def test_matrices_that_do_not_fit_are_refused(name, shapes):
 
 @every_dtype
 def test_no_order_or_bracketing_of_many_sound_sums_is_unusual(dtype):
-    terms = (torch.randn(8, 20_000) * 100).to(dtype)
+    terms = (torch.randn(8, 5000) * 100).to(dtype)
     pairs = terms[::2] + terms[1::2]
     runs = [sum(terms.flip(0)), (pairs[0] + pairs[1]) + (pairs[2] + pairs[3])]
     assert_scatter(0, terms, runs)

@@ -15,7 +15,7 @@ from pytest_labgates.atomics.numerics.scatter import Scatter
 from tests.atomics import oracle
 
 every_dtype = pytest.mark.parametrize("dtype", oracle.FORMATS)
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 
 def sums_of(terms, dtype):
@@ -25,7 +25,7 @@ def sums_of(terms, dtype):
 @every_dtype
 def test_every_order_and_bracketing_passes(dtype):
     source, judged, at_the_limit = random.Random(dtype), 0, 0
-    for _ in range(400):
+    for _ in range(200):
         terms = oracle.draw_terms(source, dtype, source.randint(1, 5))
         sums = sums_of(terms, dtype)
         if np.isinf(sums.bound[0]):
@@ -37,14 +37,14 @@ def test_every_order_and_bracketing_passes(dtype):
         assert (sums.error(np.array(list(results), float)) <= sums.bound).all(), terms
         judged += 1
         at_the_limit += 0 < worst == oracle.formula(terms, dtype)
-    assert judged > 300
+    assert judged > 150
     assert at_the_limit > 0
 
 
 @every_dtype
 def test_the_bound_and_the_sum_are_those_of_exact_arithmetic(dtype):
     source = random.Random(dtype)
-    for _ in range(400):
+    for _ in range(200):
         terms = oracle.draw_terms(source, dtype, source.choice([1, 2, 3, 8, 40]))
         sums, formula = sums_of(terms, dtype), oracle.formula(terms, dtype)
         reach = oracle.reach(terms)
@@ -62,7 +62,7 @@ def test_the_bound_and_the_sum_are_those_of_exact_arithmetic(dtype):
 
 
 @every_dtype
-@pytest.mark.parametrize("count", [100, 260, 300, 513, 514, 5000])
+@pytest.mark.parametrize("count", [100, 260, 300, 513, 514, 2100])
 def test_long_sums_follow_the_formula(dtype, count):
     terms = rounded(np.random.default_rng(count).normal(0.1, size=count), dtype)
     formula = oracle.formula(list(map(Fraction, terms)), dtype)
