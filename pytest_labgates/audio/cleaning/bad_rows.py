@@ -92,8 +92,7 @@ class BadRows:
 
     def lines(self, file: str) -> frozenset[int]:
         """The bad lines of one manifest file or, if it has no lines, its bad rows from 0."""
-        at = self._files.get(file)
-        return frozenset(() if at is None else self._lines["line_list"][at].as_py())
+        return frozenset(self._lines[file].as_py() if file in self._lines else ())
 
     def damaged(self, absent: bool = True) -> list[str]:
         """The files that are damaged or absent, each once."""
@@ -108,10 +107,7 @@ class BadRows:
         return sorted(shards.unique().drop_null().to_pylist())
 
     @functools.cached_property
-    def _lines(self) -> pa.Table:
-        placed = self.table.filter(np.asarray(self.table["line"].is_valid()))
-        return placed.group_by("file").aggregate([("line", "list")])
-
-    @functools.cached_property
-    def _files(self) -> dict[str, int]:
-        return {file: at for at, file in enumerate(self._lines["file"].to_pylist())}
+    def _lines(self) -> dict[str, pa.ListScalar]:
+        placed = self.table.filter(self.table["line"].is_valid())
+        by_file = placed.group_by("file").aggregate([("line", "list")])
+        return dict(zip(by_file["file"].to_pylist(), by_file["line_list"], strict=True))

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import codecs
 import csv
+import functools
 import io
 import itertools
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column
@@ -27,62 +26,51 @@ from pytest_labgates.core.reading.files import (
     parse_record,
 )
 
-Rows = NDArray[np.int64]
+Rename = Callable[[str], str]
+Renames = Mapping[Column, Rename]
+"""The columns of paths, each with what makes a path of the copy from a stored one."""
 
 _BATCH_BYTES = 2**26
 
 
-@dataclass(frozen=True)
-class Repath:
-    """Replaces each path in the first of `columns` that a row has."""
-
-    columns: Sequence[str]
-    rename: Callable[[str], str]
-
-    def value(self, stored: Any) -> Any:
-        if isinstance(stored, list):
-            return [self.value(each) for each in stored]
-        return self.rename(stored) if isinstance(stored, str) and stored.strip() else stored
-
-    def record(self, record: dict[str, Any]) -> bool:
-        """Change a JSON object, and say whether it is different now."""
-        name = next((name for name in self.columns if lookup(record, name) is not None), None)
-        if name is None:
-            return False
-        *parents, leaf = locate(record, name) or ()
-        for key in parents:
-            record = record[key]
-        stored = record[leaf]
-        record[leaf] = self.value(stored)
-        return bool(record[leaf] != stored)
-
-
-Located = list[tuple[tuple[str, ...], Repath]]
-
-
-def _found(repaths: Sequence[Repath], shape: Any) -> Located:
-    """Those whose column a table has, each with the keys that lead to it."""
-    keyed = ((Column("", "text", tuple(each.columns)).locate_in(shape), each) for each in repaths)
-    return [(keys, repath) for keys, repath in keyed if keys]
-
-
-def copy_table(
-    file: LabFile, stream: IO[bytes], dropped: Collection[int], repaths: Sequence[Repath] = ()
-) -> None:
-    """`dropped` holds line numbers or, for Parquet and Feather, rows from 0."""
-    if file.suffix in tables.PARQUET:
-        _copy_parquet(file, stream, dropped, repaths)
-    elif file.suffix in tables.ARROW:
-        _copy_feather(file, stream, dropped, repaths)
+def copy_table(file: LabFile, stream: IO[bytes], dropped: Container[int], renames: Renames) -> None:
+    """`dropped` holds line numbers or, for Parquet and Arrow, rows from 0."""
+    if file.suffix in tables.ARROW:
+        _copy_arrow(file, stream, dropped, renames)
     elif file.suffix in tables.CSV:
-        stream.writelines(text.encode() for text in _csv_rows(file, dropped, repaths))
+        stream.writelines(text.encode() for text in _csv_rows(file, dropped, renames))
     else:
-        lines = json_lines(file, dropped, lambda row: sum(each.record(row) for each in repaths) > 0)
+        lines = json_lines(file, dropped, functools.partial(_rename_in_record, renames))
         stream.writelines(line + b"\n" for line in lines)
 
 
+def _renamed(stored: Any, rename: Rename) -> Any:
+    if isinstance(stored, list):
+        return [_renamed(each, rename) for each in stored]
+    return rename(stored) if isinstance(stored, str) and stored.strip() else stored
+
+
+def _located(file: LabFile, renames: Renames) -> dict[tuple[str, ...], Rename]:
+    """The renames whose column a table has, by the keys that lead to it."""
+    shape = tables.header(file) if renames else {}
+    return {keys: each for column, each in renames.items() if (keys := column.locate_in(shape))}
+
+
+def _rename_in_record(renames: Renames, record: dict[str, Any]) -> bool:
+    """Change a JSON object, and say whether it is different now."""
+    changed = False
+    for column, rename in renames.items():
+        filled = (name for name in column.candidates if lookup(record, name) is not None)
+        if keys := next((locate(record, name) for name in filled), None):
+            parent = functools.reduce(operator.getitem, keys[:-1], record)
+            stored = parent[keys[-1]]
+            parent[keys[-1]] = _renamed(stored, rename)
+            changed |= parent[keys[-1]] != stored
+    return changed
+
+
 def json_lines(
-    file: LabFile, dropped: Collection[int], change: Callable[[dict[str, Any]], bool]
+    file: LabFile, dropped: Container[int], change: Callable[[dict[str, Any]], bool]
 ) -> Iterator[bytes]:
     """The lines that stay. One that `change` leaves alone keeps its very bytes."""
     for first, block in line_blocks(file):
@@ -96,18 +84,18 @@ def as_json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _csv_rows(file: LabFile, dropped: Collection[int], repaths: Sequence[Repath]) -> Iterator[str]:
+def _csv_rows(file: LabFile, dropped: Container[int], renames: Renames) -> Iterator[str]:
     """Rows are copied as text, because no one way of quoting suits every loader."""
     rows = _with_text(file)
     _, names, header = next(rows, (0, [], ""))
     yield header
-    found = _found(repaths, dict.fromkeys(names))
+    found = _located(file, renames)
     delimiter = max(",\t;", key=header.count)
     for number, cells, text in rows:
         if number in dropped:
             continue
-        for keys, repath in found:
-            text = _with_cell(text, cells, names.index(keys[0]), repath, delimiter)
+        for keys, rename in found.items():
+            text = _with_cell(text, cells, names.index(keys[0]), rename, delimiter)
         yield text
 
 
@@ -122,8 +110,8 @@ def _with_text(file: LabFile) -> Iterator[tuple[int, list[str], str]]:
             read = following - 1
 
 
-def _with_cell(text: str, cells: list[str], at: int, repath: Repath, delimiter: str) -> str:
-    stored, path = cells[at], repath.value(cells[at])
+def _with_cell(text: str, cells: list[str], at: int, rename: Rename, delimiter: str) -> str:
+    stored, path = cells[at], _renamed(cells[at], rename)
     cells[at] = path
     if path == stored:
         return text
@@ -135,81 +123,82 @@ def _with_cell(text: str, cells: list[str], at: int, repath: Repath, delimiter: 
     return row.getvalue()
 
 
-def _copy_parquet(
-    file: LabFile, stream: IO[bytes], dropped: Collection[int], repaths: Sequence[Repath]
+def _copy_arrow(
+    file: LabFile, stream: IO[bytes], dropped: Container[int], renames: Renames
 ) -> None:
-    """Row groups stay as they were, unless they are too large to hold."""
+    """Parquet, Feather, or an Arrow stream as `save_to_disk` writes it."""
+    found = _located(file, renames)
     with file.open() as original:
-        parquet = pq.ParquetFile(original, pre_buffer=False, buffer_size=2**20)
-        found, rows = _found(repaths, tables.header(file)), _in_order(dropped)
-        first = 0
-        with pq.ParquetWriter(stream, parquet.schema_arrow) as writer:
-            for index in range(parquet.num_row_groups):
-                group = parquet.metadata.row_group(index)
-                rows_here = _between(rows, first, group.num_rows)
-                first += group.num_rows
-                if len(rows_here) == group.num_rows:
-                    continue  # It may be damaged, so it is not read.
-                size = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, _BATCH_BYTES)
-                batches = parquet.iter_batches(max(size, 1), [index], use_threads=False)
-                for batch in _kept(batches, rows_here, found):
-                    writer.write_batch(batch)
+        is_feather = original.read(6) == b"ARROW1"
+        original.seek(0)
+        if file.suffix in tables.PARQUET:
+            parquet = pq.ParquetFile(original, pre_buffer=False, buffer_size=2**20)
+            batches = _parquet_batches(parquet, dropped)
+            writer = pq.ParquetWriter(stream, parquet.schema_arrow)
+        elif is_feather:
+            feather = pa.ipc.open_file(original)
+            batches = _numbered(map(feather.get_batch, range(feather.num_record_batches)))
+            writer = pa.ipc.new_file(stream, feather.schema)
+        else:
+            reader = pa.ipc.open_stream(original)
+            batches, writer = _numbered(reader), pa.ipc.new_stream(stream, reader.schema)
+        with writer:
+            for first, batch in batches:
+                for keys, rename in found.items():
+                    at = batch.schema.get_field_index(keys[0])
+                    paths = _renamed_column(batch.column(at), keys[1:], rename)
+                    batch = batch.set_column(at, batch.schema.field(at), paths)
+                if kept := _without(batch, first, dropped):
+                    writer.write_table(kept)
 
 
-def _copy_feather(
-    file: LabFile, stream: IO[bytes], dropped: Collection[int], repaths: Sequence[Repath]
-) -> None:
-    with file.open() as original:
-        feather = pa.ipc.open_file(original)
-        batches = map(feather.get_batch, range(feather.num_record_batches))
-        found = _found(repaths, tables.header(file))
-        with pa.ipc.new_file(stream, feather.schema) as writer:
-            for batch in _kept(batches, _in_order(dropped), found):
-                writer.write_batch(batch)
-
-
-def _in_order(rows: Collection[int]) -> Rows:
-    return np.sort(np.fromiter(rows, np.int64, len(rows)))
-
-
-def _between(rows: Rows, first: int, count: int) -> Rows:
-    """The rows that are among the `count` from `first` on, numbered from there."""
-    start, stop = np.searchsorted(rows, [first, first + count])
-    return rows[start:stop] - first
-
-
-def _kept(
-    batches: Iterator[pa.RecordBatch], dropped: Rows, found: Located
-) -> Iterator[pa.RecordBatch]:
-    first = 0
+def _numbered(
+    batches: Iterable[pa.RecordBatch], first: int = 0
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each batch with the number of its first row."""
     for batch in batches:
-        gone = _between(dropped, first, len(batch))
+        yield first, batch
         first += len(batch)
-        for keys, repath in found:
-            at = batch.schema.get_field_index(keys[0])
-            columns = batch.columns
-            columns[at] = _repathed(columns[at], keys[1:], repath)
-            batch = pa.record_batch(columns, schema=batch.schema)
-        # Slices, because Arrow cannot filter the string views that Polars writes.
-        runs = zip(np.append(0, gone + 1), np.append(gone, len(batch)), strict=True)
-        slices = [batch[start:stop] for start, stop in runs if start < stop]
-        yield from pa.Table.from_batches(slices, batch.schema).combine_chunks().to_batches()
 
 
-def _repathed(values: pa.Array, keys: Sequence[str], repath: Repath) -> pa.Array:
+def _parquet_batches(
+    parquet: pq.ParquetFile, dropped: Container[int]
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """A batch for each row group, unless it is too large to hold.
+
+    A group that keeps no row may be damaged, so it is not read.
+    """
+    first = 0
+    for index in range(parquet.num_row_groups):
+        group = parquet.metadata.row_group(index)
+        if any(row not in dropped for row in range(first, first + group.num_rows)):
+            size = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, _BATCH_BYTES)
+            batches = parquet.iter_batches(max(size, 1), [index], use_threads=False)
+            yield from _numbered(batches, first)
+        first += group.num_rows
+
+
+def _without(batch: pa.RecordBatch, first: int, dropped: Container[int]) -> pa.Table:
+    """By slices, because Arrow cannot filter the string views that Polars writes."""
+    gone = [row - first for row in filter(dropped.__contains__, range(first, first + len(batch)))]
+    runs = itertools.pairwise([-1, *gone, len(batch)])
+    slices = [batch[after + 1 : before] for after, before in runs if after + 1 < before]
+    return pa.Table.from_batches(slices, batch.schema).combine_chunks()
+
+
+def _renamed_column(values: pa.Array, keys: Sequence[str], rename: Rename) -> pa.Array:
     """`keys` lead to the paths, through structs."""
     if keys:
         fields = list(values.type)
         children = [
-            _repathed(child, keys[1:], repath) if field.name == keys[0] else child
+            _renamed_column(child, keys[1:], rename) if field.name == keys[0] else child
             for field, child in zip(fields, values.flatten(), strict=True)
         ]
         return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
     if pa.types.is_string_view(values.type):
-        return _repathed(values.cast(pa.string()), keys, repath).cast(values.type)
+        return _renamed_column(values.cast(pa.string()), keys, rename).cast(values.type)
     encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
-    distinct = encoded.dictionary
-    paths = pa.array([repath.value(each) for each in distinct.to_pylist()], distinct.type)
+    paths = pa.array(_renamed(encoded.dictionary.to_pylist(), rename), encoded.dictionary.type)
     if encoded is values:
         return pa.DictionaryArray.from_arrays(values.indices, paths, ordered=values.type.ordered)
     return paths.take(encoded.indices)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -28,6 +28,7 @@ from pytest_labgates.core.text import clipped, counted, listed
 from pytest_labgates.core.verdict import Measurement
 
 _UNREAD = (*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"})
+_MINUS_ONE = pa.array(["-1", "-1.0"])
 _NO_TEXT = {
     r"^([\s\pZ\p{Cc}\p{Cf}\x{FFFD}]*|\[\]|\{\})$": "its transcript has no readable text",
     r"(?i)^\x{FEFF}?<(!doctype html|html)[\s>]": "its transcript is an HTML page",
@@ -48,7 +49,7 @@ class LabelsEvidence:
 
 
 def has_labels(lab: Lab, settings: Settings) -> bool:
-    """What cannot be read is told by the other gates, unless they may yet succeed in reading it."""
+    """A corpus that cannot be read is left to the other gates, unless its storage is at fault."""
     if _limits_text(settings):
         return True
     try:
@@ -60,8 +61,10 @@ def has_labels(lab: Lab, settings: Settings) -> bool:
 def check_labels(manifest: Manifest, executor: Executor) -> Measurement[LabelsEvidence]:
     """A first pass counts the labels. Only if some rows lack one does a second pass name them."""
     found = _Reading(manifest, executor, {})
-    if partial := {name: count for name, count in found.labels.items() if count < found.judged}:
-        found = _Reading(manifest, executor, partial)
+    unlabelled = found.unlabelled()
+    counts = {name: count - unlabelled.get(name, 0) for name, count in found.labels.items()}
+    if partial := {name: count for name, count in counts.items() if count < found.judged}:
+        found = _Reading(manifest, executor, partial, unlabelled)
     if _limits_text(manifest.settings) and found.judged and not found.has_transcripts:
         message = "has no transcripts to hold to the limits. Set `columns: {text: NAME}`."
         raise InputError("bad_setting", manifest.name, message)
@@ -86,10 +89,23 @@ def check_labels(manifest: Manifest, executor: Executor) -> Measurement[LabelsEv
 
 
 class _Reading:
-    """One pass over the labels. `partial` has those that not all rows have, with how many do."""
+    """One pass over the labels.
 
-    def __init__(self, manifest: Manifest, executor: Executor, partial: Mapping[str, int]) -> None:
-        self._manifest, self._executor, self._partial = manifest, executor, partial
+    `partial` has those that not all rows have, with how many do. In those of `unlabelled`, -1 is
+    no label.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        executor: Executor,
+        partial: Mapping[str, int],
+        unlabelled: Collection[str] = (),
+    ) -> None:
+        self._manifest, self._executor = manifest, executor
+        self._partial, self._unlabelled = partial, unlabelled
+        self._classes: dict[str, Counter[str]] = defaultdict(Counter)
+        """For each label that may be a class, how many of its values are of each kind."""
         self.faults = Faults(manifest.name, loose=manifest.layout.storage == "files")
         self.labels: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
@@ -108,26 +124,44 @@ class _Reading:
         table, _ = clips.split(table, is_sound)
         nothing = pa.nulls(len(table), pa.string())
         table = clips.replaced(table, code=nothing, detail=nothing)
-        for name, values in labels.of(table).items():
+        present = labels.of(table)
+        for name, values in present.items():
+            if name in self._unlabelled:
+                present[name] = values = pc.if_else(pc.is_in(values, _MINUS_ONE), None, values)
             is_meant = self._manifest.layout.has_label_files and name in labels.TRANSCRIPTS
             if values.null_count < len(values) or is_meant:
                 self.labels[name] += len(values) - values.null_count
+            if name.rpartition(".")[2] == "label":
+                self._classes[name] += _kinds(values.drop_null())
         texts = labels.transcripts(table)
         self.has_transcripts |= texts.null_count < len(texts)
         faults = self._rates(table, texts) | _alphabet(self._manifest.settings, texts)
         for pattern, detail in _NO_TEXT.items():
             faults |= rows.where(pc.match_substring_regex(texts, pattern), "missing_label", detail)
-        for each in (broken, clips.marked(table, faults | self._missing(table))):
+        for each in (broken, clips.marked(table, faults | self._missing(present, len(table)))):
             self.faults.add(each.select(clips.SCHEMA.names))
             self.errors += clips.counts(each["code"].drop_null())
             self.rows += len(each)
         self.judged += len(table)
 
-    def _missing(self, table: pa.Table) -> rows.Faults:
-        present = labels.of(table)
+    def unlabelled(self) -> dict[str, int]:
+        """How many rows have -1, in each label whose other values are class numbers from 0.
+
+        With no class above 1, it may be a scale from -1 to 1.
+        """
+        return {
+            name: kinds["-1"]
+            for name, kinds in self._classes.items()
+            if kinds["above 1"] and not kinds["other"]
+        }
+
+    def _missing(self, present: Mapping[str, pa.ChunkedArray], size: int) -> rows.Faults:
         faults: rows.Faults = {}
+        for name, values in present.items():
+            for at in clips.positions(pc.starts_with(values, labels.UNUSABLE)):
+                faults[at] = ("missing_label", f"its {name} {values[at].as_py()[1:]}")
         for name, count in sorted(self._partial.items(), reverse=True):
-            values = present.get(name, pa.nulls(len(table)))
+            values = present.get(name, pa.nulls(size))
             others = counted(count, "other row has", "other rows have") if count else "no row has"
             detail = f"its {name} is missing or empty, and {others} one"
             faults |= rows.where(values.is_null(), "missing_label", detail)
@@ -160,6 +194,13 @@ class _Reading:
                 seconds[clips.numbers(found["row"])] = clips.numbers(found["seconds"], 0)
                 self.faults.add(found.filter(clips.has_code(found, UNJUDGED)))
         return seconds
+
+
+def _kinds(values: pa.ChunkedArray) -> Counter[str]:
+    numbers = clips.numbers(rows.floats(values), np.nan)
+    is_class = (numbers >= -1) & (numbers == np.floor(numbers))
+    masks = {"-1": numbers == -1, "above 1": numbers > 1, "other": ~is_class}
+    return Counter({kind: int(mask.sum()) for kind, mask in masks.items()})
 
 
 def _alphabet(settings: Settings, texts: pa.ChunkedArray) -> rows.Faults:

@@ -137,7 +137,7 @@ class Layout:
         return (int(least), "`expect.min_rows`") if least else None
 
     def has_labels(self) -> bool:
-        """Whether a quick look finds any. It decides if the subject has `audio.labels`."""
+        """Whether the subject has `audio.labels`: unless a quick look shows that it needs none."""
         return False
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:

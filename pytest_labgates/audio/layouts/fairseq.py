@@ -19,7 +19,7 @@ from pytest_labgates.audio.layouts.listed import Listed
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.reading.files import LabFile, line_blocks
+from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 
 _LABELS = (".wrd", ".ltr", ".phn", ".km", ".bpe")
@@ -39,7 +39,7 @@ class Fairseq(Listed):
     def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
         root, resolve = self._root(file), self.resolver(file)
         beside = self._labels[file.name] if labels.ALL in wanted or self.own(wanted) else []
-        texts = {labels.LABEL + each.suffix[1:]: rows.lines(each) for each in beside}
+        texts = {labels.LABEL + each.suffix[1:]: rows.texts(each) for each in beside}
         for numbers, lines in rows.line_arrays(file):
             skipped = int(numbers[0].as_py() == 1)
             numbers, lines = numbers[skipped:], lines[skipped:]
@@ -51,9 +51,9 @@ class Fairseq(Listed):
             faults = _zip_slices(stored) | rows.where(pc.invert(is_row), "bad_line", detail)
             rooted = pc.binary_join_element_wise(root, stored, "")
             is_absolute = pc.starts_with(stored, "/")
-            files = resolve.all(
-                pc.if_else(is_absolute, stored, rooted) if is_absolute.true_count else rooted
-            )
+            if is_absolute.true_count:
+                rooted = pc.if_else(is_absolute, stored, rooted)
+            files = resolve.all(rooted)
             if faults:
                 files, counts = pc.if_else(is_row, files, None), pc.if_else(is_row, counts, None)
             table = rows.placed(file, numbers, shard=files, frames=counts.cast(pa.int64()))
@@ -62,7 +62,7 @@ class Fairseq(Listed):
 
     def _root(self, file: LabFile) -> str:
         """What goes before each path. The setting `root` replaces the first line."""
-        first = rows.first_line(file).decode(errors="replace").strip()
+        first = _first_line(file)
         if "\t" in first:
             message = "is not the root folder. Add that line, or set `format: table`."
             raise InputError("bad_format", file.line(1), message)
@@ -81,17 +81,15 @@ class Fairseq(Listed):
         if not self._labels[file.name]:
             return
         filled = (pc.not_equal(lines, "").true_count for _, lines in rows.line_arrays(file))
-        wanted = sum(filled) - bool(rows.first_line(file).strip())
+        wanted = sum(filled) - bool(_first_line(file))
         for each in self._labels[file.name]:
-            count = sum(
-                block.count(b"\n") + (block[-1:] != b"\n") for _, block in line_blocks(each)
-            )
+            count = sum(len(lines) for _, lines in rows.line_arrays(each))
             if count != wanted:
                 detail = f"it has {count:,} lines, and {file.name} has {wanted:,} rows"
                 yield rows.fault(each.name, "unpaired", detail)
 
-    def has_labels(self) -> bool:
-        return any(self._labels.values())
+    def may_have_labels(self, file: LabFile) -> bool:
+        return bool(self._labels[file.name])
 
     @classmethod
     def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
@@ -135,16 +133,18 @@ def _zip_slices(stored: pa.Array) -> rows.Faults:
     return rows.where(is_slice, "unsupported_source", "a slice of a zip archive is not read")
 
 
-def _paired(lines: pa.Array, texts: Iterator[tuple[int, bytes]]) -> pa.Array:
+def _paired(lines: pa.Array, texts: Iterator[tuple[int, str]]) -> pa.Array:
     """The next label for each line that is not blank."""
     filled = pc.not_equal(lines, "").to_pylist()
-    taken = (next(texts, (0, b""))[1] if is_filled else b"" for is_filled in filled)
-    return pa.array([text.decode(errors="replace") for text in taken], pa.string())
+    return pa.array([next(texts, (0, ""))[1] if each else "" for each in filled], pa.string())
+
+
+def _first_line(file: LabFile) -> str:
+    return next(rows.lines(file), (1, b""))[1].decode(errors="replace").strip()
 
 
 def _rows(file: LabFile) -> Iterator[tuple[int, str]]:
-    for number, line in itertools.islice(rows.lines(file), 1, None):
-        yield number, line.decode(errors="replace").strip()
+    return itertools.islice(rows.texts(file), 1, None)
 
 
 def _labels_of(lab: Lab, file: LabFile) -> list[LabFile]:

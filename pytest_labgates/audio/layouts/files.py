@@ -21,9 +21,9 @@ import pyarrow as pa
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.layouts import labels, paths, recognising, rows
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.listed import has_byte_order_mark
+from pytest_labgates.audio.layouts.listed import PEEKED_FILES, byte_order_marks
 from pytest_labgates.audio.layouts.recognising import is_audio
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, subject_name
@@ -38,8 +38,7 @@ _SIDECARS = (".txt", ".lab", ".normalized.txt")
 _SIDECAR = re.compile("(" + "|".join(map(re.escape, _SIDECARS)) + ")$")
 _DIGITS = re.compile(r"[0-9]+")
 _LISTS = (".txt", ".csv", ".tsv", ".jsonl", ".lst", ".list")
-_PEEKED_CLIPS = 256
-_MAX_SIDECAR_BYTES = 2**20
+_PEEKED_NAMES = 2**14
 
 
 class Files(Layout):
@@ -54,7 +53,7 @@ class Files(Layout):
         if len(self._matches) == 1 and not lab.exists(self._matches[0]):
             message = "does not exist. Restore it, or correct `files`."
             raise InputError("missing_file", self._matches[0], message)
-        self._chapters = functools.lru_cache(16)(lambda at: paths.inside(lab, at, f"*{_CHAPTER}"))
+        self._texts_in = functools.lru_cache(maxsize=16)(self._list_texts)
         self._chapter = functools.lru_cache(maxsize=16)(self._read_chapter)
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
@@ -89,9 +88,7 @@ class Files(Layout):
                 yield match
 
     def _lost_clips(self, chapter: str, near: list[str]) -> Iterator[rows.Entry]:
-        if has_byte_order_mark(self.lab.file(chapter)):
-            detail = "it has a byte order mark, which its loader takes for part of an id"
-            self._marked.append(rows.fault(chapter, "byte_order_mark", detail))
+        self._marked += byte_order_marks([self.lab.file(chapter)])
         folder = os.path.dirname(chapter)
         lost = self._chapter(chapter).keys() - _stems(near)
         lost -= _stems(paths.inside(self.lab, folder, "*")) if lost else set()
@@ -116,43 +113,52 @@ class Files(Layout):
 
     def _read_chapter(self, name: str) -> dict[str, tuple[int, str]]:
         """The line and the transcript of each id."""
-        found = rows.lines(self.lab.file(name)) if self.lab.is_file(name) else ()
-        split = ((at, line.decode(errors="replace").split(None, 1)) for at, line in found)
+        found = rows.texts(self.lab.file(name)) if self.lab.is_file(name) else ()
+        split = ((at, line.split(None, 1)) for at, line in found)
         return {fields[0]: (at, "".join(fields[1:])) for at, fields in split if fields}
 
-    def _transcript(self, clip: str, sidecars: Sequence[str]) -> str | None:
+    def _list_texts(self, folder: str) -> tuple[list[str], set[str]]:
+        """A folder's trans.txt files, and all that are named as sidecars are."""
+        names = {name for end in ("*.txt", "*.lab") for name in paths.inside(self.lab, folder, end)}
+        return sorted(name for name in names if name.endswith(_CHAPTER)), names
+
+    def _sources(self, clip: str) -> list[str]:
+        """The files that may have a clip's transcript."""
         stem = os.path.splitext(clip)[0]
-        folder, key = os.path.split(stem)
-        for chapter in self._chapters(folder) if _CHAPTER in sidecars else ():
-            if key in self._chapter(chapter):
-                return self._chapter(chapter)[key][1]
-        for name in (stem + end for end in sidecars if self.lab.is_file(stem + end)):
-            with self._unlisted.file(name).open() as stream:
-                return stream.read(_MAX_SIDECAR_BYTES).decode("utf-8-sig", "replace")
-        return None
+        chapters, names = self._texts_in(os.path.dirname(clip))
+        return chapters + [stem + end for end in _SIDECARS if stem + end in names]
 
-    @property
-    def _unlisted(self) -> Lab:
-        """A lab that keeps millions of sidecars out of the result's `inputs`."""
-        return Lab(self.lab.root, storage=self.lab.storage)
-
-    @functools.cached_property
-    def _sidecars(self) -> list[str]:
-        """The ends of the names of transcripts among the first files."""
-        first = itertools.islice(self._files(), 2**14)
-        chosen = rows.spread(list(filter(is_audio, first)), _PEEKED_CLIPS)
-        ends = [_CHAPTER] * any(self._chapters(os.path.dirname(clip)) for clip in chosen)
-        stems = [os.path.splitext(clip)[0] for clip in chosen]
-        return ends + [end for end in _SIDECARS if any(self.lab.is_file(s + end) for s in stems)]
+    def _transcript(self, clip: str) -> str | None:
+        """None if no file could have it."""
+        key, sources = os.path.splitext(os.path.basename(clip))[0], self._sources(clip)
+        for name in sources:
+            if name.endswith(_CHAPTER) and key in self._chapter(name):
+                return self._chapter(name)[key][1]
+            if not name.endswith(_CHAPTER) and self.lab.is_file(name):
+                with sidecars.unlisted(self.lab, name).open() as stream:
+                    data = stream.read(sidecars.MAX_PARSED_BYTES)
+                try:
+                    return data.decode("utf-8-sig")
+                except UnicodeDecodeError:
+                    return f"{labels.UNUSABLE}is not saved as UTF-8"
+        return "" if sources else None
 
     def has_labels(self) -> bool:
-        return bool(self._sidecars)
+        folders = set()
+        for count, name in enumerate(self._files()):
+            folders.add(os.path.dirname(name))
+            is_large = count == _PEEKED_NAMES or len(folders) > PEEKED_FILES
+            if is_large or (is_audio(name) and self._sources(name)):
+                return True
+        return False
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
         for table in self.read((), executor):
             names = table["shard"].to_pylist()
-            found = {labels.TEXT: [self._transcript(name, self._sidecars) for name in names]}
-            if _CHAPTER in self._sidecars:
+            texts, found = list(map(self._transcript, names)), {}
+            if any(text is not None for text in texts):
+                found[labels.TEXT] = texts
+            if any(self._texts_in(folder)[0] for folder in set(map(os.path.dirname, names))):
                 found[labels.SPEAKER] = [os.path.basename(name).split("-")[0] for name in names]
             yield labels.added(table, found)
 
@@ -203,9 +209,7 @@ class Files(Layout):
     def _with_transcripts(self) -> Iterator[str]:
         """A glob of clips names none of them."""
         yield from self._files()
-        stems = [os.path.splitext(match)[0] for match in self._matches if is_audio(match)]
-        beside = {stem + end for stem in stems for end in self._sidecars}
-        beside |= {name for at in set(map(os.path.dirname, stems)) for name in self._chapters(at)}
+        beside = {name for clip in filter(is_audio, self._matches) for name in self._sources(clip)}
         yield from filter(self.lab.is_file, sorted(beside.difference(self._matches)))
 
     def _is_orphan(self, name: str, gone_stems: set[str], gone: set[str]) -> bool:
@@ -220,7 +224,7 @@ class Files(Layout):
         self, name: str, names_gone: Callable[[bytes], bool], bad: BadRows
     ) -> list[bytes] | None:
         """The lines of a list that stay, or None if it can stay as it is."""
-        with self._unlisted.file(name).open() as stream:
+        with sidecars.unlisted(self.lab, name).open() as stream:
             lines = stream.read().removesuffix(b"\n").split(b"\n")
         lines[0] = lines[0].removeprefix(b"\xef\xbb\xbf")
         kept = list(itertools.filterfalse(names_gone, lines))
@@ -234,7 +238,7 @@ class Files(Layout):
             writer.writerow(["path", "text"])
             for name in filter(is_audio, self._files()):
                 if name not in bad.shards:
-                    writer.writerow([output.location(name), self._transcript(name, self._sidecars)])
+                    writer.writerow([output.location(name), self._transcript(name)])
         return {"format": "table", "manifest": "clips.csv"}
 
 

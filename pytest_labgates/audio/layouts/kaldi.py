@@ -17,7 +17,7 @@ from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.codes import SKIPPED
 from pytest_labgates.audio.containers.header import Header
-from pytest_labgates.audio.layouts import labels, paths, rows
+from pytest_labgates.audio.layouts import labels, paths, rows, sidecars
 from pytest_labgates.audio.layouts.listed import Listed
 from pytest_labgates.audio.layouts.recognising import Suspect
 from pytest_labgates.audio.pipeline.examine import headers_of
@@ -40,7 +40,7 @@ _FLAC = (
     r"""['"]?(?P<file>[^\s|;&<>$`'"*?\\-][^|;&<>$`'"*?\\]*\.flac)['"]? *\|$"""
 )
 """A command that only decodes one file, which can therefore be read without it."""
-_IN_ARCHIVE = re.compile(r"(?P<file>.+)(?P<place>:(?P<offset>[0-9]{1,18})(\[.*\])?)")
+_IN_ARCHIVE = re.compile(r"(?P<file>.+)(?P<place>:(?P<at>[0-9]{1,18})(\[.*\])?)")
 _ROUNDING_S = 0.02
 """Recipes write the ends of a segment to two decimals."""
 _FEATURES = f"{labels.LABEL}features"
@@ -127,11 +127,11 @@ class Kaldi(Listed):
         """Their ids tell utterances apart."""
         return self.read((), executor)
 
-    def has_labels(self) -> bool:
-        return any(_beside(self.lab, file, ["text", "feats.scp"]) for file in self.files)
+    def may_have_labels(self, file: LabFile) -> bool:
+        return bool(_beside(self.lab, file, ["text", "feats.scp"]))
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
-        size = paths.sizes(self.lab)
+        problem = sidecars.checker(self.lab)
 
         def with_features_found(file: LabFile) -> Iterator[pa.Table]:
             resolve = self._archives(file)
@@ -139,9 +139,9 @@ class Kaldi(Listed):
                 stored = table[_FEATURES].to_pylist() if _FEATURES in table.column_names else []
                 places = enumerate(_IN_ARCHIVE.fullmatch(each or "") for each in stored)
                 faults = {
-                    at: ("missing_reference", f"its features, {clipped(place[0])}, are not there")
+                    at: ("missing_reference", f"the archive of its features {found}")
                     for at, place in places
-                    if place and size(resolve(place["file"])) <= int(place["offset"])
+                    if place and (found := problem(resolve(place["file"]), int(place["at"]) + 1))
                 }
                 yield clips.marked(table, faults)
 
@@ -268,11 +268,9 @@ def _numbers(texts: pa.Array, name: str, least: float = 0) -> tuple[pa.Array, ro
     values = rows.floats(texts)
     is_text = pc.and_(texts.is_valid(), values.is_null())
     faults = clips.field_faults(name, values, required=False, least=least)
-    return values, faults | rows.where(
-        is_text,
-        "bad_line",
-        lambda at: f"{name} is {clipped(texts[at].as_py())!r}, which is no number",
-    )
+    for at in clips.positions(is_text):
+        faults[at] = ("bad_line", f"{name} is {clipped(texts[at].as_py())!r}, which is no number")
+    return values, faults
 
 
 def _seconds(tables: dict[str, _Table], name: str, keys: pa.Array) -> tuple[pa.Array, rows.Faults]:
@@ -286,29 +284,19 @@ def _segments(
 ) -> tuple[dict[str, pa.Array], rows.Faults]:
     """An end of -1 is the recording's."""
     start, end, channel, extra = fields
-    (starts, bad_starts), (ends, bad_ends) = (
-        _numbers(start, "the start"),
-        _numbers(end, "the end", -1),
-    )
-    spans = pc.if_else(pc.equal(ends, -1), None, pc.subtract(ends, starts))
+    starts, bad_starts = _numbers(start, "the start")
+    ends, bad_ends = _numbers(end, "the end", least=-1)
     _, bad_channels = _numbers(channel, "the channel")
+    spans = pc.if_else(pc.equal(ends, -1), None, pc.subtract(ends, starts))
     tolerance = settings.tolerance_s(lossy=False) + _ROUNDING_S
-    faults = rows.where(
-        pc.greater(pc.abs(pc.subtract(stated, spans)), tolerance),
-        "duration",
-        lambda at: (
-            f"it lasts {spans[at].as_py():.3f} s, and utt2dur says {stated[at].as_py():.3f} s"
-        ),
-    )
-    faults |= rows.where(
-        pc.less_equal(spans, 0),
-        "bad_field",
-        lambda at: f"it starts at {start[at]} s and ends at {end[at]} s",
-    )
-    is_torn = pc.or_(end.is_null(), extra.is_valid())
-    torn = rows.where(
-        is_torn, "bad_line", "it is not an utterance, a recording, a start and an end"
-    )
+    faults = {}
+    for at in clips.positions(pc.greater(pc.abs(pc.subtract(stated, spans)), tolerance)):
+        detail = f"it lasts {spans[at].as_py():.3f} s, and utt2dur says {stated[at].as_py():.3f} s"
+        faults[at] = ("duration", detail)
+    for at in clips.positions(pc.less_equal(spans, 0)):
+        faults[at] = ("bad_field", f"it starts at {start[at]} s and ends at {end[at]} s")
+    detail = "it is not an utterance, a recording, a start and an end"
+    torn = rows.where(pc.or_(end.is_null(), extra.is_valid()), "bad_line", detail)
     timed = {"start": starts, "duration": pc.coalesce(spans, stated)}
     return timed, faults | bad_channels | bad_ends | bad_starts | torn | earlier
 

@@ -7,7 +7,7 @@ A *label* is what a model learns from, so each row must have every label that an
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +22,9 @@ LABEL, TAG = "label:", "tag:"
 TEXT, SPEAKER = f"{LABEL}text", f"{TAG}speaker"
 ALL = f"{LABEL}*"
 """Among the columns that `read` is asked for: every label and tag."""
+UNUSABLE = "\uffff"
+"""A label that starts with this noncharacter cannot be learned from, and the rest says why."""
+NO_TEXT = f"{UNUSABLE}is a number, true or false, and no text"
 
 TRANSCRIPTS = ("text", "txt", "sentence", "transcript", "transcription", "wrd")
 _LABELS = (*TRANSCRIPTS, "translation", "tgt_text", "caption", "answer", "label")
@@ -55,8 +58,44 @@ def sources(present: Collection[str], settings: Settings) -> dict[str, str]:
     return found | {column: name for column, name in named.items() if name}
 
 
-def as_text(values: pa.Array) -> pa.Array:
-    """Null where there is no value, as pandas says with NaN. A list or a record is its mark."""
+def is_transcript(name: str) -> bool:
+    """Of a label, or of its column. A sidecar's field has a name such as `json.text`."""
+    return name.removeprefix(LABEL).rpartition(".")[2] in TRANSCRIPTS
+
+
+def is_checked(column: str) -> bool:
+    """Whether `audio.labels` has to see it: it is a label, or names a further file."""
+    return column.startswith(LABEL) or column.removeprefix(TAG) in POINTERS
+
+
+def added(table: pa.Table, columns: Mapping[str, pa.Array | Sequence[object]]) -> pa.Table:
+    """With these labels and tags as text. Each is an array, or the values that JSON gave.
+
+    A table may keep the transcripts of spoken digits as whole numbers.
+    """
+    for name, values in columns.items():
+        is_said = is_transcript(name)
+        if not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array([_of_json(value, is_said) for value in values], pa.string())
+        text = _as_text(values)
+        if is_said and (pa.types.is_boolean(values.type) or pa.types.is_floating(values.type)):
+            text = pc.if_else(text.is_valid(), NO_TEXT, None)
+        table = table.append_column(name, text)
+    return table
+
+
+def _of_json(value: object, must_be_text: bool) -> str | None:
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # Half a surrogate pair is no UTF-8.
+    if must_be_text and isinstance(value, int | float):
+        return NO_TEXT
+    if value and isinstance(value, dict | list):
+        return "…"
+    return None if value is None else json.dumps(value, default=len)
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    """Null where there is no value, as pandas says with NaN. A list or a record becomes `…`."""
     if pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         return pc.if_else(pc.equal(pc.list_value_length(values), 0), "[]", "…")
     if pa.types.is_nested(values.type):
@@ -67,37 +106,15 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, "NaN"), None, text)
 
 
-def of_value(value: object) -> str | None:
-    """The same for one value of JSON. Half a surrogate pair cannot be UTF-8."""
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
-    if value and isinstance(value, dict | list):
-        return "…"
-    return None if value is None else json.dumps(value, default=len)
-
-
-def added(table: pa.Table, columns: Mapping[str, pa.Array | list[str | None]]) -> pa.Table:
-    for name, values in columns.items():
-        array = pa.array(values, pa.string()) if isinstance(values, list) else values
-        table = table.append_column(name, as_text(array))
-    return table
-
-
 def of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
     """The labels of a table, by name."""
     names = (name for name in table.column_names if name.startswith(LABEL))
     return {name.removeprefix(LABEL): table[name] for name in names}
 
 
-def any_in(table: pa.Table) -> bool:
-    """Whether some row has a label, or names a further file."""
-    pointers = (table[TAG + name] for name in POINTERS if TAG + name in table.column_names)
-    return any(values.null_count < len(table) for values in (*of(table).values(), *pointers))
-
-
 def transcripts(table: pa.Table) -> pa.Array | pa.ChunkedArray:
-    """What is said in each row. A sidecar's field has a name such as `json.text`."""
-    texts = [values for name, values in of(table).items() if name.split(".")[-1] in TRANSCRIPTS]
+    """What is said in each row."""
+    texts = [values for name, values in of(table).items() if is_transcript(name)]
     return pc.coalesce(*texts, pa.nulls(len(table), pa.string()))
 
 

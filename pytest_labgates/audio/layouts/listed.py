@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import dataclasses
 import functools
 import itertools
 import re
@@ -11,23 +12,27 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.cleaning.tables import Repath, copy_table
-from pytest_labgates.audio.layouts import labels, paths, recognising, rows
+from pytest_labgates.audio.cleaning.tables import copy_table
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars
 from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.settings import Settings
-from pytest_labgates.core.discovery import Found, Listing, Remark
+from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.columns import Column, Kind
+from pytest_labgates.core.reading.fields import lookup
 from pytest_labgates.core.reading.files import BLOCK_BYTES, LabFile, line_blocks
 
-PEEKED_FILES = 8
-"""How many files or shards of a corpus are looked into for labels."""
+PEEKED_FILES = 64
+"""A corpus of more files or shards is not looked into for labels, and is taken to have some."""
+_MAY_BE_NO_TEXT = r"^(true|false|-?[0-9][0-9.e+-]*)$"
 
 
 class Listed(Layout):
@@ -73,11 +78,16 @@ class Listed(Layout):
         return labels.added(table, found) if labels.ALL in wanted else table
 
     def faults(self) -> Iterator[rows.Entry]:
-        """Those of whole files, once every row has been read."""
+        """The faults of whole files, once every row has been read."""
         yield from self.absent
-        for file in filter(has_byte_order_mark, self.plain_text()):
-            detail = "it has a byte order mark, which its loader takes for part of a row"
-            yield rows.fault(file.name, "byte_order_mark", detail)
+        yield from byte_order_marks(self.plain_text())
+
+    def has_labels(self) -> bool:
+        return len(self.files) > PEEKED_FILES or any(map(self.may_have_labels, self.files))
+
+    def may_have_labels(self, file: LabFile) -> bool:
+        """Whether a quick look finds a label, or does not reach the file's end."""
+        raise NotImplementedError
 
     def plain_text(self) -> Iterable[LabFile]:
         """The files that the loader reads as bare UTF-8."""
@@ -98,8 +108,16 @@ class Listed(Layout):
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
-        recognise = functools.partial(cls.recognise, lab, listing)
-        return recognising.manifests(lab, listing, cls.file_names, recognise)
+        """A subject for each file, or numbered series of files, that is recognised."""
+
+        def subjects(candidate: Candidate) -> Iterator[Found]:
+            for path in candidate.paths[:3]:
+                if (others := cls.recognise(lab, listing, lab.file(lab.root / path))) is not None:
+                    manifest = recognising.setting_of(lab, candidate)
+                    yield Found(recognising.name_of(candidate), {"manifest": manifest, **others})
+                    return
+
+        return recognising.opened(listing, cls.file_names, subjects)
 
     @classmethod
     def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> Mapping[str, Any] | None:
@@ -125,20 +143,26 @@ class Tabular(Listed):
     path: Column
     """The column that names the audio's file."""
 
+    def column(self, name: str, kind: Kind, usual: tuple[str, ...], required: bool) -> Column:
+        """A standard column, by one of its `usual` names unless `columns` gives it another."""
+        renamed = self.settings.column(name)
+        return Column(name, kind, (renamed,) if renamed else usual, required or bool(renamed))
+
     def batches(
         self, file: LabFile, columns: Sequence[Column], wanted: Sequence[str]
     ) -> Iterator[tables.Batch]:
         """With `path`, these columns, and the wanted ones that `clips_of` passes on."""
-        further = [Column(clips.OWN + name, "any", (name,)) for name in self.own(wanted)]
-        further += self._label_columns(file) if labels.ALL in wanted else []
-        return tables.read_batches(file, [self.path, *columns, *further])
+        own = [Column(clips.OWN + name, "any", (name,)) for name in self.own(wanted)]
+        labelled = self._label_columns(file) if labels.ALL in wanted else []
+        batches = tables.read_batches(file, [self.path, *columns, *own, *labelled])
+        for column in (each for each in labelled if labels.is_transcript(each.name)):
+            batches = map(functools.partial(_with_json_types, column, rows.Records(file)), batches)
+        return batches
 
     def _label_columns(self, file: LabFile) -> list[Column]:
-        """JSON Lines has no header, so its fields are those that its first block mentions."""
         present = list(tables.header(file))
         if file.suffix in tables.JSONL:
-            _, block = next(line_blocks(file), (0, b""))
-            present += [name for name in labels.NAMES if b'"%s":' % name.encode() in block]
+            present += _mentioned(file, set(labels.NAMES).difference(present))
         named = self.settings.columns.values()
         return [
             Column(column, "any", self.stand_ins(name), required=name in named)
@@ -149,30 +173,29 @@ class Tabular(Listed):
         """The fields of which a row needs one, to have this label."""
         return (label,)
 
-    def has_labels(self) -> bool:
-        """A column that is empty in every row is no label, but a long file may fill it later."""
-        for file in rows.spread(self.files, PEEKED_FILES):
-            if columns := self._label_columns(file):
-                batches = itertools.islice(tables.read_batches(file, columns), 2)
-                found = [clips_of(batch, {}) for batch in batches]
-                if any(map(labels.any_in, found)) or (found[1:] and labels.of(found[0])):
-                    return True
+    def may_have_labels(self, file: LabFile) -> bool:
+        """A column that is empty in every row is no label."""
+        if file.suffix in tables.JSONL and list(itertools.islice(line_blocks(file), 1, 2)):
+            return True
+        columns = [each for each in self._label_columns(file) if labels.is_checked(each.name)]
+        for index, batch in enumerate(tables.read_batches(file, columns) if columns else ()):
+            if index or any(values.null_count < len(values) for values in batch.data.columns):
+                return True
         return False
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
-        size = paths.sizes(self.lab)
+        problem = sidecars.checker(self.lab)
 
         def pointing(file: LabFile) -> Iterator[pa.Table]:
             resolve = self.resolver(file)
             for table in self.rows_of(file, [labels.ALL]):
                 faults = {}
                 for name in (n for n in labels.POINTERS if labels.TAG + n in table.column_names):
+                    least = 0 if name == "rttm_filepath" else 1  # It is empty if nobody speaks.
                     for at, stored in enumerate(table[labels.TAG + name].to_pylist()):
-                        if stored and stored[0] not in "[…" and size(resolve(stored)) < 0:
-                            faults[at] = (
-                                "missing_reference",
-                                f"its {name} {stored} does not exist",
-                            )
+                        is_path = stored and stored[0] not in "[…"
+                        if is_path and (found := problem(resolve(stored), least)):
+                            faults[at] = ("missing_reference", f"its {name} {found}")
                 yield clips.marked(table, faults)
 
         return self.counted(table for file in self.files for table in pointing(file))
@@ -190,10 +213,36 @@ class Tabular(Listed):
         """`rename` gives the path of each clip in the copy. Other paths become absolute."""
         locate = output.locator(self.resolver(file))
         present = {column.candidates[0] for column in self._label_columns(file)}
-        repaths = [Repath((each,), locate) for each in labels.POINTERS if each in present]
+        renames = {Column(each, "text"): locate for each in labels.POINTERS if each in present}
         with output.create(name) as stream:
-            clip = Repath(self.path.candidates, rename)
-            copy_table(file, stream, bad.lines(file.name), [clip, *repaths])
+            copy_table(file, stream, bad.lines(file.name), {self.path: rename, **renames})
+
+
+def _mentioned(file: LabFile, names: set[str]) -> list[str]:
+    """Which of these fields some line has: JSON Lines has no header to say so."""
+    found: set[str] = set()
+    for _, block in line_blocks(file):
+        text = pa.array([block])
+        while left := "|".join(names - found):
+            if not (match := pc.extract_regex(text, f'"(?P<name>{left})" ?:')[0].as_py()):
+                break
+            found.add(match["name"].decode())
+    return sorted(found)
+
+
+def _with_json_types(column: Column, records: rows.Records, batch: tables.Batch) -> tables.Batch:
+    """A transcript in JSON is a string. Once read, only the row's line tells 7 from "7"."""
+    values = batch.data[column.name]
+    if batch.file.suffix not in tables.JSONL or values.type not in (pa.string(), pa.int64()):
+        return batch
+    values = values.cast(pa.string())
+    is_other = np.zeros(len(values), bool)
+    for row in clips.positions(pc.match_substring_regex(values, _MAY_BE_NO_TEXT)):
+        record = records.at(int(batch.places[row]))
+        is_other[row] = not any(isinstance(lookup(record, n), str) for n in column.candidates)
+    at = batch.data.schema.get_field_index(column.name)
+    data = batch.data.set_column(at, column.name, pc.if_else(is_other, labels.NO_TEXT, values))
+    return dataclasses.replace(batch, data=data)
 
 
 def unread(batch: tables.Batch) -> rows.Faults:
@@ -216,12 +265,14 @@ def clips_of(batch: tables.Batch, faults: rows.Faults, **columns: pa.Array) -> p
     return table
 
 
-def has_byte_order_mark(file: LabFile) -> bool:
-    """At the start of any line, since files are often joined with `cat`."""
-    with file.open() as stream:
-        before = b"\n"
-        while piece := stream.read(BLOCK_BYTES):
-            if not piece.isascii() and b"\n" + codecs.BOM_UTF8 in before + piece:
-                return True
-            before = piece[-3:]
-    return False
+def byte_order_marks(files: Iterable[LabFile]) -> Iterator[rows.Entry]:
+    """The faults of the files with one at the start of any line, as after joining with `cat`."""
+    for file in files:
+        with file.open() as stream:
+            before = b"\n"
+            while piece := stream.read(BLOCK_BYTES):
+                if not piece.isascii() and b"\n" + codecs.BOM_UTF8 in before + piece:
+                    detail = "it has a byte order mark, which its loader takes for part of a row"
+                    yield rows.fault(file.name, "byte_order_mark", detail)
+                    break
+                before = piece[-3:]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -72,16 +73,15 @@ class LJSpeech(Listed):
             if not shape.has_paths:
                 names = pc.binary_join_element_wise("wavs/", names, ".wav", "")
             is_torn = pc.not_equal(pc.list_value_length(split), width)
-            table = rows.placed(
-                file, numbers[skipped:], shard=pc.if_else(is_torn, None, resolve.all(names))
-            )
+            files = pc.if_else(is_torn, None, resolve.all(names))
+            table = rows.placed(file, numbers[skipped:], shard=files)
             detail = f"it does not have {width} fields between bars, as the other lines do"
             table = clips.marked(table, rows.where(is_torn, "bad_line", detail))
             found = dict(zip(shape.columns, others, strict=True))
             yield self.with_wanted(table, found, wanted)
 
-    def has_labels(self) -> bool:
-        return any(labels.TEXT in _shape(file).columns for file in self.files)
+    def may_have_labels(self, file: LabFile) -> bool:
+        return any(column.startswith(labels.LABEL) for column in _shape(file).columns)
 
     def stored_paths(self, file: LabFile) -> Iterator[str]:
         shape = _shape(file)
@@ -91,18 +91,14 @@ class LJSpeech(Listed):
     def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
         shape = _Shape.of(recognising.first_lines(file))
         folder = os.path.dirname(file.name)
-        is_metadata = file.path.name.startswith("metadata")
-        has_wavs = any(
-            os.path.join(each, "wavs") in listing for each in (folder, os.path.dirname(folder))
-        )
-        has_ids = not re.search(r"[,\t\"]", "".join(shape.names)) and (
-            (
-                is_metadata
-                and labels.TEXT in shape.columns
-                and (has_wavs or shape.names[0][:2] == "LJ")
-            )
-            or (has_wavs and recognising.is_named_as_manifest(file.name))
-        )
+        near = (folder, os.path.dirname(folder))
+        has_wavs = any(os.path.join(each, "wavs") in listing for each in near)
+        is_metadata = file.path.name.startswith("metadata") and labels.TEXT in shape.columns
+        if has_wavs:
+            is_list = is_metadata or recognising.is_named_as_manifest(file.name)
+        else:
+            is_list = is_metadata and shape.names[0].startswith("LJ")
+        has_ids = is_list and not re.search(r"[,\t\"]", "".join(shape.names))
         return {} if shape.columns and (shape.has_paths or has_ids) else None
 
     def write(self, file: LabFile, name: str, bad: BadRows, output: Output) -> None:
@@ -110,8 +106,8 @@ class LJSpeech(Listed):
         shape, resolve, dropped = _shape(file), self.resolver(file), bad.lines(file.name)
 
         def kept() -> Iterator[bytes]:
-            for number, line in rows.lines(file):
-                first, bar, rest = line.decode(errors="replace").lstrip("\ufeff").partition("|")
+            for number, line in rows.texts(file):
+                first, bar, rest = line.lstrip("\ufeff").partition("|")
                 path = shape.path(first.strip())
                 if number in dropped:
                     continue
@@ -125,8 +121,7 @@ class LJSpeech(Listed):
 
 
 def _shape(file: LabFile) -> _Shape:
-    _, lines = next(rows.line_arrays(file), (None, pa.array([], pa.string())))
-    return _Shape.of(lines[:100].to_pylist())
+    return _Shape.of([line for _, line in itertools.islice(rows.texts(file), 100)])
 
 
 LAYOUT = LJSpeech

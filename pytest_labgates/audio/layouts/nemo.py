@@ -86,7 +86,7 @@ class Nemo(Tabular):
 
     def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
         language = Column("language", "text", _LANGUAGES, required="language" in wanted)
-        resolve, records = self.resolver(file), _Records(file)
+        resolve, records = self.resolver(file), rows.Records(file)
         for batch in self.batches(file, [*_COLUMNS, language], wanted):
             data, stored = batch.data, batch.data["audio_filepath"]
             columns = {
@@ -116,10 +116,9 @@ class Nemo(Tabular):
                 yield rows.fault(shard, "unlisted_member", "no row has this shard's number")
             else:
                 yield rows.fault(shard, "missing_shard", "the shard does not exist")
-        unnamed = paths.unnamed(self.lab, self.settings.shards, self.shards)
-        yield from (
-            each for each in unnamed if f"shard_id {_number(each['shard'])}" not in self._used
-        )
+        for fault in paths.unnamed(self.lab, self.settings.shards, self.shards):
+            if f"shard_id {_number(fault['shard'])}" not in self._used:  # Or its rows have told.
+                yield fault
 
     def plain_text(self) -> list[LabFile]:
         return [file for file in self.files if file.suffix in tables.JSONL]
@@ -166,14 +165,8 @@ class Nemo(Tabular):
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
         """NeMo writes the rows of a tarred corpus twice: in one manifest, and in one a shard."""
         answers = list(super().discover(lab, listing))
-        folders = [
-            _folder(answer) if isinstance(answer, Found) and not answer.lacks else None
-            for answer in answers
-        ]
-        for answer, folder in zip(answers, folders, strict=True):
-            parent, name = os.path.split(folder or "")
-            if name != "sharded_manifests" or parent not in folders:
-                yield answer
+        copies = {os.path.join(folder, "sharded_manifests") for folder in map(_folder, answers)}
+        return (answer for answer in answers if _folder(answer) not in copies)
 
     @classmethod
     def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
@@ -241,17 +234,7 @@ class Nemo(Tabular):
         return [member for member in members if member in kept]
 
 
-class _Records:
-    """The JSON objects of chosen lines of a file, which are asked for in order."""
-
-    def __init__(self, file: LabFile) -> None:
-        self._lines = rows.lines(file) if file.suffix in tables.JSONL else iter(())
-
-    def at(self, wanted: int) -> dict[str, Any] | None:
-        return next((parse_record(line) for number, line in self._lines if number == wanted), None)
-
-
-def _faults(batch: tables.Batch, records: _Records) -> tuple[rows.Faults, dict[int, list[str]]]:
+def _faults(batch: tables.Batch, records: rows.Records) -> tuple[rows.Faults, dict[int, list[str]]]:
     """The bad and the skipped rows, and the rows that name one file for each channel.
 
     A table cannot tell a null from an absent key, nor hold lists among text, so such rows are
@@ -291,13 +274,13 @@ def _one_clip_each(table: pa.Table, lists: dict[int, list[str]]) -> pa.Table:
     """With a clip for each file of the rows that have several."""
     stored = [lists.get(row, [path]) for row, path in enumerate(table["shard"].to_pylist())]
     numbers = np.repeat(np.arange(len(table)), list(map(len, stored)))
-    return clips.replaced(
-        table.take(numbers), row=numbers, shard=[p for each in stored for p in each]
-    )
+    files = [path for each in stored for path in each]
+    return clips.replaced(table.take(numbers), row=numbers, shard=files)
 
 
-def _folder(found: Found) -> str:
-    manifest = found.settings["manifest"]
+def _folder(answer: Found | Remark) -> str:
+    """That of a subject's manifest. Any other answer has `/`, where no lab's manifest is."""
+    manifest = answer.settings.get("manifest", "/") if isinstance(answer, Found) else "/"
     return os.path.dirname(manifest if isinstance(manifest, str) else manifest[0])
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,22 +18,18 @@ from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column, Kind
 from pytest_labgates.core.reading.fields import locate, lookup
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.reading.patterns import escape
 
 _RANGE = ("tar_path", "tar_offset_data", "tar_nbytes")
-_OPTIONAL = {
-    "duration_s": ("duration_s", "duration", "duration_ms"),
-    "language": ("language", "lang"),
-}
+_DURATIONS = ("duration_s", "duration", "duration_ms")
 
 
 class Offsets(Tabular):
     takes = ("shards", "root", "columns")
-    offers = ("row", *_RANGE, *_OPTIONAL)
-    renames = (*_RANGE, *_OPTIONAL, *Tabular.renames)
+    offers = ("row", *_RANGE, "duration_s", "language")
+    renames = (*_RANGE, "duration_s", "language", *Tabular.renames)
     usual: ClassVar = {"sample_rate": 16000, "channels": 1}
     seeks = True
     in_folder = ("**/*.parquet", "**/*.jsonl*", "**/*.csv*", "**/*.tsv*")
@@ -41,14 +37,15 @@ class Offsets(Tabular):
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
-        self.path = self._column("tar_path", "text")
+        self.path = replace(self.column("tar_path", "text", (), required=True), repetitive=True)
         self._moved = paths.keyed(paths.expand(lab, settings.shards), os.path.basename)
         self._units = times.Units(self.job())
 
     def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
-        duration = times.readable(self._column("duration_s", "float", wanted), file)
-        columns = [self._column(name, "int") for name in _RANGE[1:]]
-        columns += [duration, self._column("language", "text", wanted)]
+        duration = self.column("duration_s", "float", _DURATIONS, "duration_s" in wanted)
+        language = self.column("language", "text", ("language", "lang"), "language" in wanted)
+        columns = [self.column(name, "int", (), required=True) for name in _RANGE[1:]]
+        columns += [times.readable(duration, file), replace(language, repetitive=True)]
         resolve = functools.lru_cache(maxsize=2**17)(self.resolver(file))
         is_timed = bool(duration.locate_in(tables.header(file)))
         for batch in self.batches(file, columns, wanted):
@@ -61,15 +58,8 @@ class Offsets(Tabular):
             faults |= clips.field_faults("tar_offset_data", offsets, required=True)
             faults |= rows.missing("tar_path", shards) | unread(batch)
             found = {"offset": offsets, "nbytes": sizes, "language": data["language"]}
-            yield self._units.in_seconds(
-                clips_of(batch, faults, shard=shards, duration=durations, **found)
-            )
-
-    def _column(self, name: str, kind: Kind, wanted: Sequence[str] = ()) -> Column:
-        renamed = self.settings.column(name)
-        sources = (renamed,) if renamed else _OPTIONAL.get(name, ())
-        required = name in wanted or bool(renamed) or name not in _OPTIONAL
-        return Column(name, kind, sources, required, repetitive=kind == "text")
+            table = clips_of(batch, faults, shard=shards, duration=durations, **found)
+            yield self._units.in_seconds(table)
 
     def plain_text(self) -> list[LabFile]:
         return []
@@ -83,7 +73,7 @@ class Offsets(Tabular):
         for found in super().discover(lab, listing):
             if isinstance(found, Found) and "shards" in found.settings:
                 guess = "The stored paths lead nowhere. Are these the same shards?"
-                found = dataclasses.replace(found, guesses={"shards": guess})
+                found = replace(found, guesses={"shards": guess})
             yield found
 
     @classmethod

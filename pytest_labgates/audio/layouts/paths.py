@@ -239,9 +239,8 @@ class Resolver:
         return "" if name == self._root else f"{name.rstrip('/')}/"
 
     def _name(self, stored: str) -> str:
-        stored = (
-            os.path.expanduser(stored) if f"{stored}/".startswith("~/") else stored
-        )  # As NeMo does.
+        if f"{stored}/".startswith("~/"):  # As NeMo does.
+            stored = os.path.expanduser(stored)
         start = self.start if _is_relative(stored) else self._lab.root
         path = self._lab.stored_path(stored, start)
         # Only the file system knows where `..` leads from a link.
@@ -257,17 +256,3 @@ def renamed(values: pa.Array, rename: Callable[[str], str]) -> pa.DictionaryArra
     encoded = pc.dictionary_encode(values)
     names = [text and rename(text) for text in encoded.dictionary.to_pylist()]
     return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(names, pa.string()), safe=False)
-
-
-def sizes(lab: Lab) -> Callable[[str], float]:
-    """The bytes of a file that a row points at: -1 if it is absent, infinite on the web."""
-
-    @functools.lru_cache(maxsize=2**16)
-    def size(name: str) -> float:
-        if is_foreign_url(name):
-            return math.inf
-        if not lab.is_file(name):
-            return -1
-        return lab.storage.stat(name).size if is_url(name) else (lab.root / name).stat().st_size
-
-    return size

@@ -10,7 +10,7 @@ import itertools
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -53,9 +53,6 @@ _DATASETS = (".parquet", ".arrow")
 _LIKELY = re.compile(r"(?i)manifest|cuts|recordings|train|dev|val|test|audio|speech|metadata")
 _NUMBER = re.compile(r"(?<=[-_.])[0-9]+(-of-[0-9]+(-[0-9a-f]{16})?)?(?=\.[a-z.]+$)")
 
-Recognise = Callable[[LabFile], Mapping[str, Any] | None]
-"""Given a file: its settings beside `manifest`, or None if it is something else."""
-
 
 class Suspect(Found):
     """Files too damaged to recognise. They are a subject if the lab has other audio.
@@ -84,22 +81,6 @@ def is_named_as_manifest(name: str) -> bool:
     splits = {*SPLITS, "validated"}
     is_split = found & splits and found <= {*splits, "clean", "other"}
     return bool(found & _MANIFEST_WORDS or is_split or _LISTS.search(name))
-
-
-def manifests(
-    lab: Lab, listing: Listing, names: re.Pattern[str], recognise: Recognise
-) -> Iterator[Found | Remark]:
-    """A subject for each file, or numbered series of files, that is recognised."""
-
-    def subjects(candidate: Candidate) -> Iterator[Found]:
-        for path in candidate.paths[:3]:
-            if (settings := recognise(lab.file(lab.root / path))) is not None:
-                yield Found(
-                    name_of(candidate), {"manifest": setting_of(lab, candidate), **settings}
-                )
-                return
-
-    return opened(listing, names, subjects)
 
 
 def opened(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import re
@@ -14,7 +15,8 @@ import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.core.reading.columns import converted
-from pytest_labgates.core.reading.files import LabFile, line_blocks
+from pytest_labgates.core.reading.files import LabFile, line_blocks, parse_record
+from pytest_labgates.core.reading.tables import JSONL
 from pytest_labgates.core.results import InputError
 
 Item = TypeVar("Item")
@@ -42,21 +44,39 @@ def lines(file: LabFile) -> Iterator[tuple[int, bytes]]:
         yield from enumerate(block.removesuffix(b"\n").split(b"\n"), first)
 
 
-def first_line(file: LabFile) -> bytes:
-    return next((line for _, line in lines(file)), b"")
-
-
 def line_arrays(file: LabFile) -> Iterator[tuple[pa.Array, pa.Array]]:
     """The numbers and the trimmed text of every line, a block at a time."""
     for first, block in line_blocks(file):
         if b"\r" in block and re.search(rb"\r[^\r\n]", block):
             message = "has a carriage return within a line. Save it with LF or CRLF line ends."
             raise InputError("bad_format", file.name, message)
-        whole = block if block.endswith(b"\n") else block.decode(errors="replace").encode() + b"\n"
+        whole = block if block.endswith(b"\n") else block + b"\n"
         ends = np.flatnonzero(np.frombuffer(whole, np.uint8) == ord("\n")) + 1
         offsets = pa.py_buffer(np.append(0, ends).astype(np.int32))
         text = pa.StringArray.from_buffers(len(ends), offsets, pa.py_buffer(whole))
+        try:
+            text[-1].as_py()  # `line_blocks` has not decoded a last line that has no end.
+        except UnicodeDecodeError:
+            message = "is not UTF-8, or is cut off within a character. Save it whole, as UTF-8."
+            raise InputError("bad_format", file.line(first + len(ends) - 1), message) from None
         yield pa.array(np.arange(first, first + len(ends))), pc.ascii_trim_whitespace(text)
+
+
+def texts(file: LabFile) -> Iterator[tuple[int, str]]:
+    """The same, a line at a time."""
+    for numbers, block in line_arrays(file):
+        for at in range(0, len(block), BATCH_ENTRIES):
+            yield from enumerate(block[at : at + BATCH_ENTRIES].to_pylist(), numbers[at].as_py())
+
+
+class Records:
+    """The JSON objects on chosen lines of a file, which are asked for in order."""
+
+    def __init__(self, file: LabFile) -> None:
+        self._lines = lines(file) if file.suffix in JSONL else iter(())
+
+    def at(self, wanted: int) -> dict[str, Any] | None:
+        return next((parse_record(line) for number, line in self._lines if number == wanted), None)
 
 
 def fields(split: pa.ListArray, count: int) -> list[pa.Array]:
@@ -67,13 +87,11 @@ def fields(split: pa.ListArray, count: int) -> list[pa.Array]:
 
 
 def floats(values: pa.Array) -> pa.Array:
-    """Null for what is no number."""
-    if values.type != pa.string():
-        return converted(values, "float")
-    try:
-        return values.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return converted(values, "float")
+    """Null for what is no number. A plain cast is far quicker, where it succeeds."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if values.type == pa.string():
+            return values.cast(pa.float64())
+    return converted(values, "float")
 
 
 def repeated(text: str, size: int) -> pa.DictionaryArray:
@@ -100,7 +118,7 @@ def count(table: pa.Table, before: int) -> int:
 
 
 def fault(shard: str, code: str, detail: str) -> Entry:
-    """One of a whole shard or file."""
+    """A fault of a whole shard or file."""
     return {"shard": shard, "code": code, "detail": detail}
 
 

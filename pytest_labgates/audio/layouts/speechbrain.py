@@ -39,12 +39,8 @@ class SpeechBrain(Table):
 
     @classmethod
     def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:
-        if (
-            file.suffix != ".csv"
-            or not {"ID", "duration"} <= recognising.first_rows(file)[0].keys()
-        ):
-            return None
-        return super().recognise(lab, listing, file)
+        names = recognising.first_rows(file)[0].keys() if file.suffix == ".csv" else set()
+        return super().recognise(lab, listing, file) if {"ID", "duration"} <= names else None
 
 
 LAYOUT = SpeechBrain

@@ -19,7 +19,7 @@ from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column, Kind
+from pytest_labgates.core.reading.columns import Column
 from pytest_labgates.core.reading.fields import locate, lookup
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
@@ -49,14 +49,16 @@ class Table(Tabular):
 
     def __init__(self, lab: Lab, settings: Settings) -> None:
         super().__init__(lab, settings)
-        self.path = self._column("path", "text", ["path"])
+        self.path = self.column("path", "text", _USUAL["path"], required=True)
         self._units = times.Units(self.job())
 
     def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
         self._require_paths(file)
-        columns = [self._column("language", "text", wanted), *filter(None, [self.key])]
-        timed = (self._column(name, "float", wanted) for name in ("duration_s", "start", "end"))
-        columns += [times.readable(column, file) for column in timed]
+        language = self.column("language", "text", _USUAL["language"], "language" in wanted)
+        duration = self.column("duration_s", "float", _USUAL["duration_s"], "duration_s" in wanted)
+        bounds = [Column(name, "float", _USUAL[name], required=False) for name in ("start", "end")]
+        columns = [times.readable(column, file) for column in (duration, *bounds)]
+        columns += [language, self.key] if self.key else [language]
         resolve = self.resolver(file)
         for batch in self.batches(file, columns, wanted):
             files = resolve.all(self.bare(batch.data["path"]))
@@ -71,7 +73,8 @@ class Table(Tabular):
                 faults |= rows.where(is_empty, "bad_field", "it does not end after it starts")
             faults |= rows.missing("the path", files) | unread(batch)
             found = {"start": starts, "duration": durations, "language": batch.data["language"]}
-            found |= {"member": batch.data[self.key.name]} if self.key else {}
+            if self.key:
+                found["member"] = batch.data[self.key.name]
             yield self._units.in_seconds(clips_of(batch, faults, shard=files, **found), has_spans)
 
     def _require_paths(self, file: LabFile) -> None:
@@ -83,22 +86,13 @@ class Table(Tabular):
             )
             raise InputError("missing_column", file.name, message)
 
-    def _column(self, name: str, kind: Kind, wanted: Sequence[str]) -> Column:
-        renamed = self.settings.column(name)
-        required = bool(renamed) or (name in wanted and name not in ("start", "end"))
-        return Column(name, kind, (renamed,) if renamed else _USUAL[name], required)
-
     @staticmethod
     def bare(stored: pa.Array) -> pa.Array:
         """The paths without what the loader replaces in them."""
         return stored
 
-    def _bare(self, stored: Sequence[str]) -> list[str]:
-        bare: list[str] = self.bare(pa.array(stored, pa.string())).to_pylist()
-        return bare
-
-    def stored_paths(self, file: LabFile) -> list[str]:
-        return self._bare(list(super().stored_paths(file)))
+    def stored_paths(self, file: LabFile) -> Iterator[str]:
+        yield from self.bare(pa.array(super().stored_paths(file), pa.string())).to_pylist()
 
     def starts(self, file: LabFile) -> list[Path]:
         return _usual_starts(self.lab, file)
@@ -136,6 +130,7 @@ class Table(Tabular):
     def clean(self, bad: BadRows, output: Output) -> dict[str, Any]:
         """The audiofolder loader refuses a path that leaves its folder, so clips are linked."""
         resolvers = {file.name: self.resolver(file) for file in self.files}
+        # A name within each folder at which paths start, to learn where the copy has that folder.
         markers = {name: self.lab.name(each.start / "clip") for name, each in resolvers.items()}
         names = output.names([*markers, *markers.values()])
         for file in self.files:
@@ -152,13 +147,12 @@ class Table(Tabular):
             return not (bare.startswith("/") or ".." in bare.split("/") or ":/" in resolve(bare))
 
         def in_copy(stored: str) -> str:
-            (bare,) = self._bare([stored.strip()])
+            bare = self.bare(pa.array([stored.strip()]))[0].as_py()
             return stored if is_below_start(bare) else output.locator(resolve)(bare)
 
         for batch in tables.read_batches(file, [self.path]):
-            for line, bare in zip(
-                batch.places, self.bare(batch.data["path"]).to_pylist(), strict=True
-            ):
+            stored = self.bare(batch.data["path"]).to_pylist()
+            for line, bare in zip(batch.places, stored, strict=True):
                 if line not in dropped and is_below_start(bare):
                     output.link(os.path.join(start, bare), resolve(bare))
         self.copy(file, name, bad, output, in_copy)

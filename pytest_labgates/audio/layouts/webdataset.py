@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -22,7 +23,7 @@ from pytest_labgates.audio import clips, numbering
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import labels, paths, recognising, rows, tars
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars, tars
 from pytest_labgates.audio.layouts.base import Layout
 from pytest_labgates.audio.layouts.listed import PEEKED_FILES
 from pytest_labgates.audio.pipeline.job import Job
@@ -47,7 +48,7 @@ _LISTS = re.compile(r"(\.list|_list|_list\.txt)$")
 """How WeNet's files end that name one tar on each line."""
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
-_PEEK_MEMBERS, _PEEK_CLIPS = 256, 64
+_PEEKED_MEMBERS = 256
 _MOST_HELD = 2**18
 _MOST_LABELS = 32
 _TASKS = 64
@@ -84,7 +85,7 @@ class WebDataset(Layout):
             self.shards = [tar for name in self.shards for tar in self._tars_in(lab.file(name))]
 
     def _tars_in(self, file: LabFile) -> Iterator[str]:
-        stored = [line.decode(errors="replace").strip() for _, line in rows.lines(file)]
+        stored = [line for _, line in rows.texts(file)]
         folders = paths.enclosing(self.lab, file)
         return map(paths.Resolver(self.lab, folders, stored.copy), filter(None, stored))
 
@@ -117,17 +118,18 @@ class WebDataset(Layout):
             )
         for done, table in enumerate(tables, 1):
             yield table
-            self.lab.progress(
-                min(done * per_task, len(self.shards)), len(self.shards), "shards listed"
-            )
+            total = len(self.shards)
+            self.lab.progress(min(done * per_task, total), total, "shards listed")
 
     def has_labels(self) -> bool:
-        chosen = rows.spread(self.shards, PEEKED_FILES)
-        members = (
-            member for name in chosen for member in _first_members(self.lab, name, _PEEK_CLIPS)
-        )
-        samples = _samples([tar.Member(name, 0, 0) for name in members], self.settings)
-        return any(sample.audio and any(map(_is_label, sample.suffixes)) for sample in samples)
+        return len(self.shards) > PEEKED_FILES or any(map(self._may_have_labels, self.shards))
+
+    def _may_have_labels(self, shard: str) -> bool:
+        """Whether a tar's first members show a label, or are not all that it has."""
+        members = [tar.Member(name, 0, 0) for name in _first_members(self.lab, shard)]
+        samples = (sample for sample in _samples(members, self.settings) if sample.audio)
+        is_long = len(members) == _PEEKED_MEMBERS
+        return is_long or any(_is_label(suffix) for each in samples for suffix in each.suffixes)
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
@@ -217,16 +219,15 @@ def _listed(job: Job, name: str, own: Sequence[str], labelled: bool) -> pa.Table
     return labels.added(table, {key: [each.get(key) for each in found] for key, _ in columns})
 
 
-def _labels(sidecars: dict[str, Any], settings: Settings) -> Iterator[tuple[str, str | None]]:
+def _labels(values: dict[str, Any], settings: Settings) -> Iterator[tuple[str, object]]:
     """Each sidecar is a label, and so are the fields of a JSON one that have a label's name."""
-    for suffix, value in sidecars.items():
+    for suffix, value in values.items():
         if _is_label(suffix):
-            yield labels.LABEL + suffix, labels.of_value(value)
-        for column, key in (
-            labels.sources(value, settings).items() if isinstance(value, dict) else ()
-        ):
-            within = column.replace(labels.LABEL, f"{labels.LABEL}{suffix}.")
-            yield within, labels.of_value(value.get(key))
+            is_unlabelled = suffix.endswith(("cls", "cls2")) and value == -1
+            yield labels.LABEL + suffix, None if is_unlabelled else value
+        if isinstance(value, dict):
+            for column, key in labels.sources(value, settings).items():
+                yield column.replace(labels.LABEL, f"{labels.LABEL}{suffix}."), value.get(key)
 
 
 def _entries(job: Job, name: str, own: Sequence[str] = ()) -> list[rows.Entry]:
@@ -248,22 +249,25 @@ def _entries(job: Job, name: str, own: Sequence[str] = ()) -> list[rows.Entry]:
 
 
 def _sample(settings: Settings, shard: Shard, sample: Sample, own: Sequence[str]) -> rows.Entry:
-    """Its sidecars and their digest, or its fault. One that is not parsed stands as its size."""
+    """Its sidecars and their digest, or its fault. One that is not read is given as `…`."""
     if len(set(sample.suffixes)) < len(sample.suffixes):
         suffix = collections.Counter(sample.suffixes).most_common(1)[0][0]
         return {"code": "repeated_member", "detail": f"the tar has {sample.key}.{suffix} twice"}
-    sidecars, digest = {}, 0
-    for member, suffix in zip(sample.members, sample.suffixes, strict=True):
-        if tars.is_parsed(member) or any(f"{name}.".startswith(f"{suffix}.") for name in own):
-            try:
+    values, digest = {}, 0
+    try:
+        for member, suffix in zip(sample.members, sample.suffixes, strict=True):
+            is_wanted = any(f"{name}.".startswith(f"{suffix}.") for name in own)
+            if is_wanted or sidecars.is_parsed(member.name, member.size):
                 data = shard.read(member.offset, member.size)
-                sidecars[suffix], digest = tars.parsed(member.name, data), zlib.crc32(data, digest)
-            except ClipError as error:
-                return {"code": error.code, "detail": error.detail}
-        else:
-            sidecars[suffix] = member.size or None
+                values[suffix] = sidecars.parsed(member.name, data)
+                digest = zlib.crc32(data, digest)
+            else:
+                tars.require_whole(shard, member)
+                values[suffix] = "…" if member.size else None
+    except ClipError as error:
+        return {"code": error.code, "detail": error.detail}
     if sample.audio:
-        return {"sidecars": sidecars, "label": digest}
+        return {"sidecars": values, "label": digest}
     code = SKIPPED if settings.samples_without_audio == "skip" else "no_audio"
     return {"code": code, "detail": f"the sample has only {listed(sample.suffixes)}"}
 
@@ -317,22 +321,16 @@ def _is_label(suffix: str) -> bool:
     return not recognising.is_audio(f"a.{suffix}") and not _may_be_video(f".{suffix}")
 
 
-def _first_members(lab: Lab, name: str, most_clips: int = 1) -> list[str]:
+def _first_members(lab: Lab, name: str) -> Iterator[str]:
     """The first names in a tar, as far as it can be read."""
-    names: list[str] = []
     try:
         with lab.file(name).open() as stream, tarfile.open(fileobj=stream) as archive:
-            clips_seen = 0
-            for member in itertools.islice(archive, _PEEK_MEMBERS):
-                names.append(member.name)
-                if (clips_seen := clips_seen + recognising.is_audio(member.name)) >= most_clips:
-                    break
+            yield from (member.name for member in itertools.islice(archive, _PEEKED_MEMBERS))
     except (tarfile.TarError, EOFError, zlib.error):
         pass
     except InputError as error:
         if error.finding.code == "io":
             raise
-    return names
 
 
 def _candidates(folder: str, names: Sequence[str]) -> Iterator[Candidate]:
@@ -354,13 +352,14 @@ def _candidates(folder: str, names: Sequence[str]) -> Iterator[Candidate]:
 
 
 def _recognised(lab: Lab, tars: Sequence[str], name: str, shards: object) -> Iterator[Found]:
-    try:
-        members = [member for each in tars[:3] for member in _first_members(lab, each)]
-    except InputError:
-        members = []
-    if any(map(recognising.is_audio, members)):
-        yield Found(name, {"shards": shards})
-    elif not members and numbering.series_in(tars)[0]:
+    is_readable = False
+    with contextlib.suppress(InputError):
+        for member in (member for each in tars[:3] for member in _first_members(lab, each)):
+            if recognising.is_audio(member):
+                yield Found(name, {"shards": shards})
+                return
+            is_readable = True
+    if not is_readable and numbering.series_in(tars)[0]:
         yield recognising.Suspect(name, {"shards": shards})
 
 

@@ -3,18 +3,23 @@
 import gzip
 import json
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pytest_labgates import audio
 from pytest_labgates.audio.gates.labels import has_labels
+from pytest_labgates.audio.layouts.listed import PEEKED_FILES
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.reading import files
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.verdict import decide
 from pytest_labgates.core.waivers import Waiver
 from tests.audio.corpora import bad_rows, pack, write_rows
 from tests.audio.layouts import made
-from tests.audio.layouts.made import HTML, WAV, lines, write
+from tests.audio.layouts.made import HTML, WAV, array, lines, write
 from tests.audio.layouts.test_layouts import cut, nemo, recording
 
 UNLABELLED = (made.parquet_paths, made.offsets, made.plain_nemo, made.tarred_nemo)
@@ -99,7 +104,7 @@ def test_few_bad_labels_are_tolerated_and_one_can_be_waived(checker, lab):
 
 
 def test_sidecars_are_compared_across_shards_and_within_json(checker, lab):
-    whole = {"wav": WAV, "txt": b"hi", "json": b'{"text": "hi"}', "npy": b"1"}
+    whole = {"wav": WAV, "txt": b"hi", "json": b'{"text": "hi"}', "npy": array()}
     changes = [{}, {"txt": None}, {"txt": b"\n"}, {"json": b"{}"}, {"npy": b""}]
     for number, change in enumerate(changes):
         members = {f"{number}.{end}": data for end, data in (whole | change).items()}
@@ -231,3 +236,127 @@ def test_files_of_transcripts_that_are_all_empty_are_red(checker, lab):
     settings = made.files(lab)
     write(lab / "Libri/84/121/84-121.trans.txt", "")
     assert checker.labelled(lab, settings).evidence.errors == {"missing_label": 4}
+
+
+def sample(lab, number, **sidecars):
+    members = {f"{number}.{end}": data for end, data in {"wav": WAV, **sidecars}.items()}
+    pack(lab / f"{number:02}.tar", members)
+    return {"format": "webdataset", "shards": "*.tar"}
+
+
+@pytest.mark.parametrize("count", [20, PEEKED_FILES + 1])
+@pytest.mark.parametrize("layout", ["webdataset", "table", "files"])
+def test_labels_in_one_file_of_many_are_missed_in_the_others(checker, lab, layout, count):
+    write(lab / "a.wav", WAV)
+    for number in range(count):
+        if layout == "webdataset":
+            settings = sample(lab, number, **({"txt": b"hi"} if number == 1 else {}))
+        elif layout == "table":
+            write(lab / f"{number:02}.csv", f"path,text\na.wav,{'hi' * (number == 1)}\n")
+            settings = {"format": "table", "manifest": "*.csv"}
+        else:
+            write(lab / f"c/{number:02}/a.wav", WAV)
+            write(lab / "c/01/a.txt", "hi")
+            settings = {"format": "files", "files": "c"}
+    assert checker.labelled(lab, settings).evidence.errors == {"missing_label": count - 1}
+
+
+def test_a_corpus_too_large_for_a_quick_look_passes_if_it_has_no_label(checker, lab):
+    pack(lab / "long.tar", {f"{number}.wav": WAV[:50] for number in range(300)})
+    found = checker.labelled(lab, {"format": "webdataset", "shards": "long.tar"})
+    assert (found.status, found.evidence.labels) == ("pass", {})
+    for number in range(PEEKED_FILES + 1):
+        write(lab / f"c/{number}/a.wav", b"")
+    assert checker.labelled(lab, {"format": "files", "files": "c"}).status == "pass"
+
+
+def test_a_field_that_only_late_lines_have_is_a_label(checker, lab, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 100)
+    rows = [{"audio_filepath": "a.wav", "duration": 1}] * 9 + [nemo("a.wav", text="hi")]
+    found = checker.labelled(lab, write_rows(lab, rows, "m.json") | {"format": "nemo"})
+    assert found.evidence.errors == {"missing_label": 9}
+
+
+@pytest.mark.parametrize(("end", "save"), [("npy", np.save), ("npz", np.savez), ("pt", np.savez)])
+def test_an_array_is_whole_in_a_tar_and_where_a_row_points(checker, lab, end, save):
+    whole = array(save)
+    for number, data in enumerate([whole, whole[:-1], whole[:20]]):
+        shards = sample(lab, number, **{end: data})
+        write(lab / f"{number}.{end}", data)
+    assert checker.faults(lab, shards) == {f"0{n}.tar:{n}.wav": "bad_sidecar" for n in (1, 2)}
+    rows = [nemo("a.wav", feature_file=f"{number}.{end}") for number in range(3)]
+    found = checker.labelled(lab, write_rows(lab, rows, "m.json") | {"format": "nemo"})
+    assert bad_rows(found) == dict.fromkeys([1, 2], "missing_reference")
+
+
+def test_an_array_in_a_shar_is_whole(checker, lab):
+    settings = made.shar(lab)
+    for number, ids in enumerate((made.IDS[:2], made.IDS[2:])):
+        members = {}
+        for name in ids:
+            data = array()[:-1] if name == "u2" else array()
+            members |= {f"{name}.npy": data, f"{name}.json": b"{}"}
+        pack(lab / f"shar/features.{number:06}.tar", members)
+    assert checker.faults(lab, settings) == {"shar/cuts.000001.jsonl:1": "bad_sidecar"}
+
+
+def test_a_transcript_is_utf8_wherever_it_is_kept(checker, lab):
+    for name, encoding in {"a": "utf-8-sig", "b": "latin-1", "c": "utf-16"}.items():
+        write(lab / f"c/{name}.wav", WAV)
+        write(lab / f"c/{name}.txt", "café".encode(encoding))
+    found = checker.labelled(lab, {"format": "files", "files": "c"})
+    assert bad_rows(found) == dict.fromkeys([1, 2], "missing_label")
+    assert "is not saved as UTF-8" in found.findings[0].message
+    found = checker.labelled(lab, said(lab, [None], text_filepath="c/b.txt"))
+    assert bad_rows(found) == {0: "missing_reference"}
+    settings = made.fairseq(lab)
+    write(lab / "lists/train.wrd", "a\nb\nc\ncafé".encode("latin-1"))
+    with pytest.raises(InputError, match=r"train\.wrd:4: is not UTF-8"):
+        checker.labelled(lab, settings)
+
+
+def test_a_sidecar_that_is_a_link_to_nothing_is_missing(checker, lab):
+    for name in "ab":
+        write(lab / f"{name}.wav", WAV)
+    write(lab / "a.txt", "hello")
+    (lab / "b.txt").symlink_to("nowhere")
+    assert checker.faults(lab, {"format": "files", "files": "."}) == {"b.wav": "missing_label"}
+
+
+@pytest.mark.parametrize("texts", [["7", "false", 7, False, 0.5], [7], [False], [0.5]])
+def test_a_number_or_false_in_json_is_no_transcript(checker, lab, texts):
+    cuts = [cut(str(number), "a.wav") for number in range(len(texts))]
+    for number, text in enumerate(texts):
+        shards = sample(lab, number, json=json.dumps({"text": text}).encode())
+        cuts[number]["supervisions"][0]["text"] = text
+    wrong = [number for number, text in enumerate(texts) if not isinstance(text, str)]
+    lhotse = write_rows(lab, cuts, "cuts.jsonl") | {"format": "lhotse"}
+    for settings in (said(lab, texts), shards, lhotse):
+        found = checker.labelled(lab, settings)
+        assert bad_rows(found) == dict.fromkeys(wrong, "missing_label")
+        assert "is a number, true or false, and no text" in found.findings[0].message
+
+
+def test_a_table_may_keep_spoken_digits_as_numbers(checker, lab):
+    assert checker.labelled(lab, said(lab, [7, 0], "m.parquet"))
+    assert not checker.labelled(lab, said(lab, [False, True], "m.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("classes", "bad"), [("0 2 -1", [2]), ("0.0 -1.0 9.0", [1]), ("-1 0 1", []), ("-2 -1 2", [])]
+)
+def test_minus_one_among_class_numbers_is_no_label(checker, lab, classes, bad):
+    write(lab / "t.csv", lines(["path,label", *(f"a.wav,{each}" for each in classes.split())]))
+    found = checker.labelled(lab, {"format": "table", "manifest": "t.csv"})
+    assert bad_rows(found) == dict.fromkeys(bad, "missing_label")
+
+
+@pytest.mark.parametrize(("classes", "bad"), [([0, -1, 1], [1]), ([-1, -1], [])])
+def test_minus_one_in_a_declared_class_is_no_label(checker, lab, classes, bad):
+    features = json.dumps({"info": {"features": {"label": {"_type": "ClassLabel"}}}})
+    columns = {"audio": [WAV] * len(classes), "label": classes}
+    pq.write_table(pa.table(columns, metadata={"huggingface": features}), lab / "a.parquet")
+    for number, each in enumerate(classes):
+        shards = sample(lab, number, cls=b"%d" % each)
+    for settings in (shards, {"format": "huggingface", "manifest": "a.parquet"}):
+        assert list(checker.faults(lab, settings).values()) == ["missing_label"] * len(bad)

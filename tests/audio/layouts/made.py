@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -19,6 +20,11 @@ IDS = ["u0", "u1", "u2", "u3"]
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def array(save=np.save):
+    save(stream := io.BytesIO(), np.ones((20, 8), np.float32))
+    return stream.getvalue()
 
 
 def lines(texts):

@@ -11,7 +11,7 @@ import pytest
 
 from tests.audio.corpora import write_rows
 from tests.audio.layouts import loaders, spoiling
-from tests.audio.layouts.made import WAV, write
+from tests.audio.layouts.made import WAV, array, write
 from tests.audio.layouts.test_layouts import cut, recording
 from tests.audio.test_discover import found_in
 
@@ -169,7 +169,7 @@ def test_every_cut_that_lhotse_validate_refuses_is_a_bad_row(checker, lab):
     from lhotse.serialization import deserialize_item
 
     write(lab / "a.wav", WAV)
-    write(lab / "a.npy", b"1")
+    write(lab / "a.npy", array())
     full = cut("c", "a.wav") | {"features": FEATURES | STORED, "custom": {"marks": ARRAY}}
     full["supervisions"][0] |= {"channel": 0, "custom": {"marks": ARRAY}}
     padding = {

@@ -7,11 +7,11 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import yaml
 
 from pytest_labgates.audio import clips
@@ -21,7 +21,7 @@ from pytest_labgates.audio.cleaning.tables import copy_table
 from pytest_labgates.audio.layouts import labels, recognising, rows
 from pytest_labgates.audio.layouts.huggingface import embedded
 from pytest_labgates.audio.layouts.huggingface.embedded import Stored
-from pytest_labgates.audio.layouts.listed import PEEKED_FILES, Listed
+from pytest_labgates.audio.layouts.listed import Listed
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core import discovery
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
@@ -34,7 +34,6 @@ from pytest_labgates.core.text import listed
 
 _AUDIO = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\x02-\x04]\0|NIST_1A|ftypM4A", re.DOTALL)
 _LANGUAGES = ("language", "lang", "locale")
-_EVERY_TAG = f"{labels.TAG}*"
 _SPLIT = re.compile(r"(?P<split>.+)-[0-9]+-of-(?P<total>[0-9]+)(-[0-9a-f]{16})?\.parquet")
 
 
@@ -97,23 +96,29 @@ class HuggingFace(Listed):
         table = clips.marked(table, faults)
         for name in self.own(wanted):
             table = table.append_column(clips.OWN + name, _required(file, stored, name))
-        sources = labels.sources(stored.schema.names, self.settings) if labels.ALL in wanted else {}
-        if _EVERY_TAG in wanted:
-            plain = (
-                f.name
-                for f in stored.schema
-                if not f.type.num_fields and not embedded.holds_bytes(f.type)
-            )
-            sources = {labels.TAG + name: name for name in plain}
         try:
-            with embedded.damage_as_invalid():
-                found = {key: _required(file, stored, name) for key, name in sources.items()}
-                for values in found.values():
-                    values.validate(full=True)
-            return labels.added(table, found)
+            return labels.added(table, self._labels(file, stored) if labels.ALL in wanted else {})
         except pa.ArrowInvalid:
             self._damaged[file.name] = rows.fault(file.name, "corrupt_shard", "a column is damaged")
             return table
+
+    def _labels(self, file: LabFile, stored: Stored) -> dict[str, pa.Array]:
+        """Any plain column may tell two examples apart, such as a question about the clip."""
+        columns = {
+            labels.TAG + field.name: field.name
+            for field in stored.schema
+            if not (field.type.num_fields or embedded.holds_bytes(field.type))
+        }
+        columns |= labels.sources(stored.schema.names, self.settings)
+        declared, found = embedded.declared_features(stored.schema), {}
+        with embedded.damage_as_invalid():
+            for column, name in columns.items():
+                values = _required(file, stored, name)
+                values.validate(full=True)
+                if declared.get(name) == "ClassLabel":  # `datasets` writes -1 for no label.
+                    values = pc.if_else(pc.less(values, 0), None, values)
+                found[column] = values
+        return found
 
     def _optional(
         self, file: LabFile, stored: Stored, name: str, wanted: Sequence[str]
@@ -124,19 +129,9 @@ class HuggingFace(Listed):
         chosen = self.settings.column(name) or present or (name if name in wanted else None)
         return _required(file, stored, chosen) if chosen else None
 
-    def own(self, wanted: Sequence[str]) -> list[str]:
-        return [name for name in super().own(wanted) if name != _EVERY_TAG]
-
-    def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
-        """Any column may tell two examples apart, such as a question about the clip."""
-        return map(labels.digested, self.read([_EVERY_TAG], executor))
-
-    def has_labels(self) -> bool:
-        chosen = rows.spread(self.files, PEEKED_FILES)
-        found = (table for file in chosen for table in self.rows_of(file, [labels.ALL]))
-        return any(
-            values.null_count < len(values) for t in found for values in labels.of(t).values()
-        )
+    def may_have_labels(self, file: LabFile) -> bool:
+        found = (labels.of(table) for table in self.rows_of(file, [labels.ALL]))
+        return any(values.null_count < len(values) for each in found for values in each.values())
 
     def stated_rows(self) -> tuple[int, str] | None:
         """`load_dataset` refuses a split that has another size than the dataset's card states."""
@@ -176,22 +171,19 @@ class HuggingFace(Listed):
         damaged = set(bad.lost_shards())
         for file in self.files:
             name, dropped = names[file.name], bad.lines(file.name)
-            with contextlib.suppress(pa.ArrowInvalid):
-                dropped = dropped.union(
-                    embedded.unreadable_rows(file) if file.name in damaged else ()
-                )
+            if file.name in damaged:
+                with contextlib.suppress(pa.ArrowInvalid):
+                    dropped = dropped.union(embedded.unreadable_rows(file))
             if file.name not in bad.shards:
                 kept[file] = output.refer(name, file.name)
             elif dropped and len(dropped) < sum(map(len, self.rows_of(file, ()))):
                 with output.create(name) as stream:
-                    copy = embedded.copy_stream if file.suffix == ".arrow" else copy_table
-                    copy(file, stream, dropped)
+                    copy_table(file, stream, dropped, {})
                 kept[file] = name
         if damaged or len(kept) < len(self.shards):
             kept = dict(zip(kept, output.close_up(list(kept.values())), strict=True))
-        self._write_states(
-            {f.name: name for f, name in kept.items() if f.suffix == ".arrow"}, output
-        )
+        saved = {file.name: name for file, name in kept.items() if file.suffix == ".arrow"}
+        self._write_states(saved, output)
         return {"manifest": output.setting(list(kept.values())), "columns": self.settings.columns}
 
     def _write_states(self, kept: dict[str, str], output: Output) -> None:

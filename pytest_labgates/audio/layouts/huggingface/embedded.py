@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -57,12 +57,8 @@ def opened(file: LabFile) -> Iterator[Stored]:
     """No audio is read, except from a stream in a bucket. Damage is an ArrowInvalid."""
     with file.open() as stream, damage_as_invalid():
         if file.suffix == ".arrow":
-            source = (
-                pa.py_buffer(stream.read())
-                if file.storage
-                else pa.memory_map(str(file.path)).read_buffer()
-            )
-            yield _stream(source)
+            data = pa.BufferReader(stream.read()) if file.storage else pa.memory_map(str(file.path))
+            yield _stream(data.read_buffer())
             return
         parquet = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20)
         about = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
@@ -150,16 +146,6 @@ def unreadable_rows(file: LabFile) -> Iterator[int]:
                 read = sum(map(len, batches_of(stream, group.position)[1]))
             yield from range(first, first + group.rows) if read != group.rows else ()
             first += group.rows
-
-
-def copy_stream(file: LabFile, target: IO[bytes], dropped: Collection[int]) -> None:
-    with opened(file) as stored, pa.ipc.new_stream(target, stored.schema) as writer:
-        first = 0
-        for batch in stored.read("").to_batches():
-            kept = [at for at in range(len(batch)) if first + at not in dropped]
-            first += len(batch)
-            if kept:
-                writer.write_batch(batch.take(kept))
 
 
 def _audio(cell: bytes | dict[str, Any] | None) -> bytes | ClipError:

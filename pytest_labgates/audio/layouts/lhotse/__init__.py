@@ -17,9 +17,9 @@ from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.cleaning.tables import as_json, json_lines
-from pytest_labgates.audio.layouts import labels, paths, recognising, rows
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars
 from pytest_labgates.audio.layouts.lhotse import entries, shar, supervisions
-from pytest_labgates.audio.layouts.listed import PEEKED_FILES, Listed
+from pytest_labgates.audio.layouts.listed import Listed
 from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
@@ -33,6 +33,7 @@ Line = tuple[LabFile, int | None, Any, list[Entry]]
 """A file, a line of it, the entry there, and its clips. With no line, the faults of a shard."""
 
 _LABELS = (supervisions.SUPERVISION, labels.TEXT, labels.SPEAKER)
+_PEEKED_ENTRIES = 1000
 
 
 class Lhotse(Listed):
@@ -58,9 +59,8 @@ class Lhotse(Listed):
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         own = self.own(wanted)
-        found = (
-            shar.read(self.job(), self.lab, self._shar, executor) if self._shar else self._loose()
-        )
+        job = self.job()
+        found = shar.read(job, self.lab, self._shar, executor) if self._shar else self._loose()
         for index, batch in enumerate(rows.batched(_numbered(found))):
             values = {name: [lookup(entry, name) for entry, _ in batch] for name in own}
             table = clips.from_rows([clip for _, clip in batch])
@@ -73,11 +73,8 @@ class Lhotse(Listed):
             find = functools.partial(entries.in_files, self.settings, self.resolver(file), exists)
             for line, entry in entries.entries_of(file):
                 found = entries.clips_of(entry, find)
-                if (
-                    isinstance(entry, dict)
-                    and "sources" in entry
-                    and is_repeat(str(entry.get("id")))
-                ):
+                is_recording = isinstance(entry, dict) and "sources" in entry
+                if is_recording and is_repeat(str(entry.get("id"))):
                     found = [{"code": "bad_line", "detail": "an earlier recording has its id"}]
                 yield file, line, entry, found
 
@@ -94,15 +91,13 @@ class Lhotse(Listed):
                 stored = (each.get("storage_path") for each in entries.nested(entry))
                 yield from map(entries.text, filter(None, stored))
 
-        return paths.Resolver(
-            self.lab, [self.resolver(file).start, *self.starts(file)], first_paths
-        )
+        folders = [self.resolver(file).start, *self.starts(file)]
+        return paths.Resolver(self.lab, folders, first_paths)
 
-    def has_labels(self) -> bool:
-        chosen = rows.spread(self.files, PEEKED_FILES)
-        first = (itertools.islice(entries.entries_of(file), 1000) for file in chosen)
-        found = (supervisions.has_any(entry) for each in first for _, entry in each)
-        return bool(self._supervisions) or any(found)
+    def may_have_labels(self, file: LabFile) -> bool:
+        found = entries.entries_of(file)
+        peeked = (at > _PEEKED_ENTRIES or supervisions.has_any(entry) for at, entry in found)
+        return bool(self._supervisions) or any(peeked)
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
         """A supervision is a row here, and so is a cut or a recording that has none."""
@@ -111,21 +106,17 @@ class Lhotse(Listed):
             columns = {key: [clip.get(key) for clip in batch] for key in _LABELS}
             yield labels.added(clips.from_rows(batch), columns)
 
-    def _size(self, file: LabFile) -> supervisions.Size:
-        size, resolve = paths.sizes(self.lab), self._stored_resolver(file)
-        return lambda stored: size(resolve(stored))
+    def _checker(self, file: LabFile) -> supervisions.Problem:
+        problem, resolve = sidecars.checker(self.lab), self._stored_resolver(file)
+        return lambda stored, least: problem(resolve(stored), least)
 
     def _in_cuts(self) -> Iterator[Line]:
         for file in self.files:
-            size = self._size(file)
+            problem = self._checker(file)
             for line, cut in entries.entries_of(file):
                 is_torn = not isinstance(cut, dict)
-                yield (
-                    file,
-                    line,
-                    cut,
-                    [{"code": "bad_line"}] if is_torn else supervisions.of_cut(cut, size),
-                )
+                found = [{"code": "bad_line"}] if is_torn else supervisions.of_cut(cut, problem)
+                yield file, line, cut, found
 
     def _paired(self) -> Iterator[Line]:
         recordings, used, is_repeat = self._recordings(), set(), rows.repeats()
@@ -137,9 +128,9 @@ class Lhotse(Listed):
                 name = entries.text(lookup(entry, "id"))
                 yield file, line, entry, [{}] if name in recordings and name not in used else []
         for file in self._supervisions:
-            size = self._size(file)
+            problem = self._checker(file)
             for line, said in entries.entries_of(file):
-                found = supervisions.of_supervision(said, recordings, size)
+                found = supervisions.of_supervision(said, recordings, problem)
                 if is_repeat(str(lookup(said, "id"))) and "code" not in found[0]:
                     found = [{"code": "bad_segment", "detail": "an earlier supervision has its id"}]
                 yield file, line, said, found
@@ -193,16 +184,13 @@ class Lhotse(Listed):
             used.add(name := entries.text(said["recording_id"]))
             return name in recordings
 
+        def is_used(entry: Entry) -> bool:
+            return not self._supervisions or entries.text(entry["id"]) in used
+
         for file in self._supervisions:
             self._write(file, names[file.name], bad, output, is_left)
         for file in self.files:
-            self._write(
-                file,
-                names[file.name],
-                bad,
-                output,
-                lambda entry: not self._supervisions or entries.text(entry["id"]) in used,
-            )
+            self._write(file, names[file.name], bad, output, is_used)
         return {
             key: files and output.setting([names[file.name] for file in files])
             for key, files in {"manifest": self.files, "supervisions": self._supervisions}.items()

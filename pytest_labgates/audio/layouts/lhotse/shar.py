@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import os
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.cleaning.tables import json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths, rows, tars
+from pytest_labgates.audio.layouts import paths, rows, sidecars, tars
 from pytest_labgates.audio.layouts.lhotse import entries
 from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.pipeline.job import Job
@@ -48,9 +48,8 @@ def shards_of(lab: Lab, settings: Settings, files: Sequence[LabFile]) -> list[Sh
         if len(named) != len(files):
             message = f"pairs {len(files)} files of cuts with {len(named)} `shards`. Give one each."
             raise InputError("bad_setting", files[0].name, message)
-        return [
-            SharShard(file, {"recording": name}) for file, name in zip(files, named, strict=True)
-        ]
+        pairs = zip(files, named, strict=True)
+        return [SharShard(file, {"recording": name}) for file, name in pairs]
     if not all(is_cuts(file.path.name) for file in files) or not _refers_to_shar(lab, files[0]):
         return []
     fields_in = functools.cache(functools.partial(_fields_in, lab))
@@ -114,7 +113,7 @@ def _fields_in(lab: Lab, folder: str, numbered: bool) -> dict[str, str]:
 
 
 def _has_cut_ids(file: LabFile) -> bool:
-    return "cut_id" in (parse_record(rows.first_line(file)) or {})
+    return "cut_id" in (rows.Records(file).at(1) or {})
 
 
 class _Field:
@@ -122,12 +121,10 @@ class _Field:
 
     def __init__(self, name: str, listed: list[Entry]) -> None:
         self.name = name
-        ends = [item for item in listed if item["member"] is None]
-        self._faults = [tars.fault(name, _error(item)) for item in ends if item["code"] != SKIPPED]
         self._items = [item for item in listed if item["member"] is not None]
-        self._waiting: dict[str, collections.deque[int]] = collections.defaultdict(
-            collections.deque
-        )
+        ends = (item for item in listed if item["member"] is None and item["code"] != SKIPPED)
+        self._faults = [rows.fault(name, item["code"], item["detail"]) for item in ends]
+        self._waiting: dict[str, deque[int]] = defaultdict(deque)
         for position, item in enumerate(self._items):
             self._waiting[_cut_id(item["member"])].append(position)
         self._last = -1
@@ -142,18 +139,20 @@ class _Field:
             return self._faults[0] if self._faults else tars.fault(self.name, absent)
         position = self._waiting[cut_id].popleft()
         if position < self._last and not self._disorder:
-            member = self._items[position]["member"]
-            error = ClipError("unpaired", "its cut comes later than those of the members after it")
-            self._disorder = [tars.fault(self.name, error) | {"member": member}]
+            detail = "its cut comes later than those of the members after it"
+            self._disorder = [self._unpaired(position, detail)]
         self._last = position
         return self._items[position]
 
     def faults(self) -> list[Entry]:
-        """Those of the file as a whole, once every cut has taken its item."""
-        error = tars.fault(self.name, ClipError("unpaired", "no cut has its id"))
+        """The faults of the file as a whole, once every cut has taken its item."""
         left = sorted(position for waiting in self._waiting.values() for position in waiting)
-        unclaimed = [error | {"member": self._items[position]["member"]} for position in left]
+        unclaimed = [self._unpaired(position, "no cut has its id") for position in left]
         return [*self._faults, *self._disorder, *unclaimed]
+
+    def _unpaired(self, position: int, detail: str) -> Entry:
+        member = self._items[position]["member"]
+        return rows.fault(self.name, "unpaired", detail) | {"member": member}
 
 
 def read(
@@ -183,7 +182,7 @@ def _task(shard: SharShard) -> pa.Table:
 
 def _gathered(listings: Iterator[pa.Table], names: set[str]) -> dict[str | None, list[Entry]]:
     """The items of these tars, by tar. Each listing ends in an item that has no member."""
-    listed: dict[str | None, list[Entry]] = collections.defaultdict(list)
+    listed: dict[str | None, list[Entry]] = defaultdict(list)
     while names:
         table = next(listings)
         filled = [key for key in clips.SCHEMA.names if table[key].null_count < len(table)]
@@ -205,13 +204,12 @@ def _clip(settings: Settings, fields: list[_Field], cut: Entry) -> list[Entry]:
             keys = ("shard", "member", "code", "detail")
             return [clip | {key: item[key] for key in keys if key in item}]
     if audio["code"] == SKIPPED:
-        absent = ClipError("missing_member", "the tar has only a placeholder for it")
-        return [clip | tars.fault(audio["shard"], absent)] if "recording" in cut else []
-    if abs(audio["length"] - clip["duration"]) > settings.tolerance_s(lossy=False):
-        detail = (
-            f"its recording lasts {audio['length']:.3f} s, and the cut {clip['duration']:.3f} s"
-        )
-        return [clip | tars.fault(audio["shard"], ClipError("duration", detail))]
+        absent = rows.fault(audio["shard"], "missing_member", "the tar has only a placeholder")
+        return [clip | absent] if "recording" in cut else []
+    stored, stated = audio["length"], clip["duration"]
+    if abs(stored - stated) > settings.tolerance_s(lossy=False):
+        detail = f"its recording lasts {stored:.3f} s, and the cut {stated:.3f} s"
+        return [clip | rows.fault(audio["shard"], "duration", detail)]
     return [clip | {key: value for key, value in audio.items() if value is not None}]
 
 
@@ -248,22 +246,22 @@ def _pairs(members: list[tar.Member]) -> list[list[tar.Member]]:
 
 def _item(name: str, shard: Shard, pair: list[tar.Member], is_audio: bool) -> Entry:
     item = tars.entry(name, pair[0])
+    if len(pair) == 1 and pair[0].name.endswith(_METADATA):
+        return item | rows.fault(name, "lost_member", f"{pair[0].name} has no data before it")
     if len(pair) == 1:
-        error = ClipError("unpaired", f"{pair[0].name} has no metadata after it")
-        if pair[0].name.endswith(_METADATA):
-            error = ClipError("lost_member", f"{pair[0].name} has no data before it")
-        return item | tars.fault(name, error)
+        return item | rows.fault(name, "unpaired", f"{pair[0].name} has no metadata after it")
     try:
         metadata = None
-        if tars.is_parsed(pair[1]):
-            metadata = tars.parsed(pair[1].name, shard.read(pair[1].offset, pair[1].size))
+        if sidecars.is_parsed(pair[1].name, pair[1].size):
+            metadata = sidecars.parsed(pair[1].name, shard.read(pair[1].offset, pair[1].size))
+        tars.require_whole(shard, pair[0])
         if not is_audio or pair[0].name.endswith(".nodata"):
             return item | {"code": SKIPPED}
         return item | _recording(pair[1].name, metadata)
     except ClipError as error:
-        # The loader cannot get past bad metadata, as it can past bad audio.
-        code = "unpaired" if error.code == "bad_sidecar" else error.code
-        return item | tars.fault(name, ClipError(code, error.detail))
+        # The loader cannot get past bad metadata, as it can past bad audio or a bad array.
+        is_metadata = error.code == "bad_sidecar" and error.detail.startswith(pair[1].name)
+        return item | rows.fault(name, "unpaired" if is_metadata else error.code, error.detail)
 
 
 def _recording(name: str, metadata: Any) -> Entry:
@@ -276,24 +274,16 @@ def _recording(name: str, metadata: Any) -> Entry:
 
 
 def _json_items(lab: Lab, name: str) -> list[Entry]:
-    """A field of plain values is JSON Lines. `offset` holds each item's line."""
+    """A field of plain values is JSON Lines."""
     if not lab.exists(name):
-        error = ClipError("missing_shard", "the shard does not exist")
-        return [tars.fault(name, error) | {"member": None}]
-    return [
-        {"shard": name, "member": _as_member(line), "offset": at}
-        for at, line in rows.lines(lab.file(name))
-    ]
+        return [rows.fault(name, "missing_shard", "the shard does not exist") | {"member": None}]
+    return [{"shard": name, "member": _as_member(line)} for _, line in rows.lines(lab.file(name))]
 
 
 def _as_member(line: bytes) -> str:
     """What a line of a field of plain values would be called in a tar."""
     record = parse_record(line) or {}
     return f"{record.get('cut_id')}.json"
-
-
-def _error(item: Entry) -> ClipError:
-    return ClipError(item["code"], item["detail"])
 
 
 def _cut_id(member: str) -> str:
@@ -340,7 +330,7 @@ def _end(name: str) -> str:
 def _write_field(
     job: Job, lab: Lab, source: str, ids: list[str], output: Output, name: str
 ) -> None:
-    waiting: dict[str, collections.deque[Any]] = collections.defaultdict(collections.deque)
+    waiting: dict[str, deque[Any]] = defaultdict(deque)
     if _is_tar(source):
         for pair in _pairs(tars.members_of(job, source)):
             if len(pair) == 2:

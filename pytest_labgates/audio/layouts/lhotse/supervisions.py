@@ -15,8 +15,8 @@ from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.settings import LOSSLESS_TOLERANCE_S
 from pytest_labgates.core.text import clipped
 
-Size = Callable[[str], float]
-"""The bytes of the file at a stored path, or -1."""
+Problem = Callable[[str, int], str]
+"""Given a stored path and its least size, what is wrong with that file, or nothing."""
 Extent = tuple[float, set[int]]
 """The duration and the channels of a recording."""
 
@@ -31,12 +31,12 @@ def has_any(entry: Any) -> bool:
     return any(each.get(key) for each in entries.nested(entry) for key in keys)
 
 
-def of_cut(cut: Any, size: Size) -> list[Entry]:
+def of_cut(cut: Any, problem: Problem) -> list[Entry]:
     """The labels of each supervision, or else one entry with none. Or the cut's fault."""
-    return _checked(functools.partial(_of_cut, cut, size)) or [{}]
+    return _checked(functools.partial(_of_cut, cut, problem)) or [{}]
 
 
-def of_supervision(said: Any, recordings: Mapping[str, Extent], size: Size) -> list[Entry]:
+def of_supervision(said: Any, recordings: Mapping[str, Extent], problem: Problem) -> list[Entry]:
     """The same for a line of a manifest of supervisions."""
 
     def found() -> Iterator[Entry]:
@@ -46,7 +46,7 @@ def of_supervision(said: Any, recordings: Mapping[str, Extent], size: Size) -> l
         duration, channels = recordings[name]
         _check_within(said, 0, duration, _SLACK_S)
         _require(_channels(said) <= channels, f"its recording has no channel {said.get('channel')}")
-        _check_stored(said, size)
+        _check_stored(said, problem)
         yield _labels(said)
 
     return _checked(found)
@@ -68,8 +68,8 @@ def _checked(found: Callable[[], Iterator[Entry]]) -> list[Entry]:
         return [{"code": "bad_segment", "detail": "it is not a whole supervision or annotation"}]
 
 
-def _of_cut(whole: Entry, size: Size) -> Iterator[Entry]:
-    _check_stored(whole, size)
+def _of_cut(whole: Entry, problem: Problem) -> Iterator[Entry]:
+    _check_stored(whole, problem)
     for cut in entries.tracks(whole):
         if features := cut.get("features"):
             _check_features(features, cut)
@@ -90,8 +90,7 @@ def _of_cut(whole: Entry, size: Size) -> Iterator[Entry]:
 
 
 def _labels(said: Entry) -> Entry:
-    text, speaker = (labels.of_value(said.get(key)) for key in ("text", "speaker"))
-    found = {SUPERVISION: "…", labels.TEXT: text, labels.SPEAKER: speaker}
+    found = {SUPERVISION: "…", labels.TEXT: said.get("text"), labels.SPEAKER: said.get("speaker")}
     return found | {"duration": float(said["duration"])}
 
 
@@ -145,10 +144,10 @@ def _check_temporal(array: Entry) -> float:
     return float(shape[axis] * array["frame_shift"])
 
 
-def _check_stored(entry: Entry, size: Size) -> None:
+def _check_stored(entry: Entry, problem: Problem) -> None:
     """Features, arrays and custom recordings exist. Their content is not read."""
     for each in entries.nested(entry):
-        needed = [(s["source"], 0) for s in entries.sources_in(each.get("custom"), "file")]
+        needed = [(s["source"], 1) for s in entries.sources_in(each.get("custom"), "file")]
         kind, path = str(each.get("storage_type")), each.get("storage_path")
         if kind == "lilcom_chunky":  # Its key is an offset, and then the size of each chunk.
             needed.append((path, sum(map(int, each["storage_key"].split(",")))))
@@ -157,6 +156,5 @@ def _check_stored(entry: Entry, size: Size) -> None:
         elif kind.endswith("hdf5") or kind == "kaldiio":
             needed.append((each["storage_path"].partition(":")[0], 1))
         for stored, least in needed:
-            found = size(entries.text(stored))
-            state = "does not exist" if found < 0 else "is cut short"
-            _require(found >= least, f"{stored} {state}", "missing_reference")
+            found = problem(entries.text(stored), least)
+            _require(not found, found, "missing_reference")
