@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.core.reading.tables import ARROW
+from pytest_labgates.core.spool import Spool
 
 Storage = Literal["offsets", "members", "files", "embedded"]
 """Where a row's audio is: a range of a shard, a member of a tar, a file, or a cell of a table."""
@@ -111,6 +112,13 @@ def sorted_by(clips: pa.Table, *names: str) -> pa.Table:
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
+
+
+def spooled(tables: Iterable[pa.Table]) -> Spool:
+    spool = Spool(SCHEMA)
+    for table in tables:
+        spool.add(table)
+    return spool
 
 
 def serialized(clips: pa.Table, compression: str | None = None) -> bytes:
@@ -234,6 +242,12 @@ def lines(clips: pa.Table) -> pa.ChunkedArray:
     has_rows = pc.match_substring_regex(files, f"(?i)({'|'.join(ARROW)})$")
     between = pc.if_else(has_rows, " row ", ":")
     return pc.binary_join_element_wise(files, clips["line"].cast(pa.string()), between)
+
+
+def places(clips: pa.Table) -> pa.ChunkedArray:
+    """Each row's line, or else its member or file."""
+    shard, member = (clips[name].cast(pa.string()) for name in ("shard", "member"))
+    return pc.coalesce(lines(clips), pc.binary_join_element_wise(shard, member, ":"), shard)
 
 
 def numbers(column: pa.Array | pa.ChunkedArray, null: float = -1) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,13 @@ class Index:
         self._runs: list[tuple[Keys, NDArray[Any]]] = []
         self._held: list[tuple[Keys, NDArray[Any]]] = []
         self._held_keys = 0
+
+    @classmethod
+    def of(cls, parts: Iterable[Keys]) -> Index:
+        index = cls()
+        for keys in parts:
+            index.add(keys)
+        return index
 
     def __bool__(self) -> bool:
         return bool(self._runs or self._held_keys)

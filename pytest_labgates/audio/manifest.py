@@ -3,21 +3,41 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import SKIPPED
-from pytest_labgates.audio.containers.verdict import Depth, require_decoder
+from pytest_labgates.audio.codes import REMEDIES, SKIPPED, UNJUDGED, ClipError
+from pytest_labgates.audio.containers.verdict import Depth, require_decoder, samples
 from pytest_labgates.audio.layouts.base import STANDARD, Layout
-from pytest_labgates.audio.pipeline.decoding import Decoded, decoded
+from pytest_labgates.audio.pipeline.examine import in_this_process
+from pytest_labgates.audio.pipeline.fetching import Clip, Source, content
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.settings import LAYOUTS, Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
+
+Samples = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """One row with its audio. A row whose audio cannot be had has a `fault` and no samples."""
+
+    where: str
+    """Its place, for a finding."""
+    columns: Mapping[str, Any]
+    samples: Samples | None = None
+    """Frames by channels. For a segment, only its own stretch."""
+    sample_rate: int = 0
+    fault: str | None = None
+    """A finding code, such as `corrupt`."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +65,21 @@ class Manifest:
     def decoded(self, columns: Sequence[str] = ()) -> Iterator[Decoded]:
         """Every row in order, with its decoded samples and these columns, as in `batches`."""
         require_decoder(self.settings.decoder)
-        job = self.job("decode", complete=False)
+
+        def decode(clip: Clip, source: Source) -> tuple[Samples, int]:
+            return samples(content(clip, source), self.settings.decoder)
+
         for table, values in self._read(columns):
-            rows = values.to_pylist() if values.num_columns else [{} for _ in range(len(table))]
-            if rows:
-                yield from decoded(job, table.select(clips.SCHEMA.names), rows)
+            cells = values.to_pylist() if values.num_columns else [{} for _ in range(len(table))]
+            places = clips.places(table).fill_null("").to_pylist()
+            decoded = in_this_process(self.job("decode"), table, decode)
+            for (row, found), where, own in zip(decoded, places, cells, strict=True):
+                if not isinstance(found, ClipError):
+                    yield Decoded(where, own, _stretch(*found, row), found[1])
+                elif found.code in UNJUDGED:
+                    raise InputError(found.code, where, f"{found.detail}. {REMEDIES[found.code]}")
+                else:
+                    yield Decoded(where, own, fault=found.code)
 
     def job(self, depth: Depth, complete: bool = True) -> Job:
         """What a worker needs to read this corpus."""
@@ -77,6 +107,14 @@ class Manifest:
         return pc.if_else(
             is_whole, values, pc.binary_join_element_wise(str(self.lab.root), values, "/")
         )
+
+
+def _stretch(audio: Samples, rate: int, row: Mapping[str, Any]) -> Samples:
+    if row["start"] is None:
+        return audio
+    first = round(row["start"] * rate)
+    last = None if row["duration"] is None else first + round(row["duration"] * rate)
+    return audio[first:last].copy()
 
 
 def open_manifest(lab: Lab, settings: Settings) -> Manifest:

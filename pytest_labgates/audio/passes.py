@@ -1,4 +1,4 @@
-"""A pass over the rows of a corpus: to locate their clips, to examine them, or to digest them."""
+"""A pass over the rows of a corpus: to locate their clips, or to examine them."""
 
 from __future__ import annotations
 
@@ -39,9 +39,7 @@ class Pass:
 
     def examined(self) -> Spool:
         """Each row with its verdict."""
-        verdicts = Spool(clips.SCHEMA)
-        for table in self._of_missing_shards():
-            verdicts.add(table)
+        verdicts = clips.spooled(self._of_missing_shards())
         located = self._workers.located(self._rows.tables())
         for table in self._counted(self._workers.examined(located, len(self._rows))):
             verdicts.add(table)
@@ -92,16 +90,3 @@ def examiners(manifest: Manifest, executor: Executor, depth: Depth) -> Workers:
 def all_decoded(manifest: Manifest, workers: Workers) -> Spool:
     """Every row with the verdict of its decoding, by whichever gate of the run asks first."""
     return manifest.lab.once("audio-decoded", Pass(manifest, workers).examined)
-
-
-def located(manifest: Manifest, executor: Executor) -> Iterator[pa.Table]:
-    """Every row with its range of bytes or its fault."""
-    return Pass(manifest, Workers(executor, manifest.job("headers"))).located()
-
-
-def digests(
-    manifest: Manifest, executor: Executor, tables: Iterable[pa.Table] | None = None
-) -> Iterator[pa.Table]:
-    """Every row, or those of `tables`, with the `digest` of all its clip's bytes or its fault."""
-    workers = Workers(executor, manifest.job("checksums", complete=False))
-    return workers.digested(Pass(manifest, workers, tables).located())

@@ -14,7 +14,6 @@ import numpy as np
 from fastcrc import crc8, crc16
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.flac_metadata import Metadata, read_metadata
 from pytest_labgates.audio.containers.header import (
     Data,
     Header,
@@ -43,6 +42,8 @@ _FIXED_SYNC, _VARIABLE_SYNC = b"\xff\xf8", b"\xff\xf9"
 _SIZE_CODES = {size: code for code, size in enumerate(_BLOCK_SIZES) if size}
 _RATE_CODES = {rate: code for code, rate in enumerate(_RATES[:12]) if rate}
 _PAIRINGS = (0x80, 0x90, 0xA0)
+_PADDING, _SEEK_TABLE, _COMMENTS = 1, 3, 4
+_SEEK_POINT, _UNUSED_POINT = struct.Struct(">QQ2x"), 2**64 - 1
 
 COMPILED_AFTER = 2**13
 """Loading compiled code takes as long as it saves on about so many clips, so fewer go without."""
@@ -52,6 +53,8 @@ Format = tuple[int, int, int]
 """A rate, channels and a length in samples."""
 Frame = tuple[int, int, int, int, int]
 """Its number, samples, rate, channels and depth. A rate or depth of 0 defers to STREAMINFO."""
+SeekPoints = list[tuple[int, int]]
+"""Each a sample, and how far its frame lies from the first."""
 
 
 def flac(data: Data, start: int, whole: bool) -> Header:
@@ -68,10 +71,10 @@ def flac(data: Data, start: int, whole: bool) -> Header:
     ends_well = bool(usual and is_whole_frame(tail := data[-usual[1] :], len(tail), usual[2]))
     if whole or not ends_well:
         content = data[:]
-        metadata = read_metadata(content, start)
-        if not (ends_well and _frames_count_up(content, metadata.end, header, block)):
-            _check_frames(content, metadata.end, header)
-        if whole and total and not _fits_frames(content, metadata, least_block, block, total):
+        first, points = read_metadata(content, start)
+        if not (ends_well and _frames_count_up(content, first, header, block)):
+            _check_frames(content, first, header)
+        if whole and total and not _fits_frames(content, first, points, least_block, block, total):
             header = header._replace(doubt="the FLAC's metadata is damaged or unusual")
         elif ends_well and not start:
             header = Header("FLAC", rate, channels, total, False, bits, header.md5, plain=True)
@@ -137,18 +140,53 @@ def _frame(head: bytes) -> Frame | None:
     return number, samples, rate, layout + 1 if layout < 8 else 2, _DEPTHS[head[3] >> 1 & 7]
 
 
-def _fits_frames(data: bytes, metadata: Metadata, least_block: int, block: int, total: int) -> bool:
-    """Whether the metadata is well formed, and what decoders seek by agrees with the frames."""
-    first = frame_at(data, metadata.end)
-    if not (metadata.is_usual and first):
+def read_metadata(data: bytes, start: int) -> tuple[int, SeekPoints | None]:
+    """Where the first frame starts, and the seek points. No checksum covers these blocks.
+
+    The points are None if a block is malformed or of a rare kind, which a decoder must then try.
+    """
+    at, is_last, is_usual = start + _STREAMINFO.size, data[start + 4] >= 0x80, True
+    points: SeekPoints = []
+    while not is_last and at + 4 <= len(data):
+        head = int.from_bytes(data[at : at + 4])
+        if not head:
+            raise ClipError("corrupt", f"the FLAC's metadata runs into zeros at byte {at:,}")
+        is_last, kind, size = head >= 2**31, head >> 24 & 0x7F, head & 0xFFFFFF
+        at += 4 + size
+        if kind == _SEEK_TABLE and at <= len(data) and size % _SEEK_POINT.size == 0:
+            points += _SEEK_POINT.iter_unpack(data[at - size : at])
+        elif kind != _PADDING:
+            is_usual = is_usual and kind == _COMMENTS and _comments_fill(data[at - size : at])
+    if not is_last or at > len(data):
+        raise ClipError("truncated", "the FLAC ends inside its metadata")
+    return at, points if is_usual else None
+
+
+def _comments_fill(body: bytes) -> bool:
+    """The encoder's name, a count, and that many comments. Each text has its length before it."""
+    at = 4 + int.from_bytes(body[:4], "little")
+    left = int.from_bytes(body[at : at + 4], "little")
+    at += 4
+    while left and at < len(body):
+        at += 4 + int.from_bytes(body[at : at + 4], "little")
+        left -= 1
+    return not left and at == len(body)
+
+
+def _fits_frames(
+    data: bytes, first: int, points: SeekPoints | None, least_block: int, block: int, total: int
+) -> bool:
+    """Whether the metadata is usual, and what decoders seek by agrees with the frames."""
+    if points is None or not (frame := frame_at(data, first)):
         return False
-    is_fixed = data.startswith(_FIXED_SYNC, metadata.end)
-    if is_fixed and (least_block != block or first[1] != min(block, total)):
+    is_fixed = data.startswith(_FIXED_SYNC, first)
+    if is_fixed and (least_block != block or frame[1] != min(block, total)):
         return False
-    for sample, offset in metadata.seek_points:
-        frame = frame_at(data, metadata.end + offset)
-        if not frame or frame[0] * (block if is_fixed else 1) != sample:
-            return False
+    for sample, offset in points:
+        if sample != _UNUSED_POINT:
+            frame = frame_at(data, first + offset)
+            if not frame or frame[0] * (block if is_fixed else 1) != sample:
+                return False
     return True
 
 

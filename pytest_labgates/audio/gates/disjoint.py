@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.audio import clips, passes
+from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED, WHOLE_SHARD
-from pytest_labgates.audio.hashing import Index, hashed
+from pytest_labgates.audio.hashing import Index, Keys, hashed
 from pytest_labgates.audio.layouts import labels, recognising
 from pytest_labgates.audio.manifest import Manifest, open_manifest
+from pytest_labgates.audio.passes import Pass
 from pytest_labgates.audio.pipeline.grouping import ByShard
+from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.audio.settings import LOSSLESS_TOLERANCE_S
 from pytest_labgates.audio.verdicts.faults import Faults
 from pytest_labgates.core.declaration.rules import Count
@@ -46,10 +48,8 @@ class DisjointEvidence:
 def check_disjoint(manifest: Manifest, executor: Executor) -> Measurement[DisjointEvidence]:
     """Of the other subjects, only the clips that have the size of one of this one's are read."""
     own = _Corpus(manifest, executor)
-    contents = _spooled(own.noted(passes.digests(manifest, executor)))
-    sizes = Index()
-    for table in contents.tables():
-        sizes.add(hashed(table["nbytes"]))
+    contents = clips.spooled(own.digested())
+    sizes = Index.of(hashed(table["nbytes"]) for table in contents.tables())
     faults, told = Faults(manifest.name, manifest.layout.storage == "files"), Index()
     shared: Counter[str] = Counter()
     others = {name: _sibling(manifest, name, executor) for name in manifest.settings.disjoint_from}
@@ -89,7 +89,17 @@ class _Corpus:
         self.rows = 0
         self.unread: str | None = None
 
-    def noted(self, tables: Iterable[pa.Table], counts: bool = True) -> Iterator[pa.Table]:
+    def located(self) -> Iterator[pa.Table]:
+        workers = Workers(self.executor, self.manifest.job("headers"))
+        return self._sound(Pass(self.manifest, workers).located(), counts=True)
+
+    def digested(self, tables: Iterable[pa.Table] | None = None) -> Iterator[pa.Table]:
+        """Every row, or those of `tables`, with the `digest` of all its clip's bytes."""
+        workers = Workers(self.executor, self.manifest.job("checksums", complete=False))
+        located = Pass(self.manifest, workers, tables).located()
+        return self._sound(workers.digested(located), counts=tables is None)
+
+    def _sound(self, tables: Iterable[pa.Table], counts: bool) -> Iterator[pa.Table]:
         """The sound rows. A clip that is missing cannot be trained on, but a shard may return."""
         for table in tables:
             lost = table.filter(clips.has_code(table, [*UNJUDGED, *WHOLE_SHARD]))
@@ -130,22 +140,20 @@ def _ways(
     own: _Corpus, other: _Corpus, contents: Spool, sizes: Index
 ) -> Iterator[tuple[str, Spool]]:
     """This subject's shared rows, each with the place of its twin in `detail`, by each way."""
-    names, own_names = Index(), _spooled(map(_by_name, contents.tables()))
-    for table in own_names.tables():
-        names.add(clips.numbers(table["digest"], 0))
+    own_names = clips.spooled(map(_by_name, contents.tables()))
+    names = Index.of(map(_digests, own_names.tables()))
     has_sizes = "embedded" not in (own.manifest.layout.storage, other.manifest.layout.storage)
     namesakes, alike = Spool(clips.SCHEMA), Spool(clips.SCHEMA)
-    for table in other.noted(passes.located(other.manifest, other.executor)):
+    for table in other.located():
         named = _by_name(table)
-        namesakes.add(named.filter(names.has(clips.numbers(named["digest"], 0))))
+        namesakes.add(named.filter(names.has(_digests(named))))
         alike.add(table.filter(sizes.has(hashed(table["nbytes"]))) if has_sizes else table)
-    digests = passes.digests(other.manifest, other.executor, alike.tables())
-    yield "content", _shared(contents, other.noted(digests, counts=False))
+    yield "content", _shared(contents, other.digested(alike.tables()))
     # Where most names recur with other bytes, they are numbers that start again in each split.
     if 2 * len(by_name := _shared(own_names, namesakes.tables())) <= min(own.rows, other.rows):
         yield "name", by_name
     if own.manifest.settings.disjoint_speakers:
-        yield "speaker", _shared(_spooled(own.speakers()), other.speakers())
+        yield "speaker", _shared(clips.spooled(own.speakers()), other.speakers())
 
 
 def _by_name(table: pa.Table) -> pa.Table:
@@ -156,38 +164,28 @@ def _by_name(table: pa.Table) -> pa.Table:
     return clips.replaced(table, digest=keys).filter(names.is_valid())
 
 
-def _spooled(tables: Iterable[pa.Table]) -> Spool:
-    spool = Spool(clips.SCHEMA)
-    for table in tables:
-        spool.add(table)
-    return spool
-
-
 def _shared(own: Spool, others: Iterable[pa.Table]) -> Spool:
     """The rows of `own` that have the `digest` of another row, and overlap it in time.
 
     Both pass through one sort, for which the digest stands in for the shard.
     """
-    keys, met, together = Index(), Index(), ByShard()
-    for table in own.tables():
-        keys.add(clips.numbers(table["digest"], 0))
+    keys, met, together = Index.of(map(_digests, own.tables())), Index(), ByShard()
     for table in others:
-        table = table.filter(keys.has(clips.numbers(table["digest"], 0)))
-        table = table.take(
-            np.unique(hashed(table["digest"], table["start"], table["duration"]), True)[1]
+        table = table.filter(keys.has(_digests(table)))
+        stretches = hashed(table["digest"], table["start"], table["duration"])
+        table = table.take(np.unique(stretches, return_index=True)[1])
+        met.add(_digests(table))
+        together.add(
+            clips.replaced(
+                table, shard=table["digest"].cast(pa.string()), detail=clips.places(table)
+            )
         )
-        met.add(clips.numbers(table["digest"], 0))
-        place = pc.binary_join_element_wise(
-            table["shard"], table["member"], ":", null_handling="skip"
-        )
-        place = pc.coalesce(clips.lines(table), place)
-        together.add(clips.replaced(table, shard=table["digest"].cast(pa.string()), detail=place))
     for table in own.tables():
-        table = table.filter(met.has(clips.numbers(table["digest"], 0)))
+        table = table.filter(met.has(_digests(table)))
         together.add(
             clips.replaced(table, shard=table["digest"].cast(pa.string()), trait=table["shard"])
         )
-    return _spooled(map(_overlapping, together.tables()))
+    return clips.spooled(map(_overlapping, together.tables()))
 
 
 def _overlapping(table: pa.Table) -> pa.Table:
@@ -195,8 +193,8 @@ def _overlapping(table: pa.Table) -> pa.Table:
     others, own = clips.split(table, table["detail"].is_valid())
     found: dict[int, int] = {}
     starts, ends = _times(others)
-    order = np.lexsort((starts, keys := clips.numbers(others["digest"], 0)))
-    own_keys, (own_starts, own_ends) = clips.numbers(own["digest"], 0), _times(own)
+    order = np.lexsort((starts, keys := _digests(others)))
+    own_keys, (own_starts, own_ends) = _digests(own), _times(own)
     firsts, stops = (np.searchsorted(keys[order], own_keys, side) for side in ("left", "right"))
     for row, (first, stop) in enumerate(zip(firsts.tolist(), stops.tolist(), strict=True)):
         near = order[first:stop]
@@ -212,3 +210,7 @@ def _times(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """A row that is no segment takes all of its clip."""
     ends = pc.add(table["start"], table["duration"])
     return clips.numbers(table["start"], 0), clips.numbers(ends, np.inf)
+
+
+def _digests(table: pa.Table) -> Keys:
+    return clips.numbers(table["digest"], 0)

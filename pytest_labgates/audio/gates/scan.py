@@ -56,9 +56,8 @@ def _after_decoding(manifest: Manifest, executor: Executor, workers: Workers) ->
     decoders = passes.examiners(manifest, executor, "decode")
     decoded = passes.all_decoded(manifest, decoders)
     workers.spent += decoders.spent
-    verdicts = Spool(clips.SCHEMA)
-    for table in workers.examined(map(_without_faults_of_clips, decoded.tables()), len(decoded)):
-        verdicts.add(table)
+    unjudged = map(_without_faults_of_clips, decoded.tables())
+    verdicts = clips.spooled(workers.examined(unjudged, len(decoded)))
     workers.finish()
     return verdicts
 

@@ -30,7 +30,7 @@ def require_whole(shard: Shard, member: tar.Member) -> None:
 def members_of(job: Job, name: str) -> list[tar.Member]:
     """The whole files of a tar, up to any damage. A tar that is absent has none."""
     try:
-        with Shard(job, name) as shard:
+        with Shard(job.session, name) as shard:
             return tar.walk(shard)[0]
     except ClipError as error:
         refuse_unread(clips.from_rows([fault(name, error)]))

@@ -232,7 +232,7 @@ def _labels(values: dict[str, Any], settings: Settings) -> Iterator[tuple[str, o
 
 def _entries(job: Job, name: str, own: Sequence[str] = ()) -> list[rows.Entry]:
     try:
-        with Shard(job, name) as shard:
+        with Shard(job.session, name) as shard:
             members, damage = tar.walk(shard)
             samples = _samples(members, job.settings)
             faults = _key_faults(samples)

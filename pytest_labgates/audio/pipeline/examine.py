@@ -8,7 +8,8 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +25,14 @@ from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.hashing import Keys, hashed
 from pytest_labgates.audio.pipeline import fetching
 from pytest_labgates.audio.pipeline.comparing import Found, compared
-from pytest_labgates.audio.pipeline.fetching import HEAD_BYTES, Clip, Indices
+from pytest_labgates.audio.pipeline.fetching import HEAD_BYTES, Clip, Indices, Source
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.locate import locate
 from pytest_labgates.audio.storage import tar
 from pytest_labgates.audio.storage.shard import NEAR_BYTES, Shard
 from pytest_labgates.audio.storage.tar import BLOCK
+
+Seen = TypeVar("Seen")
 
 _UNREAD = (math.nan,) * 3
 
@@ -108,28 +111,38 @@ def digest(job: Job, table: pa.Table) -> pa.Table:
     return _with_errors(clips.replaced(table, digest=found), which, errors)
 
 
+@_quiet()
 def headers_of(job: Job, table: pa.Table) -> list[Header | ClipError]:
-    """What the clip of each of a few rows turns out to be, in their order, read in this process."""
-    job, table = located_here(dataclasses.replace(job, complete=False), table)
-    by_place = clips.sorted_by(table, "shard", "offset", "rank")
-    wanted, which = fetching.distinct_clips(by_place)
-    reading = _Reading(wanted)
-    _judge(job, reading, range(len(wanted)))
-    found = reading.headers | reading.errors
-    rows = by_place.select(["rank", "code", "detail"]).to_pylist()
-    ranked = {
-        row["rank"]: ClipError(row["code"], row["detail"]) if index < 0 else found[index]
-        for row, index in zip(rows, which.tolist(), strict=True)
-    }
-    return [ranked[rank] for rank in range(len(table))]
+    """What the clip of each of a few rows turns out to be, read in this process."""
+
+    def header(clip: Clip, source: Source) -> Header:
+        _, _, data = fetching.opened(clip, source, job.depth != "headers")
+        path = clip.shard if job.storage == "files" else ""
+        return judge(data, job.depth, job.settings.decoder, lambda: None, path)
+
+    return [found for _, found in in_this_process(job, table, header)]
 
 
-def located_here(job: Job, table: pa.Table) -> tuple[Job, pa.Table]:
-    """The job with a session in this process, and the rows in their order with their ranges."""
+def in_this_process(
+    job: Job, table: pa.Table, look: Callable[[Clip, Source], Seen]
+) -> Iterator[tuple[dict[str, Any], Seen | ClipError]]:
+    """Each row in order, with what `look` makes of its clip or with its fault."""
     table = clips.replaced(clips.plain(table.select(clips.SCHEMA.names)), rank=range(len(table)))
-    job = job.begun(table)
+    job = dataclasses.replace(job, complete=False).begun(table)
     table = locate(job, table) if len(table) else table
-    return job, table.filter(table["rank"].is_valid()).sort_by("rank")
+    table = table.filter(table["rank"].is_valid()).sort_by("rank")
+    wanted, _ = fetching.distinct_clips(table)
+    firsts, sources = {clip.row for clip in wanted}, fetching.sources(job, wanted)
+    found: Seen | ClipError
+    for at, row in enumerate(table.to_pylist()):
+        if row["code"]:
+            found = ClipError(row["code"], row["detail"])
+        elif at in firsts:  # Any other row is a further segment of the clip before it.
+            try:
+                found = look(*next(sources))
+            except ClipError as error:
+                found = error
+        yield row, found
 
 
 def _read(job: Job, wanted: Sequence[Clip]) -> _Reading:
@@ -141,11 +154,10 @@ def _read(job: Job, wanted: Sequence[Clip]) -> _Reading:
     if job.storage == "offsets":
         is_odd = ~tar.announce(reading.blocks, [clip.size for clip in wanted])
         odd = np.flatnonzero(is_odd).tolist()
-        judged = [
-            at for at in odd if not (at in reading.errors and reading.errors[at].code in UNJUDGED)
-        ]
-        for index, archive in _archives(job, wanted, judged):
-            if fault := archive.fault(reading.blocks[index], *wanted[index][2:4]):
+        unread = {at for at, error in reading.errors.items() if error.code in UNJUDGED}
+        for index, archive in _archives(job, wanted, [at for at in odd if at not in unread]):
+            clip = wanted[index]
+            if fault := archive.fault(reading.blocks[index], clip.offset, clip.size):
                 reading.errors[index] = fault
     return reading
 
@@ -159,7 +171,7 @@ def _read_usual_flacs(job: Job, reading: _Reading) -> None:
     for name, group in itertools.groupby(reading.wanted, operator.attrgetter("shard")):
         run = list(group)
         reaches = [clip.offset + HEAD_BYTES * (clip.size >= HEAD_BYTES) for clip in run[1:]]
-        with Shard(job, name) as shard:
+        with Shard(job.session, name) as shard:
             read, ahead = shard.read, b""
             for (session.item, _, offset, size, _), reach in zip(run, [*reaches, 0], strict=True):
                 if session.is_slow or offset < BLOCK or size < HEAD_BYTES:
@@ -221,7 +233,7 @@ def _archives(
 ) -> Iterator[tuple[int, tar.Archive]]:
     """Each of these clips' tars, which is listed only if the block before a clip does not do."""
     for name, group in itertools.groupby(indices, lambda index: wanted[index].shard):
-        with Shard(job, name) as shard:
+        with Shard(job.session, name) as shard:
             archive = tar.Archive(shard)
             for index in group:
                 job.session.item = wanted[index].row

@@ -1,4 +1,4 @@
-"""Bring each clip's bytes to hand: in turn from a quick disk, and else many at once.
+"""Fetch each clip's bytes: in turn from a quick disk, and else many at once.
 
 Threads only read. Every decoder runs on the main thread, so that a crash has one clip to blame.
 """
@@ -21,7 +21,7 @@ from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.header import Data
 from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.storage.session import IN_FLIGHT, Errand
+from pytest_labgates.audio.storage.session import IN_FLIGHT, Call
 from pytest_labgates.audio.storage.shard import NEAR_BYTES, Range, Shard, Stream, Window
 from pytest_labgates.audio.storage.sources import MAX_CLIP_BYTES
 from pytest_labgates.audio.storage.tar import BLOCK
@@ -60,9 +60,8 @@ def distinct_clips(table: pa.Table) -> tuple[list[Clip], Indices]:
     shards = np.array(names, object)[labels[rows]]
     places = (clips.numbers(table[key], 0)[rows] for key in ("offset", "nbytes", "position"))
     columns = (column.tolist() for column in (rows, shards, *places))
-    return list(map(Clip._make, zip(*columns, strict=True))), np.where(
-        is_pending, np.cumsum(is_new) - 1, -1
-    )
+    which = np.where(is_pending, np.cumsum(is_new) - 1, -1)
+    return list(map(Clip._make, zip(*columns, strict=True))), which
 
 
 def opened(clip: Clip, source: Source, whole: bool) -> tuple[bytes, bytes, Data]:
@@ -96,7 +95,7 @@ def _in_shards(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]
     """Each clip with a shard from which reading it takes no waiting."""
     session, done = job.session, 0
     for name, group in itertools.groupby(wanted, operator.attrgetter("shard")):
-        with Shard(job, name) as shard:
+        with Shard(job.session, name) as shard:
             for clip in group:
                 if session.is_slow:
                     yield from _read_ahead(job, wanted[done:])
@@ -107,15 +106,15 @@ def _in_shards(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]
 
 def _read_ahead(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]:
     budget = _BYTES_IN_FLIGHT[job.depth]
-    errands = (
-        Errand(
+    calls = (
+        Call(
             run[0].row,
             functools.partial(_read_run, job, run),
             sum(clip.size for clip in run) / budget,
         )
         for run in _runs(job, wanted)
     )
-    for run, shard in job.session.overlapped(errands):
+    for run, shard in job.session.overlapped(calls):
         with shard:
             yield from ((clip, shard) for clip in run)
 
@@ -147,7 +146,7 @@ def _runs(job: Job, wanted: Sequence[Clip]) -> Iterator[list[Clip]]:
 
 
 class _DecoderNeededError(Exception):
-    """Ends a rehearsal. By then the whole clip has been read."""
+    """Ends a check on a thread, where no decoder may run. The whole clip has been read by then."""
 
 
 def _stop() -> None:
@@ -155,12 +154,12 @@ def _stop() -> None:
 
 
 def _read_run(job: Job, run: list[Clip]) -> tuple[list[Clip], Shard]:
-    """Only a clip's format says what a check of its headers reads, so that check is rehearsed.
+    """The run, with a shard that holds all the bytes that checking its clips will ask for.
 
-    For deeper checks the plan makes the first read of a clip take in all of it.
+    Only a clip's format says which those are for `headers`, so that check is run here once first.
     """
     path = run[0].shard if job.session.loose else ""
-    with Shard(job, run[0].shard) as shard:
+    with Shard(job.session, run[0].shard) as shard:
         shard.plan(sorted(_first_range(job, clip) for clip in run))
         for clip in run:
             with contextlib.suppress(ClipError, MemoryError, _DecoderNeededError):
@@ -175,7 +174,7 @@ def _embedded(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Source]]
     for (name, group), members in itertools.groupby(wanted, operator.attrgetter("shard", "group")):
         cells = list(members)
         job.session.item = cells[0].row
-        with Shard(job, name) as shard:
+        with Shard(job.session, name) as shard:
             yield from zip(cells, _cells(job, shard, group, cells), strict=False)
 
 

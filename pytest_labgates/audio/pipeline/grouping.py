@@ -83,6 +83,14 @@ def whole_shards(table: pa.Table, most: int) -> Iterator[pa.Table]:
     return _cut(table, starts[np.diff(group, prepend=-1) > 0].tolist())
 
 
+def by_bytes(table: pa.Table, size: int) -> Iterator[pa.Table]:
+    """Stamped rows in runs of whole shards: a large one alone, and small ones up to `size`."""
+    starts = np.flatnonzero(clips.changes(table["shard"]))
+    sizes = clips.numbers(table["shard_bytes"], 0)[starts]
+    opens = np.diff((np.cumsum(sizes) - sizes) // size, prepend=-1) > 0
+    return _cut(table, starts[opens].tolist())
+
+
 def chunks(
     table: pa.Table, storage: clips.Storage, rows: int, size: int, packed: int
 ) -> Iterator[pa.Table]:

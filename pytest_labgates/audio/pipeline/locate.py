@@ -14,7 +14,7 @@ from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.storage import tar
-from pytest_labgates.audio.storage.session import Errand
+from pytest_labgates.audio.storage.session import Call
 from pytest_labgates.audio.storage.shard import Shard, is_packed
 
 Seen = TypeVar("Seen")
@@ -45,11 +45,11 @@ def stat(job: Job, table: pa.Table) -> pa.Table:
 
 def list_each(work: Work, job: Job, table: pa.Table) -> pa.Table:
     """What `work` makes of each shard that the table names."""
-    errands = (
-        Errand(item, functools.partial(work, job, table.slice(item, 1)), 1 / _WALKS_IN_FLIGHT)
+    calls = (
+        Call(item, functools.partial(work, job, table.slice(item, 1)), 1 / _WALKS_IN_FLIGHT)
         for item in range(len(table))
     )
-    listed = list(job.session.overlapped(errands))
+    listed = list(job.session.overlapped(calls))
     return job.stamped(pa.concat_tables(listed, promote_options="permissive").combine_chunks())
 
 
@@ -60,7 +60,7 @@ def _each_shard(
 
     def visit(name: str, rows: range) -> tuple[str, range, Seen | ClipError]:
         try:
-            with Shard(job, name) as shard:
+            with Shard(job.session, name) as shard:
                 return name, rows, look(shard)
         except ClipError as error:
             return name, rows, ClipError(error.code, error.detail)
@@ -70,7 +70,7 @@ def _each_shard(
     spans = itertools.starmap(range, itertools.pairwise([*starts.tolist(), len(table)]))
     wanted = np.logical_or.reduceat(clips.pending(table), starts)
     return job.session.overlapped(
-        Errand(rows.start, functools.partial(visit, name, rows), load)
+        Call(rows.start, functools.partial(visit, name, rows), load)
         for name, rows in itertools.compress(zip(names, spans, strict=True), wanted)
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -29,20 +29,7 @@ Rows that are skipped or already bad are among them. It must pickle.
 
 
 def by_name(rows: pa.Table, members: Sequence[Member], complete: bool) -> Pairing:
-    return by_names(lambda stored: [stored], rows, members)
-
-
-def by_names(
-    names: Callable[[str], Iterable[str]], rows: pa.Table, members: Sequence[Member]
-) -> Pairing:
-    """Each row takes the first member that has one of the `names` for what it stores."""
-    index = dict(_keys(members))
-    candidates = (names(stored or "") for stored in rows["member"].to_pylist())
-    return Pairing([next(filter(None, map(index.get, each)), None) for each in candidates])
-
-
-def _keys(members: Sequence[Member]) -> Iterator[tuple[str, Member]]:
-    """Each member by its stem and then, with more right, by its name."""
-    audio = [(m.name.removeprefix("./"), m) for m in members if not m.name.endswith(_SIDECARS)]
-    yield from ((os.path.splitext(name)[0], member) for name, member in audio)
-    yield from audio
+    """Each row takes the member of its name or, failing that, of that stem."""
+    named = {m.name.removeprefix("./"): m for m in members if not m.name.endswith(_SIDECARS)}
+    stems = {os.path.splitext(name)[0]: member for name, member in named.items()}
+    return Pairing(list(map((stems | named).get, rows["member"].to_pylist())))

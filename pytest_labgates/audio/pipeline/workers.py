@@ -8,19 +8,22 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
-from pytest_labgates.audio.codes import UNJUDGED
-from pytest_labgates.audio.pipeline import grouping, locate, streaming
+from pytest_labgates.audio.codes import UNJUDGED, ClipError
+from pytest_labgates.audio.pipeline import grouping, locate
 from pytest_labgates.audio.pipeline.examine import digest, examine
 from pytest_labgates.audio.pipeline.job import Job, Work
 from pytest_labgates.audio.pipeline.known import Known
 from pytest_labgates.audio.pipeline.supervision import Batch, supervised
 from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.storage.session import Call
+from pytest_labgates.audio.storage.shard import is_packed
+from pytest_labgates.audio.storage.sources import Object
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import in_order, workers_of
 from pytest_labgates.core.results import InputError
@@ -39,6 +42,7 @@ _REMOTE_TARS_PER_TASK = 32
 LEAST_ROWS = {"headers": 4096, "checksums": 1024, "decode": 64}
 """Small shards share a task of so many rows, or handing it over would cost more than it does."""
 _TASKS_PER_WORKER = 4
+_STREAMED_BYTES_PER_TASK, MAX_STREAMED_BYTES = 2**27, 2**32
 
 
 class Workers(Executor):
@@ -101,7 +105,7 @@ class Workers(Executor):
 
     def in_tars(self, find: Work, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The rows that `find` locates by walking tars. Those that were streamed have verdicts."""
-        shortcut = functools.partial(streaming.on_copies, find)
+        shortcut = functools.partial(_on_copies, find)
         for is_streamed, group in itertools.groupby(self._routed(tables), operator.itemgetter(0)):
             yield from self.run(
                 find, (task for _, task in group), shortcut if is_streamed else None
@@ -110,10 +114,10 @@ class Workers(Executor):
     def _routed(self, tables: Iterable[pa.Table]) -> Iterator[tuple[bool, pa.Table]]:
         """Whether to stream each task's tars. Of those that are known, the headers will do."""
         for table in tables:
-            if not streaming.is_worthwhile(self.job, table):
+            if not _is_worth_streaming(self.job, table):
                 yield False, table
                 continue
-            for task in streaming.tasks(self._stamped(table)):
+            for task in grouping.by_bytes(self._stamped(table), _STREAMED_BYTES_PER_TASK):
                 yield not (self.known and self.known.has_files(task)), task
 
     def run(
@@ -149,6 +153,36 @@ class Workers(Executor):
         job.session.is_slow = True
         locate.stat(job, table)
         return job.stamped(table)
+
+
+def _is_worth_streaming(job: Job, table: pa.Table) -> bool:
+    """Whether every byte of these shards is wanted, and each reading of it is slow."""
+    if job.depth == "headers" or not job.complete or job.storage not in ("offsets", "members"):
+        return False
+    return any(is_url(name) or is_packed(name) for name in clips.counts(table["shard"]))
+
+
+def _on_copies(find: Work, job: Job, table: pa.Table) -> pa.Table:
+    """The rows that `find` locates in the table's shards, with their verdicts. Runs in a worker.
+
+    Following the headers of a remote tar takes a request for each member, and judging them would
+    fetch it again. So it is downloaded, or unpacked, once for both.
+    """
+    session = job.session
+
+    def download(name: str) -> None:
+        """What cannot be copied, as when the disk is full, is read in ranges instead."""
+        if is_url(name) and session.stamps[name].size <= MAX_STREAMED_BYTES:
+            with suppress(ClipError, OSError):
+                Object(session, name).download()
+
+    try:
+        list(session.overlapped(Call(0, functools.partial(download, n)) for n in session.stamps))
+        session.is_slow = False
+        return examine(job, find(job, table))
+    finally:
+        while session.copies:
+            session.copies.popitem()[1].close()
 
 
 def _stopped(last: dict[str, Any]) -> InputError:

@@ -1,4 +1,4 @@
-"""One task's dealings with storage. Where reads have to wait, many are kept in flight."""
+"""What one task knows of its storage. Where reads have to wait, many are kept in flight."""
 
 from __future__ import annotations
 
@@ -27,16 +27,18 @@ class Stamp(NamedTuple):
     version: str
 
 
-class Errand(NamedTuple, Generic[Result]):
+class Call(NamedTuple, Generic[Result]):
+    """A function that reads, and so may have to wait."""
+
     item: int
     """The position of its first row in the task."""
     run: Callable[[], Result]
     load: float = 0.0
-    """The share that it takes of the memory for errands in flight."""
+    """The share that it takes of the memory for calls in flight."""
 
 
 class Session:
-    """It belongs to the thread that made it, which alone speaks to the supervisor."""
+    """It belongs to the thread that made it, which alone reports progress to the supervisor."""
 
     def __init__(
         self, root: str, objects: ObjectStorage, loose: bool, unpacks: bool, patience_s: float
@@ -68,27 +70,27 @@ class Session:
             self._slow_calls += 1
             self.is_slow |= self._slow_calls >= _SLOW_IN_A_ROW
 
-    def overlapped(self, errands: Iterable[Errand[Result]]) -> Iterator[Result]:
-        """The result of each errand, in order."""
-        errands = iter(errands)
-        while not self.is_slow and (errand := next(errands, None)):
-            self.item = errand.item
-            yield errand.run()
-        flying: collections.deque[tuple[Errand[Result], Future[Result]]] = collections.deque()
+    def overlapped(self, calls: Iterable[Call[Result]]) -> Iterator[Result]:
+        """The result of each call, in order."""
+        calls = iter(calls)
+        while not self.is_slow and (call := next(calls, None)):
+            self.item = call.item
+            yield call.run()
+        flying: collections.deque[tuple[Call[Result], Future[Result]]] = collections.deque()
         load = 0.0
         with ThreadPoolExecutor(IN_FLIGHT) as threads:
-            for errand in errands:
-                flying.append((errand, threads.submit(errand.run)))
-                load += errand.load
+            for call in calls:
+                flying.append((call, threads.submit(call.run)))
+                load += call.load
                 while flying and (len(flying) >= 2 * IN_FLIGHT or load >= 1):
                     load -= flying[0][0].load
                     yield self._awaited(*flying.popleft())
             while flying:
                 yield self._awaited(*flying.popleft())
 
-    def _awaited(self, errand: Errand[Result], future: Future[Result]) -> Result:
-        """While any thread gets on, the supervisor is told so."""
-        self.item, seen = errand.item, -1
+    def _awaited(self, call: Call[Result], future: Future[Result]) -> Result:
+        """While any thread makes progress, the supervisor is told so."""
+        self.item, seen = call.item, -1
         while not future.done():
             if seen != self._reads_on_threads:
                 seen = self._reads_on_threads

@@ -12,7 +12,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Sequence
-from typing import IO, Any, Protocol, Self
+from typing import IO, Any, Self
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.session import Session, Stamp
@@ -33,22 +33,15 @@ Range = tuple[int, int]
 """A start and an end."""
 
 
-class InSession(Protocol):
-    @property
-    def session(self) -> Session: ...
-
-
 class Shard:
     """A `.tar.gz` is read through an unpacked copy. Whatever goes wrong is a ClipError."""
 
-    def __init__(self, job: InSession, name: str, as_stored: bool = False) -> None:
-        self.name, self._job, self._session = name, job, job.session
-        copy = self._session.copies.get(name)
+    def __init__(self, session: Session, name: str, as_stored: bool = False) -> None:
+        self.name, self._session = name, session
+        copy = session.copies.get(name)
         self._is_remote = is_url(name) and copy is None
-        self._source = (
-            Object(job.session, name) if self._is_remote else File(job.session, name, copy)
-        )
-        self.is_packed = self._session.unpacks and is_packed(name) and not as_stored
+        self._source = Object(session, name) if self._is_remote else File(session, name, copy)
+        self.is_packed = session.unpacks and is_packed(name) and not as_stored
         """Whether it has yet to be unpacked."""
         self._unpacked_size: int | None = None
         self._failure = ""
@@ -75,7 +68,7 @@ class Shard:
 
     def _unpack(self) -> None:
         if self.is_packed:
-            copy = _unpacked(Shard(self._job, self.name, as_stored=True), self._session)
+            copy = _unpacked(Shard(self._session, self.name, as_stored=True), self._session)
             self._source, self._is_remote = File(self._session, self.name, copy), False
             self._unpacked_size, self.is_packed = os.fstat(copy.fileno()).st_size, False
 

@@ -20,13 +20,8 @@ from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.storage.shard import Shard
 
 BLOCK = 512
-_NAME, _SIZE, _CHECKSUM, _TYPE, _PREFIX = (
-    slice(0, 100),
-    slice(124, 136),
-    slice(148, 156),
-    156,
-    slice(345, 500),
-)
+_NAME, _PREFIX = slice(0, 100), slice(345, 500)
+_SIZE, _CHECKSUM, _TYPE = slice(124, 136), slice(148, 156), 156
 _FILES, _DATALESS, _PAX, _LONG_NAME = b"0\x007", b"125", ord("x"), ord("L")
 _BLANK_CHECKSUM = 8 * ord(" ")
 _MAX_EXTENSION_BYTES = 2**20

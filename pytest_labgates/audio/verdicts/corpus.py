@@ -166,9 +166,7 @@ def _identical(workers: Workers, tables: Tables) -> pa.Table:
 
     Only those that are alike in name, size and first bytes have all their bytes read.
     """
-    examples = Index()
-    for table in tables():
-        examples.add(_examples(_named(table)))
+    examples = Index.of(_examples(_named(table)) for table in tables())
     if not (alike := examples.repeated()):
         return clips.joined([])
     rows = clips.joined(t.filter(alike.has(_examples(t))) for t in map(_named, tables()))

@@ -93,7 +93,7 @@ def test_flac_frames_are_counted_past_one_byte_numbers_and_spelled_out_rates():
 
 
 def walked(folder, name):
-    with Shard(Job(str(folder), ObjectStorage(), Settings(manifest="m")), name) as shard:
+    with Shard(Job(str(folder), ObjectStorage(), Settings(manifest="m")).session, name) as shard:
         return tar.walk(shard)
 
 

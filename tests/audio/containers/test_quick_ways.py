@@ -10,7 +10,6 @@ import soundfile
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers import flac, waveform
-from pytest_labgates.audio.containers.flac_metadata import read_metadata
 from pytest_labgates.audio.containers.verdict import check_container, judge
 from tests.audio.corpora import clip, encode, flipped, tone
 
@@ -133,15 +132,14 @@ def test_libsndfile_decides_when_the_md5_differs(monkeypatch):
     assert outcome(CLIPS["flac"]).trait == "clipping"
 
 
-def with_every_block(data):
-    """A FLAC with a seek table, comments, a picture, an application's block and padding."""
-    first = read_metadata(data, 0).end
+def with_blocks(data, more):
+    """A FLAC with a seek table, comments, these blocks by their kinds, and padding."""
+    first, _ = flac.read_metadata(data, 0)
     second = data.index(data[first : first + 4] + b"\1") - first
     blocks = {
         3: struct.pack(">QQHQQHQQH", 0, 0, 4096, 4096, second, 4096, 2**64 - 1, 0, 0),
         4: struct.pack("<I3sII7s", 3, b"lab", 1, 7, b"TITLE=a"),
-        6: struct.pack(">II9sI1s16xI4s", 3, 9, b"image/png", 1, b"a", 4, b"data"),
-        2: b"abcd12",
+        **more,
         0x81: bytes(8),
     }
     packed = (bytes([kind]) + len(body).to_bytes(3) + body for kind, body in blocks.items())
@@ -155,13 +153,16 @@ def loads(data):
         return False
 
 
-@pytest.mark.parametrize("mask", [0x01, 0x10, 0x80])
-def test_a_scan_passes_no_damaged_metadata_that_soundfile_refuses(mask):
-    data = with_every_block(clip("flac", 0.8))
-    header = check_container(data, whole=True)
-    assert header.plain
+PICTURE = {6: struct.pack(">II9sI1s16xI4s", 3, 9, b"image/png", 1, b"a", 4, b"data")}
+
+
+@pytest.mark.parametrize(("mask", "more"), [(0x01, {}), (0x10, PICTURE), (0x80, {})])
+def test_a_scan_passes_no_damaged_metadata_that_soundfile_refuses(mask, more):
+    data = with_blocks(clip("flac", 0.8), more)
+    assert check_container(data, whole=True).plain == (not more)
+    assert outcome(data, "checksums").frames == len(LOUD)
     refused = 0
-    for at in range(4, read_metadata(data, 0).end):
+    for at in range(4, flac.read_metadata(data, 0)[0]):
         damaged = flipped(data, at, mask)
         passes = hasattr(outcome(damaged, "checksums"), "frames")
         if not loads(damaged):

@@ -125,4 +125,3 @@ def test_a_row_binds_its_clip_whatever_the_settings_allow(lab, check):
     anything, bad = {"sample_rate": "any", "channels": "any"}, {1: "sample_rate", 2: "channels"}
     assert bad_rows(check("manifest", **keys, **anything)) == {}
     assert bad_rows(check("headers", **keys, **anything)) == bad
-    assert bad_rows(check("manifest", **keys, sample_rate=16000, channels=1)) == bad

@@ -222,7 +222,7 @@ def list_items(job: Job, shards: pa.Table) -> pa.Table:
     for task in shards.select(["shard", "position"]).to_pylist():
         name, is_audio = task["shard"], task["position"] == 0
         try:
-            with Shard(job, name) as shard:
+            with Shard(job.session, name) as shard:
                 members, damage = tar.walk(shard)
                 items += [_item(name, shard, pair, is_audio) for pair in _pairs(members)]
         except ClipError as error:
