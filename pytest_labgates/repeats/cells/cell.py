@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, counted, listed
@@ -15,7 +14,7 @@ from pytest_labgates.repeats.cells.readings import MIN_VALUE, Reading
 from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.formats.labels import cell_name
 from pytest_labgates.repeats.formats.units import scale_of
-from pytest_labgates.repeats.settings import Metric
+from pytest_labgates.repeats.settings import Metric, Settings
 
 _REMEDIES = {
     "aggregates_only": "A mean and a deviation are not repeats.",
@@ -29,16 +28,13 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class RepeatRule:
-    """What a repeat is in this subject, how many a cell needs, and how to get more."""
+class RepeatKind(NamedTuple):
+    """What a repeat is in a subject, and how to get more."""
 
-    metrics: Sequence[Metric]
-    same: Sequence[str]
-    repeat_unit: RepeatUnit
-    lists_repeats: bool
-    min_repeats: int
+    unit: RepeatUnit
     remedy: str
+    is_listed: bool = False
+    """Whether the repeats are the items of a list in one record."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +49,12 @@ class Identity:
     """The requests that a run completes, where no file says how many were asked for."""
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """The readings that stand together as one repeat, or as one list of repeats."""
 
     source: str
     readings: Sequence[Reading]
-    number: int | None = None
+    number: int | None
 
     @property
     def components(self) -> Mapping[str, float]:
@@ -71,8 +66,7 @@ class Run:
         return {name: fmean(part[name] for part in parts) for name in shared}
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(NamedTuple):
     """One metric of one cell: the valid repeats, and the run behind each."""
 
     where: str
@@ -96,14 +90,16 @@ class Cell:
     identity: Identity
     runs: Sequence[Run]
     series: Mapping[str, Series]
-    faults: Sequence[Finding]
+    faults: list[Finding]
     """Those that touch every metric."""
+    same: Mapping[str, str]
+    """The machine, the build and the `same` fields, as the first repeat to tell has them."""
 
     def values(self, metric: str) -> list[float]:
         """Every finite value of a metric, in the order of the repeats."""
         return list(self.series[metric].seen)
 
-    @cached_property
+    @property
     def components(self) -> dict[str, list[float]]:
         """Each component's values, over the repeats that have it."""
         components: dict[str, list[float]] = {}
@@ -112,14 +108,9 @@ class Cell:
                 components.setdefault(name, []).append(value)
         return components
 
-    @cached_property
-    def same(self) -> Mapping[str, str]:
-        """The machine, the build and the `same` fields, as the first repeat to tell has them."""
-        return next((r.same for run in self.runs for r in run.readings if r.same), {})
-
     @property
     def valid_repeats(self) -> int:
-        """Of the metric that has fewest."""
+        """The count of the metric that has fewest."""
         return min(len(series.values) for series in self.series.values())
 
     @property
@@ -139,30 +130,34 @@ def build_cell(
     fields: Mapping[str, str],
     identity: Identity,
     runs: Sequence[Run],
-    rule: RepeatRule,
-    absences: Sequence[Finding] = (),
+    metrics: Sequence[Metric],
+    kind: RepeatKind,
+    settings: Settings,
 ) -> Cell:
+    """Take each metric's values from the runs, and find the faults among them."""
     name = cell_name(fields)
     readings = [reading for run in runs for reading in run.readings]
-    series = {metric.name: _series(name, metric, runs, readings, rule) for metric in rule.metrics}
+    series = {m.name: _series(name, m, runs, readings, kind.is_listed) for m in metrics}
     faults = [
         *_of_records(name, readings, metric=None),
-        *_disagreements(name, readings, rule.same),
+        *_disagreements(name, readings, settings.same),
         *_uneven_components(name, readings),
-        *_shortage(name, runs, series, rule),
-        *absences,
+        *_shortage(name, runs, series, settings.min_repeats, kind.remedy),
     ]
-    return Cell(name, fields, identity, runs, series, faults)
+    same = next((reading.same for reading in readings if reading.same), {})
+    return Cell(name, fields, identity, runs, series, faults, same)
 
 
-def missing_cell(fields: Mapping[str, str], rule: RepeatRule, message: str) -> Cell:
+def missing_cell(fields: Mapping[str, str], metrics: Sequence[Metric], message: str) -> Cell:
     """A cell that should be there, and is in no file."""
-    cell = build_cell(fields, Identity(cell_name(fields)), [], rule)
-    return dataclasses.replace(cell, faults=[Finding("missing_cell", cell.name, message)])
+    name = cell_name(fields)
+    series = {metric.name: _series(name, metric, [], [], False) for metric in metrics}
+    fault = Finding("missing_cell", name, message)
+    return Cell(name, fields, Identity(name), [], series, [fault], {})
 
 
 def _series(
-    cell: str, metric: Metric, runs: Sequence[Run], readings: Sequence[Reading], rule: RepeatRule
+    cell: str, metric: Metric, runs: Sequence[Run], readings: Sequence[Reading], is_listed: bool
 ) -> Series:
     name = metric.name
     unit = next((reading.units[name] for reading in readings if name in reading.units), None)
@@ -172,7 +167,7 @@ def _series(
     for run in runs:
         samples = [_in_unit(reading, name, unit) for reading in run.readings]
         spoiled = {fault.metric for reading in run.readings for fault in reading.faults}
-        if rule.lists_repeats:
+        if is_listed:
             own = samples[0]
             valid = [value for value in own if value >= MIN_VALUE and None not in spoiled]
         else:
@@ -250,16 +245,16 @@ def _uneven_components(cell: str, readings: Sequence[Reading]) -> Iterator[Findi
 
 
 def _shortage(
-    name: str, runs: Sequence[Run], series: Mapping[str, Series], rule: RepeatRule
+    name: str, runs: Sequence[Run], series: Mapping[str, Series], needed: int, remedy: str
 ) -> Iterator[Finding]:
     counts = {metric: len(own.values) for metric, own in series.items()}
     metric = min(counts, key=counts.__getitem__)
-    if short := [series[m].where for m, count in counts.items() if count < rule.min_repeats]:
+    if short := [series[m].where for m, count in counts.items() if count < needed]:
         which = f" of {metric}" if len(set(counts.values())) > 1 else ""
         yield Finding(
             "too_few_repeats",
             name,
-            f"has {counted(counts[metric], 'valid repeat')}{which} and needs {rule.min_repeats} "
-            f"(read from {listed((run.source for run in runs), 2)}). {rule.remedy}",
+            f"has {counted(counts[metric], 'valid repeat')}{which} and needs {needed} "
+            f"(read from {listed((run.source for run in runs), 2)}). {remedy}",
             also=tuple(short) if len(short) == 1 else (),
         )

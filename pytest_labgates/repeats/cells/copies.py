@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 
 from pytest_labgates.core.reading.fields import canonical
@@ -52,32 +52,21 @@ def _number(whole: Decimal) -> float | str:
     return float(whole) if abs(whole) < 2**53 else str(whole)
 
 
-def values_of(reading: Reading) -> tuple[float, ...]:
-    """Copies have the same values, so only readings that tie on these need a closer look."""
-    return tuple(itertools.chain.from_iterable(reading.samples.values()))
-
-
-def without_copied_rows(
-    records: Sequence[Record], readings: Sequence[Reading], cells: int
-) -> Sequence[Reading]:
-    """The readings of one of a file's `cells`, with a void one for each row that is a copy."""
-    if len(set(map(values_of, readings))) == len(readings):
-        return readings
+def void_copied_rows(records: Sequence[Record], readings: Sequence[Reading], cells: int) -> None:
+    """Void the reading of each row that is a copy, in one of a file's `cells`."""
+    if len({reading.values for reading in readings}) == len(readings):
+        return
     firsts: dict[Hashable, int] = {}
     originals = [firsts.setdefault(_content(record), at) for at, record in enumerate(records)]
     distinct = list(firsts.values())
-    if len(distinct) == len(records):
-        return readings
     tie = _chance_of_tie([readings[at] for at in distinct])
     chance = cells * _chance_of_pattern(originals, tie)
     if chance > MAX_CHANCE and not _tell_runs_apart([records[at] for at in distinct]):
-        return readings
-    return [
-        reading
-        if original == at or not values_of(reading)
-        else reading.voided(_copy_of(records[original]))
-        for at, (reading, original) in enumerate(zip(readings, originals, strict=True))
-    ]
+        return
+    for at, original in enumerate(originals):
+        if original != at and readings[at].values:
+            detail = f"is the same in every field as {records[original].source}"
+            readings[at].void(Fault("duplicate_row", detail))
 
 
 def may_tie(readings: Sequence[Reading], cells: int) -> bool:
@@ -100,7 +89,7 @@ def across_sides(sides: Sequence[tuple[Sequence[float], Sequence[float]]]) -> li
 
 
 def _chance_of_sharing(old: Sequence[float], new: Sequence[float]) -> float:
-    """Of as many common values as these have. Ties within a side show a coarse timer."""
+    """The chance of sharing so many values. Ties within a side show a coarse timer."""
     shared = len(set(old) & set(new))
     is_coarse = len(set(old)) < len(old) or len(set(new)) < len(new)
     if not shared or (is_coarse and list(old) != list(new[: len(old)])):
@@ -112,10 +101,6 @@ def _chance_of_sharing(old: Sequence[float], new: Sequence[float]) -> float:
 def rounding(values: Sequence[float]) -> float:
     """The share that the last digit may hide in values that are all equal. Counts are exact."""
     return 0.0 if float(values[0]).is_integer() else _timer_step(values[:1]) / values[0]
-
-
-def _copy_of(original: Record) -> Fault:
-    return Fault("duplicate_row", f"is the same in every field as {original.source}")
 
 
 def _content(record: Record) -> Hashable:
@@ -132,7 +117,7 @@ def _tell_runs_apart(records: Sequence[Record]) -> bool:
 
 
 def _chance_of_pattern(originals: Sequence[int], tie: float) -> float:
-    """Of any tie among a cell's rows, or of the far rarer case that all recur equally often."""
+    """The chance of any tie among a cell's rows, or the far lower one that all recur alike."""
     any_tie = math.comb(len(originals), 2) * tie
     counts = collections.Counter(originals)
     if len(counts) < FEWEST_DOUBLED or len(set(counts.values())) > 1:
@@ -144,17 +129,15 @@ def _chance_of_pattern(originals: Sequence[int], tie: float) -> float:
 
 def _chance_of_tie(readings: Sequence[Reading]) -> float:
     """About how often two true repeats would agree, by the metric that is least likely to."""
-    return min(_chances(readings), default=1.0)
-
-
-def _chances(readings: Sequence[Reading]) -> Iterator[float]:
+    chances = [1.0]
     for metric in readings[0].samples:
         lists = [reading.samples.get(metric, []) for reading in readings]
-        yield _chance([value for samples in lists for value in samples]) ** min(map(len, lists))
+        chances.append(_chance(list(itertools.chain(*lists))) ** min(map(len, lists)))
+    return min(chances)
 
 
 def _chance(samples: Sequence[float]) -> float:
-    """With which two draws of normal noise are within one step of the timer."""
+    """The chance that two draws of this noise are within one step of the timer."""
     values = sorted({value for value in samples if value > 0})
     if not values or (len(values) == 1 and values[0].is_integer()):
         return 1.0  # A count may well be the same in every run.

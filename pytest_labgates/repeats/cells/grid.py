@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import gc
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted
 from pytest_labgates.repeats.cells import grouping, result_files
-from pytest_labgates.repeats.cells.cell import Cell, RepeatRule, build_cell, missing_cell
+from pytest_labgates.repeats.cells.cell import Cell, RepeatKind, build_cell, missing_cell
 from pytest_labgates.repeats.cells.grouping import Group
 from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.formats.labels import REPEAT, comparable, label
@@ -41,40 +40,27 @@ class Look(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running:
-    """What a grid has besides, where its results came from running a command."""
-
-    looks: int
-    """How often the results may be looked at. The looks share the risk of each bound."""
-    baseline: RepeatGrid | None = None
-    """The runs that took turns with these."""
-    baseline_name: str = ""
-    history: Mapping[str, Sequence[Look]] = field(default_factory=dict)
-    """By `Series.where`."""
-    archive: Path | None = None
-    """A zip file of the raw results."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class RepeatGrid:
+    """A subject's cells. The fields that have defaults are set where a command was run."""
+
     settings: Settings
+    lab: Lab
     cells: Sequence[Cell]
     """At least one."""
-    rule: RepeatRule
+    metrics: Sequence[Metric]
+    repeat_unit: RepeatUnit
     files_read: int
     errors: Sequence[Finding]
     """One for each file that could not be read."""
     idle_folders: Sequence[Finding]
-    lab: Lab
-    running: Running | None = None
-
-    @property
-    def metrics(self) -> Sequence[Metric]:
-        return self.rule.metrics
-
-    @property
-    def repeat_unit(self) -> RepeatUnit:
-        return self.rule.repeat_unit
+    looks: int = 1
+    """How often the results may be looked at. The looks share the risk of each bound."""
+    history: Mapping[str, Sequence[Look]] = field(default_factory=dict)
+    """What each look showed, by `Series.where`."""
+    baseline: RepeatGrid | None = None
+    """The runs that took turns with these."""
+    baseline_name: str = ""
+    artifacts: Mapping[str, Path] = field(default_factory=dict)
 
     @property
     def repeat_noun(self) -> str:
@@ -82,20 +68,16 @@ class RepeatGrid:
 
     @property
     def level(self) -> float:
-        """Of a bound at one look, so that it holds at all of them with `bound_level`."""
-        return 1 - (1 - self.settings.bound_level) / (self.running.looks if self.running else 1)
+        """The level of a bound at one look, so that it holds at all looks with `bound_level`."""
+        return 1 - (1 - self.settings.bound_level) / self.looks
 
     @property
     def unread(self) -> str:
         """A clause for a summary, which would otherwise look green beside `error`."""
         return f", {counted(len(self.errors), 'file')} unreadable" if self.errors else ""
 
-    @property
-    def artifacts(self) -> dict[str, object]:
-        return {"runs": self.running.archive} if self.running and self.running.archive else {}
-
     def faults(self) -> list[Finding]:
-        """A command that fails does so for all of its cells, and is told once."""
+        """Every fault once, although a command that fails does so for all of its cells."""
         of_cells = (fault for cell in self.cells for fault in cell.all_faults)
         return list(dict.fromkeys([*self.errors, *of_cells, *self.idle_folders]))
 
@@ -122,34 +104,34 @@ def no_collection() -> Iterator[None]:
 
 
 @no_collection()
-def read_grid(lab: Lab, settings: Settings, matches: Sequence[patterns.Match]) -> RepeatGrid:
-    """Result files, sorted into cells."""
+def read_grid(
+    lab: Lab, settings: Settings, matches: Sequence[patterns.Match], is_baseline: bool = False
+) -> RepeatGrid:
+    """Result files, sorted into cells. A baseline may lack some of the metrics."""
     by_file = _files_are_repeats(settings, matches)
     metrics = settings.named_metrics or [_default_metric(settings, by_file)]
-    parts, errors = result_files.read_parts(lab, matches, [m.name for m in metrics], settings)
-    groups = grouping.group_by_cell(parts, settings)
-    rule = _repeat_rule(settings, metrics, by_file, groups)
-    runs = [
-        grouping.file_runs(g) if by_file else grouping.record_runs(g, settings.rows_are_numbered)
-        for g in groups
-    ]
-    cells = [
-        build_cell(group.fields, group.identity, own, rule, absences)
-        for group, own, absences in zip(groups, runs, grouping.absences(groups, runs), strict=True)
-    ]
+    names = [metric.name for metric in metrics]
+    parts, errors, lacked = result_files.read_parts(lab, matches, names, settings, is_baseline)
+    metrics = [metric for metric in metrics if metric.name not in lacked]
+    groups = grouping.group_by_cell(parts, settings, by_file)
+    kind = _repeat_kind(settings, by_file, groups)
+    cells = [build_cell(*group, metrics, kind, settings) for group in groups]
+    for cell, absences in zip(cells, grouping.absences(groups, settings.path_fields), strict=True):
+        cell.faults.extend(absences)
     for fields in _absent_from_grid(settings, cells):
         message = "is in `grid` and in no file. Run it, or take it out of `grid`."
-        cells.append(missing_cell(fields, rule, message))
+        cells.append(missing_cell(fields, metrics, message))
     folders = result_files.folders_without_results(lab, settings.files, matches)
-    never_run, idle = _of_idle_folders(lab, folders, cells, rule)
+    never_run, idle = _of_idle_folders(lab, folders, cells, metrics)
     return RepeatGrid(
         settings=settings,
+        lab=lab,
         cells=[*cells, *never_run],
-        rule=rule,
+        metrics=metrics,
+        repeat_unit=kind.unit,
         files_read=len(matches) - len(errors),
         errors=errors,
         idle_folders=idle,
-        lab=lab,
     )
 
 
@@ -176,30 +158,21 @@ def _default_metric(settings: Settings, by_file: bool) -> Metric:
     return settings.metric(name or TIMED, reader.better)
 
 
-def _repeat_rule(
-    settings: Settings, metrics: Sequence[Metric], by_file: bool, groups: Sequence[Group]
-) -> RepeatRule:
+def _repeat_kind(settings: Settings, by_file: bool, groups: Sequence[Group]) -> RepeatKind:
     reader = settings.reader
-    rule = functools.partial(
-        RepeatRule, metrics=metrics, same=settings.same, min_repeats=settings.min_repeats
-    )
     if by_file:
-        remedy = "Each file is one repeat: run it again."
-        return rule(repeat_unit="process", lists_repeats=False, remedy=remedy)
+        return RepeatKind("process", "Each file is one repeat: run it again.")
     if reader.names_cells:
         remedy = f"Run it again; {reader.more_repeats} sets how many there are."
-        return rule(
-            repeat_unit=reader.repeat_unit, lists_repeats=reader.lists_repeats, remedy=remedy
-        )
+        return RepeatKind(reader.repeat_unit, remedy, reader.lists_repeats)
     if settings.cell_by is None or (_rows_list_repeats(groups) and not settings.rows_are_numbered):
-        return rule(repeat_unit="sample", lists_repeats=True, remedy=_NUMBER_THE_FILES)
-    remedy = "Each row is one repeat: run it again."
-    return rule(repeat_unit="row", lists_repeats=False, remedy=remedy)
+        return RepeatKind("sample", _NUMBER_THE_FILES, is_listed=True)
+    return RepeatKind("row", "Each row is one repeat: run it again.")
 
 
 def _rows_list_repeats(groups: Sequence[Group]) -> bool:
     """Whether every cell is one row, and some row has a list. Rows and samples are never pooled."""
-    rows = [[reading for reading in group.readings if reading.samples] for group in groups]
+    rows = [[run.readings[0] for run in group.runs if run.readings[0].samples] for group in groups]
     if any(len(own) > 1 for own in rows):
         return False
     return any(len(samples) > 1 for own in rows for row in own for samples in row.samples.values())
@@ -218,7 +191,7 @@ def _absent_from_grid(settings: Settings, cells: Sequence[Cell]) -> list[Mapping
 
 
 def _of_idle_folders(
-    lab: Lab, folders: Iterable[patterns.Match], cells: Sequence[Cell], rule: RepeatRule
+    lab: Lab, folders: Iterable[patterns.Match], cells: Sequence[Cell], metrics: Sequence[Metric]
 ) -> tuple[list[Cell], list[Finding]]:
     """An empty folder is a cell that was never run. One with other files may hold logs or plots."""
     reported = [cell.fields.items() for cell in cells if not cell.runs]
@@ -232,5 +205,5 @@ def _of_idle_folders(
             doubts.append(Finding.inconclusive("missing_repeat", name, message))
         else:
             message = f"has the empty folder {name}. Run it, or remove the folder."
-            never_run.append(missing_cell(fields, rule, message))
+            never_run.append(missing_cell(fields, metrics, message))
     return never_run, doubts

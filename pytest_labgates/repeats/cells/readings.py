@@ -20,12 +20,12 @@ MIN_VALUE, MAX_VALUE = 1e-100, 1e100
 """Far beyond any measurement, and near enough that no sum, square or change of unit is lost."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Reading:
     """What is kept of a record. The fields that `Record` has too mean the same."""
 
     source: str
-    faults: Sequence[Fault]
+    faults: list[Fault]
     samples: Mapping[str, list[float]] = field(default_factory=dict)
     """Each metric's finite numbers, valid or not, so that they can be shown."""
     units: Mapping[str, str] = field(default_factory=dict)
@@ -37,12 +37,18 @@ class Reading:
     number: int | None = None
     slow_start: str = ""
     completed: float | None = None
+    variant: tuple[tuple[str, str], ...] = ()
+    """The work that tells it from other readings of the same name."""
 
-    def voided(self, fault: Fault) -> Reading:
-        """As a record that holds no measurement."""
-        return Reading(
-            source=self.source, faults=[fault], work=self.work, sizes=self.sizes, number=self.number
-        )
+    @property
+    def values(self) -> tuple[float, ...]:
+        """Copies have the same values, so only readings that tie on these need a closer look."""
+        return tuple(value for samples in self.samples.values() for value in samples)
+
+    def void(self, fault: Fault) -> None:
+        """Make it a record that holds no measurement."""
+        self.faults, self.completed = [fault], None
+        self.samples, self.components, self.same = {}, {}, {}
 
 
 def take_reading(record: Record, metrics: Sequence[str], settings: Settings) -> Reading:

@@ -4,57 +4,37 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
-from pytest_labgates.repeats.cells.copies import content_digest, without_copied_rows
+from pytest_labgates.repeats.cells.copies import void_copied_rows
 from pytest_labgates.repeats.cells.readings import Reading, take_reading
 from pytest_labgates.repeats.formats import Benchmark, Format, Record
-from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT
-from pytest_labgates.repeats.formats.paths import ABSENT, likely_meant, value_at
+from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT, cell_name
+from pytest_labgates.repeats.formats.paths import ABSENT, no_such_field, value_at
 from pytest_labgates.repeats.settings import Settings
 
 
-class UnknownFieldError(InputError):
-    """The settings name a field that no result has."""
-
-    def __init__(self, path: str, example: Record) -> None:
-        message = (
-            f"has no {path!r}, nor has any other result. The nearest field is "
-            f"{likely_meant(path, example.data)!r}. Correct the name, or have it recorded."
-        )
-        super().__init__("missing_column", example.source, message)
-        self.path = path
-
-
-@dataclass(frozen=True)
-class ResultFile:
-    """A file, the cell fields in its path, and its `{repeat}` if that is a whole number."""
-
-    file: LabFile
-    fields: Mapping[str, str]
-    number: int | None
-
-    @cached_property
-    def digest(self) -> bytes:
-        return content_digest(self.file)
-
-
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """What one file gives to one cell."""
 
-    origin: ResultFile
+    file: LabFile
+    number: int | None
+    """The file's `{repeat}`, if that is a whole number."""
     fields: Mapping[str, str]
-    readings: Sequence[Reading]
+    """Those of the path, and then those inside the file."""
+    base: str
+    """The cell's name, before any work joins it."""
+    is_named: bool
+    """Whether a tool named the benchmark."""
+    readings: list[Reading]
 
 
 def find_files(lab: Lab, pattern: str, reader: Format) -> list[patterns.Match]:
-    """At least one."""
+    """The files of a path or pattern: at least one."""
     if reader.in_folder and not pattern.lower().endswith(tuple(reader.suffixes)):
         pattern = posixpath.join(pattern, reader.in_folder)
     if not patterns.is_pattern(pattern):
@@ -85,56 +65,56 @@ def folders_without_results(
 
 
 def read_parts(
-    lab: Lab, matches: Sequence[patterns.Match], metrics: Sequence[str], settings: Settings
-) -> tuple[list[Part], list[Finding]]:
-    """One unreadable file is an error of its own, and leaves the other cells to be judged."""
+    lab: Lab,
+    matches: Sequence[patterns.Match],
+    metrics: Sequence[str],
+    settings: Settings,
+    is_baseline: bool,
+) -> tuple[list[Part], list[Finding], list[str]]:
+    """The parts, an error for each unreadable file, and the metrics that a baseline lacks."""
     parts: list[Part] = []
     errors: list[InputError] = []
     unseen = [*metrics, *settings.same, *settings.expect]
     example: Record | None = None
     for done, match in enumerate(matches):
-        lab.progress(done, len(matches), "files")
+        if done % (len(matches) // 100 + 1) == 0:
+            lab.progress(done, len(matches), "files")
         try:
-            origin = _result_file(lab, match)
-            benchmarks = _benchmarks(origin.file, settings)
-            parts += [_part(origin, one, len(benchmarks), metrics, settings) for one in benchmarks]
+            file = lab.file(match.path)
+            found = [one for one in settings.reader.read(file, settings) if one.records]
+            if not found:
+                message = "holds no result. Run the benchmark again."
+                raise InputError("bad_value", file.name, message)
+            parts += [_part(file, match, one, len(found), metrics, settings) for one in found]
         except InputError as error:
             errors.append(error)
             continue
-        sound = (record for one in benchmarks for record in one.records if not record.fault)
-        for record in sound:
-            if not unseen:
-                break
+        for record in (record for one in found for record in one.records if not record.fault):
             example = example or record
             unseen = [path for path in unseen if _lacks(record, path)]
     if errors and not parts:
         raise errors[0]
-    if example and unseen:
-        raise UnknownFieldError(unseen[0], example)
-    return parts, [error.finding for error in errors]
-
-
-def _result_file(lab: Lab, match: patterns.Match) -> ResultFile:
-    repeat = match.fields.get(REPEAT, "")
-    number = int(repeat) if repeat.isdecimal() else None
-    return ResultFile(lab.file(match.path), path_fields(match), number)
-
-
-def _benchmarks(file: LabFile, settings: Settings) -> list[Benchmark]:
-    benchmarks = [one for one in settings.reader.read(file, settings) if one.records]
-    if not benchmarks:
-        raise InputError("bad_value", file.name, "holds no result. Run the benchmark again.")
-    return benchmarks
+    if example and unseen and not (is_baseline and set(unseen) < set(metrics)):
+        raise no_such_field(example, unseen[0], "nor has any other result")
+    return parts, [error.finding for error in errors], unseen if example else []
 
 
 def _part(
-    origin: ResultFile, benchmark: Benchmark, cells: int, metrics: Sequence[str], settings: Settings
+    file: LabFile,
+    match: patterns.Match,
+    benchmark: Benchmark,
+    cells: int,
+    metrics: Sequence[str],
+    settings: Settings,
 ) -> Part:
-    fields = benchmark.fields if benchmark.name is None else {BENCHMARK: benchmark.name}
-    readings: Sequence[Reading] = [take_reading(r, metrics, settings) for r in benchmark.records]
+    readings = [take_reading(record, metrics, settings) for record in benchmark.records]
     if len(readings) > 1:
-        readings = without_copied_rows(benchmark.records, readings, cells)
-    return Part(origin, fields, readings)
+        void_copied_rows(benchmark.records, readings, cells)
+    inside = benchmark.fields if benchmark.name is None else {BENCHMARK: benchmark.name}
+    fields = {**path_fields(match), **inside}
+    repeat = match.fields.get(REPEAT, "")
+    number = int(repeat) if repeat.isdecimal() else None
+    return Part(file, number, fields, cell_name(fields), benchmark.name is not None, readings)
 
 
 def _lacks(record: Record, path: str) -> bool:

@@ -14,13 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.files import LabFile, read_json
-from pytest_labgates.core.reading.patterns import Match
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.repeats.cells.cell import Identity
 from pytest_labgates.repeats.cells.grid import RepeatGrid, read_grid
-from pytest_labgates.repeats.cells.result_files import UnknownFieldError, find_files
+from pytest_labgates.repeats.cells.result_files import find_files
 from pytest_labgates.repeats.formats import Better
 from pytest_labgates.repeats.formats.units import scale_of
 from pytest_labgates.repeats.settings import Settings
@@ -28,6 +26,8 @@ from pytest_labgates.repeats.statistics import moments as stats
 from pytest_labgates.repeats.statistics.moments import LogMoments
 
 LONGEST_VALUE = 120
+NARROW = 1.5
+"""Where no value is over this many times another, the logs give the mean to about 0.1%."""
 _READING = ["format", "metrics", "components", "cell_by", "split", "same", "may_differ", "expect"]
 _READING += ["max_failed_requests_pct", "min_repeats"]
 
@@ -80,7 +80,9 @@ class Baseline:
                 moments[name][cell.name] = stats.log_moments(own, scale)
                 if middle := stats.trimmed_log_moments(own, scale):
                     trimmed[name][cell.name] = middle
-                for way in [metric.better] if metric.better else means:
+                # With no direction yet, a later run may ask for either mean.
+                open_ways = list(means) if max(own) > NARROW * min(own) else []
+                for way in [metric.better] if metric.better else open_ways:
                     mean = stats.mean_moments(own, scale, sign_of(way))
                     means[way].setdefault(name, {})[cell.name] = mean
         return cls(
@@ -138,7 +140,7 @@ class Baseline:
         return (self.same or {}).get(path, {}).get(cell)
 
     def mean(self, cell: str, metric: str, better: Better) -> LogMoments | None:
-        """Reports before 0.3 kept only the moments of the logs, which give the mean closely."""
+        """Where the mean was not kept, as before 0.3, it follows from the moments of the logs."""
         logs = self.moments.get(metric, {}).get(cell)
         kept = self.means.get(better, {}).get(metric, {}).get(cell)
         return kept or (logs and stats.mean_of_log_normal(logs, sign_of(better)))
@@ -160,8 +162,8 @@ def kept_value(value: str) -> str:
 def load_baseline(grid: RepeatGrid, subject: str) -> tuple[str, Baseline | None]:
     """Its name, and the baseline unless it lacks this subject."""
     settings = grid.settings
-    if grid.running and grid.running.baseline:
-        return grid.running.baseline_name, Baseline.of_raw_results(grid.running.baseline)
+    if grid.baseline:
+        return grid.baseline_name, Baseline.of_raw_results(grid.baseline)
     if settings.baseline_files:
         return settings.baseline_files, _of_files(grid, settings.baseline_files)
     if settings.baseline is None:
@@ -213,19 +215,7 @@ def _of_files(now: RepeatGrid, pattern: str) -> Baseline | None:
     if not settings.reader.names_cells:
         given.setdefault("metrics", [now.metrics[0].name])
     then = Settings(files=pattern, **given)
-    return Baseline.of_raw_results(read_older(lab, then, matches))
-
-
-def read_older(lab: Lab, settings: Settings, matches: Sequence[Match]) -> RepeatGrid:
-    """A metric that only the newer results have is left out, as it is from an older report."""
-    try:
-        return read_grid(lab, settings, matches)
-    except UnknownFieldError as error:
-        metrics = settings.metrics
-        if not isinstance(metrics, Mapping) or error.path not in metrics or len(metrics) == 1:
-            raise
-        others = {name: own for name, own in metrics.items() if name != error.path}
-        return read_older(lab, dataclasses.replace(settings, metrics=others), matches)
+    return Baseline.of_raw_results(read_grid(lab, then, matches, is_baseline=True))
 
 
 def _stored_moments(stored: Mapping[str, Any]) -> Moments:

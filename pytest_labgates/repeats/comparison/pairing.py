@@ -50,7 +50,7 @@ def pair_cells(grid: RepeatGrid, baseline: Baseline) -> Pairing:
         differences = list(_differences(grid, cell, old, baseline))
         findings += [*differences, *_weaknesses(cell, old, known, baseline)]
         pairs += filter(None, (_pair(grid, cell, old, m, baseline, not differences) for m in known))
-    if not grid.running:
+    if not grid.settings.command:
         findings += _copies(pairs)
     # A command that failed says why its cells are gone. Their names start with its fields.
     failed = {fault.where for fault in grid.faults() if fault.code == COMMAND_FAILED}

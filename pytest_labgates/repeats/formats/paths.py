@@ -45,17 +45,17 @@ def required_value(row: Record, path: str, setting: str) -> Any:
     """The value of a field without which the row belongs to no cell."""
     value = value_at(row.data, path)
     if value is ABSENT:
-        message = (
-            f"has no {path!r}, so it belongs to no cell. The nearest field is "
-            f"{likely_meant(path, row.data)!r}. Correct `{setting}` or the file."
-        )
-        raise InputError("missing_column", row.source, message)
+        raise no_such_field(row, path, f"which `{setting}` needs to tell its cell")
     return value
 
 
-def likely_meant(path: str, data: Mapping[str, Any]) -> str:
-    """The dotted path in `data` that `path` most resembles."""
-    return nearest(path, _paths(data, depth=path.count(".") + 2))
+def no_such_field(record: Record, path: str, consequence: str) -> InputError:
+    meant = nearest(path, _paths(record.data, depth=path.count(".") + 2))
+    message = (
+        f"has no {path!r}, {consequence}. The nearest field is {meant!r}. "
+        "Correct the name, or have it recorded."
+    )
+    return InputError("missing_column", record.source, message)
 
 
 def _paths(data: Mapping[str, Any], depth: int) -> Iterator[str]:

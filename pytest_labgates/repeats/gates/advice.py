@@ -44,7 +44,7 @@ def advise(
 def more_repeats(grid: RepeatGrid, metric: Metric) -> str:
     """For a cell that the noise leaves open."""
     remedy = "Add repeats, as `command` does by itself, or lower the noise."
-    if grid.running:
+    if grid.settings.command:
         remedy = "The budget ended: raise `max_repeats` or `budget_s`, or lower the noise."
     return grid.settings.reader.noisy_metrics.get(metric.name, remedy)
 

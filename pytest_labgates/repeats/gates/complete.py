@@ -60,5 +60,5 @@ def check_complete(grid: RepeatGrid) -> Measurement[CompleteEvidence]:
         f"fewest valid repeats {fewest:,}, needed {evidence.min_repeats:,}"
     )
     sound = sum(count.valid_repeats >= evidence.min_repeats for count in counts)
-    artifacts = overflow.artifacts | grid.artifacts
+    artifacts = {**overflow.artifacts, **grid.artifacts}
     return Measurement(summary, evidence, grid.faults(), artifacts, sound=sound)

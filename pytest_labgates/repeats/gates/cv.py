@@ -71,7 +71,8 @@ class CvEvidence:
     """The same without the highest and lowest fifth, for cells of five repeats or more."""
     mean_moments: Mapping[str, Moments]
     """Under `lower`: the number of repeats, the log of their mean, and their sample CV as a share.
-    Under `higher`: the same with the harmonic mean, and the CV of the reciprocals."""
+    Under `higher`: the same with the harmonic mean, and the CV of the reciprocals. A metric with
+    no `better` has them only for cells that vary widely."""
     same_values: SameValues
     """By `same` field, machine or build, and cell: its value, or a digest of a long one."""
     identities: Mapping[str, Identity]
@@ -91,7 +92,7 @@ def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
     worst_first = sorted(judged, key=lambda one: -_share(one[0], settings))
     findings = [*grid.doubts(), *(finding for _, finding in worst_first if finding)]
     evidence = _evidence(grid, spreads)
-    artifacts = grid.artifacts
+    artifacts: dict[str, object] = dict(grid.artifacts)
     if evidence.cells != spreads:
         artifacts["cells"] = spreads
     if document := decode_grid(grid, evidence.all_cells_stable, _red_cells(spreads)):

@@ -116,7 +116,7 @@ def measure_regression(grid: RepeatGrid, subject: str) -> Measurement[Regression
         _summary(grid, verdicts, baseline, pairing.new, obstacles),
         evidence,
         findings,
-        overflow.artifacts | grid.artifacts,
+        {**overflow.artifacts, **grid.artifacts},
         sound=None if any(f.whole for f in obstacles) and not red else evidence.cells_within_limit,
     )
 
@@ -151,7 +151,7 @@ def _change(grid: RepeatGrid, verdict: Verdict) -> Change:
         max_regression_pct=pair.metric.max_regression_pct,
         max_unseen_pct=pair.metric.max_unseen_pct,
         trimmed=verdict.is_trimmed,
-        looks=grid.running.history.get(pair.where, ()) if grid.running else (),
+        looks=grid.history.get(pair.where, ()),
     )
 
 

@@ -14,7 +14,6 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import Match
 from pytest_labgates.core.results import Finding
 from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, TIMED, RepeatGrid, read_grid
-from pytest_labgates.repeats.comparison.baseline import read_older
 from pytest_labgates.repeats.formats import FORMATS
 from pytest_labgates.repeats.formats.labels import REPEAT, cell_name
 from pytest_labgates.repeats.runner.commands import Command, CommandError
@@ -71,7 +70,7 @@ class Side:
 
     def grid(self, settings: Settings) -> RepeatGrid:
         """A cell whose command failed has that fault, in place of the shortage that follows."""
-        grid = (read_older if self.is_baseline else read_grid)(self.lab, settings, self.matches)
+        grid = read_grid(self.lab, settings, self.matches, self.is_baseline)
         cells = []
         for cell in grid.cells:
             own = [f for job, f in self.failures.items() if set(job) <= cell.fields.items()]

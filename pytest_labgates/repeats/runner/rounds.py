@@ -22,7 +22,7 @@ from pathlib import Path
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.cells.cell import Cell
-from pytest_labgates.repeats.cells.grid import Look, RepeatGrid, Running
+from pytest_labgates.repeats.cells.grid import Look, RepeatGrid
 from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.comparison.baseline import load_baseline
 from pytest_labgates.repeats.comparison.pairing import pair_cells
@@ -69,12 +69,10 @@ def run_grid(lab: Lab, settings: Settings) -> RepeatGrid:
             for side in sides if settings.base else sides[:1]:
                 side.build(settings.build, settings)
         grid = Rounds(lab, settings, sides).run()
-        assert grid.running is not None
-        archive = None
+        artifacts = {}
         if lab.scratch:
-            archive = Path(shutil.make_archive(str(lab.scratch / "runs"), "zip", raw.root))
-        running = dataclasses.replace(grid.running, baseline_name=name, archive=archive)
-        return dataclasses.replace(grid, running=running)
+            artifacts["runs"] = Path(shutil.make_archive(f"{lab.scratch}/runs", "zip", raw.root))
+        return dataclasses.replace(grid, baseline_name=name, artifacts=artifacts)
 
 
 class Rounds:
@@ -103,9 +101,8 @@ class Rounds:
         while jobs and not grid.errors and self._advance({job: self._next(job) for job in jobs}):
             grid = self._grid()
             jobs = list(dict.fromkeys(map(self._job_of, self._undecided(grid))))
-        assert grid.running is not None
         history = {where: list(looks.values()) for where, looks in self._history.items()}
-        return dataclasses.replace(grid, running=dataclasses.replace(grid.running, history=history))
+        return dataclasses.replace(grid, history=history)
 
     def _next(self, job: Job) -> int:
         return next((size for size in self._sizes if size > self._repeats[job]), 0)
@@ -137,9 +134,9 @@ class Rounds:
 
     def _grid(self) -> RepeatGrid:
         new, *old = (side.grid(self._settings) for side in self._sides)
-        # The end of the time is one more look.
-        running = Running(looks=len(self._sizes) + 1, baseline=old[0] if old else None)
-        return dataclasses.replace(new, running=running, lab=self._lab)
+        looks = len(self._sizes) + 1  # The end of the time is one more.
+        baseline = old[0] if old else None
+        return dataclasses.replace(new, looks=looks, baseline=baseline, lab=self._lab)
 
     def _job_of(self, cell: Cell) -> Job:
         return tuple((name, cell.fields[name]) for name in self._settings.path_fields)
