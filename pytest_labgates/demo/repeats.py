@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import random
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 from pytest_labgates.core.declaration.schemas import to_json
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.demo.section import Section
-from pytest_labgates.output.report import Report, Result
+from pytest_labgates.output.report import Report
+from pytest_labgates.output.results import result_of
 from pytest_labgates.repeats import Settings, measure_cv, open_grid
 
 SHARES = {"attention": 0.22, "moe": 0.45, "collective": 0.15, "other": 0.18}
@@ -118,13 +118,6 @@ def _write_kernels(folder: Path, pattern: str, noise: random.Random, slowdown: f
 def _write_baseline(folder: Path) -> None:
     """Measure the serving runs as they stand, and keep the result as a report."""
     measured = measure_cv(open_grid(Lab(folder.resolve()), Settings(**SERVING)))
-    result = Result(
-        "repeats.cv[serving]",
-        "repeats.cv",
-        "serving",
-        measured.status,
-        measured.summary,
-        evidence=json.loads(to_json(measured.evidence)),
-    )
+    result = result_of("repeats.cv", "serving", measured)
     report = Report({}, [result.id], [result], finished=True)
     (folder / SERVING["baseline"]).write_text(report.to_json())

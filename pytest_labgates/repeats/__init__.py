@@ -40,7 +40,7 @@ def open_grid(lab: Lab, settings: Settings) -> RepeatGrid:
 
 
 def _grid_or_error(lab: Lab, settings: Settings) -> RepeatGrid | InputError:
-    """In a form that pickles. An error is kept too, so that no command runs again for it."""
+    """The grid in a form that pickles, or the error, so that no command runs again for it."""
     try:
         if settings.command:
             grid = run_grid(lab, settings)
@@ -48,7 +48,7 @@ def _grid_or_error(lab: Lab, settings: Settings) -> RepeatGrid | InputError:
             grid = read_grid(lab, settings, find_files(lab, settings.files, settings.reader))
         check_limits(grid)
     except InputError as error:
-        return InputError(error.finding.code, error.finding.where, error.finding.message)
+        return error
     return dataclasses.replace(grid, lab=Lab(lab.root))
 
 

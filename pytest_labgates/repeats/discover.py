@@ -46,7 +46,7 @@ _NO_FORMAT = (
 
 @dataclass(frozen=True)
 class Results(Found):
-    """With what `labgates compare` needs to know of the first file."""
+    """A subject, with the path and the `Recognised.constant` of its first file."""
 
     constant: Mapping[str, str] = field(default_factory=dict)
     path: str = ""
@@ -77,9 +77,8 @@ def discover(lab: Lab, listing: Listing, asked: Asked | None = None) -> Iterator
 def _candidates(listing: Listing, asked: Asked | None) -> tuple[list[Candidate], list[Candidate]]:
     """A series is the numbered files of one shape, at one depth under one top folder."""
     formats = [format for _, format in FORMATS.items()]
-    plain = {suffix for format in formats for suffix in format.suffixes}.union(
-        (asked and TABLES) or ()
-    )
+    plain = [suffix for format in formats for suffix in format.suffixes]
+    plain += TABLES if asked else ()
     suffixes = (*plain, *(f"{suffix}.gz" for suffix in plain))
     summaries = {path for format in formats for path in format.summaries(listing)}
     series = collections.defaultdict(list)

@@ -46,7 +46,7 @@ def kind_of(lab: Lab, path: str, asked: Asked | None = None) -> Recognised | Non
 
 
 def joint_settings(kinds: Sequence[Recognised], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """For the newer side, which comes first, and the older. `chosen` is what the user gave."""
+    """Settings that read both sides, the newer of which is first. `chosen` is the user's."""
     settings = dict(kinds[0].settings) if kinds else {}
     if all("metrics" in kind.settings for kind in kinds) and "metrics" in settings:
         # A metric that the newer side has lost is kept, so that the loss is reported.
@@ -64,7 +64,7 @@ def joint_settings(kinds: Sequence[Recognised], chosen: Mapping[str, Any]) -> di
 
 
 def _quantity(metric: str) -> tuple[str, bool]:
-    """The same for `time_ms` and `Time_us`, which can be converted, and not for `time`."""
+    """A key that `time_ms` and `Time_us` share, since they can be converted, and `time` lacks."""
     stem, unit = split_unit(metric)
     return stem, bool(unit)
 
@@ -83,7 +83,7 @@ def _joint_cell_by(kinds: Sequence[Recognised], others: set[str]) -> list[str]:
 
 
 def settings_of_output(settings: Settings, lab: Lab, files: Sequence[Path]) -> Settings:
-    """With whatever the first results of a command say and its settings do not."""
+    """The settings, completed by what is recognised in a command's first results."""
     given = settings.given()
     if (
         settings.is_timed
@@ -103,7 +103,7 @@ def settings_of_output(settings: Settings, lab: Lab, files: Sequence[Path]) -> S
 
 
 def checked_settings(joint: Mapping[str, Any], where: str) -> Settings:
-    """Where a name leaves the direction open, only the user can say."""
+    """Settings, or an error that asks the user for any direction that a name leaves open."""
     metrics = joint.get("metrics", ())
     is_compared = any(key.startswith("base") for key in joint)
     if is_compared and isinstance(metrics, Mapping) and not all(metrics.values()):

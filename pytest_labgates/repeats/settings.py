@@ -234,7 +234,7 @@ class Settings(SubjectSettings):
 
     @property
     def named_metrics(self) -> list[Metric]:
-        """Empty where the format's own metric is meant."""
+        """Those of `metrics`: none where the format's own metric is meant."""
         return [self.metric(name, "lower" if self.is_timed else None) for name in self.metrics]
 
     def metric(self, name: str, better: Better | None) -> Metric:
@@ -243,7 +243,7 @@ class Settings(SubjectSettings):
         return dataclasses.replace(Metric(name, *limits, better), **own or {})
 
     def in_cell(self, metric: Metric, cell: str) -> Metric:
-        """The metric with the limits that hold in one cell. What is allowed need not be seen."""
+        """The metric with one cell's limits. `max_unseen_pct` is never below the other limit."""
         own: dict[str, Any] = {}
         for glob, limits in self.limits.items():
             if fits(glob, cell, metric.name):
@@ -260,7 +260,7 @@ class Settings(SubjectSettings):
 
 
 def fits(glob: str, cell: str, metric: str) -> bool:
-    """As a waiver's `where` does: `*` and `?` are wild, and brackets are not."""
+    """Whether a glob of `limits` fits. As in a waiver, `*` and `?` are wild, and `[` is not."""
     names = cell, f"{cell} ({metric})"
     return any(fnmatch.fnmatchcase(name, glob.replace("[", "[[]")) for name in names)
 
@@ -270,6 +270,6 @@ def _cell_fields_in(pattern: str) -> list[str]:
 
 
 def _fields_of(command: str | Sequence[str] | None) -> list[str]:
-    """`${name}` is the shell's."""
+    """The fields that a command takes. `${name}` is the shell's, and no field."""
     text = command.replace("${", "") if isinstance(command, str) else " ".join(command or ())
     return fields_in(text)

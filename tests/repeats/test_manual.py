@@ -12,7 +12,9 @@ import pytest
 import yaml
 
 from pytest_labgates.cli import main
-from pytest_labgates.repeats import check_complete, measure_regression
+from pytest_labgates.output.report import Report
+from pytest_labgates.output.results import result_of
+from pytest_labgates.repeats import check_complete, measure_cv, measure_regression
 from tests.docs import ROOT, blocks
 from tests.repeats.support import git, lines
 
@@ -42,11 +44,11 @@ def checkout(lab, write, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_commands_run(checkout, run_gates, write, capsys):
+def test_the_commands_run(checkout, grid, write, capsys):
     """Those that time something get few repeats, and any verdict."""
-    run = run_gates({"repeats": {"s": {"files": "new.json", "format": "hyperfine"}}})
+    result = result_of("repeats.cv", "s", measure_cv(grid(files="new.json", format="hyperfine")))
     for day in ("monday", "tuesday"):
-        write(f"{day}/report.json", run.report)
+        write(f"{day}/report.json", Report({}, [result.id], [result], finished=True).to_json())
     for command in "".join(blocks(PAGE, "console")).splitlines():
         words = shlex.split(command)[2:]
         if {"--base", "--run"} & set(words):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from functools import cached_property
+from statistics import fmean, median
 from typing import NamedTuple
 
 from pytest_labgates.core.results import Finding, Status
@@ -107,6 +108,10 @@ class Cell:
             for name, value in run.components.items():
                 components.setdefault(name, []).append(value)
         return components
+
+    @cached_property
+    def component_medians(self) -> dict[str, float]:
+        return {name: median(values) for name, values in self.components.items()}
 
     @property
     def valid_repeats(self) -> int:

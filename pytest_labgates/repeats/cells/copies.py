@@ -22,20 +22,20 @@ MAX_CHANCE = 0.01
 MAX_CHANCE_ACROSS = 1e-4
 """The same between two sides, which every pull request compares anew."""
 ASSUMED_SPREAD = 0.01
-"""Relative, of a cell in which all rows are equal."""
+"""The relative noise that is assumed of a cell in which all rows are equal."""
 FEWEST_DOUBLED = 3
 """With fewer distinct rows, a cell does not show the step of its timer."""
 TRUSTED_DIGITS = 8
 """Later digits may come from arithmetic on a timer's ticks."""
 _TICKS_IN_SECONDS = (1e-9, 32e-9, 1024e-9, 2.0**-22)
-"""Of `perf_counter`, of CUDA events on new and old cards, and of `time.time`."""
+"""The steps of `perf_counter`, of CUDA events on new and old cards, and of `time.time`."""
 _COMMON_TICKS = [tick * unit for tick in _TICKS_IN_SECONDS for unit in (1, 1e3, 1e6)]
 _WINDOWS_TICKS = (0.015625, 15.625)
-"""Of `process_time` on Windows, in seconds and milliseconds. Its multiples are exact."""
+"""The step of `process_time` on Windows, in seconds and milliseconds. Its multiples are exact."""
 
 
 def content_digest(file: LabFile) -> bytes:
-    """The same for files that differ only in white space, or as JSON in the order of their keys."""
+    """A digest that ignores white space, and in JSON the order of keys."""
     with file.open() as stream:
         data = stream.read().removeprefix(codecs.BOM_UTF8)
     try:

@@ -13,7 +13,7 @@ from pytest_labgates.repeats.statistics.moments import LogMoments, as_percent, t
 from pytest_labgates.repeats.statistics.steps import find_steps
 
 BAND_LEVEL = 0.975
-"""Of each side, so that the band holds a run's true level 95 times in 100."""
+"""One-sided, so that the band holds a run's true level 95 times in 100."""
 
 
 def trends(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, listed
@@ -24,18 +24,11 @@ SIZE_TOLERANCE = 0.05
 """How far the mean sizes of the same work may differ."""
 
 
-@dataclass(frozen=True)
-class Pairing:
-    pairs: Sequence[Pair]
-    findings: Sequence[Finding]
-    """What is wrong with the baseline, or between it and this run."""
-    new: int
-    """How many metrics of cells the baseline lacks."""
-    vanished: Sequence[str]
+def pair_cells(grid: RepeatGrid, baseline: Baseline) -> tuple[list[Pair], list[Finding], int]:
+    """The pairs, what is wrong between the sides, and how many metrics of cells are new.
 
-
-def pair_cells(grid: RepeatGrid, baseline: Baseline) -> Pairing:
-    """Cells are compared in spite of their faults, so that no waiver hides a regression."""
+    Cells are compared in spite of their faults, so that no waiver hides a regression.
+    """
     measured = [cell for cell in grid.cells if cell.runs]
     counterparts, ambiguous = _counterparts(measured, baseline)
     pairs: list[Pair] = []
@@ -52,14 +45,7 @@ def pair_cells(grid: RepeatGrid, baseline: Baseline) -> Pairing:
         pairs += filter(None, (_pair(grid, cell, old, m, baseline, not differences) for m in known))
     if not grid.settings.command:
         findings += _copies(pairs)
-    # A command that failed says why its cells are gone. Their names start with its fields.
-    failed = {fault.where for fault in grid.faults() if fault.code == COMMAND_FAILED}
-    starts = tuple("" if where == cell_name({}) else f"{where} " for where in failed)
-    found = set(counterparts.values())
-    vanished = [n for n in baseline.cells if n not in found and not f"{n} ".startswith(starts)]
-    newcomers = {cell.identity.base: cell for cell in measured if cell.name not in counterparts}
-    findings += [_vanished(name, baseline.identity(name), newcomers) for name in vanished]
-    return Pairing(pairs, findings, new, vanished)
+    return pairs, [*findings, *_vanished(grid, baseline, counterparts)], new
 
 
 def _counterparts(
@@ -113,14 +99,25 @@ def _other_work(then: Identity, now: Identity) -> list[str]:
     return exact + sizes
 
 
-def _vanished(name: str, then: Identity, newcomers: Mapping[str, Cell]) -> Finding:
-    message = "is in the baseline and in no file now. Run it, or renew the baseline."
-    if then.base in newcomers and (other := _other_work(then, newcomers[then.base].identity)):
-        message = (
-            f"is in the baseline, and this run did other work: {listed(other, 3)}. Run the same "
-            "work, or list the field in `may_differ` (--may-differ)."
-        )
-    return Finding("vanished_cell", name, message)
+def _vanished(
+    grid: RepeatGrid, baseline: Baseline, counterparts: Mapping[str, str]
+) -> Iterator[Finding]:
+    # A command that failed says why its cells are gone. Their names start with its fields.
+    failed = {fault.where for fault in grid.faults() if fault.code == COMMAND_FAILED}
+    starts = tuple("" if where == cell_name({}) else f"{where} " for where in failed)
+    found = set(counterparts.values())
+    unpaired = {c.identity.base: c.identity for c in grid.cells if c.name not in counterparts}
+    for name in baseline.cells:
+        if name in found or f"{name} ".startswith(starts):
+            continue
+        then = baseline.identity(name)
+        message = "is in the baseline and in no file now. Run it, or renew the baseline."
+        if other := _other_work(then, unpaired.get(then.base, then)):
+            message = (
+                f"is in the baseline, and this run did other work: {listed(other, 3)}. Run the "
+                "same work, or list the field in `may_differ` (--may-differ)."
+            )
+        yield Finding("vanished_cell", name, message)
 
 
 def _pair(
@@ -196,23 +193,23 @@ def _differences(grid: RepeatGrid, cell: Cell, old: str, baseline: Baseline) -> 
             )
             where = f"{cell.name} ({path})"
             yield Finding.inconclusive("baseline_differs", where, message, group=path)
-    counts = baseline.identity(old).completed, cell.identity.completed
-    if counts[0] and counts[1]:
-        fewer, more = sorted(filter(None, counts))
-        if lost_requests(more - fewer, fewer, grid.settings.max_failed_requests_pct):
-            message = (
-                f"completed {counts[1]:,.0f} requests now and {counts[0]:,.0f} in the baseline. "
-                "Figures cover only those that succeed: mend the run that lost some."
-            )
-            status = Status.FAIL if counts[1] == fewer else Status.INCONCLUSIVE
-            yield Finding("failed_run", cell.name, message, status)
+    before, now = baseline.identity(old).completed, cell.identity.completed
+    allowed = grid.settings.max_failed_requests_pct
+    if before and now and lost_requests(abs(before - now), min(before, now), allowed):
+        message = (
+            f"completed {now:,.0f} requests now and {before:,.0f} in the baseline. "
+            "Figures cover only those that succeed: mend the run that lost some."
+        )
+        status = Status.FAIL if now < before else Status.INCONCLUSIVE
+        yield Finding("failed_run", cell.name, message, status)
 
 
 def _copies(pairs: Sequence[Pair]) -> Iterator[Finding]:
     """The cells that were not measured again, in all of their repeats or in some."""
-    firsts = {pair.cell: pair for pair in reversed(pairs) if pair.old_values}
-    sides = [(pair.old_values, pair.values) for pair in firsts.values()]
+    firsts: dict[str, tuple[Sequence[float], Sequence[float]]] = {}
+    for pair in pairs:
+        if pair.old_values:
+            firsts.setdefault(pair.cell, (pair.old_values, pair.values))
     message = "has values that are the baseline's, digit for digit. Run the benchmark again."
-    for name, is_copy in reversed(list(zip(firsts, copies.across_sides(sides), strict=True))):
-        if is_copy:
-            yield Finding.inconclusive("same_as_baseline", name, message, group="the baseline")
+    for name in itertools.compress(firsts, copies.across_sides(list(firsts.values()))):
+        yield Finding.inconclusive("same_as_baseline", name, message, group="the baseline")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from pytest_labgates.core.declaration.registry import Registry
 from pytest_labgates.core.discovery import Listing
@@ -19,21 +19,6 @@ RepeatUnit = Literal["process", "sample", "row"]
 """Separate processes, samples inside one, or rows of a table, which could be either."""
 
 _KEY = re.compile(rb'"(\w{1,60})"\s*:')
-
-
-class ReadSettings(Protocol):
-    """The settings of a subject that say how to read its files."""
-
-    @property
-    def metrics(self) -> Iterable[str]: ...
-    @property
-    def cell_by(self) -> Sequence[str] | None: ...
-    @property
-    def split(self) -> Mapping[str, str]: ...
-    @property
-    def expect(self) -> Mapping[str, object]: ...
-    @property
-    def max_failed_requests_pct(self) -> float: ...
 
 
 class Fault(NamedTuple):
@@ -108,10 +93,6 @@ class Head:
     def keys(self) -> set[str]:
         return {key.decode() for key in _KEY.findall(self.data)}
 
-    @property
-    def is_json(self) -> bool:
-        return bool(self.keys)
-
 
 @dataclass(frozen=True)
 class Recognised:
@@ -143,8 +124,8 @@ def by_keys(*keys: str) -> Callable[[Head], Recognised | None]:
 class Format:
     """A kind of result file. Its entry point in `labgates.benchmark_formats` names it."""
 
-    read: Callable[[LabFile, ReadSettings], Iterable[Benchmark]]
-    """Raises InputError for a file that cannot be read."""
+    read: Callable[[LabFile, Any], Iterable[Benchmark]]
+    """Takes a file and the subject's `Settings`. Raises InputError if it cannot read the file."""
     metric: str | None
     """The default metric. With None, the subject gives `metrics`, and `cell_by` names the cells."""
     better: Better = "lower"

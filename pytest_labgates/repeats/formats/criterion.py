@@ -7,21 +7,14 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats import (
-    Benchmark,
-    Format,
-    Head,
-    ReadSettings,
-    Recognised,
-    Record,
-)
+from pytest_labgates.repeats.formats import Benchmark, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import name_at, other_tool, read_document
 from pytest_labgates.repeats.formats.paths import labels_at
 
 _LAST_RUN = "**/new/sample.json"
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     sample = read_document(file)
     try:
         times = [time / count for time, count in zip(sample["times"], sample["iters"], strict=True)]

@@ -14,7 +14,7 @@ from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.formats import EXPORT_JSON, FORMATS, Record, tool_names
 
 MAX_ROWS = 2_000_000
-"""Of one file. Every row is held in memory."""
+"""The limit for one file, whose every row is held in memory."""
 
 _HAS_JSON = re.compile(rb'^\s*(\[\s*)?(\{\s*(["}]|\Z)|\])|\A[\s\[]*\Z', re.MULTILINE)
 """A line that opens an object or a list of them, or a file that was cut before one."""

@@ -8,15 +8,7 @@ from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import MAX_JSON_BYTES, LabFile, naming_foreign, read_text
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats import (
-    Benchmark,
-    Fault,
-    Format,
-    Head,
-    ReadSettings,
-    Recognised,
-    Record,
-)
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import other_tool
 
 _SETUP = ("goos", "goarch", "cpu")
@@ -27,7 +19,7 @@ _FAILED = re.compile(r"--- FAIL: (Benchmark\S*)")
 _START = re.compile(rb"^Benchmark\S*\s+[0-9]+\s+[0-9.e+]+ \S+/\S|^goos: ", re.MULTILINE)
 
 
-def _read(file: LabFile, settings: ReadSettings) -> list[Benchmark]:
+def _read(file: LabFile, settings: object) -> list[Benchmark]:
     with naming_foreign(file, ["the text of `go test -bench`"]):
         lines = read_text(file, MAX_JSON_BYTES).splitlines()
     records = collections.defaultdict(list)

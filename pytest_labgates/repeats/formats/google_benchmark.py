@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import clipped
-from pytest_labgates.repeats.formats import Benchmark, Fault, Format, ReadSettings, Record, by_keys
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record, by_keys
 from pytest_labgates.repeats.formats.documents import name_at, objects_at, other_tool, read_document
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import labels_at
@@ -27,7 +27,7 @@ _ONLY_AGGREGATES = Fault(
 )
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     document = read_document(file)
     setup = labels_at(document, _SETUP)
     instances = collections.defaultdict(list)

@@ -7,15 +7,7 @@ from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import listed
-from pytest_labgates.repeats.formats import (
-    Benchmark,
-    Fault,
-    Format,
-    Head,
-    ReadSettings,
-    Recognised,
-    Record,
-)
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
 from pytest_labgates.repeats.formats.labels import label, with_parameters
 from pytest_labgates.repeats.formats.paths import labels_at
@@ -23,7 +15,7 @@ from pytest_labgates.repeats.formats.paths import labels_at
 _SETUP = {"platform": "metadata.platform"}
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     document = read_document(file)
     for index, result in enumerate(objects_at(file, document, "results")):
         if "measurements" in result:

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats import Benchmark, Fault, Format, ReadSettings, Record, by_keys
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record, by_keys
 from pytest_labgates.repeats.formats.documents import json_records, mapping_at, name_at, other_tool
 from pytest_labgates.repeats.formats.labels import label, with_parameters
 from pytest_labgates.repeats.formats.paths import labels_at
@@ -18,7 +18,7 @@ _SETUP = {"jdk": "jdkVersion", "vm": "vmName"}
 _NO_FORKS = Fault("aggregates_only", "holds no rawData (drop -Djmh.json.rawData=false)")
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     for record in json_records(file):
         row = record.data
         name = f"{name_at(file, row, 'benchmark')} {name_at(file, row, 'mode')}"

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats import Benchmark, Format, ReadSettings, by_keys
+from pytest_labgates.repeats.formats import Benchmark, Format, by_keys
 from pytest_labgates.repeats.formats.documents import json_records, name_at
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import labels_at
@@ -17,7 +17,7 @@ _SETUP = {"cpu": "cpu_info", "gpu": "gpu_info"}
 _NOT_WORK = ("avg_", "stddev_", "samples_", "build_", "test_time", "cpu_info", "gpu_info")
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     for record in json_records(file, _is_log):
         row = record.data
         model = name_at(file, row, "model_type")

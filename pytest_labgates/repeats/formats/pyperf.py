@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats import Benchmark, Fault, Format, ReadSettings, Record, by_keys
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record, by_keys
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
 from pytest_labgates.repeats.formats.paths import labels_at
 
@@ -19,7 +19,7 @@ _SETUP = {
 _ONLY_CALIBRATED = Fault("failed_run", "holds only calibration runs")
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     document = read_document(file)
     for position, entry in enumerate(objects_at(file, document, "benchmarks")):
         source = f"{file.name} benchmarks[{position}]"

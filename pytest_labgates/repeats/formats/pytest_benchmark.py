@@ -6,14 +6,7 @@ import re
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats import (
-    Benchmark,
-    Format,
-    Head,
-    ReadSettings,
-    Recognised,
-    Record,
-)
+from pytest_labgates.repeats.formats import Benchmark, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
 from pytest_labgates.repeats.formats.paths import labels_at
 
@@ -39,7 +32,7 @@ _MEAN_IS_FRAGILE = (
 )
 
 
-def _read(file: LabFile, settings: ReadSettings) -> Iterator[Benchmark]:
+def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     document = read_document(file)
     setup = labels_at(document, _SETUP)
     for index, entry in enumerate(objects_at(file, document, "benchmarks")):

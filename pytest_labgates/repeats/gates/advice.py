@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from pytest_labgates.core.results import Status
 from pytest_labgates.core.text import beside_limit
-from pytest_labgates.repeats.cells.cell import Series
+from pytest_labgates.repeats.cells.cell import Cell, Series
 from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.settings import Metric
 from pytest_labgates.repeats.statistics import spread
-
-Components = Mapping[str, Sequence[float]]
 
 _VALUES_SHOWN = 6
 _WARM_UP = "warm up before measuring."
@@ -20,14 +18,13 @@ _AFRESH = "Remove the noise, and measure the cell afresh."
 
 
 def percent(value: float | None, limit: float) -> str:
-    """With as many digits as it takes to tell a value from its limit."""
+    """A percentage, with as many digits as it takes to tell a value from its limit."""
     return "infinity" if value is None else f"{beside_limit(value, limit)}%"
 
 
-def advise(
-    grid: RepeatGrid, series: Series, metric: Metric, components: Components, status: Status
-) -> str:
-    """For a cell that has a CV and did not pass."""
+def advise(grid: RepeatGrid, cell: Cell, metric: Metric, status: Status) -> str:
+    """What to do about a cell that has a CV and did not pass."""
+    series = cell.series[metric.name]
     values = series.values
     odd = _odd_repeat(values, metric.max_cv_pct)
     sentences = [_on_values(values)]
@@ -35,14 +32,15 @@ def advise(
         sentences.append(f"The odd one is {series.source(odd)}, at {values[odd]:.5g}.")
     if odd == 0 or len(values) == 2:
         sentences.append(_on_first_repeat(series, metric))
-    sentences.append(_on_components(components))
+    if metric.name == grid.metrics[0].name:
+        sentences.append(_on_components(cell.components))
     afresh = grid.settings.reader.noisy_metrics.get(metric.name, _AFRESH)
     sentences.append(afresh if status is Status.FAIL else more_repeats(grid, metric))
     return " ".join(filter(None, sentences))
 
 
 def more_repeats(grid: RepeatGrid, metric: Metric) -> str:
-    """For a cell that the noise leaves open."""
+    """What to do about a cell that the noise leaves undecided."""
     remedy = "Add repeats, as `command` does by itself, or lower the noise."
     if grid.settings.command:
         remedy = "The budget ended: raise `max_repeats` or `budget_s`, or lower the noise."
@@ -77,7 +75,7 @@ def _on_first_repeat(series: Series, metric: Metric) -> str:
     return f"The first is the slow one: {cure}" if is_slow else ""
 
 
-def _on_components(components: Components) -> str:
+def _on_components(components: Mapping[str, Sequence[float]]) -> str:
     moves = {name: max(values) - min(values) for name, values in components.items()}
     if not any(moves.values()):
         return ""

@@ -21,10 +21,7 @@ from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.gates.advice import advise, percent
 from pytest_labgates.repeats.gates.decode_grid import decode_grid
 from pytest_labgates.repeats.settings import CvLimit, Metric, Settings
-from pytest_labgates.repeats.statistics.spread import bounds_of, population_cv, within
-
-_EXCEEDED = "cv_exceeded", Status.FAIL
-_UNDECIDED = "cv_undecided", Status.INCONCLUSIVE
+from pytest_labgates.repeats.statistics.spread import cv_bounds, population_cv, within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,42 +88,38 @@ def measure_cv(grid: RepeatGrid) -> Measurement[CvEvidence]:
     spreads = [spread for spread, _ in judged]
     worst_first = sorted(judged, key=lambda one: -_share(one[0], settings))
     findings = [*grid.doubts(), *(finding for _, finding in worst_first if finding)]
-    evidence = _evidence(grid, spreads)
-    artifacts: dict[str, object] = dict(grid.artifacts)
-    if evidence.cells != spreads:
-        artifacts["cells"] = spreads
-    if document := decode_grid(grid, evidence.all_cells_stable, _red_cells(spreads)):
-        artifacts["decode_grid"] = document
-    sound = sum(s.repeats >= settings.min_repeats and not finding for s, finding in judged)
-    return Measurement(_summary(grid, spreads), evidence, findings, artifacts, sound=sound)
-
-
-def _evidence(grid: RepeatGrid, spreads: Sequence[CellSpread]) -> CvEvidence:
-    stable = sum(spread.status is Status.PASS for spread in spreads)
-    shown = capped(spreads, lambda s: (s.status.weight, _share(s, grid.settings)))
+    red_cells = {spread.cell for spread in spreads if spread.status.red}
+    shown = capped(spreads, lambda spread: (spread.status.weight, _share(spread, settings)))
     kept = Baseline.of(grid)
-    return CvEvidence(
+    evidence = CvEvidence(
         repeat_unit=grid.repeat_unit,
-        decided_by="bounds" if grid.settings.confidence else "population_cv",
-        bound_level=grid.settings.bound_level,
-        all_cells_stable=stable == len(spreads) and not grid.errors,
+        decided_by="bounds" if settings.confidence else "population_cv",
+        bound_level=settings.bound_level,
+        all_cells_stable=not red_cells and not grid.errors,
         cells_total=len(spreads),
-        cells_stable=stable,
-        cells=[dataclasses.replace(s, values=s.values[:LIST_CAP]) for s in shown],
+        cells_stable=sum(spread.status is Status.PASS for spread in spreads),
+        cells=[dataclasses.replace(spread, values=spread.values[:LIST_CAP]) for spread in shown],
         log_moments=kept.moments,
         trimmed_log_moments=kept.trimmed,
         mean_moments=kept.means,
         same_values=kept.same or {},
         identities=kept.identities,
     )
+    artifacts: dict[str, object] = dict(grid.artifacts)
+    if evidence.cells != spreads:
+        artifacts["cells"] = spreads
+    if document := decode_grid(grid, evidence.all_cells_stable, red_cells):
+        artifacts["decode_grid"] = document
+    summary = _summary(grid, len(red_cells), top=worst_first[0][0])
+    sound = sum(s.repeats >= settings.min_repeats and not finding for s, finding in judged)
+    return Measurement(summary, evidence, findings, artifacts, sound=sound)
 
 
 def _judge(grid: RepeatGrid, cell: Cell, metric: Metric) -> tuple[CellSpread, Finding | None]:
     """A cell with enough repeats is judged despite its faults, so no waiver hides a high CV."""
-    series = cell.series[metric.name]
+    settings, series = grid.settings, cell.series[metric.name]
     values, cv = series.values, population_cv(series.values)
-    components = cell.components if metric.name == grid.metrics[0].name else {}
-    lower, upper = (None, None) if cv is None else bounds_of(values, grid.level)
+    lower, upper = (None, None) if cv is None else cv_bounds(cv, len(values), grid.level)
     spread = CellSpread(
         cell=cell.name,
         metric=metric.name,
@@ -139,21 +132,19 @@ def _judge(grid: RepeatGrid, cell: Cell, metric: Metric) -> tuple[CellSpread, Fi
         cv_pct=cv,
         cv_lower_pct=lower,
         cv_upper_pct=upper,
-        median_component_ms={name: statistics.median(v) for name, v in components.items()},
+        median_component_ms=cell.component_medians if metric.name == grid.metrics[0].name else {},
     )
-    if len(values) < grid.settings.min_repeats:
+    if len(values) < settings.min_repeats:
         return spread, None
-    if min(values) == max(values):
-        code, status, message = "equal_values", Status.INCONCLUSIVE, _on_equal(grid, values[0])
-    elif within(_deciding(spread, grid.settings), metric.max_cv_pct):
+    if cv == 0 and (message := _on_equal(grid, values[0])):
+        code, status = "equal_values", Status.INCONCLUSIVE
+    elif within(_deciding(spread, settings), metric.max_cv_pct):
         return spread, None
     else:
-        is_open = grid.settings.confidence and within(lower, metric.max_cv_pct)
-        code, status = _UNDECIDED if is_open else _EXCEEDED
-        advice = advise(grid, series, metric, components, status)
-        message = f"{_claim(spread, grid.settings)} {advice}"
-    if not message:
-        return spread, None
+        code, status = "cv_exceeded", Status.FAIL
+        if settings.confidence and within(lower, metric.max_cv_pct):
+            code, status = "cv_undecided", Status.INCONCLUSIVE
+        message = f"{_claim(spread, settings)} {advise(grid, cell, metric, status)}"
     finding = Finding(code, series.where, message, status, also=cell.also(metric.name))
     return dataclasses.replace(spread, status=status), finding
 
@@ -195,14 +186,8 @@ def _share(spread: CellSpread, settings: Settings) -> float:
     return math.inf if figure is None else figure / spread.max_cv_pct
 
 
-def _red_cells(spreads: Sequence[CellSpread]) -> set[str]:
-    return {spread.cell for spread in spreads if spread.status.red}
-
-
-def _summary(grid: RepeatGrid, spreads: Sequence[CellSpread]) -> str:
-    stable = len(grid.cells) - len(_red_cells(spreads))
-    tally = f"{stable:,} of {counted(len(grid.cells), 'cell')} stable{grid.unread}"
-    top = max(spreads, key=lambda spread: _share(spread, grid.settings))
+def _summary(grid: RepeatGrid, red: int, top: CellSpread) -> str:
+    tally = f"{len(grid.cells) - red:,} of {counted(len(grid.cells), 'cell')} stable{grid.unread}"
     if top.cv_pct is None:
         return f"{tally}; none has a CV"
     kind = "upper bound on CV" if grid.settings.confidence else "CV"

@@ -55,5 +55,5 @@ def _cell(cell: Cell, metric: str, stable: bool) -> dict[str, Any]:
         "median_execute_ms": statistics.median(series.values) if repeats else None,
         "repeat_cv_pct": population_cv(series.values),
         "stable": stable,
-        "median_component_ms": {name: statistics.median(v) for name, v in cell.components.items()},
+        "median_component_ms": cell.component_medians,
     }

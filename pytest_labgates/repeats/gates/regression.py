@@ -14,7 +14,7 @@ from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats.cells.grid import Look, RepeatGrid
 from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.comparison.baseline import Baseline, load_baseline
-from pytest_labgates.repeats.comparison.pairing import Pairing, pair_cells
+from pytest_labgates.repeats.comparison.pairing import pair_cells
 from pytest_labgates.repeats.comparison.rules import Verdict
 from pytest_labgates.repeats.formats import RepeatUnit
 from pytest_labgates.repeats.gates.advice import more_repeats, percent
@@ -87,15 +87,12 @@ class RegressionEvidence:
 def measure_regression(grid: RepeatGrid, subject: str) -> Measurement[RegressionEvidence]:
     """Compare each cell with the same cell in the baseline, where a report names it `subject`."""
     name, baseline = load_baseline(grid, subject)
-    pairing = pair_cells(grid, baseline) if baseline else Pairing([], [], 0, [])
-    verdicts = rules.judge(pairing.pairs, grid.level)
+    pairs, obstacles, new = pair_cells(grid, baseline) if baseline else ([], [], 0)
+    verdicts = rules.judge(pairs, grid.level)
     changes = [_change(grid, verdict) for verdict in verdicts]
     suite = list(_suite(grid, verdicts))
-    gone = set(pairing.vanished)
-    obstacles = [
-        *pairing.findings,
-        *(f for f in grid.doubts() if f.code != "missing_cell" or f.where not in gone),
-    ]
+    gone = {finding.where for finding in obstacles if finding.code == "vanished_cell"}
+    obstacles += [f for f in grid.doubts() if f.code != "missing_cell" or f.where not in gone]
     if baseline is None or not (verdicts or obstacles):
         obstacles.append(_on_nothing_compared(grid, subject, name, baseline))
     red = sorted((v for v in verdicts if v.status.red), key=lambda verdict: -verdict.worse)
@@ -107,13 +104,13 @@ def measure_regression(grid: RepeatGrid, subject: str) -> Measurement[Regression
         bound_level=grid.settings.bound_level,
         cells_compared=len(changes),
         cells_within_limit=len(changes) - len(red),
-        cells_new=pairing.new,
+        cells_new=new,
         cells_vanished=len(gone),
         suite=suite,
         cells=overflow.cap("cells", changes, lambda c: (c.status.weight, c.regression_pct)),
     )
     return Measurement(
-        _summary(grid, verdicts, baseline, pairing.new, obstacles),
+        _summary(grid, verdicts, baseline, new, obstacles),
         evidence,
         findings,
         {**overflow.artifacts, **grid.artifacts},
@@ -157,11 +154,11 @@ def _change(grid: RepeatGrid, verdict: Verdict) -> Change:
 
 def _suite(grid: RepeatGrid, verdicts: Sequence[Verdict]) -> Iterator[SuiteChange]:
     """A cell that was given a looser limit is meant to be able to use it, and is left out."""
+    standing = [verdict.pair for verdict in verdicts if not verdict.has_regressed]
     for metric in grid.metrics:
         limit = metric.max_regression_pct
-        pairs = [verdict.pair for verdict in verdicts if not verdict.has_regressed]
-        pairs = [pair for pair in pairs if pair.metric.name == metric.name]
-        pairs = [pair for pair in pairs if pair.metric.max_regression_pct <= limit]
+        own = [pair for pair in standing if pair.metric.name == metric.name]
+        pairs = [pair for pair in own if pair.metric.max_regression_pct <= limit]
         if len(pairs) < 2:
             continue
         estimate, margin = rules.of_suite(pairs, grid.level)
@@ -215,7 +212,7 @@ def _summary(
     new: int,
     obstacles: Sequence[Finding],
 ) -> str:
-    """Names the other red findings, since the figures alone might look green."""
+    """It also names the other red findings, since the figures alone might look green."""
     clauses = ["nothing was compared"]
     if verdicts:
         failed = sum(verdict.status is Status.FAIL for verdict in verdicts)

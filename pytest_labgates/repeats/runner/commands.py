@@ -46,7 +46,7 @@ class Command:
         return self.template if isinstance(self.template, str) else shlex.join(self.template)
 
     def run(self, fields: Mapping[str, str], limit_s: float, output: Path | None = None) -> float:
-        """The seconds that it took. With `output`, it must have written into that folder."""
+        """Run it, and give the seconds that it took. It must write into any folder `output`."""
         environment = dict(self.environment)
         if isinstance(self.template, str):
             words = ["bash", "-c", _STRICT_SHELL.format(_with_variables(self.template, fields))]
@@ -118,23 +118,32 @@ def checkouts(command: Command, ref: str, scratch: Path) -> Iterator[tuple[Comma
 
 
 def _in_tree(command: Command, top: Path, tree: Path, scratch: Path) -> Command:
-    """Each side imports its own tree, although the checkout may be what is installed.
+    """Each side finds its own modules and programs first, although the checkout may be installed.
 
     Neither finds compiled files that the other lacks, and none are written into the lab.
     """
     here = command.folder.resolve()
     given = map(Path, filter(None, command.environment.get("PYTHONPATH", "").split(os.pathsep)))
-    # An editable install is on our own path too, as is an environment inside the checkout.
-    installed = [path for path in map(Path, sys.path) if not path.is_relative_to(sys.prefix)]
-    inside = [path for path in installed if path.is_relative_to(top)]
+    # An editable install is on our own path too, or in the mapping of a finder of setuptools.
+    finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+    packages = [path for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
+    installed = [*map(Path, sys.path), *(Path(path).parent for path in packages)]
+    inside = [p for p in installed if p.is_relative_to(top) and not p.is_relative_to(sys.prefix)]
     paths = [*given, *inside, here / "src", here, top / "src", top]
-    moved = [tree / path.relative_to(top) if path.is_relative_to(top) else path for path in paths]
-    python = {
-        "PYTHONPATH": os.pathsep.join(map(str, dict.fromkeys(moved))),
+    programs = [Path(path) for path in os.get_exec_path(command.environment)]
+
+    def moved(path: Path) -> Path:
+        return tree / path.relative_to(top) if path.is_relative_to(top) else path
+
+    # A folder that the worktree lacks, such as `.venv/bin`, is still found in the checkout.
+    either = [own for path in programs for own in (moved(path), path)]
+    variables = {
+        "PATH": os.pathsep.join(map(str, dict.fromkeys(either))),
+        "PYTHONPATH": os.pathsep.join(map(str, dict.fromkeys(map(moved, paths)))),
         "PYTHONPYCACHEPREFIX": str(scratch / "pycache"),
         "PYTHONDONTWRITEBYTECODE": "",
     }
-    return replace(command, environment={**command.environment, **python})
+    return replace(command, environment={**command.environment, **variables})
 
 
 def _git(folder: Path, ref: str, *words: str) -> str:

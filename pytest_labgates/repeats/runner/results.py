@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+import platform
+import re
 import shutil
 import urllib.parse
 from collections.abc import Mapping, Sequence
@@ -66,34 +69,47 @@ class Side:
         if settings.is_timed:
             (folder / "result").write_text(json.dumps({TIMED: seconds, REPEAT: number}))
         if number:
-            self._keep(min(folder.iterdir()), dict(job), number)
+            self._keep(sorted(folder.iterdir()), dict(job), number)
 
     def grid(self, settings: Settings) -> RepeatGrid:
         """A cell whose command failed has that fault, in place of the shortage that follows."""
         grid = read_grid(self.lab, settings, self.matches, self.is_baseline)
+        # A stored baseline may come from another machine, whether or not the results name it.
+        machine = {} if "cpu" in settings.may_differ else {"cpu": _cpu_model()}
         cells = []
         for cell in grid.cells:
             own = [f for job, f in self.failures.items() if set(job) <= cell.fields.items()]
             follow = ("missing_cell", "too_few_repeats") if own else ()
             others = [fault for fault in cell.faults if fault.code not in follow]
             if own or cell.runs or not self.is_baseline:  # What the baseline lacks is new.
-                cells.append(dataclasses.replace(cell, faults=[*own, *others]))
+                same = {**machine, **cell.same}
+                cells.append(dataclasses.replace(cell, faults=[*own, *others], same=same))
         return dataclasses.replace(grid, cells=cells)
 
     def _fail(self, job: Job, message: str) -> None:
         where = cell_name(dict(job)) + (" in the baseline" if self.is_baseline else "")
         self.failures[job] = Finding(COMMAND_FAILED, where, message)
 
-    def _keep(self, written: Path, fields: Mapping[str, str], number: int) -> None:
-        names = [
-            f"{name}={urllib.parse.quote(text, safe='')[:200]}" for name, text in fields.items()
-        ]
-        kept = self.lab.root.joinpath(self.name, *names, f"run{number}{_suffix(written)}")
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        written.rename(kept)
+    def _keep(self, outputs: Sequence[Path], fields: Mapping[str, str], number: int) -> None:
+        """Files with the first one's extension are all results, and their names tell them apart."""
+        results = [path for path in outputs if path.suffix == outputs[0].suffix]
         inside = [format.in_folder for _, format in FORMATS.items() if format.in_folder]
-        files = sorted(file for pattern in inside for file in kept.glob(pattern)) or [kept]
-        self.matches += [Match(file, {**fields, REPEAT: str(number)}) for file in files]
+        for written in results:
+            own = {**fields, OUTPUT: written.name} if len(results) > 1 else fields
+            names = [f"{key}={urllib.parse.quote(own[key], safe='')[:200]}" for key in own]
+            kept = self.lab.root.joinpath(self.name, *names, f"run{number}{_suffix(written)}")
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            written.rename(kept)
+            files = sorted(file for pattern in inside for file in kept.glob(pattern)) or [kept]
+            self.matches += [Match(file, {**own, REPEAT: str(number)}) for file in files]
+
+
+def _cpu_model() -> str:
+    """The model that Linux names, or else the architecture."""
+    with contextlib.suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return model[1]
+    return platform.machine()
 
 
 def _suffix(written: Path) -> str:

@@ -30,8 +30,8 @@ from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.recognition import settings_of_output
 from pytest_labgates.repeats.runner.commands import Command, checkouts
 from pytest_labgates.repeats.runner.results import Job, Side
-from pytest_labgates.repeats.settings import Settings
-from pytest_labgates.repeats.statistics.spread import bounds_of, population_cv, within
+from pytest_labgates.repeats.settings import Metric, Settings
+from pytest_labgates.repeats.statistics.spread import cv_bounds, population_cv, within
 
 GROWTH = 1.4
 """From one look to the next."""
@@ -143,12 +143,12 @@ class Rounds:
 
     def _undecided(self, grid: RepeatGrid) -> Iterator[Cell]:
         """More repeats cure no fault of a record, so a cell without enough valid ones is done."""
-        yield from (cell for cell in grid.cells if _cv_is_open(grid, cell))
+        yield from (c for c in grid.cells for m in grid.metrics if _cv_is_open(grid, c, m))
         pairs: Sequence[rules.Pair] = ()
         # With no baseline, or one that cannot be read, the CV alone decides.
         with contextlib.suppress(InputError):
             if baseline := load_baseline(grid, grid.lab.subject)[1]:
-                pairs = pair_cells(grid, baseline).pairs
+                pairs = pair_cells(grid, baseline)[0]
         cells = {cell.name: cell for cell in grid.cells}
         for verdict in rules.judge(pairs, grid.level):
             look = Look(len(verdict.pair.values), verdict.worse, verdict.lower, verdict.upper)
@@ -157,13 +157,11 @@ class Rounds:
                 yield cells[verdict.pair.cell]
 
 
-def _cv_is_open(grid: RepeatGrid, cell: Cell) -> bool:
-    for metric in grid.metrics:
-        values = cell.series[metric.name].values
-        limit = grid.settings.in_cell(metric, cell.name).max_cv_pct
-        if len(values) >= grid.settings.min_repeats:
-            lower, upper = bounds_of(values, grid.level)
-            figure = upper if grid.settings.confidence else population_cv(values)
-            if within(lower, limit) and not within(figure, limit):
-                return True
-    return False
+def _cv_is_open(grid: RepeatGrid, cell: Cell, metric: Metric) -> bool:
+    """Whether the CV does not pass yet, and more repeats could still make it."""
+    values = cell.series[metric.name].values
+    if (cv := population_cv(values)) is None or len(values) < grid.settings.min_repeats:
+        return False
+    limit = grid.settings.in_cell(metric, cell.name).max_cv_pct
+    lower, upper = cv_bounds(cv, len(values), grid.level)
+    return within(lower, limit) and not within(upper if grid.settings.confidence else cv, limit)

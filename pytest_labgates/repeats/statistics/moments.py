@@ -39,7 +39,7 @@ class Contrast(NamedTuple):
     weight: float
     """The square of the error, over the variance of one repeat."""
     freedom: float
-    """Of that variance, if both sides are equally noisy."""
+    """The degrees of freedom of that variance, if both sides are equally noisy."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -56,25 +56,24 @@ def as_percent(log_ratio: float) -> float:
 def log_moments(values: Sequence[float], scale: float = 1.0) -> LogMoments:
     """The mean and deviation of the logs of two or more values, each multiplied by `scale`."""
     logs = [math.log(value) for value in values]
-    deviation = math.sqrt(_squares(logs) / (len(logs) - 1))
-    return LogMoments(len(logs), fmean(logs) + math.log(scale), deviation)
+    return LogMoments(len(logs), fmean(logs) + math.log(scale), _deviation(logs))
 
 
 def trimmed_log_moments(values: Sequence[float], scale: float = 1.0) -> LogMoments | None:
-    """Without the highest and lowest fifth. The deviation is Yuen's, which allows for that."""
+    """`log_moments` without the highest and lowest fifth, with Yuen's deviation for that."""
     cut = len(values) // TRIMMED_FROM
     if not cut:
         return None
     middle = sorted(math.log(value) for value in values)[cut:-cut]
     winsorised = middle + [middle[0], middle[-1]] * cut
-    deviation = math.sqrt(_squares(winsorised) / (len(middle) - 1))
+    deviation = _deviation(winsorised) * math.sqrt((len(winsorised) - 1) / (len(middle) - 1))
     return LogMoments(len(middle), fmean(middle) + math.log(scale), deviation)
 
 
 def mean_moments(values: Sequence[float], scale: float, sign: int) -> LogMoments:
     """The log of the mean, and the sample CV. With a `sign` of -1, both are taken of 1 / value."""
     costs = [value**sign for value in values]
-    deviation = math.sqrt(_squares(_over_mean(costs)) / (len(costs) - 1))
+    deviation = _deviation(_over_mean(costs))
     return LogMoments(len(costs), sign * math.log(fmean(costs)) + math.log(scale), deviation)
 
 
@@ -89,13 +88,14 @@ def _over_mean(values: Sequence[float]) -> list[float]:
     return [value / mean for value in values]
 
 
-def _squares(logs: Sequence[float]) -> float:
-    mean = logs[0] if min(logs) == max(logs) else fmean(logs)
-    return math.fsum([(log - mean) ** 2 for log in logs])
+def _deviation(values: Sequence[float]) -> float:
+    """The sample deviation, far faster than `statistics.stdev`, and exactly 0 for equal values."""
+    mean = values[0] if min(values) == max(values) else fmean(values)
+    return math.sqrt(math.fsum([(value - mean) ** 2 for value in values]) / (len(values) - 1))
 
 
 def unpaired(before: LogMoments, after: LogMoments, sign: int) -> Contrast:
-    """Welch's, since the sides may differ in noise."""
+    """Welch's contrast, since the sides may differ in noise. A `sign` of -1 makes lower worse."""
     sides = before, after
     parts = [side.deviation**2 / side.repeats for side in sides]
     weights = [1 / side.repeats for side in sides]
@@ -112,14 +112,14 @@ def unpaired(before: LogMoments, after: LogMoments, sign: int) -> Contrast:
 def paired(
     before: Sequence[float], after: Sequence[float], rise: float, sign: int
 ) -> tuple[Contrast, Contrast | None]:
-    """Of runs that took turns, whose means differ by `rise`: of all pairs, and of the middle ones.
+    """The contrasts of all pairs and of the middle ones, for sides whose means differ by `rise`.
 
     What moves both runs of a pair alike, as a drifting machine does, cancels out.
     """
     worse = sign * rise + 0.0
     olds, news = (_over_mean([value**sign for value in side]) for side in (before, after))
     gaps = [new - old for old, new in zip(olds, news, strict=True)]
-    whole = LogMoments(len(gaps), worse, math.sqrt(_squares(gaps) / (len(gaps) - 1)))
+    whole = LogMoments(len(gaps), worse, _deviation(gaps))
     ratios = [new / old for old, new in zip(olds, news, strict=True)]
     middle = trimmed_log_moments(ratios, math.exp(worse))
     return _of_one_sample(whole), _of_one_sample(middle) if middle else None

@@ -17,14 +17,11 @@ def within(value: float | None, limit: float) -> bool:
 
 
 def population_cv(values: Sequence[float]) -> float | None:
-    """None for one value, which has no spread, and where the mean is no scale."""
-    if len(values) < 2 or min(values) < 0 or (mean := fmean(values)) == 0:
+    """The CV of positive values, or None if there are fewer than two."""
+    if len(values) < 2:
         return None
+    mean = values[0] if min(values) == max(values) else fmean(values)
     return 100 * math.sqrt(fmean([((value - mean) / mean) ** 2 for value in values]))
-
-
-def sample_cv(population: float, count: int) -> float:
-    return population * math.sqrt(count / (count - 1))
 
 
 @functools.cache
@@ -34,8 +31,12 @@ def _chi_square_above(probability: float, freedom: int) -> float:
     return float(chdtri(freedom, probability))
 
 
-def cv_bounds(sample: float, count: int, level: float) -> tuple[float, float | None]:
-    """Vangel's one-sided bounds on the CV of a normal process. The upper one may not exist."""
+def cv_bounds(cv: float, count: int, level: float) -> tuple[float, float | None]:
+    """Vangel's one-sided bounds on the CV of a normal process, from that of its repeats.
+
+    The upper one may not exist. Equal values have none: they show nothing below the timer's step.
+    """
+    sample = cv * math.sqrt(count / (count - 1))
 
     def weight(probability: float) -> float:
         quantile = _chi_square_above(probability, count - 1)
@@ -43,11 +44,4 @@ def cv_bounds(sample: float, count: int, level: float) -> tuple[float, float | N
 
     lower = sample / math.sqrt(weight(1 - level))
     upper_weight = weight(level)
-    return lower, sample / math.sqrt(upper_weight) if upper_weight > 0 else None
-
-
-def bounds_of(values: Sequence[float], level: float) -> tuple[float, float | None]:
-    """Of at least two positive values. Equal ones show nothing below the timer's step."""
-    sample = sample_cv(population_cv(values) or 0.0, len(values))
-    lower, upper = cv_bounds(sample, len(values), level)
-    return lower, upper if min(values) < max(values) else None
+    return lower, sample / math.sqrt(upper_weight) if cv and upper_weight > 0 else None

@@ -12,12 +12,12 @@ from pytest_labgates.repeats.statistics.moderation import Variance, moderated
 from pytest_labgates.repeats.statistics.moments import LogMoments, t_quantile
 
 RISK = 0.01
-"""Of any false step, over all series together, if each place were tested once. The search tries
+"""The chance of any false step in all series, if each place were tested once. The search tries
 more than that, so the true risk is a few times as high."""
 JUMP = 4
 """A move of over this many times the usual one is taken for a step, and not for noise."""
 _MEDIAN_OF_SQUARE = 0.455
-"""Of a standard normal variable."""
+"""The median of a standard normal variable's square."""
 
 
 class Step(NamedTuple):
@@ -52,7 +52,7 @@ def _own_variance(run: LogMoments) -> float:
 
 
 def _noise(series: Sequence[LogMoments]) -> Variance:
-    """Of one run's mean: what its repeats show, or what the moves from run to run show if more."""
+    """The variance of one run's mean: by its repeats, or by the moves between runs if more."""
     within = Variance(
         statistics.fmean(map(_own_variance, series)), sum(run.repeats - 1 for run in series)
     )

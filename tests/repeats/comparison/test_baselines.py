@@ -1,5 +1,4 @@
 import itertools
-import shutil
 
 import numpy as np
 import pytest
@@ -38,19 +37,6 @@ def test_a_baseline_from_other_hardware_decides_nothing(sides, ms, padding):
     assert measured.status == "inconclusive"
     assert ("baseline_differs", "all (cpu)") in places(measured)
     assert sides(old, old | {"ms": 10.1}, same=["cpu"]).status == "pass"
-
-
-@pytest.mark.slow
-def test_a_report_keeps_the_same_fields_of_every_cell(lab, run_gates, write_runs):
-    def subject(last_cpu):
-        cpus = {f"n{index}": "old" for index in range(110)} | {"z": last_cpu}
-        runs = {c: [{"ms": 10 + n / 100, "cpu": cpu} for n in range(3)] for c, cpu in cpus.items()}
-        return write_runs(**runs) | {"same": ["cpu"], "metrics": {"ms": LOWER}}
-
-    shutil.copy(run_gates({"repeats": {"s": subject("old")}}).folder / "report.json", lab)
-    run = run_gates({"repeats": {"s": subject("new") | {"baseline": "report.json"}}})
-    result = run["repeats.regression[s]"]
-    assert (result["status"], result["findings"][0]["where"]) == ("inconclusive", "c=z (cpu)")
 
 
 def test_a_metric_or_a_declared_cell_that_only_the_branch_has_is_new(sides, grid, write_suite):

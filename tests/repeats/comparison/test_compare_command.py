@@ -293,6 +293,20 @@ def test_a_percentile_is_not_passed_over(compare_runs):
     assert (code, "--lower|higher=p99" in output) == (4, True)
 
 
+def test_a_time_that_is_nested_is_compared_and_a_setting_is_not(compare_runs):
+    old = {"results": {"latency_ms": {"p50": 20}}, "config": {"duration_s": 10}}
+    old |= {"runtime": {"gpu": 0, "queue_ms": 0}}
+    assert compare_runs(old, old | {"config": {"duration_s": 60}})[0] == 0
+    code, output = compare_runs(old, old | {"results": {"latency_ms": {"p50": 40}}})
+    assert (code, "[regressed] all (results.latency_ms.p50)" in output) == (1, True)
+
+
+@pytest.mark.parametrize(("name", "factor"), [("speed_ms_per_image", 2), ("requests/min", 0.5)])
+def test_a_speed_is_judged_by_its_unit(compare_runs, name, factor):
+    code, output = compare_runs({name: 40}, {name: 40 * factor})
+    assert (code, f"[regressed] all ({name})" in output) == (1, True)
+
+
 def test_a_unit_in_brackets_is_converted(compare, write):
     write("old.csv", "name,time (ms)\na,10.01\na,10.12\na,10.23\n")
     write("new.csv", "name,time [s]\na,0.01002\na,0.01014\na,0.01021\n")

@@ -5,9 +5,9 @@ from pytest_labgates.repeats.formats.fields.column_names import direction_of, is
 NAMES = {
     "higher": "tok_s decode_tokens_sec img_s GB/s it/s tok_per_s_per_gpu tokensPerSecond "
     "ops_per_ms items/us rps time_speedup throughput_at_100ms peak_throughput "
-    "queries_sec bytes_s steps_s tokens_per_gpu_s",
+    "queries_sec bytes_s steps_s tokens_per_gpu_s throughput_clips_s_per_gpu jobs_per_hour",
     "lower": "ms s/it ms_per_token seconds_per_token first_token_s first_tok_s per_tok_s \u00b5s "
-    " speed_ms "
+    "speed_ms speed_s_per_image "
     "ms_per_second latencyMs time_for_100_tokens_s end_to_end_ms cold_start_ms "
     "wall_s p99_s clip_seconds",
     None: "op start_time end_ms latency_std timeout_s warmup_s clips_s utt_sec failures_per_s "

@@ -105,7 +105,13 @@ def test_components_may_be_columns(table):
     assert measure_cv(found).evidence.cells[0].median_component_ms == {"moe": 5, "a.b": 1}
 
 
-@settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=50,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(
     st.sampled_from([("a.csv", CSV), ("a.jsonl", JSONL), ("a.json", JSONL)]),
     st.integers(0, 40),

@@ -73,43 +73,42 @@ def test_weak_files_never_pass_and_the_cause_is_named(benchmarks, files, tool, c
 
 
 @pytest.fixture
-def run_lab(shared, run_gates):
-    def run_lab(name):
-        section = yaml.safe_load((shared / "lab" / name).read_text())["repeats"]
-        return run_gates({"repeats": section}, root=shared / "lab")
+def lab_grid(shared):
+    def lab_grid(name, subject):
+        settings = yaml.safe_load((shared / "lab" / name).read_text())["repeats"][subject]
+        return open_grid(Lab(shared / "lab"), Settings(**settings))
 
-    return run_lab
+    return lab_grid
 
 
 @pytest.mark.parametrize("name", ["labgates.yaml", "broken.yaml"])
-def test_the_lab_gives_its_known_statuses(shared, run_lab, name):
+def test_the_lab_gives_its_known_statuses(shared, lab_grid, name):
     known = yaml.safe_load((shared / "lab/expected.yaml").read_text())[name]["status"]
     ours = {result: status for result, status in known.items() if result.startswith("repeats.")}
     assert len(ours) == 4
-    assert ours.items() <= run_lab(name).statuses.items()
+    for result, status in ours.items():
+        gate, subject = result.removesuffix("]").split("[")
+        measure = {"repeats.complete": check_complete, "repeats.cv": measure_cv}[gate]
+        assert measure(lab_grid(name, subject)).status == status, result
 
 
-@pytest.mark.slow
-def test_the_broken_lab_gives_its_known_figures(run_lab):
-    run = run_lab("broken.yaml")
-    (finding,) = run["repeats.cv[noisy-grid]"]["findings"]
-    assert finding["where"].startswith("tp=4 batch=6 ")
-    assert "16.97%" in finding["message"]
-    assert "`collective`" in finding["message"]
-    cvs = [cell["cv_pct"] for cell in run["repeats.cv[first-token]"]["evidence"]["cells"]]
-    assert cvs == pytest.approx([78.2142, 17.9496, 40.3977], abs=1e-4)
+def test_the_broken_lab_gives_its_known_figures(lab_grid):
+    (finding,) = measure_cv(lab_grid("broken.yaml", "noisy-grid")).findings
+    assert finding.where.startswith("tp=4 batch=6 ")
+    assert "16.97%" in finding.message
+    assert "`collective`" in finding.message
+    cells = measure_cv(lab_grid("broken.yaml", "first-token")).evidence.cells
+    assert [cell.cv_pct for cell in cells] == pytest.approx([78.2142, 17.9496, 40.3977], abs=1e-4)
 
 
-@pytest.mark.slow
-def test_the_decode_grid_artifact_agrees_with_the_original_format(shared, run_lab, tmp_path):
+def test_the_decode_grid_artifact_agrees_with_the_original_format(shared, lab_grid, tmp_path):
     folder, output = shared / "lab/decode-grid-noisy", tmp_path / "grid.json"
     script = shared / "reference/decode_grid.py"
     subprocess.run(
         [sys.executable, script, "--results-dir", folder, "--output", output], check=False
     )
     theirs = json.loads(output.read_text().replace(f"{shared}/lab/", ""))
-    artifact = run_lab("broken.yaml").artifact("repeats.cv[noisy-grid]", "decode_grid")
-    ours = json.loads(artifact.read_text())
+    ours = measure_cv(lab_grid("broken.yaml", "noisy-grid")).artifacts["decode_grid"]
     for document in (ours, theirs):
         assert schemas.violation("frontier-decode-batch-grid.v1", document) is None
     assert "workload" not in ours["contract"]

@@ -1,10 +1,10 @@
 import json
-import shutil
 
 import pytest
 
-from pytest_labgates.core.declaration.schemas import to_json
 from pytest_labgates.core.results import InputError
+from pytest_labgates.output.report import Report
+from pytest_labgates.output.results import result_of
 from pytest_labgates.repeats import measure_cv, measure_regression
 from tests.repeats.support import codes, places
 
@@ -24,9 +24,8 @@ def keep(write, grid):
     """Save a subject's result as the baseline."""
 
     def keep(settings):
-        measured = measure_cv(grid(**settings))
-        result = {"id": "repeats.cv[s]", "status": measured.status, "evidence": measured.evidence}
-        write("old.json", to_json({"schema": "labgates.report.v1", "results": [result]}))
+        result = result_of("repeats.cv", "s", measure_cv(grid(**settings)))
+        write("old.json", Report({}, [result.id], [result], finished=True).to_json())
 
     return keep
 
@@ -196,27 +195,41 @@ def test_a_baseline_that_may_lack_cells_is_an_error(write, grid, write_runs, old
     assert raised.value.finding.where == "old.json"
 
 
-@pytest.mark.slow
-def test_cells_cut_from_the_report_are_still_compared(lab, run_gates, write_runs):
-    cells = {f"n{index}": STEADY for index in range(130)}
-    first = run_gates({"repeats": {"s": write_runs(**cells)}})
-    shown = {cell["cell"] for cell in first["repeats.cv[s]"]["evidence"]["cells"]}
-    assert not {"c=n128", "c=n129"} & shown
-    shutil.copy(first.folder / "report.json", lab / "old.json")
-    shutil.rmtree(first.folder)
+def test_cells_cut_from_the_report_are_still_compared(lab, compare):
+    before = {f"n{index}": STEADY for index in range(130)}
+    measured = compare(before, dict.fromkeys(list(before)[:-1], times(1.0007)) | {"n128": times(2)})
+    (result,) = json.loads((lab / "old.json").read_text())["results"]
+    assert not {"c=n128", "c=n129"} & {cell["cell"] for cell in result["evidence"]["cells"]}
+    assert places(measured) == [("regressed", "c=n128 (ms)"), ("vanished_cell", "c=n129")]
+    assert len(measured.artifacts["cells"]) == 129
 
-    cells = dict.fromkeys(list(cells)[:-1], times(1.0007))
-    second = run_gates({"repeats": {"s": aimed(write_runs(**cells | {"n128": times(1.5)}))}})
-    result = second["repeats.regression[s]"]
-    assert (second.exit_code, result["status"]) == (1, "fail")
-    assert [f["where"] for f in result["findings"]] == ["c=n128 (ms)", "c=n129"]
-    assert len(json.loads(second.artifact(result["id"], "cells").read_text())) == 129
+
+def test_a_report_keeps_the_same_fields_of_every_cell(keep, grid, write_runs):
+    def subject(last_cpu, ms):
+        cpus = {f"n{index}": "old" for index in range(110)} | {"z": last_cpu}
+        runs = {c: [{"ms": ms + n / 100, "cpu": cpu} for n in range(2)] for c, cpu in cpus.items()}
+        return aimed(write_runs(**runs)) | {"same": ["cpu"]}
+
+    keep(subject("old", 10))
+    measured = measure_regression(grid(**subject("new", 10.1)), "s")
+    assert places(measured) == [("baseline_differs", "c=z (cpu)")]
+
+
+@pytest.mark.parametrize("better", ["lower", "higher"])
+@pytest.mark.parametrize("stall", [140, 9000])
+def test_a_baseline_that_knew_no_direction_gives_either_mean(compare, better, stall):
+    values = [*STEADY, stall]
+    (change,) = compare({"a": values}, {"a": values}, better).evidence.cells
+    assert change.baseline_mean == pytest.approx(change.mean, rel=1e-3)
 
 
 @pytest.mark.parametrize("baseline", ["../report/report.json", "link.json"])
-def test_a_baseline_in_the_report_folder_is_refused_and_kept(lab, run_gates, write_runs, baseline):
-    settings = write_runs(a=STEADY)
-    report = run_gates({"repeats": {"s": settings}}).folder / "report.json"
+def test_a_baseline_in_the_report_folder_is_refused_and_kept(
+    lab, run_gates, keep, write_runs, baseline
+):
+    keep(settings := write_runs(a=STEADY))
+    (lab.parent / "report").mkdir()
+    report = (lab / "old.json").rename(lab.parent / "report/report.json")
     (lab / "link.json").symlink_to(report)
     before = report.read_bytes()
     run = run_gates({"repeats": {"s": aimed(settings) | {"baseline": baseline}}})

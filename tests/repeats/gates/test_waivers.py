@@ -105,15 +105,11 @@ def test_once_other_hardware_is_waived_the_cells_are_compared(grid, write, ms, s
     assert under(measured, {"code": "baseline_differs"}).status == status
 
 
-@pytest.mark.slow
-def test_waived_cells_pass_in_a_run(run_gates, write_suite):
+def test_a_waived_cell_passes_every_gate_and_a_waived_subject_needs_no_baseline(grid, write_suite):
     write_suite("main", cells=6, noise=0.005)
-    subjects = {"s": write_suite("pr", cells=5, noise=0.005) | {"grid": {"op": ["op0", "op5"]}}}
-    subjects["new"] = subjects["s"] | {"baseline_files": "none/run{repeat}.csv", "grid": {}}
-    known = {"reason": "r", "expires": "2999-01-01"}
-    gates = ("complete", "cv", "regression")
-    waivers = [known | {"result": f"repeats.{gate}[s]", "where": "op=op5"} for gate in gates]
-    waivers.append(known | {"result": "repeats.regression[new]", "code": "not_in_baseline"})
-    run = run_gates({"repeats": subjects, "waivers": waivers})
-    assert [run[waiver["result"]]["status"] for waiver in waivers] == ["waived"] * 4
-    assert run.exit_code == 0
+    settings = write_suite("pr", cells=5, noise=0.005)
+    found = grid(**settings, grid={"op": ["op0", "op5"]})
+    for measure in (check_complete, measure_cv, regression):
+        assert under(measure(found), {"where": "op=op5"}).status == "waived"
+    new = regression(grid(**settings | {"baseline_files": "none/run{repeat}.csv"}))
+    assert under(new, {"code": "not_in_baseline"}).status == "waived"

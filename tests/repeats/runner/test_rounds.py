@@ -3,10 +3,12 @@
 import json
 import os
 import sys
+import types
 import zipfile
 
 import pytest
 
+from pytest_labgates.core.declaration.schemas import to_plain
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats import (
@@ -37,7 +39,9 @@ def runs(lab):
 
 @pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.2, "fail")])
 def test_a_clear_case_stops_at_the_first_look(lab, grid, factor, status):
-    measured = measure_regression(grid(**against("10 + n / 99", f"10 * {factor} * {WOBBLE}")), "s")
+    found = grid(**against("10 + n / 99", f"10 * {factor} * {WOBBLE}"))
+    assert found.level == pytest.approx(1 - 0.05 / 11)  # The looks share the risk.
+    measured = measure_regression(found, "s")
     assert (measured.status, measured.evidence.cells[0].repeats) == (status, 5)
     assert len(runs(lab)) == 12
 
@@ -66,10 +70,6 @@ def test_a_slowdown_within_the_unseen_limit_is_not_passed_early(grid):
     ).evidence.cells
     assert (change.looks[0].upper_pct < 20, change.status) == (True, "fail")
     assert change.lower_pct > 5
-
-
-def test_the_looks_share_the_risk(grid):
-    assert grid(**against("10 + n / 99", f"10 * {WOBBLE}")).level == pytest.approx(1 - 0.05 / 11)
 
 
 def test_the_seconds_end_it_but_never_before_the_fewest_repeats(grid):
@@ -161,22 +161,57 @@ def test_a_run_starts_the_commands_once_and_keeps_their_results(lab, run_gates, 
         assert archive.read("new/run2.csv").startswith(b"op,ms")
     assert [path.name for path in lab.iterdir()] == ["labgates.yaml"]
 
-    (lab / "old.json").write_text(json.dumps(first.report))
-    slower = {"command": prints(f"13 * {WOBBLE}"), "baseline": "old.json"}
-    result = run_gates({"repeats": {"s": slower}})["repeats.regression[s]"]
-    assert (result["status"], result["evidence"]["cells"][0]["repeats"]) == ("fail", 5)
+
+def test_a_stored_baseline_is_run_against_and_names_its_machine(grid, write):
+    evidence = to_plain(measure_cv(grid(command=prints(f"10 * {WOBBLE}"), warmup=0)).evidence)
+    result = {"id": "repeats.cv[s]", "status": "pass", "evidence": evidence}
+    write("old.json", report := {"schema": "labgates.report.v1", "results": [result]})
+    found = grid(command=prints(f"13 * {WOBBLE}"), baseline="old.json", warmup=0)
+    assert codes(measure_regression(found, "s")) == ["regressed"]
+
+    evidence["same_values"]["cpu"]["op=a"] = "a slower one"
+    write("old.json", report)
+    settings = {"command": prints("9 + n / 99"), "baseline": "old.json", "warmup": 0}
+    assert places(measure_regression(grid(**settings), "s")) == [("baseline_differs", "op=a (cpu)")]
+    assert measure_regression(grid(**settings, may_differ=["cpu"]), "s").status == "pass"
 
 
-@pytest.mark.parametrize(("ms", "code"), [(10.1, 0), (13, 1)])
-def test_each_side_builds_and_imports_its_own_tree(lab, compare, write, monkeypatch, ms, code):
+def test_every_result_that_a_command_writes_is_judged(grid):
+    steady, shaky = prints(WOBBLE), prints("n % 2 ? 50 + n / 99 : 150 + n / 99")
+    found = grid(command=f"{steady}-a.csv; {shaky}-b.csv; echo done > {{output}}.log")
+    assert places(measure_cv(found)) == [("cv_exceeded", "output=result-b.csv op=a (ms)")]
+
+
+def commit(lab):
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        git(lab, *words)
+
+
+def test_each_side_runs_its_own_program_from_the_path(lab, compare, write, monkeypatch):
+    (lab / write("bin/bench", "#!/bin/sh\necho ms; echo 10.0$1")).chmod(0o755)
+    commit(lab)
+    write("bin/bench", "#!/bin/sh\necho ms; echo 20.0$1")
+    monkeypatch.setenv("PATH", f"{lab / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    code, output = compare("--base=HEAD", "--max-repeats=3", "bench {repeat} > {output}")
+    assert (code, "[regressed]" in output) == (1, True)
+
+
+@pytest.mark.parametrize(("ms", "code", "install"), [(10.1, 0, "path"), (13, 1, "finder")])
+def test_each_side_builds_and_imports_its_own_tree(
+    lab, compare, write, monkeypatch, ms, code, install
+):
+    """An editable install puts its folder on the path, or its modules in a finder's mapping."""
     script = "import sys, speed; print('ms', speed.MS + int(sys.argv[1]) / 97, sep='\\n')"
     write("bench/run.py", script)
     write("lib/speed.py", "MS = 10")
     write(".gitignore", "built")
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
-        git(lab, *words)
+    commit(lab)
     write("lib/speed.py", f"MS = {ms}")
-    monkeypatch.syspath_prepend(lab / "lib")  # As an editable install would.
+    if install == "path":
+        monkeypatch.syspath_prepend(lab / "lib")
+    else:
+        finder = types.SimpleNamespace(MAPPING={"speed": str(lab / "lib/speed")})
+        monkeypatch.setitem(sys.modules, "__editable___speed_1_0_finder", finder)
     command = f"test -e built && {sys.executable} -S bench/run.py {{repeat}} > {{output}}"
     assert compare("--base=HEAD", "--build=touch built", "--max-repeats=3", command)[0] == code
     assert git(lab, "status", "--short", "--ignored").split() == [

@@ -17,7 +17,7 @@ TRIALS = 20_000
 @pytest.mark.parametrize("count", [2, 5, 30])
 def test_each_bound_covers_the_true_cv_95_times_in_100(count, true_cv):
     draws = np.random.default_rng([count, true_cv]).normal(100, true_cv, (TRIALS, count))
-    samples = 100 * draws.std(axis=1, ddof=1) / draws.mean(axis=1)
+    samples = 100 * draws.std(axis=1) / draws.mean(axis=1)
     bounds = [spread.cv_bounds(sample, count, 0.95) for sample in samples.tolist()]
     below = sum(lower <= true_cv for lower, _ in bounds) / TRIALS
     above = sum(upper is None or upper >= true_cv for _, upper in bounds) / TRIALS
@@ -31,8 +31,6 @@ def test_the_cv_is_that_of_the_statistics_module(values):
     cv = spread.population_cv(values)
     scale = 100 / statistics.fmean(values)
     assert cv == pytest.approx(statistics.pstdev(values) * scale, abs=1e-12)
-    sample = spread.sample_cv(cv, len(values))
-    assert sample == pytest.approx(statistics.stdev(values) * scale, abs=1e-12)
 
 
 @pytest.mark.parametrize("counts", [(2, 2), (2, 9), (30, 4)])

@@ -8,20 +8,14 @@ from collections.abc import Sequence
 
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats import (
-    Benchmark,
-    Format,
-    Head,
-    ReadSettings,
-    Recognised,
-    Record,
-)
+from pytest_labgates.repeats.formats import Benchmark, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.fields import serving
 from pytest_labgates.repeats.formats.fields.details import annotated, with_split_fields
 from pytest_labgates.repeats.formats.fields.guessing import guess_columns
 from pytest_labgates.repeats.formats.fields.rows import read_rows
 from pytest_labgates.repeats.formats.labels import label
 from pytest_labgates.repeats.formats.paths import required_value
+from pytest_labgates.repeats.settings import Settings
 
 _LOWER, _HIGHER = {"better": "lower"}, {"better": "higher"}
 _METRICS = "Are these the metrics that must repeat?"
@@ -64,7 +58,7 @@ _WRITERS = {
 }
 
 
-def _read(file: LabFile, settings: ReadSettings) -> list[Benchmark]:
+def _read(file: LabFile, settings: Settings) -> list[Benchmark]:
     metrics = tuple(settings.metrics)
     rows = read_rows(file, [*metrics, *(settings.cell_by or ()), *settings.split])
     rows = [annotated(row, metrics, settings.expect) for row in rows]

@@ -17,13 +17,13 @@ SETUP_COLUMNS = frozenset(
     | {"hardware", "machine", "build_type"}
 )
 """These name the machine or the build."""
-
-
 WORK_COLUMNS = frozenset(
     {"batch", "batch_size", "threads", "num_threads", "n_threads", "workers", "num_workers"}
     | {"concurrency", "seq_len", "input_len", "output_len", "model", "dataset", "dtype"}
 )
 """These say what a run was asked to do. `cell_by` names the cells, so they only have to agree."""
+SETTINGS_COLUMNS = frozenset({"config", "args", "params", "parameters", "settings"})
+"""These hold a mapping of the run's settings."""
 
 
 def _set(words: str) -> frozenset[str]:
@@ -82,9 +82,10 @@ def direction_of(name: str) -> Better | None:
     if _is_per_time(words):
         return "higher"
     if _RATES.intersection(words):
-        # `speed_ms` is a time, and `throughput_at_100ms` is not.
-        is_time = words[-1] in _TIMES - _SECOND and "at" not in words
-        return "lower" if is_time else "higher"
+        # `speed_ms` and `speed_s_per_image` are times, and `throughput_at_100ms` is not.
+        is_per_item = re.search(r"\b([mun]s|speed (s|sec|seconds)) per\b", " ".join(words))
+        is_time = is_per_item or words[-1] in _TIMES - _SECOND
+        return "lower" if is_time and "at" not in words else "higher"
     may_be_rate = len(words) > 1 and words[-1] in _SECOND
     return None if may_be_rate and (_TIMED | _DURATIONS).isdisjoint(words) else "lower"
 
@@ -120,8 +121,9 @@ def names_revision(name: str) -> bool:
 
 
 def _words(name: str) -> list[str]:
-    """`tokensPerSec` and `tokens/sec` are both `tokens`, `per`, `sec`."""
+    """`tokensPerSec` and `tokens/sec` are both `tokens`, `per`, `sec`, as is `tokens/min`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).replace("/", " per ")
+    spaced = re.sub(r"(?i)per[\W_]+(min|minute|hour)\W*$", "per sec", spaced)
     return re.findall("[a-z]+", spaced.casefold().replace("\u03bc", "u"))
 
 

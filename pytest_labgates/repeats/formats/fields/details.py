@@ -14,13 +14,12 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 from pytest_labgates.repeats.formats import Fault, Record
 from pytest_labgates.repeats.formats.fields import column_names
-from pytest_labgates.repeats.formats.fields.column_names import WORK_COLUMNS
+from pytest_labgates.repeats.formats.fields.column_names import SETTINGS_COLUMNS, WORK_COLUMNS
 from pytest_labgates.repeats.formats.labels import REPEAT, label
 from pytest_labgates.repeats.formats.paths import labels_at, required_value
 from pytest_labgates.repeats.formats.units import SECONDS, unit_of
 
 _NUMBERS_RUNS = ("run", "run_number", "rep", "repeat", "repetition", "trial")
-_HOLD_SETTINGS = ("config", "args", "params", "parameters", "settings")
 _FAILURES = {
     ("error", "exception"): r"(?!(none|null|nan|n/?a|false|no|ok|-|\[]|\{})$)[^-+.0-9].*|true",
     ("status", "state", "outcome"): r"fail(ed|ure)?|error|crash(ed)?|oom|time(d.?)?out|killed",
@@ -92,7 +91,7 @@ def _columns(keys: tuple[str, ...], metrics: tuple[str, ...]) -> _Columns:
         unit=next((key for key in keys if canonical(key) in column_names.UNIT_COLUMNS), None),
         number=next((key for key in keys if canonical(key) in _NUMBERS_RUNS), None),
         setup=[key for key in keys if canonical(key) in column_names.SETUP_COLUMNS],
-        work=[key for key in keys if canonical(key) in (*WORK_COLUMNS, *_HOLD_SETTINGS)],
+        work=[key for key in keys if canonical(key) in WORK_COLUMNS | SETTINGS_COLUMNS],
         failures={
             key: failed
             for names, failed in _FAILURES.items()

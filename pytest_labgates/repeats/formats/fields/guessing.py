@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_labgates.core.reading.fields import COMMA_NUMBER, NUMBER, canonical
@@ -12,6 +12,7 @@ from pytest_labgates.core.reading.files import LabFile, csv_rows
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats.formats import Head, Recognised
 from pytest_labgates.repeats.formats.fields.column_names import (
+    SETTINGS_COLUMNS,
     counts_loops,
     direction_of,
     is_incidental,
@@ -31,9 +32,12 @@ from pytest_labgates.repeats.formats.paths import items_of
 
 MAX_BYTES = 2**20
 """Discovery reads no larger table: those are manifests and logs."""
+MAX_DEPTH = 4
+"""How deep inside a row it looks for times and rates."""
 
 Columns = Mapping[str, Sequence[Any]]
 
+_AVERAGE = re.compile(r"mean|avg|median|p[0-9]{2}")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?")
 _OTHER_TABLES = {"rank", "dp_rank", "step", "epoch", "loss", "neuron", "neuron_id", "time_unit"}
 _OTHER_TABLES |= {"path", "audio", "wav", "text", "speaker", "pre", "post"}
@@ -49,7 +53,7 @@ def guess_columns(head: Head) -> Recognised | None:
     if not (head.asked or _is_worth_reading(head.file)):
         return None
     try:
-        rows = [record.data for record in read_rows(head.file, [])]
+        rows = [dict(_flattened(record.data)) for record in read_rows(head.file, [])]
     except InputError as error:
         return _unreadable(head, str(error))
     if not rows:
@@ -65,7 +69,7 @@ def guess_columns(head: Head) -> Recognised | None:
     if not measured:
         return None
     # The other fields of a lone object describe the run as much as the cell.
-    is_lone = head.is_json and len(rows) == 1
+    is_lone = bool(head.keys) and len(rows) == 1
     cell_by = [] if is_lone else _cell_by(columns, measured)
     sizes = _sizes(columns, cell_by)
     has_lists = any(items_of(rows[0][name]) for name in measured)
@@ -79,6 +83,16 @@ def guess_columns(head: Head) -> Recognised | None:
         constant={n: label(rows[0][n]) for n in cell_by if len(_sizes(columns, [n])) == 1},
         may_be_settings=is_lone and all(label(rows[0][name]).isdecimal() for name in measured),
     )
+
+
+def _flattened(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A row's fields, and by their dotted paths the times and rates that are nested in it."""
+    for key, value in data.items():
+        if not isinstance(value, dict):
+            if not prefix or (value and is_metric(prefix if _AVERAGE.fullmatch(key) else key)):
+                yield prefix + key, value
+        elif canonical(key) not in SETTINGS_COLUMNS and prefix.count(".") < MAX_DEPTH:
+            yield from _flattened(value, f"{prefix}{key}.")
 
 
 def _cell_by(columns: Columns, measured: Sequence[str]) -> list[str]:

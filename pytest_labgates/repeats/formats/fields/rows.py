@@ -19,8 +19,7 @@ from pytest_labgates.repeats.formats.documents import (
 )
 
 HYPERFINE_HEADER = ["command", "mean", "stddev"]
-_TEXT_TABLES = (".csv", ".tsv")
-TABLES = (*_TEXT_TABLES, ".parquet", ".pq", ".feather", ".arrow")
+TABLES = (*tables.CSV, *tables.ARROW)
 
 
 def read_rows(file: LabFile, wanted: Sequence[str]) -> list[Record]:
@@ -32,7 +31,7 @@ def read_rows(file: LabFile, wanted: Sequence[str]) -> list[Record]:
 
 def _table_rows(file: LabFile, wanted: Sequence[str]) -> Iterator[Record]:
     names = list(tables.header(file))
-    if file.suffix in _TEXT_TABLES:
+    if file.suffix in tables.CSV:
         refuse_many_lines(file)
         names = _usable_names(file, wanted)
     if not names:

@@ -23,7 +23,7 @@ from pytest_labgates.repeats.formats import Fault, Record
 from pytest_labgates.repeats.formats.labels import label
 
 FEWEST_SENT = 0.5
-"""Of the tokens that were counted. A reply's text seldom splits into just as many again."""
+"""The share of the counted tokens that replies must hold. Text seldom splits the same way twice."""
 
 _LATENCIES = frozenset({"mean_ttft_ms", "median_ttft_ms", "p99_ttft_ms", "mean_tpot_ms"})
 _TOTALS = frozenset({"num_prompts", "request_throughput", "output_throughput"})
@@ -85,7 +85,7 @@ def sweep_summaries(listing: Listing) -> Iterator[str]:
 
 
 def _with_offline_load(row: Record) -> Record:
-    """Of `vllm bench throughput`."""
+    """A result of `vllm bench throughput`, with its tokens a request."""
     tokens, requests = _count(row, "total_num_tokens"), _count(row, "num_requests")
     sizes = {"tokens": tokens / requests} if tokens and requests else {}
     return dataclasses.replace(row, sizes=sizes)
