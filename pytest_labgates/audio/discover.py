@@ -64,8 +64,10 @@ class _Claims:
     def __init__(self) -> None:
         self._names: dict[str, set[str]] = {}
         """By folder."""
-        self._territories: set[str] = set()
+        self._corpus_folders: set[str] = set()
+        """For each subject, the deepest folders that hold all its audio."""
         self._uncounted: set[str] = set()
+        """Those of them whose subject has more rows than discovery reads."""
 
     def add(self, survey: _Survey) -> None:
         by_folder = collections.defaultdict(set)
@@ -78,10 +80,10 @@ class _Claims:
             self._names.setdefault(folder, set()).update(names)
             if any(map(may_hold_audio, names)):
                 by_top[folder.partition("/")[0]].append(folder)
-        territories = {os.path.commonpath(folders) for folders in by_top.values()}
-        self._territories |= territories
+        corpus_folders = {os.path.commonpath(folders) for folders in by_top.values()}
+        self._corpus_folders |= corpus_folders
         if not survey.is_complete:
-            self._uncounted |= territories
+            self._uncounted |= corpus_folders
 
     def left_for(self, layout: type[Layout], listing: Listing) -> Listing:
         """The listing without what is claimed.
@@ -93,9 +95,9 @@ class _Claims:
             return listing
         hidden = set()
         if "manifest" not in layout.needs:
-            hidden = {folder for folder in listing if _is_within(folder, self._territories)}
+            hidden = {folder for folder in listing if _is_within(folder, self._corpus_folders)}
         if "files" in layout.needs[:1]:
-            hidden |= {above for folder in self._territories for above in _upwards(folder)}
+            hidden |= {above for folder in self._corpus_folders for above in _upwards(folder)}
         left = {folder: self._unclaimed(folder, names) for folder, names in listing.items()}
         apart = {folder: self._own_series(folder, listing[folder]) for folder in hidden & {*left}}
         return {
@@ -124,7 +126,7 @@ class _Claims:
             if _is_within(folder, self._uncounted):
                 continue
             for name in filter(may_hold_audio, self._unclaimed(folder, names)):
-                if is_audio(name) or folder in self._territories:
+                if is_audio(name) or folder in self._corpus_folders:
                     strays["audio file" if is_audio(name) else "tar"][folder or "."] += 1
         for noun, folders in strays.items():
             places = listed(f"{count:,} in {folder}" for folder, count in folders.most_common())
@@ -174,16 +176,13 @@ def _damaged(lab: Lab, unclaimed: Listing) -> Iterator[Found]:
     likely = (each for each in candidates if recognising.is_named_as_manifest(each.paths[0]))
     for candidate in itertools.islice(likely, recognising.MAX_OPENED):
         if damage := recognising.damage(lab, candidate.paths[0]):
-            lacks = (
-                f"{candidate.paths[0]} {damage}, and may have listed audio. Restore or remove it."
-            )
-            yield Found(
-                recognising.name_of(candidate), {"manifest": candidate.pattern}, lacks=lacks
-            )
+            path, name = candidate.paths[0], recognising.name_of(candidate)
+            lacks = f"{path} {damage}, and may have listed audio. Restore or remove it."
+            yield Found(name, {"manifest": candidate.pattern}, lacks=lacks)
 
 
 def _named_apart(found: list[Found]) -> list[Found]:
-    """The shell would do this too, but `disjoint_from` has to know the names."""
+    """With no name twice. That is settled here, since `disjoint_from` needs the names."""
     named: dict[str, Found] = {}
     for each in found:
         choices = itertools.chain([each.name], (f"{each.name}-{n}" for n in itertools.count(2)))
@@ -281,9 +280,7 @@ def _survey(lab: Lab, settings: dict[str, Any], survey: _Survey) -> None:
     finally:
         found = _headers(manifest, clips.joined(picked))
         survey.headers = [each for each in found if isinstance(each, Header) and each.rate]
-        survey.needs_ffmpeg = any(
-            isinstance(each, ClipError) and each.code == "unloadable" for each in found
-        )
+        survey.needs_ffmpeg = "unloadable" in {e.code for e in found if isinstance(e, ClipError)}
         survey.needs_ffmpeg |= any(name.lower().endswith(_FOR_FFMPEG) for name in survey.files)
 
 
@@ -292,10 +289,8 @@ def _headers(manifest: Manifest, table: pa.Table) -> list[Header | ClipError]:
     if manifest.layout.storage in ("members", "embedded"):
         shards = spread(table["shard"].unique().to_pylist(), SHARDS_READ)
         table = table.filter(np.isin(table["shard"].to_numpy(), shards))
-    return headers_of(
-        manifest.job("headers"),
-        table.take(spread(np.arange(len(table)), CLIPS_READ)).sort_by("shard"),
-    )
+    chosen = table.take(spread(np.arange(len(table)), CLIPS_READ))
+    return headers_of(manifest.job("headers"), chosen.sort_by("shard"))
 
 
 def _common(values: Sequence[int]) -> int | list[int] | None:
@@ -320,6 +315,6 @@ def _upwards(folder: str) -> Iterator[str]:
         yield folder
 
 
-def _is_within(folder: str, territories: set[str]) -> bool:
+def _is_within(folder: str, corpus_folders: set[str]) -> bool:
     """Audio in the lab's own folder says nothing about the folders below."""
-    return any(above in territories for above in _upwards(folder) if above or not folder)
+    return any(above in corpus_folders for above in _upwards(folder) if above or not folder)

@@ -46,20 +46,16 @@ def execute(options: argparse.Namespace) -> int:
             fingerprint=results.by_gate["audio.manifest"].evidence.get("fingerprint", ""),
             folder=options.output,
         )
-    lines = [
-        f"Wrote {options.output} without {counted(len(bad.rows), 'bad row')}: "
+    print(
+        f"Wrote {printable(str(options.output))} without {counted(len(bad.rows), 'bad row')}: "
         f"{counted(output.written, 'new file')} and {counted(output.linked, 'link')}. "
-        "It refers to the lab's audio, so keep that.",
-        *_lost_shards(bad.lost_shards()),
-        *results.caveats(),
-        f"Check it: labgates run {shlex.quote(str(options.output))}",
-    ]
+        "It refers to the lab's audio, so keep that."
+    )
+    if lost := bad.lost_shards():
+        print(printable(f"What could not be read of {listed(lost)} is left out too."))
+    lines = [*results.caveats(), f"Check it: labgates run {shlex.quote(str(options.output))}"]
     print(*map(printable, lines), sep="\n")
     return 0
-
-
-def _lost_shards(names: list[str]) -> list[str]:
-    return [f"What could not be read of {listed(names)} is left out too."] if names else []
 
 
 def _manifest(options: argparse.Namespace, profile: str | None) -> Manifest:

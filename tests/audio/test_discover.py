@@ -9,7 +9,7 @@ from pytest_labgates.audio import discover
 from pytest_labgates.core.discovery import Found, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
-from tests.audio.corpora import clip, encode, pack, tone, write_rows
+from tests.audio.corpora import bad_rows, clip, encode, pack, tone, write_rows
 from tests.audio.layouts import made
 from tests.audio.layouts.test_layouts import STORED, cut, nemo, recording
 
@@ -87,12 +87,12 @@ def test_junk_is_passed_over(lab):
 
 
 @pytest.mark.parametrize("make", made.PLACES)
-def test_every_layout_is_one_subject_that_owns_all_the_audio(checker, lab, make):
+def test_every_layout_is_one_subject_that_owns_all_the_audio(check, lab, make):
     written = make(lab, broken=True)
     (subject,) = answers(lab)
     assert subject.settings.get("format", "offsets") == written["format"]
     assert subject.settings["expect"] == {"min_rows": 4}
-    assert checker.faults(lab, subject.settings) == {made.PLACES[make]: "corrupt"}
+    assert bad_rows(check("decode", **subject.settings)) == {2: "corrupt"}
 
 
 @pytest.mark.parametrize(

@@ -70,9 +70,8 @@ def check_labels(manifest: Manifest, executor: Executor) -> Measurement[LabelsEv
         raise InputError("bad_setting", manifest.name, message)
     findings, sound = found.faults.findings(), found.rows - found.errors.total()
     if found.unread:
-        message = (
-            f"the labels of {listed(sorted(found.unread), 3)} cannot be read. See audio.manifest."
-        )
+        shards = listed(sorted(found.unread), 3)
+        message = f"the labels of {shards} cannot be read. See audio.manifest."
         findings.extend([Finding.inconclusive("blocked", manifest.name, message, whole=True)])
     names = listed(sorted(found.labels), 4) or "no row has any"
     allowed = bounds.most_misses(
@@ -174,13 +173,12 @@ class _Reading:
             return {}
         lengths, seconds = clips.numbers(pc.utf8_length(texts), 0), self._seconds(table)
         rates = np.where((lengths > 0) & (seconds > 0), lengths / np.maximum(seconds, 1e-9), np.nan)
-
-        def detail(at: int) -> str:
+        faults = {}
+        for at in np.flatnonzero((rates < (least or 0)) | (rates > (most or np.inf))).tolist():
             limit = f"over {most:g}" if most and rates[at] > most else f"under {least:g}"
-            return f"it has {lengths[at]:,} characters in {seconds[at]:.2f} s, {limit} a second"
-
-        is_outside = (rates < (least or 0)) | (rates > (most or np.inf))
-        return rows.where(pa.array(is_outside), "speaking_rate", detail)
+            detail = f"it has {lengths[at]:,} characters in {seconds[at]:.2f} s, {limit} a second"
+            faults[at] = ("speaking_rate", detail)
+        return faults
 
     def _seconds(self, table: pa.Table) -> np.ndarray:
         """What each row states, or else what its clip's header does. 0 for a bad clip."""
@@ -208,12 +206,11 @@ def _alphabet(settings: Settings, texts: pa.ChunkedArray) -> rows.Faults:
         return {}
     allowed = {" ", *settings.alphabet}
     others = "[^" + "".join(f"\\x{{{ord(char):x}}}" for char in allowed) + "]"
-
-    def detail(at: int) -> str:
-        found = "".join(sorted(set(texts[at].as_py()) - allowed))
-        return f"its transcript has {clipped(found, 20)!r}, which `alphabet` lacks"
-
-    return rows.where(pc.match_substring_regex(texts, others), "alphabet", detail)
+    faults = {}
+    for at in clips.positions(pc.match_substring_regex(texts, others)):
+        found = clipped("".join(sorted(set(texts[at].as_py()) - allowed)), 20)
+        faults[at] = ("alphabet", f"its transcript has {found!r}, which `alphabet` lacks")
+    return faults
 
 
 def _limits_text(settings: Settings) -> bool:

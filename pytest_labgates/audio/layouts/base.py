@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, BinaryIO, ClassVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
@@ -118,10 +121,32 @@ class Layout:
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         """Tables of clips, in the manifest's order. Each of `wanted` is there, or is an error."""
         own = self.own(wanted)
-        for index, batch in enumerate(rows.batched(self.entries())):
+
+        def table(index: int, batch: list[Mapping[str, Any]]) -> pa.Table:
             values = {name: [entry.get(name) for entry in batch] for name in own}
-            table = rows.numbered(clips.from_rows(batch), index * rows.BATCH_ENTRIES)
-            yield rows.with_own(table, values, self.name, required=index == 0)
+            return rows.with_own(clips.from_rows(batch), values, self.name, required=index == 0)
+
+        return self.counted(itertools.starmap(table, enumerate(rows.batched(self.entries()))))
+
+    def counted(self, found: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """The tables with their rows numbered, and then the `faults`.
+
+        A table in which a row has several clips has its own numbers, from 0.
+        """
+        first = 0
+        for table in filter(len, found):
+            if table["row"].null_count == len(table):
+                table = clips.replaced(table, row=np.arange(first, first + len(table)))
+            else:
+                table = clips.replaced(table, row=pc.add(table["row"], first))
+            yield table
+            first = rows.count(table, first)
+        if faults := list(self.faults()):
+            yield clips.from_rows(faults)
+
+    def faults(self) -> Iterable[rows.Entry]:
+        """The faults of whole files, once every row has been read."""
+        return ()
 
     def own(self, wanted: Sequence[str]) -> list[str]:
         """The wanted columns that the layout does not make, and so must find in the corpus."""

@@ -18,7 +18,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars
@@ -56,10 +55,8 @@ class Files(Layout):
         self._texts_in = functools.lru_cache(maxsize=16)(self._list_texts)
         self._chapter = functools.lru_cache(maxsize=16)(self._read_chapter)
 
-    def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        yield from super().read(wanted, executor)
-        if faults := list(self._marked):
-            yield clips.from_rows(faults)
+    def faults(self) -> list[rows.Entry]:
+        return self._marked
 
     def entries(self) -> Iterator[rows.Entry]:
         """Each clip, and each transcript whose clip is gone."""

@@ -96,9 +96,10 @@ class Kaldi(Listed):
         shards = pc.if_else(is_file, resolve.all(files.fill_null("-")), None).take(at)
         is_unread = pc.invert(is_file).take(at)
         detail = "a command is never run, nor an archive opened"
-        unknown = rows.where(
-            at.is_null(), "bad_field", lambda n: f"wav.scp has no {clipped(recordings[n].as_py())}"
-        )
+        unknown = {
+            row: ("bad_field", f"wav.scp has no {clipped(recordings[row].as_py())}")
+            for row in clips.positions(at.is_null())
+        }
         faults = rows.where(is_unread, "unsupported_source", detail) | unknown | faults
         language = tables["utt2lang"].at(keys) if "utt2lang" in tables else absent
         columns = {"shard": shards, "member": keys, "length": lengths, "language": language}

@@ -54,22 +54,13 @@ class Listed(Layout):
     def examples(self, executor: Executor | None) -> Iterator[pa.Table]:
         return map(labels.digested, self.read([labels.ALL], executor))
 
-    def counted(self, found: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """The tables with their rows numbered, and then the faults of whole files."""
-        first = 0
-        for table in filter(len, found):
-            yield (table := rows.numbered(table, first))
-            first = rows.count(table, first)
-        if faults := list(self.faults()):
-            yield clips.from_rows(faults)
-
     def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterable[pa.Table]:
         raise NotImplementedError
 
     def with_wanted(
         self, table: pa.Table, found: Mapping[str, pa.Array], wanted: Sequence[str]
     ) -> pa.Table:
-        """With those of these labels and tags that are wanted. An own gate has no prefix."""
+        """With the wanted ones of these labels and tags. An own gate names them without prefix."""
         named = {column.partition(":")[2]: values for column, values in found.items()}
         for name in self.own(wanted):
             if name not in named:
@@ -78,7 +69,6 @@ class Listed(Layout):
         return labels.added(table, found) if labels.ALL in wanted else table
 
     def faults(self) -> Iterator[rows.Entry]:
-        """The faults of whole files, once every row has been read."""
         yield from self.absent
         yield from byte_order_marks(self.plain_text())
 
@@ -246,7 +236,10 @@ def _with_json_types(column: Column, records: rows.Records, batch: tables.Batch)
 
 
 def unread(batch: tables.Batch) -> rows.Faults:
-    """A loader gets past a bad cell, but not past a torn line. Any value may describe a row."""
+    """The rows that could not be read. A loader gets past a bad cell, but not past a torn line.
+
+    A list of languages or of word times is no fault.
+    """
     return {
         fault.row: ("bad_field" if fault.column else "bad_line", fault.detail)
         for fault in reversed(batch.faults)

@@ -104,13 +104,6 @@ def placed(file: LabFile, numbers: Any, **columns: pa.Array) -> pa.Table:
     return clips.from_columns(place | columns)
 
 
-def numbered(table: pa.Table, first: int) -> pa.Table:
-    """With `row` counted from `first`. A table in which a row has several clips counts from 0."""
-    if table["row"].null_count == len(table):
-        return clips.replaced(table, row=np.arange(first, first + len(table)))
-    return clips.replaced(table, row=pc.add(table["row"], first))
-
-
 def count(table: pa.Table, before: int) -> int:
     """How many rows there are up to the end of this table."""
     numbers = table["row"].drop_null()
@@ -122,10 +115,9 @@ def fault(shard: str, code: str, detail: str) -> Entry:
     return {"shard": shard, "code": code, "detail": detail}
 
 
-def where(mask: pa.Array, code: str, detail: str | Callable[[int], str]) -> Faults:
+def where(mask: pa.Array, code: str, detail: str) -> Faults:
     """A fault at each position where a mask is true. Null is false."""
-    found = clips.positions(mask)
-    return {at: (code, detail if isinstance(detail, str) else detail(at)) for at in found}
+    return dict.fromkeys(clips.positions(mask), (code, detail))
 
 
 def missing(name: str, values: pa.Array) -> Faults:

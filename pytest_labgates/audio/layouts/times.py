@@ -28,7 +28,7 @@ _SHORTEST_S = 0.02
 
 
 def readable(column: Column, file: LabFile) -> Column:
-    """A column of times, as it is stored if it may have text such as `00:01:30.5`."""
+    """A column of times, left as it is stored if it may have text such as `00:01:30.5`."""
     first = tables.header(file) if file.suffix in tables.JSONL else None
     if first is None or any(isinstance(lookup(first, name), str) for name in column.candidates):
         return dataclasses.replace(column, kind="any")
@@ -45,13 +45,11 @@ def parsed(batch: tables.Batch, name: str) -> tuple[pa.Array, rows.Faults]:
         hours, minutes, seconds = map(rows.floats, pc.extract_regex(stored, _CLOCK).flatten())
         minutes = pc.add(pc.multiply(hours.fill_null(0), 60), minutes)
         values = pc.coalesce(values, pc.add(pc.multiply(minutes, 60), seconds))
-    if values.null_count == stored.null_count:
-        return values, {}
-
-    def detail(at: int) -> str:
-        return f"{name} is {clipped(repr(stored[at].as_py()))}, which is not a number"
-
-    return values, rows.where(pc.and_(stored.is_valid(), values.is_null()), "bad_field", detail)
+    faults = {}
+    for at in clips.positions(pc.and_(stored.is_valid(), values.is_null())):
+        found = clipped(repr(stored[at].as_py()))
+        faults[at] = ("bad_field", f"{name} is {found}, which is not a number")
+    return values, faults
 
 
 class Units:
@@ -66,7 +64,7 @@ class Units:
 
     def in_seconds(self, table: pa.Table, spans: bool = False) -> pa.Table:
         """`start` and `duration` are as written. With `spans`, both are in one unit."""
-        self._per_second = self._per_second or self._of(table, spans)
+        self._per_second = self._per_second or self._units(table, spans)
         per_start, per_duration = self._per_second
         duration = table["duration"]
         duration = duration if per_duration == 1 else pc.divide(duration, per_duration)
@@ -79,7 +77,7 @@ class Units:
         start = pc.divide(table["start"], per_start)
         return clips.replaced(table, start=start, duration=duration, length=length)
 
-    def _of(self, table: pa.Table, spans: bool) -> tuple[float | None, float]:
+    def _units(self, table: pa.Table, spans: bool) -> tuple[float | None, float]:
         """The units of a second in starts and in durations.
 
         Starts have none if the clips were cut already, so that a start is a place in some source.

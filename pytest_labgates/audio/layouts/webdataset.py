@@ -51,8 +51,8 @@ _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
 _PEEKED_MEMBERS = 256
 _MOST_HELD = 2**18
 _MOST_LABELS = 32
-_TASKS = 64
-_MOST_PER_TASK = 16
+_TASKS, _MOST_PER_TASK = 64, 16
+"""Shards share a task where there would be more tasks than this."""
 
 
 class Sample(NamedTuple):
@@ -102,7 +102,7 @@ class WebDataset(Layout):
             yield clips.from_rows(faults)
 
     def _listings(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
-        """The pipeline carries only tables of clips, so any with further columns go beside it."""
+        """The rows of each shard. `map_shards` carries no further columns, such as labels."""
         own, per_task = self.own(wanted), 1
         if own or labels.ALL in wanted:
             work = functools.partial(_listed, self.job(), own=own, labelled=labels.ALL in wanted)

@@ -29,10 +29,11 @@ class Checker:
         labels = self.labelled(folder, settings)
         return self.measured(folder, settings) + ([] if labels is None else [labels])
 
-    def faults(self, folder, settings, labels=True):
+    def faults(self, folder, settings, labels=True, results=None):
         """Each fault's place, as `file:line` or else as `shard:member`, with its code."""
         found = {}
-        for fault in _bad_rows((self.everything if labels else self.measured)(folder, settings)):
+        results = results or (self.everything if labels else self.measured)(folder, settings)
+        for fault in _bad_rows(results):
             keys = ("shard", "member") if fault["line"] is None else ("file", "line")
             place = ":".join(str(fault[key]) for key in keys if fault[key] is not None)
             found[place] = fault["code"]

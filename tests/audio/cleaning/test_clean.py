@@ -19,6 +19,15 @@ from tests.audio.layouts import loaders, made
 from tests.audio.layouts.made import HTML, WAV, lines, write
 from tests.audio.layouts.test_layouts import nemo, recording
 
+REWRITTEN = {
+    made.webdataset: ("0.tar", "1.tar"),
+    made.tarred_nemo: ("audio_0.tar", "audio_1.tar"),
+    made.shar: ("shar/recording.000000.tar", "shar/recording.000001.tar"),
+    made.huggingface: ("train-00000-of-00002.parquet", "train-00001-of-00002.parquet"),
+    made.files: ("Libri/84/121/u0.wav", "Libri/84/121/84-121.trans.txt"),
+}
+"""A file with no fault, which a copy links, and one that it writes again."""
+
 
 def snapshot(folder):
     return {path: (path.is_dir() or path.read_bytes()) for path in folder.rglob("*")}
@@ -33,12 +42,14 @@ def copy(tmp_path):
 def test_a_bad_clip_is_placed_and_the_copy_passes_without_it(checker, lab, copy, make):
     settings = make(lab, broken=True)
     before = snapshot(lab)
-    assert checker.faults(lab, settings) == {made.PLACES[make]: "corrupt"}
-    cleaned = checker.clean(lab, settings, copy)
-    assert [(bool(r), r.evidence.success) for r in checker.measured(copy, cleaned)] == [
-        (True, 3)
-    ] * 2
-    assert checker.faults(copy, cleaned) == {}
+    results = checker.everything(lab, settings)
+    assert checker.faults(lab, settings, results=results) == {made.PLACES[make]: "corrupt"}
+    cleaned = checker.clean(lab, settings, copy, results)
+    assert {(bool(each), each.sound) for each in checker.everything(copy, cleaned)} == {(True, 3)}
+    if make in REWRITTEN:
+        linked, written = (copy / name for name in REWRITTEN[make])
+        assert linked.resolve().is_relative_to(lab)
+        assert (written.is_file(), written.is_symlink()) == (True, False)
     assert cleaned.get("format", "offsets") == settings["format"]
     assert snapshot(lab) == before
 
@@ -57,23 +68,6 @@ def test_a_corpus_in_a_bucket_is_cleaned_too(lab, tmp_path, s3):
             path_map = yaml.safe_load((copy / "labgates.yaml").read_text()).get("path_map")
             results = checker.measured(copy, cleaned, path_map)
             assert [(bool(r), r.evidence.success) for r in results] == [(True, 3)] * 2, make
-
-
-@pytest.mark.parametrize(
-    ("make", "linked", "written"),
-    [
-        (made.webdataset, "0.tar", "1.tar"),
-        (made.tarred_nemo, "audio_0.tar", "audio_1.tar"),
-        (made.shar, "shar/recording.000000.tar", "shar/recording.000001.tar"),
-        (made.huggingface, "train-00000-of-00002.parquet", "train-00001-of-00002.parquet"),
-        (made.files, "Libri/84/121/u0.wav", "Libri/84/121/84-121.trans.txt"),
-    ],
-)
-def test_only_the_shards_with_a_fault_are_written_again(checker, lab, copy, make, linked, written):
-    checker.clean(lab, make(lab, broken=True), copy)
-    assert (copy / linked).resolve().is_relative_to(lab)
-    assert (copy / written).is_file()
-    assert not (copy / written).is_symlink()
 
 
 def test_text_tables_keep_their_very_bytes(checker, lab, copy):
@@ -210,13 +204,19 @@ def test_a_kaldi_folder_keeps_its_further_tables_and_not_its_folders(checker, la
     assert (copy / "feats_type").read_text() == "raw\n"
 
 
-def test_string_views_are_copied(checker, lab, copy):
+@pytest.mark.parametrize("name", ["t.parquet", "t.feather"])
+def test_string_views_are_copied(checker, lab, copy, name):
     made.files(lab, broken=True)
-    stored = [f"{lab}/Libri/84/121/{name}.wav" for name in made.IDS]
+    stored = [f"{lab}/Libri/84/121/{each}.wav" for each in made.IDS]
     table = pa.table({"path": pa.array(stored, pa.string_view())})
-    pq.write_table(table, lab / "t.parquet")
-    checker.clean(lab, {"format": "table", "manifest": "t.parquet"}, copy)
-    assert pq.read_table(copy / "t.parquet") == pa.concat_tables([table[:2], table[3:]])
+    if name == "t.parquet":
+        pq.write_table(table, lab / name)
+    else:
+        with pa.ipc.new_file(lab / name, table.schema) as writer:
+            writer.write_table(table, max_chunksize=2)
+    checker.clean(lab, {"format": "table", "manifest": name}, copy)
+    read = pq.read_table if name == "t.parquet" else lambda path: pa.ipc.open_file(path).read_all()
+    assert read(copy / name) == pa.concat_tables([table[:2], table[3:]])
 
 
 def test_numbered_files_keep_their_names_unless_a_shard_is_lost(checker, lab, copy):

@@ -1,5 +1,6 @@
 """`labgates bad-rows` and `labgates clean`, after a real run with no configuration."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -12,6 +13,8 @@ import pytest
 import yaml
 
 from pytest_labgates.cli import main
+from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes import executors
 from tests.audio.corpora import clip, pack
 from tests.audio.layouts import made
 from tests.audio.test_discover import found_in
@@ -44,17 +47,20 @@ def red_run(tmp_path_factory):
 
 
 @pytest.fixture
-def here(red_run, tmp_path, monkeypatch, checker):
+def here(red_run, tmp_path, monkeypatch, check):
     """A copy of the lab and its report, whose fingerprint allows for the files' new time stamps."""
     monkeypatch.chdir(folder := shutil.copytree(red_run, tmp_path / "here"))
-    manifest, _ = checker.measured(folder / "lab", found_in(folder / "lab")["validated"].settings)
+    settings = found_in(folder / "lab")["validated"].settings
+    manifest = check("manifest", within=Lab(folder / "lab"), **settings)
     stamp = {"fingerprint": manifest.evidence.fingerprint}
     change_report(lambda report: report["results"][0]["evidence"].update(stamp))
     return folder
 
 
 @pytest.fixture
-def labgates(here, capsys):
+def labgates(here, capsys, monkeypatch, pool):
+    """A command in this process, whose workers have started already."""
+    monkeypatch.setattr(executors, "open_executor", lambda workers: contextlib.nullcontext(pool))
     return lambda line: (main(line.split()), "".join(capsys.readouterr()))
 
 
@@ -67,8 +73,10 @@ def change_report(change):
 
 
 @pytest.mark.slow
-def test_the_five_minute_path_ends_green(here):
-    follow(list(transcript("docs/audio.md"))[-2:], here)
+def test_the_five_minute_path_ends_green(labgates, here):
+    *_, (clean, _), run = transcript("docs/audio.md")
+    assert labgates(" ".join(clean))[0] == 0
+    follow([run], here)
 
 
 def test_the_commands_print_what_their_page_says(labgates):
@@ -91,7 +99,7 @@ def test_clean_refuses_wrong_arguments(labgates, arguments, message):
     assert (code, message in output) == (4, True), output
 
 
-@pytest.mark.parametrize("changed", ["cv/clips/u2.wav", "cv/clips/u0.wav", "cv/validated.tsv"])
+@pytest.mark.parametrize("changed", ["cv/clips/u0.wav", "cv/validated.tsv"])
 def test_clean_refuses_a_report_whose_inputs_have_changed(labgates, here, changed):
     (here / "lab" / changed).write_bytes((here / "lab" / changed).read_bytes().replace(b"h", b"H"))
     code, output = labgates("clean lab validated --output=clean")

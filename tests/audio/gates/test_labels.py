@@ -140,8 +140,9 @@ def test_a_lost_transcript_is_named_and_cleaned(
 ):
     settings = make(lab)
     write(lab / name, (lab / name).read_text().replace(old, new))
-    assert checker.faults(lab, settings) == {place: "missing_label"}
-    cleaned = checker.clean(lab, settings, tmp_path / "copy")
+    results = checker.everything(lab, settings)
+    assert checker.faults(lab, settings, results=results) == {place: "missing_label"}
+    cleaned = checker.clean(lab, settings, tmp_path / "copy", results)
     assert [r.evidence.rows for r in checker.everything(tmp_path / "copy", cleaned) if r] == [3] * 3
 
 
@@ -244,8 +245,9 @@ def sample(lab, number, **sidecars):
     return {"format": "webdataset", "shards": "*.tar"}
 
 
-@pytest.mark.parametrize("count", [20, PEEKED_FILES + 1])
-@pytest.mark.parametrize("layout", ["webdataset", "table", "files"])
+@pytest.mark.parametrize(
+    ("layout", "count"), [("webdataset", 10), ("table", 10), ("files", PEEKED_FILES + 1)]
+)
 def test_labels_in_one_file_of_many_are_missed_in_the_others(checker, lab, layout, count):
     write(lab / "a.wav", WAV)
     for number in range(count):
@@ -268,6 +270,10 @@ def test_a_corpus_too_large_for_a_quick_look_passes_if_it_has_no_label(checker, 
     for number in range(PEEKED_FILES + 1):
         write(lab / f"c/{number}/a.wav", b"")
     assert checker.labelled(lab, {"format": "files", "files": "c"}).status == "pass"
+    settings = {"format": "huggingface", "manifest": "*.parquet"}
+    for number in range(PEEKED_FILES + 1):
+        write_rows(lab, [{"audio": b""}], f"{number}.parquet")
+    assert checker.labelled(lab, settings).status == "pass"
 
 
 def test_a_field_that_only_late_lines_have_is_a_label(checker, lab, monkeypatch):

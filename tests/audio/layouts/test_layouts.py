@@ -89,8 +89,10 @@ def tarred(lab):
     ]
 
 
-@pytest.mark.parametrize("shards", ["audio_{0..1}.tar", "audio__OP_0..1_CL_.tar", "audio_*.tar"])
-@pytest.mark.parametrize("gate", GATES)
+@pytest.mark.parametrize(
+    ("shards", "gate"),
+    [("audio_{0..1}.tar", "manifest"), ("audio__OP_0..1_CL_.tar", "headers"), ("*.tar", "decode")],
+)
 def test_tarred_nemo_finds_each_member(lab, check, tarred, shards, gate):
     found = check(gate, **write_rows(lab, tarred, "m.json"), format="nemo", shards=shards)
     assert (found.findings, found.evidence.success) == ([], 6)

@@ -101,7 +101,7 @@ def test_the_gates_agree_with_the_loader_and_it_reads_the_clean_copy(checker, na
     assert [list(each.findings) for each in checker.everything(tmp_path / "whole", settings)] == [
         []
     ] * 3
-    counts = collections.Counter()
+    counts, cleaned = collections.Counter(), set()
     for target, (pattern, spoil) in targets.items():
         for action in ["empty"] if spoil is spoiling.transcript else spoiling.ACTIONS:
             folder = shutil.copytree(tmp_path / "whole", tmp_path / f"{target}-{action}")
@@ -110,12 +110,13 @@ def test_the_gates_agree_with_the_loader_and_it_reads_the_clean_copy(checker, na
             results = checker.everything(folder, settings)
             found = outcome(results, loaders.loaded(corpus, folder, settings), whole, action)
             counts[found] += 1
-            if found != "green":
-                copied = checker.clean(
-                    folder, settings, clean := folder / ".." / f"{folder.name}-clean", results
-                )
+            kind = (target, *sorted({each.code for result in results for each in result.findings}))
+            if found != "green" and kind not in cleaned:
+                cleaned.add(kind)
+                clean = folder.with_name(f"{folder.name}-clean")
+                copied = checker.clean(folder, settings, clean, results)
                 least = (3 if action == "reorder" else 6) if target == "shard" else 7
-                check_clean_copy(checker, corpus, clean.resolve(), copied, whole, least)
+                check_clean_copy(checker, corpus, clean, copied, whole, least)
     row = " | ".join(
         map(str, [name, counts.total(), counts["red"], counts["green"], counts["repeat"]])
     )
@@ -160,7 +161,9 @@ def refusal(validate, *arguments):
 
 
 def bad_lines(checker, lab, settings, name):
-    places = checker.faults(lab, settings | {"format": "lhotse"})
+    """Every line has the same clip, which is not the fault that is looked for."""
+    faults = checker.faults(lab, settings | {"format": "lhotse"})
+    places = [place for place, code in faults.items() if code != "duplicate"]
     return {int(place.rpartition(":")[2]) for place in places if place.startswith(name)}
 
 

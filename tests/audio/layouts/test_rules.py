@@ -474,8 +474,9 @@ def test_a_byte_order_mark_is_red_where_it_stops_the_loader(checker, lab, tmp_pa
     settings = make(lab)
     path = lab / (name or settings["manifest"])
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())
-    assert checker.faults(lab, settings) == ({name: "byte_order_mark"} if name else {})
-    cleaned = checker.clean(lab, settings, tmp_path / "copy")
+    red = checker.measured(lab, settings)
+    assert checker.faults(lab, settings, results=red) == ({name: "byte_order_mark"} if name else {})
+    cleaned = checker.clean(lab, settings, tmp_path / "copy", red)
     results = checker.measured(tmp_path / "copy", cleaned)
     assert [(bool(each), each.evidence.success) for each in results] == [(True, 4)] * 2
 

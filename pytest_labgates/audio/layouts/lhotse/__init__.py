@@ -65,7 +65,7 @@ class Lhotse(Listed):
             values = {name: [lookup(entry, name) for entry, _ in batch] for name in own}
             table = clips.from_rows([clip for _, clip in batch])
             yield rows.with_own(table, values, self.name, required=index == 0)
-        yield from self.counted(())
+        yield from self.counted(())  # Only the faults of whole files: the rows have their numbers.
 
     def _loose(self) -> Iterator[Line]:
         exists, is_repeat = functools.lru_cache(2**16)(self.lab.exists), rows.repeats()
@@ -114,9 +114,8 @@ class Lhotse(Listed):
         for file in self.files:
             problem = self._checker(file)
             for line, cut in entries.entries_of(file):
-                is_torn = not isinstance(cut, dict)
-                found = [{"code": "bad_line"}] if is_torn else supervisions.of_cut(cut, problem)
-                yield file, line, cut, found
+                found = supervisions.checked(supervisions.of_cut(cut, problem))
+                yield file, line, cut, found if isinstance(cut, dict) else [{"code": "bad_line"}]
 
     def _paired(self) -> Iterator[Line]:
         recordings, used, is_repeat = self._recordings(), set(), rows.repeats()
@@ -130,7 +129,7 @@ class Lhotse(Listed):
         for file in self._supervisions:
             problem = self._checker(file)
             for line, said in entries.entries_of(file):
-                found = supervisions.of_supervision(said, recordings, problem)
+                found = supervisions.checked(supervisions.of_supervision(said, recordings, problem))
                 if is_repeat(str(lookup(said, "id"))) and "code" not in found[0]:
                     found = [{"code": "bad_segment", "detail": "an earlier supervision has its id"}]
                 yield file, line, said, found

@@ -8,8 +8,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -35,8 +34,7 @@ FIELD_FILE = re.compile(r"(?P<field>[^.]+)(?P<number>\.[0-9]+)?(?P<end>\.tar|\.j
 _METADATA = (".json", ".nometa")
 
 
-@dataclass(frozen=True)
-class SharShard:
+class SharShard(NamedTuple):
     cuts: LabFile
     fields: dict[str, str]
     """The file of each field, whether or not it is there. `recording` comes first."""
@@ -50,7 +48,7 @@ def shards_of(lab: Lab, settings: Settings, files: Sequence[LabFile]) -> list[Sh
             raise InputError("bad_setting", files[0].name, message)
         pairs = zip(files, named, strict=True)
         return [SharShard(file, {"recording": name}) for file, name in pairs]
-    if not all(is_cuts(file.path.name) for file in files) or not _refers_to_shar(lab, files[0]):
+    if not all(_is_cuts(file.path.name) for file in files) or not _refers_to_shar(lab, files[0]):
         return []
     fields_in = functools.cache(functools.partial(_fields_in, lab))
     shards = []
@@ -78,15 +76,16 @@ def without_cuts(
 
 
 def is_numbered_cuts(name: str) -> bool:
-    return is_cuts(name) and bool(_number(name))
+    return _is_cuts(name) and bool(_number(name))
 
 
-def is_cuts(name: str) -> bool:
+def _is_cuts(name: str) -> bool:
     parts = FIELD_FILE.fullmatch(name)
     return parts is not None and parts["field"] == "cuts"
 
 
 def _number(name: str) -> str:
+    """A field's file's number with its dot, as in `.000003`, or nothing."""
     parts = FIELD_FILE.fullmatch(name)
     return (parts and parts["number"]) or ""
 
@@ -107,13 +106,9 @@ def _fields_in(lab: Lab, folder: str, numbered: bool) -> dict[str, str]:
         parts = FIELD_FILE.fullmatch(os.path.basename(name))
         if not parts or parts["field"] in ("cuts", *ends) or bool(parts["number"]) != numbered:
             continue
-        if parts["end"] == ".tar" or _has_cut_ids(lab.file(name)):
+        if parts["end"] == ".tar" or "cut_id" in (rows.Records(lab.file(name)).at(1) or {}):
             ends[parts["field"]] = parts["end"]
     return ends
-
-
-def _has_cut_ids(file: LabFile) -> bool:
-    return "cut_id" in (rows.Records(file).at(1) or {})
 
 
 class _Field:

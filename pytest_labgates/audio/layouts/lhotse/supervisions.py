@@ -31,35 +31,15 @@ def has_any(entry: Any) -> bool:
     return any(each.get(key) for each in entries.nested(entry) for key in keys)
 
 
-def of_cut(cut: Any, problem: Problem) -> list[Entry]:
-    """The labels of each supervision, or else one entry with none. Or the cut's fault."""
-    return _checked(functools.partial(_of_cut, cut, problem)) or [{}]
-
-
-def of_supervision(said: Any, recordings: Mapping[str, Extent], problem: Problem) -> list[Entry]:
-    """The same for a line of a manifest of supervisions."""
-
-    def found() -> Iterator[Entry]:
-        _check_supervision(said)
-        if (name := entries.text(said["recording_id"])) not in recordings:
-            raise ClipError("bad_segment", f"its recording, {clipped(name)}, is not listed")
-        duration, channels = recordings[name]
-        _check_within(said, 0, duration, _SLACK_S)
-        _require(_channels(said) <= channels, f"its recording has no channel {said.get('channel')}")
-        _check_stored(said, problem)
-        yield _labels(said)
-
-    return _checked(found)
-
-
 def extent(recording: Entry) -> Extent:
     stored = (channel for source in recording["sources"] for channel in source["channels"])
     return float(recording["duration"]), set(recording.get("channel_ids") or stored)
 
 
-def _checked(found: Callable[[], Iterator[Entry]]) -> list[Entry]:
+def checked(found: Iterator[Entry]) -> list[Entry]:
+    """The labels that `of_cut` or `of_supervision` gives, or an entry with none, or the fault."""
     try:
-        return list(found())
+        return list(found) or [{}]
     except ClipError as error:
         return [{"code": error.code, "detail": error.detail}]
     except KeyError as error:
@@ -68,7 +48,22 @@ def _checked(found: Callable[[], Iterator[Entry]]) -> list[Entry]:
         return [{"code": "bad_segment", "detail": "it is not a whole supervision or annotation"}]
 
 
-def _of_cut(whole: Entry, problem: Problem) -> Iterator[Entry]:
+def of_supervision(
+    said: Entry, recordings: Mapping[str, Extent], problem: Problem
+) -> Iterator[Entry]:
+    """The labels on a line of a manifest of supervisions."""
+    _check_supervision(said)
+    if (name := entries.text(said["recording_id"])) not in recordings:
+        raise ClipError("bad_segment", f"its recording, {clipped(name)}, is not listed")
+    duration, channels = recordings[name]
+    _check_within(said, 0, duration, _SLACK_S)
+    _require(_channels(said) <= channels, f"its recording has no channel {said.get('channel')}")
+    _check_stored(said, problem)
+    yield _labels(said)
+
+
+def of_cut(whole: Entry, problem: Problem) -> Iterator[Entry]:
+    """The labels of each of a cut's supervisions."""
     _check_stored(whole, problem)
     for cut in entries.tracks(whole):
         if features := cut.get("features"):
@@ -137,7 +132,7 @@ def _is_temporal(value: Any) -> bool:
 
 
 def _check_temporal(array: Entry) -> float:
-    """Its duration."""
+    """Returns the array's duration."""
     shape, axis = array["array"]["shape"], array["temporal_dim"]
     is_sound = 0 <= axis < len(shape) and array["frame_shift"] > 0 and array["start"] >= 0
     _require(is_sound, "a temporal array has a wrong axis, frame_shift or start", "bad_features")
