@@ -169,7 +169,7 @@ def _send(job, source, target, names_peers):
 def serving(extra=0.0, kernel="void vllm::cross_device_reduce_1stage<__half, 2>(vllm::RankData*)"):
     """Two replicas that never meet. There are no steps, and each trace has its own ends."""
     job = GpuJob(4)
-    for ranks, layers in (([0, 1], 300), ([2, 3], 220)):
+    for ranks, layers in (([0, 1], 120), ([2, 3], 90)):
         for _ in range(layers):
             job.work(job.random.uniform(0.002, 0.004) + np.asarray(extra), ranks)
             job.collective(ranks, "undefined", kernel, bare=True)

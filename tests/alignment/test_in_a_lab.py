@@ -24,7 +24,8 @@ def test_the_broken_demo_plants_a_fault_for_every_gate_and_they_are_drawn(lab):
     ]:
         result = measured(lab, section.subjects[subject])[f"alignment.{gate}"]
         assert section.planted[f"alignment.{gate}[{subject}]"] in codes(result)
-        strips = next(FAMILY.charts(f"alignment.{gate}", as_json(result, gate))).strips
+        chart, *_ = FAMILY.charts(f"alignment.{gate}", as_json(result, gate))
+        strips = chart.strips
         assert [strip.label for strip in strips if strip.note] == [rank]
         assert max(strips, key=lambda strip: sum(strip.values)).label == rank
 

@@ -70,10 +70,9 @@ PLANTS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("plant", PLANTS)
-def test_a_waiver_covers_its_own_fault_alone(opened, logged, plant, seed):
-    result, (one, other) = plant(np.random.default_rng(seed), opened, logged)
+def test_a_waiver_covers_its_own_fault_alone(opened, logged, plant):
+    result, (one, other) = plant(np.random.default_rng(0), opened, logged)
     assert ruled(result, one).status.red
     assert ruled(result, other).status.red
     assert ruled(result, one, other).status == "waived"

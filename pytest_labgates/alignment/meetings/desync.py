@@ -115,19 +115,18 @@ def _sides(job: Job, series: Series, issued: Ints, at: int) -> str:
 
 def _unlike_receives(name: str, job: Job) -> Iterator[Finding]:
     """From one rank to another in one group, the n-th receive must be like the n-th send."""
+    receives = {rank: _routes(calls, "recv") for rank, calls in job.items()}
     for source, sender in job.items():
-        routes = [(kind.group, kind.peer) for kind in sender.kinds if kind.operation == "send"]
-        for group, target in dict.fromkeys(routes):
-            if target is None or target not in job:
+        for (group, target), sent in _routes(sender, "send").items():
+            if (received := receives.get(target, {}).get((group, source))) is None:
                 continue
             receiver = job[target]
-            sends, sent = _messages(sender, "send", group, target)
-            receives, received = _messages(receiver, "recv", group, source)
             start_alike = sender.from_start and receiver.from_start
-            if sender.timing and receiver.timing and len(sends) == len(receives) > 2:
-                times = sender.timing.leave[sends], receiver.timing.leave[receives]
+            if sender.timing and receiver.timing and len(sent) == len(received) > 2:
+                times = sender.timing.leave[sent], receiver.timing.leave[received]
                 start_alike = fits_clearly(*times, skip=0)
-            if unlike := _first_unlike(sent, received, start_alike):
+            tensors = _tensors(sender, sent), _tensors(receiver, received)
+            if unlike := _first_unlike(*tensors, start_alike):
                 message = (
                     f"receives {unlike[1]} in {group} where rank {source} sends {unlike[0]}. Make "
                     "its receives match that rank's sends in size, type and order."
@@ -135,16 +134,18 @@ def _unlike_receives(name: str, job: Job) -> Iterator[Finding]:
                 yield Finding("desync", f"{name} rank {target}", message, group=name)
 
 
-def _messages(
-    calls: Calls, operation: str, group: Group | None, peer: int
-) -> tuple[Ints, np.ndarray]:
-    """The calls of one route whose sizes are known, and the tensor of each."""
-    is_wanted = [
-        (kind.operation, kind.group, kind.peer) == (operation, group, peer) and bool(kind.tensor)
-        for kind in calls.kinds
-    ]
-    own = np.flatnonzero(np.array(is_wanted, bool)[calls.kind])
-    return own, np.array([kind.tensor for kind in calls.kinds], object)[calls.kind[own]]
+def _routes(calls: Calls, operation: str) -> dict[tuple[Group | None, int], Ints]:
+    """The sends or the receives whose peer and size are known, by group and peer."""
+    kinds: dict[tuple[Group | None, int], list[int]] = {}
+    for at, kind in enumerate(calls.kinds):
+        if kind.operation == operation and kind.peer is not None and kind.tensor:
+            kinds.setdefault((kind.group, kind.peer), []).append(at)
+    return {route: np.flatnonzero(np.isin(calls.kind, own)) for route, own in kinds.items()}
+
+
+def _tensors(calls: Calls, chosen: Ints) -> np.ndarray:
+    kinds, of_call = np.unique(calls.kind[chosen], return_inverse=True)
+    return np.array([calls.kinds[at].tensor for at in kinds], object)[of_call]
 
 
 def _first_unlike(

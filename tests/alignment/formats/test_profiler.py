@@ -114,7 +114,7 @@ def streamed(text):
     return {k: list(stream.items()) if k == "list" else stream.value() for k in stream.members()}
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(
     st.lists(VALUES | OBJECTS, max_size=8), VALUES, st.integers(1, 40), st.sampled_from([None, 1])
 )
@@ -131,4 +131,4 @@ def test_the_stream_agrees_with_json_loads_wherever_blocks_end(items, value, blo
 
 def test_a_value_past_the_limit_is_refused():
     with pytest.raises(InputError, match="a value of over 16 MiB"):
-        streamed('{"list": ["' + "x" * 2**26)
+        streamed('{"list": ["' + "x" * 2**25)

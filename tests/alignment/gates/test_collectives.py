@@ -5,7 +5,12 @@ import pickle
 
 import pytest
 
-from pytest_labgates.alignment import check_capture, check_collectives, group_records
+from pytest_labgates.alignment import (
+    check_capture,
+    check_collectives,
+    find_straggler,
+    group_records,
+)
 from pytest_labgates.core.results import InputError
 from pytest_labgates.demo.alignment_training import write_dumps
 from tests.alignment import gpu_job
@@ -24,7 +29,7 @@ def collectives(job, rank):
         (gpu_job.accumulating, 12),
         (gpu_job.tensor_parallel, 280),
         (gpu_job.pipeline, 360),
-        (gpu_job.serving, 506),
+        (gpu_job.serving, 196),
         (lambda: data_parallel(steps=3), 3),
     ],
 )
@@ -291,6 +296,11 @@ def test_traces_show_receives_in_another_order_than_their_sends(traced, first, i
         job.events[4].remove(receives[0])
     result = check_collectives(traced(job))
     assert (result.status, codes(result) <= {"desync"}) == (status, True)
+
+
+def test_dumps_show_no_straggler(lab, opened):
+    write_dumps([5, 5], lab)
+    assert codes(find_straggler(opened("nccl_*", None, max_wait_pct=5))) == {"straggler_unknown"}
 
 
 def test_a_rank_that_left_no_dump_is_named(lab, opened):

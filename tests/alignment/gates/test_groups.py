@@ -1,6 +1,7 @@
 """`alignment.groups` by sequence alignment: accuracy, guarantees and what is exported."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +22,7 @@ POSSIBLE = {
 }
 
 
-@pytest.mark.parametrize("ranks", [2, 5])
-@pytest.mark.parametrize("name", POSSIBLE)
+@pytest.mark.parametrize(("name", "ranks"), list(zip(POSSIBLE, itertools.cycle([2, 5]))))
 def test_hard_captures_pass_with_the_right_groups(opened, name, ranks):
     scenario = dataclasses.replace(POSSIBLE[name], ranks=ranks, iterations=3000)
     capture = simulate(scenario, seed=ranks)

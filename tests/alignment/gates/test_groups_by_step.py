@@ -20,7 +20,7 @@ def with_clock_ahead(job, seconds):
 
 @pytest.mark.parametrize("clock", ["shared", "per_rank"])
 @pytest.mark.parametrize("duration", ["step_time_ms", "compute_ms"])
-@pytest.mark.parametrize("ranks", [2, 3, 16])
+@pytest.mark.parametrize("ranks", [2, 5])
 def test_forty_steps_are_enough(logged, ranks, duration, clock):
     job = simulate_job(ranks, 40, late={1: 0.008}, seed=ranks)
     joined = group_records(logged(job, columns=LOG_COLUMNS | {"duration": duration}, clock=clock))

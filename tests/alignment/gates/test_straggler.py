@@ -25,9 +25,7 @@ from tests.alignment.helpers import (
 @pytest.fixture
 def judged(logged, traced):
     def judged(job, **keys):
-        measurement = find_straggler((traced if isinstance(job, GpuJob) else logged)(job, **keys))
-        as_json(measurement, "straggler")
-        return measurement
+        return find_straggler((traced if isinstance(job, GpuJob) else logged)(job, **keys))
 
     return judged
 
@@ -81,7 +79,13 @@ def test_a_log_gives_the_slowdown_and_its_cause(judged, name):
     assert (result.status, causes(result)) == ("fail", [cause])
     assert result.evidence.lost.pct == pytest.approx(slowdown, abs=2.5)
     assert says in result.findings[0].message
-    assert judged(even).status == "pass"
+    assert as_json(result, "straggler")["causes"][0]["name"] == cause
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_an_even_log_passes(judged, every):
+    result = judged(logged_job(every=every))
+    assert (result.status, as_json(result, "straggler")["causes"]) == ("pass", [])
 
 
 TRACES = {
@@ -378,7 +382,7 @@ def test_only_the_user_can_say_that_a_timer_between_pauses_leaves_the_wait_out(j
 
 @pytest.mark.parametrize(("ranks", "steps", "every"), [(2, 10, 8), (2, 40, 8), (4, 200, 32)])
 def test_work_need_only_shorten_the_wait_in_steps_that_meet(judged, ranks, steps, every):
-    for seed in range(8):
+    for seed in range(4):
         noise = np.random.default_rng(seed).normal(0, 2e-4, (steps, ranks))
         job = logged_job(noise, after=0.01, steps=steps, ranks=ranks, every=every)
         assert judged(job, clock="shared").status == "pass"

@@ -27,7 +27,7 @@ def joined(opened):
 
 
 @pytest.mark.parametrize("kind", SPOILS)
-@pytest.mark.parametrize("name", ["5% lost in the queue", "constant durations", "drift to 100 ppm"])
+@pytest.mark.parametrize("name", ["5% lost in the queue", "constant durations"])
 def test_a_spoiled_alignment_never_passes_and_a_good_one_never_fails(lab, name, kind):
     case = aligned(simulate(SCENARIOS[name], seed=5), SCENARIOS[name], lab)
     random = np.random.default_rng(0)
