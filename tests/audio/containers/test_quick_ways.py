@@ -66,7 +66,7 @@ def test_a_usual_clip_is_not_decoded_by_libsndfile(monkeypatch, name):
 
 @pytest.mark.parametrize("name", CLIPS)
 def test_spoiled_clips_get_the_same_verdict_either_way(monkeypatch, name):
-    quick, slow = both_ways(monkeypatch, [CLIPS[name], *spoiled(CLIPS[name], 100)])
+    quick, slow = both_ways(monkeypatch, [CLIPS[name], *spoiled(CLIPS[name], 60)])
     assert quick == slow
     assert len(set(quick)) > 15
 

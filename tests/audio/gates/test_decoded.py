@@ -24,7 +24,9 @@ def loaded(data):
     return soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)[0]
 
 
-@pytest.mark.parametrize("write", every_layout.WRITERS)
+@pytest.mark.parametrize(
+    "write", [*every_layout.TARRED, every_layout.files, every_layout.huggingface]
+)
 def test_each_row_has_its_own_samples_or_its_fault(lab, write):
     clips = [encode(tone(SECONDS, seed=seed)) for seed in range(5)]
     clips[3] = b"<html>" * 30

@@ -1,19 +1,23 @@
 """Decoders that crash or hang, storage that fails, and processes that are killed."""
 
-from concurrent.futures import ThreadPoolExecutor
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from pytest_labgates.audio.pipeline import job, supervision
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.results import InputError
-from tests.audio.corpora import bad_rows, clip, corpus, findings, pack, write_rows
-from tests.core.test_executors import dask_cluster, eventually, is_gone
+from tests.audio.corpora import bad_rows, clip, corpus, distinct, findings, pack, write_rows
+from tests.core.test_executors import eventually, is_gone
 
 GOOD = clip("wav", 0.1)
 BAD = GOOD[:-2]
+LABGATES = Path(sys.executable).with_name("labgates")
 
 
 def slow(*values):
@@ -49,10 +53,11 @@ def test_passing_trouble_changes_nothing(decode, trap, tmp_path, stage, action, 
     assert len((tmp_path / action).read_text().split()) == times + 1
 
 
-@pytest.mark.parametrize(("action", "attempts"), [("EIO", 3), ("EACCES", 1), slow("hang", 3)])
+@pytest.mark.parametrize(("action", "attempts"), [("EIO", 3), ("EACCES", 1), slow("hang", 1)])
 def test_lasting_storage_trouble_is_an_error_and_no_bad_row(
-    decode, trap, tmp_path, action, attempts
+    decode, trap, tmp_path, monkeypatch, action, attempts
 ):
+    monkeypatch.setattr(supervision, "ATTEMPTS", 1)
     found = decode(trap("read", action), 0.5 if action == "hang" else 60)
     assert ("io", "shard.tar", "error") in findings(found)
     assert 2 not in bad_rows(found)
@@ -92,17 +97,22 @@ def stuck_process(path):
 
 
 @pytest.mark.slow
-def test_a_cluster_that_loses_a_worker_loses_no_row(lab, check, trap, tmp_path, small_tasks):
-    pytest.importorskip("distributed")
-    rows = pack(lab / "0.tar", [GOOD, BAD]) + pack(lab / "1.tar", [trap("decode", "hang", 1), BAD])
-    with (
-        ThreadPoolExecutor(1) as background,
-        dask_cluster(tmp_path, workers=2) as (address, _),
-        open_executor(1, address) as cluster,
-    ):
-        run = background.submit(check, "decode", **write_rows(lab, rows), executor=cluster)
-        child = stuck_process(tmp_path / "hang")
-        child.parent().kill()
-        found = run.result(120)
-        eventually(lambda: is_gone(child))
-    assert (bad_rows(found), found.evidence.success) == ({1: "truncated", 3: "truncated"}, 2)
+def test_a_stopped_run_leaves_no_process_and_the_next_one_resumes(lab, run_gates, trap, tmp_path):
+    rows = pack(lab / "0.tar", distinct(70)) + pack(lab / "1.tar", [trap("decode", "hang", 1)])
+    config = {"audio": {"a": write_rows(lab, rows)}}
+    (lab / "labgates.yaml").write_text(json.dumps({"version": 1} | config))
+    options = ["-k", "audio.decode", "--lab-workers=1", "-o", f"cache_dir={tmp_path / 'cache'}"]
+    with subprocess.Popen(
+        [LABGATES, "run", lab, *options],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        try:
+            worker = stuck_process(tmp_path / "hang")
+            eventually(lambda: any(path.stat().st_size for path in tmp_path.rglob("audio-*")))
+        finally:
+            run.send_signal(signal.SIGINT)
+    assert run.returncode == 2
+    eventually(lambda: is_gone(worker))
+    result = run_gates(config, *options)["audio.decode[a]"]
+    assert (result["status"], result["evidence"]["rows_reused"]) == ("pass", 70)

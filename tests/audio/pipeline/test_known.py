@@ -144,8 +144,10 @@ def test_a_sample_is_reused_too(lab, check):
     assert (again.evidence.method, again.evidence.rows_reused) == ("ratio", 10)
 
 
-@pytest.mark.parametrize("write", every_layout.WRITERS)
-def test_every_layout_is_reused(lab, check, write):
+@pytest.mark.parametrize(
+    "write", [*every_layout.TARRED, every_layout.files, every_layout.huggingface]
+)
+def test_every_kind_of_storage_is_reused(lab, check, write):
     keys = placed(write(lab, [clip("flac", SECONDS)] * 3 + [b"<html>" * 30]))
     first = check("decode", **keys)
     again = check("decode", **keys, within=reusing(lab, first))
@@ -212,13 +214,3 @@ def test_a_scan_that_runs_alone_decodes_nothing(lab, check, tmp_path):
     within = Lab(lab, scratch=tmp_path / "scratch", selected=frozenset(["audio.scan"]))
     assert check("headers", **corpus(lab, [GOOD]), samples="all", within=within)
     assert not within.scratch.exists()
-
-
-@pytest.mark.slow
-def test_the_option_reuses_the_report_that_it_names(lab, run_gates, tmp_path):
-    config = {"audio": {"a": corpus(lab, [GOOD, GOOD[:-9]])}}
-    first = run_gates(config, "-k", "audio.decode")
-    first.folder.rename(tmp_path / "earlier")
-    again = run_gates(config, "-k", "audio.decode", f"--lab-reuse={tmp_path / 'earlier'}")
-    result = again["audio.decode[a]"]
-    assert (result["status"], result["evidence"]["rows_reused"]) == ("fail", 1)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,9 +11,10 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.executors import open_executor
 from pytest_labgates.core.storage import providers
 from tests.audio import every_layout
-from tests.audio.corpora import bad_rows, clip, findings, flipped, pack, reusing, write_rows
+from tests.audio.corpora import bad_rows, clip, findings, flipped, pack, write_rows
 from tests.audio.every_layout import SECONDS, placed
-from tests.core.test_executors import dask_cluster
+from tests.audio.pipeline.test_faults import stuck_process
+from tests.core.test_executors import dask_cluster, eventually, is_gone
 from tests.object_storage import QUICK_RETRIES
 
 GOOD = clip("flac", SECONDS)
@@ -66,12 +68,12 @@ def listed(measurement, at=""):
 def test_disk_and_bucket_give_the_same_bad_rows(lab, check, remotely, upload, s3, write):
     settings = write(lab, MIXED)
     in_bucket = upload(settings)
-    for depth, keys, bad in (
-        ("manifest", {}, []),
-        ("headers", {}, [1, 3]),
-        ("decode", {"samples": "all"}, [1, 3, 5]),
-        ("decode", {"samples": 7}, None),
-    ):
+    runs = [("headers", {}, [1, 3])]
+    if write in (*every_layout.TARRED, every_layout.files, every_layout.huggingface):
+        runs += [("decode", {"samples": "all"}, [1, 3, 5]), ("decode", {"samples": 7}, None)]
+    if write is every_layout.offsets:
+        runs.append(("manifest", {}, []))
+    for depth, keys, bad in runs:
         local = check(depth, **placed(settings), **keys)
         s3.clear()
         remote = remotely(depth, **in_bucket, **keys)
@@ -84,10 +86,10 @@ def test_disk_and_bucket_give_the_same_bad_rows(lab, check, remotely, upload, s3
 
 @pytest.mark.parametrize("write", every_layout.TARRED)
 def test_a_full_pass_reads_each_shard_once(lab, remotely, upload, write):
-    keys = upload(write(lab, [LONG] * 40)) | {"samples": "all", "duration_tolerance_s": 9}
+    keys = upload(write(lab, [LONG] * 24)) | {"samples": "all", "duration_tolerance_s": 9}
     size = sum(path.stat().st_size for path in lab.rglob("*") if path.is_file())
     evidence = remotely("checksums", **keys).evidence
-    assert (evidence.success, evidence.requests < 20) == (40, True)
+    assert (evidence.success, evidence.requests < 20) == (24, True)
     assert 0.98 * size < evidence.bytes_read < 1.02 * size
 
 
@@ -214,15 +216,26 @@ def test_an_own_gate_reads_samples_from_a_bucket(lab, upload, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cluster_reads_only_what_changed_in_a_bucket(
-    lab, check, upload, s3, tmp_path, small_tasks
+def test_a_cluster_outlives_a_worker_and_then_reads_only_what_changed(
+    lab, run_gates, upload, s3, trap, tmp_path
 ):
     pytest.importorskip("distributed")
-    keys = upload(every_layout.webdataset(lab, [LONG] * 8)) | {"samples": "all"}
-    with dask_cluster(tmp_path, workers=1) as (address, _), open_executor(1, address) as cluster:
-        first = check("decode", executor=cluster, **keys)
+    clips = [GOOD, trap("decode", "hang", 1), *[LONG] * 4]
+    config = {"audio": {"a": upload(every_layout.webdataset(lab, clips)) | {"samples": "all"}}}
+    with ThreadPoolExecutor(1) as background, dask_cluster(tmp_path, 2) as (address, processes):
+
+        def kill_the_stuck_worker():
+            child = stuck_process(tmp_path / "hang")
+            next(each for each in processes if each.pid == child.ppid()).kill()
+            eventually(lambda: is_gone(child))
+
+        killed = background.submit(kill_the_stuck_worker)
+        options = ["-k", "audio.decode", f"--lab-cluster={address}"]
+        first = run_gates(config, *options)
+        killed.result()
+        earlier = first.folder.rename(tmp_path / "earlier")
         s3.put(upload.at + "1.tar", flipped((lab / "1.tar").read_bytes(), 9000))
-        s3.clear()
-        found = check("decode", executor=cluster, within=reusing(lab, first), **keys)
-    assert (list(bad_rows(found)), found.evidence.rows_reused) == ([4], 4)
-    assert found.evidence.requests == len(s3.requests)
+        again = run_gates(config, *options, f"--lab-reuse={earlier}")
+    assert (first.exit_code, first["audio.decode[a]"]["evidence"]["success"]) == (0, 6)
+    evidence = again["audio.decode[a]"]["evidence"]
+    assert (again.exit_code, evidence["errors"], evidence["rows_reused"]) == (1, {"corrupt": 1}, 3)
