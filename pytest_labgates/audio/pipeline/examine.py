@@ -89,10 +89,12 @@ def examine(job: Job, table: pa.Table) -> pa.Table:
         found_channels=pa.array(np.nan_to_num(channels), mask=which < 0),
         trait=pa.array(traits, pa.string()).take(which % len(traits)),
         example=pa.array(_examples(job, table, reading, which), mask=which < 0),
-        digest=pa.array(np.array([*reading.digests, 0], np.uint64)[which], mask=which < 0),
     )
     found = Found(rate, channels, frames, is_lossy[which], is_opus[which])
-    table = _with_silent_segments(compared(job.settings, table, found), reading, which)
+    table = compared(job.settings, table, found)
+    if job.depth == "decode":
+        digests = pa.array(np.array([*reading.digests, 0], np.uint64)[which], mask=which < 0)
+        table = clips.coalesced(_with_silent_segments(table, reading, which), digest=digests)
     return _with_members(job, table, reading, which)
 
 
