@@ -18,8 +18,7 @@ from pytest_labgates.audio.clips import Storage
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.verdict import Depth
 from pytest_labgates.audio.layouts import labels, rows
-from pytest_labgates.audio.pipeline.job import Job
-from pytest_labgates.audio.pipeline.members import by_name
+from pytest_labgates.audio.pipeline.job import Job, by_name
 from pytest_labgates.audio.settings import PLACING, Settings
 from pytest_labgates.core.discovery import Found, Listing, Remark
 from pytest_labgates.core.lab import Lab

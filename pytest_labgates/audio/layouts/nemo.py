@@ -19,7 +19,7 @@ from pytest_labgates.audio.cleaning.tables import json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
 from pytest_labgates.audio.layouts import paths, recognising, rows, tars
 from pytest_labgates.audio.layouts.listed import Tabular, clips_of, unread
-from pytest_labgates.audio.pipeline.members import Pairing
+from pytest_labgates.audio.pipeline.job import Pairing
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark

@@ -1,21 +1,22 @@
-"""What a worker needs to know, beside its rows."""
+"""What a worker needs beside its rows: the settings, the storage and the layout's functions."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.containers.verdict import Depth
-from pytest_labgates.audio.pipeline.members import Pair
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.audio.storage.session import Session, Stamp
+from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.storage.objects import ObjectStorage
 
 PATIENCE_S = 60.0
@@ -23,6 +24,29 @@ PATIENCE_S = 60.0
 
 Extract = Callable[[Any, Settings, int, list[int]], Iterator[bytes | ClipError]]
 """Given a table's file, a row group and some rows of the file, the audio of each."""
+
+_SIDECARS = (".json", ".txt", ".nodata", ".nometa")
+
+
+class Pairing(NamedTuple):
+    found: Sequence[Member | ClipError | None]
+    """For each row: its member, its fault, or None if the tar has no such member."""
+    faults: Sequence[tuple[str | None, ClipError]] = ()
+    """What is wrong with the shard and belongs to no row, each with the member at fault."""
+
+
+Pair = Callable[[pa.Table, Sequence[Member], bool], Pairing]
+"""Given a shard's rows in the manifest's order, its members, and whether those are all its rows.
+
+Rows that are skipped or already bad are among them. It must pickle.
+"""
+
+
+def by_name(rows: pa.Table, members: Sequence[Member], complete: bool) -> Pairing:
+    """Each row takes the member of its name or, failing that, of that stem."""
+    named = {m.name.removeprefix("./"): m for m in members if not m.name.endswith(_SIDECARS)}
+    stems = {os.path.splitext(name)[0]: member for name, member in named.items()}
+    return Pairing(list(map((stems | named).get, rows["member"].to_pylist())))
 
 
 @dataclass(frozen=True)
@@ -32,7 +56,7 @@ class Job:
     settings: Settings
     storage: clips.Storage = "offsets"
     depth: Depth = "headers"
-    pair: Pair | None = None
+    pair: Pair = by_name
     extract: Extract | None = None
     complete: bool = True
     """Whether a shard comes with all its rows, and not only those of a sample."""

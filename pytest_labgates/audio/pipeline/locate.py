@@ -130,7 +130,6 @@ def _paired(
     if isinstance(walked, ClipError):
         return [walked] * len(rows), ()
     members, damage = walked
-    assert job.pair is not None
     pairing = job.pair(rows, members, job.complete)
     absent = damage or ClipError("missing_member", "the tar has no such member")
     found = [member or absent for member in pairing.found]

@@ -30,10 +30,10 @@ _FORMATS = {
 }
 """For a setting and its code: the row's own column, the clip's, and what to say of an odd one."""
 
-
 _BLOCK_BY_CHANCE, _RISK = 1 / 512, 0.01
 """How often at most padding starts at a block, and the risk of taking that for lost samples."""
 _LEAST_COPIES, _LEAST_SAMPLED_COPIES = 11, 100
+"""Fewer copies of a clip may be one example with several labels, or a sample's bad luck."""
 
 
 def tallied(manifest: Manifest, workers: Workers, tables: Tables, is_sample: bool = False) -> Tally:
@@ -92,9 +92,11 @@ def _unfinished_copies(tables: Tables) -> Rule | None:
     if not cut or share_at_least(cut, cut + traits["padded"], _RISK) <= _BLOCK_BY_CHANCE:
         return None
     fault = "truncated", f"{TRAITS['zero_blocks']}, as an interrupted copy has"
-    return lambda rows: dict.fromkeys(
-        clips.positions(pc.equal(rows["trait"], "zero_blocks")), fault
-    )
+
+    def rule(table: pa.Table) -> dict[int, tuple[str, str]]:
+        return dict.fromkeys(clips.positions(pc.equal(table["trait"], "zero_blocks")), fault)
+
+    return rule
 
 
 def _placeholders(tables: Tables, least: int) -> Rule | None:
@@ -120,8 +122,8 @@ def _contents(table: pa.Table) -> Keys:
 
 def _is_heard(table: pa.Table) -> NDArray[np.bool_]:
     """Silent clips are alike by nature, and have a limit of their own."""
-    is_silent = clips.numbers(pc.equal(table["trait"], "silence"), False)
-    return np.asarray(table["code"].is_null()) & ~is_silent
+    is_silent = pc.equal(table["trait"], "silence").fill_null(False)
+    return np.asarray(pc.and_not(table["code"].is_null(), is_silent))
 
 
 def _unbound(table: pa.Table, key: str) -> NDArray[np.int64]:
