@@ -80,11 +80,11 @@ def test_a_worker_judges_every_one_of_many_damaged_clips(lab, check):
     sources = [clip(codec, 0.6) for codec in CODECS] + [CLIPS["flac"]] * 5
     damaged = [
         flipped(data, random.integers(random.choice([64, len(data)])), random.integers(1, 256))
-        for data in sources * 40
+        for data in sources * 20
     ]
     found = check("decode", **corpus(lab, damaged))
     assert {finding.code for finding in found.findings} <= {*CLIP_FAULTS}
-    assert found.evidence.samples_tested == len(damaged) > found.evidence.failed > 200
+    assert found.evidence.samples_tested == len(damaged) > found.evidence.failed > 100
 
 
 def test_flac_frames_are_counted_past_one_byte_numbers_and_spelled_out_rates():

@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -59,14 +60,14 @@ def test_a_row_that_cannot_be_judged_stops_the_gate(lab):
         decoded(lab, write_rows(lab, [row]))
 
 
-def test_the_gate_in_the_manual_reads_samples_and_sidecars(lab, run_gates):
+def test_the_gate_in_the_manual_reads_samples_and_sidecars(lab):
     manual = (Path(__file__).parents[3] / "docs/audio.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     (lab / "own.py").write_text(next(block for block in blocks if "manifest.decoded" in block))
     pack(lab / "0.tar", {"a.flac": clip(), "a.txt": b"hello", "b.flac": clip(), "b.txt": b"o" * 31})
-    config = {"audio": {"a": {"format": "webdataset", "shards": "0.tar"}}, "gates": ["own.py"]}
-    result = run_gates(config, "-k", "audio.pace")["audio.pace[a]"]
-    assert [(f["code"], f["where"]) for f in result["findings"]] == [("too_fast", "0.tar:b.flac")]
+    manifest = audio.open_manifest(Lab(lab), audio.Settings(format="webdataset", shards="0.tar"))
+    found = runpy.run_path(str(lab / "own.py"))["test_transcripts_fit_their_clips"](manifest)
+    assert [(each.code, each.where) for each in found.findings] == [("too_fast", "0.tar:b.flac")]
 
 
 @pytest.mark.parametrize("depth", ["headers", "decode"])

@@ -97,10 +97,10 @@ def stuck_process(path):
 
 
 @pytest.mark.slow
-def test_a_stopped_run_leaves_no_process_and_the_next_one_resumes(lab, run_gates, trap, tmp_path):
+def test_a_stopped_run_leaves_no_process_and_the_next_one_resumes(lab, check, trap, tmp_path):
     rows = pack(lab / "0.tar", distinct(70)) + pack(lab / "1.tar", [trap("decode", "hang", 1)])
-    config = {"audio": {"a": write_rows(lab, rows)}}
-    (lab / "labgates.yaml").write_text(json.dumps({"version": 1} | config))
+    keys = write_rows(lab, rows)
+    (lab / "labgates.yaml").write_text(json.dumps({"version": 1, "audio": {"a": keys}}))
     options = ["-k", "audio.decode", "--lab-workers=1", "-o", f"cache_dir={tmp_path / 'cache'}"]
     with subprocess.Popen(
         [LABGATES, "run", lab, *options],
@@ -114,5 +114,5 @@ def test_a_stopped_run_leaves_no_process_and_the_next_one_resumes(lab, run_gates
             run.send_signal(signal.SIGINT)
     assert run.returncode == 2
     eventually(lambda: is_gone(worker))
-    result = run_gates(config, *options)["audio.decode[a]"]
-    assert (result["status"], result["evidence"]["rows_reused"]) == ("pass", 70)
+    found = check("decode", **keys, within=Lab(lab, cache=tmp_path / "cache/d/labgates"))
+    assert (found.status, found.evidence.rows_reused) == ("pass", 70)
