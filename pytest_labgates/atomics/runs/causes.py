@@ -50,10 +50,7 @@ def _starts(case: Case) -> Iterator[Cause]:
             yield "nothing_added", "`out` is still zero. The kernel must add in place, not return."
         if not case.start.any():
             yield "nothing_added", "Every output is zero. Was it taken before the kernel ran?"
-        yield (
-            "initial_is_output",
-            "Every output equals `initial`. Give a clone from before the run.",
-        )
+        yield "initial_is_output", "Every output equals `initial`. Give a clone from before."
     untouched = case.scatter.writes == 0
     is_all_off = case.outside[untouched].all() and case.outside.mean() > 1 - WIDESPREAD
     if not case.kernel and untouched.any() and is_all_off:
@@ -78,7 +75,7 @@ def _reductions(case: Case) -> Iterator[Cause]:
     others = ("sum", "mean") if scatter.weights is not None else ("sum", "mean", "max", "min")
     for reduce in others:
         if reduce != scatter.reduce and _fits(case, reduce=reduce):
-            yield reduce, f"Every output fits the {reduce}. If meant, set `reduce: {reduce}`."
+            yield reduce, f"Every output fits the {reduce}. If so, set `reduce: {reduce}`."
     reduce = "mean" if scatter.adds else scatter.reduce
     if scatter.initial is None and _fits(case, reduce=reduce, initial=np.zeros(scatter.shape)):
         advice = (
@@ -125,9 +122,10 @@ def _types(case: Case) -> Iterator[Cause]:
         if narrow != dtype and holds(dtype, narrow) and fits(case.given.ends, narrow):
             for sums_in in (scatter.sum_dtype, narrow):
                 if _fits(case, dtype=narrow, accumulate=sums_in):
-                    keys = f"`accumulate: {sums_in}` and " if sums_in != narrow else ""
+                    needs_both = sums_in != narrow or scatter.accumulate
+                    keys = f"`accumulate: {sums_in}` and " if needs_both else ""
                     fitting = f"The outputs are all {narrow} numbers, and fit sums in {sums_in}."
-                    yield "narrower_dtype", f"{fitting} If meant, set {keys}`dtype: {narrow}`."
+                    yield "narrower_dtype", f"{fitting} If so, set {keys}`dtype: {narrow}`."
     # Autocast narrows a kernel's values and leaves its sums wide.
     for narrow in FORMATS:
         values = rounded(scatter.values, narrow)
@@ -135,9 +133,7 @@ def _types(case: Case) -> Iterator[Cause]:
             continue
         weights = None if scatter.weights is None else rounded(scatter.weights, narrow)
         if _fits(case, values=values) or _fits(case, values=values, weights=weights):
-            advice = (
-                f"Every output fits values that were rounded to {narrow}. If meant, give those."
-            )
+            advice = f"Every output fits values that were rounded to {narrow}. If so, give those."
             yield "rounded_values", advice
 
 

@@ -68,7 +68,7 @@ def probe(run: Run, scatter: Scatter, runs: int) -> Probed:
             wrong |= off
             covered &= 2 * sums.bound < smallest_change
     if not scatter.adds and not wrong.any() and (scatter.terms * whole.values < 0).any():
-        # So far the zero in `out` never won. Where the user's own values can lose to it, ours do.
+        # Some of the user's values would lose to the zero in `out`, and no probe's did so far.
         negated = dataclasses.replace(whole, values=-whole.values)
         sums, outputs = exact_sums(negated), run(negated, 1)
         if (wrong := outputs.outside(sums)).any():
