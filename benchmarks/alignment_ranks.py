@@ -1,4 +1,4 @@
-"""`python -m benchmarks.alignment_ranks FOLDER RANK ROUNDS`: one of four real gloo processes.
+"""`python -m benchmarks.alignment_ranks FOLDER ROUNDS SCENARIO...`: four real gloo processes.
 
 They train a small model under DistributedDataParallel, with sleeps as its work. Each round records
 a short run of every scenario, as traces and as logs. At the end they hang, and dump their flight
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import multiprocessing
 import os
 import random
 import subprocess
@@ -62,16 +63,8 @@ def record(folder: Path, rounds: int, scenarios: tuple[str, ...] = tuple(SCENARI
         "OMP_NUM_THREADS": "1",
         "TORCH_FR_BUFFER_SIZE": "50",
     }
-    command = [sys.executable, __file__, str(folder)]
-    processes = [
-        subprocess.Popen([*command, str(rank), str(rounds), *scenarios], env=environment)
-        for rank in range(RANKS)
-    ]
-    try:
-        assert [process.wait(timeout=120 + 60 * rounds) for process in processes] == [0] * RANKS
-    finally:
-        for process in processes:
-            process.kill()
+    command = [sys.executable, __file__, str(folder), str(rounds), *scenarios]
+    subprocess.run(command, env=environment, check=True)
 
 
 def _run(folder: Path, rank: int, turn: int, scenario: str) -> None:
@@ -170,7 +163,7 @@ def _hang(folder: Path, rank: int) -> None:
     distributed.barrier()
 
 
-def main(folder: Path, rank: int, rounds: int, scenarios: list[str]) -> None:
+def _as_rank(folder: Path, rank: int, rounds: int, scenarios: list[str]) -> None:
     import torch.distributed as distributed
 
     store = f"file://{folder}/store"
@@ -183,5 +176,21 @@ def main(folder: Path, rank: int, rounds: int, scenarios: list[str]) -> None:
     distributed.destroy_process_group()
 
 
+def main(folder: Path, rounds: int, scenarios: list[str]) -> None:
+    """The ranks are forked, so that torch is imported once. They end with this process."""
+    import torch._dynamo  # noqa: F401  DistributedDataParallel would import it in each rank.
+
+    fork = multiprocessing.get_context("fork")
+    processes = [
+        fork.Process(target=_as_rank, args=(folder, rank, rounds, scenarios), daemon=True)
+        for rank in range(RANKS)
+    ]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(timeout=120 + 60 * rounds)
+        assert process.exitcode == 0
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
