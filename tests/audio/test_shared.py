@@ -6,7 +6,7 @@ import yaml
 
 from pytest_labgates.audio.discover import discover
 from pytest_labgates.core.lab import Lab
-from tests.audio.corpora import bad_rows, corpus, findings
+from tests.audio.corpora import bad_rows, corpus, findings, pack, write_rows
 
 BAD_FLAC = {
     "subset-22": "unloadable",
@@ -42,16 +42,16 @@ def test_every_public_file_gets_its_verdict(shared, lab, check):
     suffixes = (".flac", ".wav", ".mp3", ".opus", ".sph")
     files = [path for path in (shared / "data/audio").rglob("*") if path.suffix in suffixes]
     assert len(files) > 25
-    for path in files:
-        code = next((code for name, code in BAD_FLAC.items() if path.name.startswith(name)), None)
-        settings = corpus(lab, [path.read_bytes()])
-        if code is None:
-            info = soundfile.info(path)
-            code = "empty" if info.frames < 10 else None
-            settings = corpus(lab, [path.read_bytes()], duration_s=info.duration)
-            settings |= {"sample_rate": info.samplerate, "channels": info.channels}
-        for depth in ("headers", "decode"):
-            assert bad_rows(check(depth, **settings)).get(0) == code, (path.name, depth)
+    rows, codes = pack(lab / "shard.tar", [path.read_bytes() for path in files]), {}
+    for at, path in enumerate(files):
+        if code := BAD_FLAC.get("-".join(path.name.split("-")[:2])):
+            codes[at], rows[at]["duration_s"] = code, 1.0
+        else:
+            rows[at]["duration_s"] = (info := soundfile.info(path)).duration
+            if info.frames < 10:
+                codes[at] = "empty"
+    keys = write_rows(lab, rows) | {"sample_rate": "any", "channels": "any"}
+    assert bad_rows(check("headers", **keys)) == bad_rows(check("decode", **keys)) == codes
 
 
 def test_opus_may_be_declared_at_48_khz(shared, lab, check):

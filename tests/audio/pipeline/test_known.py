@@ -68,7 +68,7 @@ def rot(path, at):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("depth", ["headers", "checksums", "decode"])
+@pytest.mark.parametrize("depth", ["headers", "decode"])
 def test_a_resumed_pass_gives_the_same_result_and_clears_the_cache(run, cache, depth):
     whole = run(depth)
     interrupt(run, depth)

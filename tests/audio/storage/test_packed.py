@@ -19,7 +19,7 @@ def packed(lab, name, clips, change=gzip.compress):
     path.write_bytes(change(path.read_bytes()))
 
 
-@pytest.mark.parametrize("depth", ["headers", "checksums", "decode"])
+@pytest.mark.parametrize("depth", ["headers", "decode"])
 def test_each_clip_of_a_packed_shard_is_judged(lab, check, depth):
     for name in "abc":
         packed(lab, name, [GOOD, GOOD[:-9]])

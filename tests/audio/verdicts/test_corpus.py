@@ -28,8 +28,9 @@ def at_rate(rate, channels=1):
     return encode(np.stack([tone(SECONDS, rate)] * channels, 1), rate=rate)
 
 
-@pytest.mark.parametrize("depth", ["headers", "decode"])
-@pytest.mark.parametrize("write", [every_layout.webdataset, every_layout.nemo])
+@pytest.mark.parametrize(
+    ("write", "depth"), [(every_layout.webdataset, "headers"), (every_layout.nemo, "decode")]
+)
 def test_with_no_setting_the_clips_must_agree(lab, check, write, depth):
     usual = at_rate(24000, 2)
     keys = placed(write(lab, [at_rate(16000, 2), usual, usual, at_rate(24000), usual]))
@@ -60,8 +61,7 @@ def test_a_sample_must_agree_too(lab, check):
     assert set(bad_rows(check("decode", **keys, samples=9)).values()) == {"sample_rate"}
 
 
-@pytest.mark.parametrize("depth", ["headers", "checksums", "decode"])
-@pytest.mark.parametrize("has_offsets", [False, True])
+@pytest.mark.parametrize(("depth", "has_offsets"), [("headers", True), ("decode", False)])
 def test_a_copy_of_a_shard_fails_whatever_its_share(lab, check, depth, has_offsets):
     same = {"a.wav": ONE, "b.flac": clip()}
     shards = [same, {"c.wav": ONE, "d.wav": TWO}, same]

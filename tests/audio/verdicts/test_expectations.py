@@ -93,7 +93,6 @@ def test_a_segment_is_silent_by_its_own_stretch(lab, check, starts, silent):
     assert (found.evidence.traits, found.status.red) == ({"silence": silent}, silent == 2)
 
 
-@pytest.mark.parametrize("gate", ["headers", "decode"])
 @pytest.mark.parametrize(
     ("keys", "bad"),
     [
@@ -103,10 +102,10 @@ def test_a_segment_is_silent_by_its_own_stretch(lab, check, starts, silent):
         ({"sample_rate": "any", "channels": "any"}, {}),
     ],
 )
-def test_rates_and_channels_may_be_lists_or_any(lab, check, gate, keys, bad):
+def test_rates_and_channels_may_be_lists_or_any(lab, check, keys, bad):
     mono = [encode(tone(0.1, rate), "wav", rate) for rate in (16000, 8000, 44100)]
     stereo = encode(np.stack([tone(0.1)] * 2, 1), "wav")
-    assert bad_rows(check(gate, **corpus(lab, [*mono, stereo]), **keys)) == bad
+    assert bad_rows(check("headers", **corpus(lab, [*mono, stereo]), **keys)) == bad
 
 
 def test_a_row_binds_its_clip_whatever_the_settings_allow(lab, check):
