@@ -50,7 +50,8 @@ class Identity:
     """The requests that a run completes, where no file says how many were asked for."""
 
 
-class Run(NamedTuple):
+@dataclass
+class Run:
     """The readings that stand together as one repeat, or as one list of repeats."""
 
     source: str
@@ -67,7 +68,8 @@ class Run(NamedTuple):
         return {name: fmean(part[name] for part in parts) for name in shared}
 
 
-class Series(NamedTuple):
+@dataclass
+class Series:
     """One metric of one cell: the valid repeats, and the run behind each."""
 
     where: str

@@ -59,6 +59,8 @@ def void_copied_rows(records: Sequence[Record], readings: Sequence[Reading], cel
     firsts: dict[Hashable, int] = {}
     originals = [firsts.setdefault(_content(record), at) for at, record in enumerate(records)]
     distinct = list(firsts.values())
+    if len(distinct) == len(records):
+        return
     tie = _chance_of_tie([readings[at] for at in distinct])
     chance = cells * _chance_of_pattern(originals, tie)
     if chance > MAX_CHANCE and not _tell_runs_apart([records[at] for at in distinct]):
