@@ -61,7 +61,7 @@ def test_the_commands_run(checkout, grid, write, capsys):
 @pytest.mark.slow
 def test_the_configuration_with_a_command_passes(checkout, grid):
     subject = yaml.safe_load(blocks(PAGE, "yaml")[0])["repeats"]["kernels"]
-    cells = measure_regression(grid(**subject), "kernels").evidence.cells
+    cells = measure_regression(grid(**subject, warmup=0), "kernels").evidence.cells
     assert [(cell.status, cell.max_regression_pct) for cell in cells] == [("pass", 10), ("pass", 5)]
 
 

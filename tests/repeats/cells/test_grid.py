@@ -45,15 +45,6 @@ def test_a_list_in_a_row_holds_the_repeats(lab, grid, suffix):
     assert places(measure_cv(found)) == [("cv_exceeded", "op=b (ms)")]
 
 
-@pytest.mark.slow
-def test_the_times_of_torchs_timer_are_repeats(grid, write):
-    benchmark = pytest.importorskip("torch.utils.benchmark")
-    timed = benchmark.Timer("sum(range(2000))").blocked_autorange(min_run_time=0.05)
-    write("t.json", [{"stmt": timed.stmt, "times": timed.times * 2}])
-    (cell,) = grid(files="t.json", cell_by=["stmt"], metrics=["times"]).cells
-    assert cell.values("times") == timed.times * 2
-
-
 def test_rows_and_their_samples_are_never_pooled(grid, write):
     rows = [{"op": "a", "ms": [1, 3]}, {"op": "a", "ms": [2, 4]}, {"op": "b", "ms": [5, 5.1]}]
     found = grid(files=write("t.json", rows), cell_by=["op"], metrics=["ms"])

@@ -57,7 +57,7 @@ def test_the_sides_take_turns_and_drift_cancels(lab, grid):
 
 
 def test_noise_gets_more_repeats_and_is_inconclusive_only_when_they_end(grid):
-    settings = against("10 + n / 999", "10 + sin(2 * n)")
+    settings = against("10 + n / 999", "10 + sin(2 * n)", warmup=0)
     (change,) = measure_regression(grid(**settings), "s").evidence.cells
     assert (change.status, [look.repeats for look in change.looks]) == ("pass", [5, 7, 10])
     measured = measure_regression(grid(**settings, max_repeats=3), "s")

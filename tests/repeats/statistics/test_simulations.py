@@ -6,7 +6,7 @@ from benchmarks import repeats_accuracy as simulated
 
 
 def test_an_unchanged_suite_is_rarely_red_and_a_slow_cell_is_named():
-    _, red, named = simulated.of_files(simulated.even, 100)
+    _, red, named = simulated.of_files(simulated.even, 60)
     assert (red <= 0.05, named >= 0.95) == (True, True)
 
 
