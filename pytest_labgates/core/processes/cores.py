@@ -1,14 +1,29 @@
-"""Divide the cores among the gates that a run's xdist workers have in hand."""
+"""The processor: its model, and its cores divided among the gates of a run's xdist workers."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import platform
+import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_labgates.core.processes import locks
+
+
+def cpu_model() -> str:
+    """Linux on Arm names no model in /proc, and then the architecture stands in."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        if model := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return model[1]
+    return platform.machine()
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
-import re
 import subprocess
-import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib import metadata
@@ -15,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+
+from pytest_labgates.core.processes.cores import cpu_model
 
 _PACKAGES = "pytest-labgates pytest numpy numba pyarrow scipy soundfile torch diffusers dask"
 _ENVIRONMENT = pytest.StashKey[dict[str, Any]]()
@@ -27,7 +27,7 @@ def environment(config: pytest.Config) -> dict[str, Any]:
             "versions": _versions(),
             "platform": f"{platform.system()} {platform.release()}",
             "host": platform.node(),
-            "cpu": _cpu_model(),
+            "cpu": cpu_model(),
             "device": device([]),
             "commit": _commit(config.invocation_params.dir),
             "command": ["pytest", *map(str, config.invocation_params.args)],
@@ -55,16 +55,6 @@ def _versions() -> dict[str, str]:
 def _commit(folder: Path) -> str | None:
     named = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
     return named or _output_of("git", "-C", str(folder), "rev-parse", "--verify", "HEAD")
-
-
-def _cpu_model() -> str:
-    """Linux on Arm names no model in /proc, and then the architecture stands in."""
-    if sys.platform == "darwin":
-        return _output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
-    with contextlib.suppress(OSError):
-        if model := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
-            return model[1]
-    return platform.machine()
 
 
 def _output_of(*command: str) -> str | None:

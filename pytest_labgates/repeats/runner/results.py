@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
-import platform
-import re
 import shutil
 import urllib.parse
 from collections.abc import Mapping, Sequence
@@ -14,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.cores import cpu_model
 from pytest_labgates.core.reading.patterns import Match
 from pytest_labgates.core.results import Finding
 from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, TIMED, RepeatGrid, read_grid
@@ -75,7 +73,7 @@ class Side:
         """A cell whose command failed has that fault, in place of the shortage that follows."""
         grid = read_grid(self.lab, settings, self.matches, self.is_baseline)
         # A stored baseline may come from another machine, whether or not the results name it.
-        machine = {} if "cpu" in settings.may_differ else {"cpu": _cpu_model()}
+        machine = {} if "cpu" in settings.may_differ else {"cpu": cpu_model()}
         cells = []
         for cell in grid.cells:
             own = [f for job, f in self.failures.items() if set(job) <= cell.fields.items()]
@@ -102,14 +100,6 @@ class Side:
             written.rename(kept)
             files = sorted(file for pattern in inside for file in kept.glob(pattern)) or [kept]
             self.matches += [Match(file, {**own, REPEAT: str(number)}) for file in files]
-
-
-def _cpu_model() -> str:
-    """The model that Linux names, or else the architecture."""
-    with contextlib.suppress(OSError):
-        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return model[1]
-    return platform.machine()
 
 
 def _suffix(written: Path) -> str:
