@@ -76,7 +76,7 @@ def _outcomes(vae: Any, latent: Array) -> Iterator[tuple[str, Outcome, Array | N
         decoder="a:vae", latent="z", tile_settings=[{}, SMALL_TILES], mode="blended"
     )
     decoder = loading.decoder_around(vae, "vae", settings, Backend(True, "float32", "cpu"))
-    live = Live.of(settings, decoder, latent, load=str)
+    live = Live.of(settings, decoder, latent)
     stock, small = (Trial(live, tiling, explains=False) for tiling in live.tilings)
     tiled = live.run(live.tilings[0]).picture.values
     yield "256 px", (outcome := stock.configured()), tiled

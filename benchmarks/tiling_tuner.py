@@ -17,6 +17,7 @@ from typing import Any
 
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.tiling import Settings, open_decoder
+from pytest_labgates.tiling.gates.parity import Trial
 from pytest_labgates.tiling.runtime.cost import returning_memory
 from pytest_labgates.tiling.runtime.decoder import Decoder
 from pytest_labgates.tiling.tuning.search import Search
@@ -64,7 +65,8 @@ def _compared(name: str, device: str) -> str:
     assert chosen.forecast
     sweep = search()
     for candidate in sweep.candidates:
-        if not sweep.passes_and_fits(candidate) and not candidate.measured:
+        trial = Trial(sweep.live, candidate.tiling, explains=False)
+        if not sweep.passes_and_fits(candidate, trial) and not candidate.measured:
             candidate.measured = sweep.measure(candidate.tiling, sweep.shape)
     theirs = list(decodes)
     good = [one for one in sweep.candidates if not one.fault and one.fits(budget)]

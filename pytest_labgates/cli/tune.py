@@ -123,54 +123,37 @@ def _conclusions(search: Search, best: Candidate | None) -> Iterator[str]:
 
 
 def _charts(search: Search, best: Candidate | None) -> Iterator[Chart]:
-    known = [one for one in search.candidates if math.isfinite(one.cost.seconds)]
-    if not known:
-        return
-    groups = {
-        "chosen": [best] if best else [],
-        "measured": [one for one in known if not one.fault and one.measured and one is not best],
-        "forecast": [one for one in known if not one.fault and not one.measured],
-        "fails": [one for one in known if one.fault],
-    }
-    measures = {
-        "seconds": lambda one: one.cost.seconds,
-        "worst error, in percent of its limit": _error_pct,
-    }
-    for label, value in measures.items():
-        series = []
-        for name, group in groups.items():
-            if points := [(_megabytes(one), y) for one in group if (y := value(one)) is not None]:
-                across, up = zip(*points, strict=True)
-                series.append(Series(name, across, up, "dots", red=name == "fails"))
-        if series:
-            top = max(y or 0 for one in series for y in one.y)
-            series.append(Series("budget", [search.budget / 1e6] * 2, [0, top], "limit"))
-            title = f"Memory against {'time' if label == 'seconds' else 'error'}"
-            yield Plot(title, "peak memory (MB)", label, series)
-    rows = [
-        [
-            f"{one.tile}",
-            f"{one.overlap}",
-            f"{one.cost.seconds:.3g} s",
-            _mb(one.cost.peak_bytes),
-            "" if (error := _error_pct(one)) is None else f"{error:.0f}%",
-            one.fault.code if one.fault else name,
+    times: dict[str, list[tuple[float, float]]] = {}
+    errors: dict[str, list[tuple[float, float]]] = {}
+    rows: list[list[str]] = []
+    red_rows = []
+    for one in (one for one in search.candidates if math.isfinite(one.cost.seconds)):
+        kind = "fails" if one.fault else "measured" if one.measured else "forecast"
+        kind = "chosen" if one is best else kind
+        seconds, peak, error = one.cost.seconds, one.cost.peak_bytes or 0, ""
+        times.setdefault(kind, []).append((peak / 1e6, seconds))
+        if one.share is not None and math.isfinite(one.share):
+            errors.setdefault(kind, []).append((peak / 1e6, 100 * one.share))
+            error = f"{one.share:.0%}"
+        if one.fault:
+            red_rows.append(len(rows))
+        result = one.fault.code if one.fault else kind
+        rows.append([f"{one.tile}", f"{one.overlap}", f"{seconds:.3g} s", _mb(peak), error, result])
+    for title, label, groups in (
+        ("Memory against time", "seconds", times),
+        ("Memory against error", "worst error, in percent of its limit", errors),
+    ):
+        series = [
+            Series(kind, [x for x, _ in points], [y for _, y in points], "dots", kind == "fails")
+            for kind, points in groups.items()
         ]
-        for name, group in groups.items()
-        for one in group
-    ]
-    header = ["Tile", "Overlap", "Time", "Peak memory", "Error", "Result"]
-    failing = range(len(rows) - len(groups["fails"]), len(rows))
-    yield Table("Each setting, in latent cells", header, rows, failing)
-
-
-def _error_pct(candidate: Candidate) -> float | None:
-    share = candidate.share
-    return 100 * share if share is not None and math.isfinite(share) else None
-
-
-def _megabytes(candidate: Candidate) -> float:
-    return (candidate.cost.peak_bytes or 0) / 1e6
+        if series:
+            top = max(y for points in groups.values() for _, y in points)
+            series.append(Series("budget", [search.budget / 1e6] * 2, [0, top], "limit"))
+            yield Plot(title, "peak memory (MB)", label, series)
+    if rows:
+        header = ["Tile", "Overlap", "Time", "Peak memory", "Error", "Result"]
+        yield Table("Each setting, in latent cells", header, rows, red_rows)
 
 
 def _mb(size: float | None) -> str:

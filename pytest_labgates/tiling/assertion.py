@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -68,20 +69,11 @@ def _subject(model: Any, latent: Any, given: dict[str, Any]) -> Live:
     device = str(latent.device) if is_tensor else "cpu"
     if "devices" in given and device.partition(":")[0] not in settings.devices:
         raise ValueError(f"The latent is on {device}, which `devices` lacks. Move it there.")
-    backend = Backend(settings.uses_torch, settings.dtype, device, _threads(settings))
+    threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else 1
+    backend = Backend(settings.uses_torch, settings.dtype, device, threads)
     decoder = loading.decoder_around(model, _name(model), settings, backend)
-    by_name = {names[key]: function for key, function in functions.items()}
     values = loading.checked_latent(picture.values, settings, "latent")
-    return Live.of(settings, decoder, values, by_name.__getitem__)
-
-
-def _threads(settings: Settings) -> int:
-    """As many as the test has set."""
-    if not settings.uses_torch:
-        return 1
-    import torch
-
-    return torch.get_num_threads()
+    return Live.of(settings, decoder, values, *functions.values())
 
 
 def _name(code: object) -> str:

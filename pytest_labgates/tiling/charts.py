@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_labgates.core.charts import Bar, Bars, Chart, Heatmap, Images, Plot, Series, Table
@@ -55,7 +55,8 @@ def _costs(evidence: Evidence) -> Iterator[Table]:
     }
     rows = [["one-shot", *_cost_cells(evidence["oneshot_cost"]), *[""] * len(forms)]]
     for tiling in _compared(evidence):
-        errors = [_number(tiling.get(key), form) for key, form in forms.values()]
+        figures = ((tiling.get(key), form) for key, form in forms.values())
+        errors = ["" if value is None else form.format(value) for value, form in figures]
         rows.append([tiling["name"], *_cost_cells(tiling["cost"]), *errors])
     header = ["Tiling", "Time", "Peak memory", *forms]
     yield Table("Cost and error of each way to decode", header, rows)
@@ -66,10 +67,6 @@ def _cost_cells(cost: Evidence | None) -> list[str]:
         return ["", ""]
     peak = cost["peak_bytes"]
     return [f"{cost['seconds']:.3g} s", "" if peak is None else f"{peak / 1e6:,.1f} MB"]
-
-
-def _number(value: float | None, form: str) -> str:
-    return "" if value is None else form.format(value)
 
 
 def _frame_errors(evidence: Evidence) -> Iterator[Plot]:
@@ -83,19 +80,12 @@ def _frame_errors(evidence: Evidence) -> Iterator[Plot]:
 
 
 def _error_map(tiling: Evidence) -> Heatmap:
-    height, width = tiling["shape"][-2:]
-    return Heatmap(
-        f"Largest error over frames and channels, with seams: {tiling['name']}",
-        tiling["error_map"],
-        _fractions(tiling["row_seams"], height),
-        _fractions(tiling["column_seams"], width),
-        width / height,
-    )
-
-
-def _fractions(seams: Sequence[Sequence[int]], length: int) -> list[float]:
     """A blend is drawn at its middle."""
-    return [(first + last) / 2 / length for first, last in seams]
+    height, width = tiling["shape"][-2:]
+    rows = [sum(seam) / 2 / height for seam in tiling["row_seams"]]
+    columns = [sum(seam) / 2 / width for seam in tiling["column_seams"]]
+    title = f"Largest error over frames and channels, with seams: {tiling['name']}"
+    return Heatmap(title, tiling["error_map"], rows, columns, width / height)
 
 
 def _blend_weights(evidence: Evidence) -> Iterator[Plot]:
@@ -110,9 +100,8 @@ def _blend_weights(evidence: Evidence) -> Iterator[Plot]:
             name = f"{tiling['name']}, along {blend['axis']}s"
             series.append(Series(name, positions, weights, red=blend["kind"] == "backwards"))
     if series:
-        yield Plot(
-            "Blend weights", "pixels or frames into the seam", "weight of the later tile", series
-        )
+        labels = "pixels or frames into the seam", "weight of the later tile"
+        yield Plot("Blend weights", *labels, series)
 
 
 def _changed_results(evidence: Evidence) -> Bars:

@@ -61,14 +61,12 @@ class Live:
     diagnoses: dict[int, Diagnosis] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, settings: Settings, decoder: Decoder, latent: Array, load: Callable[[str], Any]
-    ) -> Live:
-        """`load` finds the tiler or the loop that the settings name."""
+    def of(cls, settings: Settings, decoder: Decoder, latent: Array, code: Any = None) -> Live:
+        """`code` is the tiler, or the factory of loops, that the settings name."""
         if settings.tiler:
-            tilings = [Tiling(settings.tiler, load(settings.tiler))]
+            tilings = [Tiling(settings.tiler, code)]
         elif settings.loop:
-            tilings = [Tiling(settings.loop, Loop(settings.loop, load(settings.loop)).tiler)]
+            tilings = [Tiling(settings.loop, Loop(settings.loop, code).tiler)]
         else:
             tilings = [loading.vae_tiling(setting) for setting in settings.tile_settings or ()]
         layout = on_a_corner(latent, settings, functools.partial(_layout, decoder, settings))
@@ -143,8 +141,8 @@ class TiledDecoder:
         lab, settings = self.lab, self.settings
         latent = loading.load_latent(lab, settings)
         decoder = loading.load_decoder(lab, settings, self.device)
-        load = functools.partial(loading.load_code, lab, settings)
-        return Live.of(settings, decoder, latent, load)
+        name = settings.tiler or settings.loop
+        return Live.of(settings, decoder, latent, name and loading.load_code(lab, settings, name))
 
     @functools.cached_property
     def saved(self) -> Saved:

@@ -14,6 +14,16 @@ def _forgetful_tilers():
 
 
 @pytest.fixture
+def own_code(lab, monkeypatch):
+    """A lab whose modules are forgotten after the test."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield lab
+    own = {path.stem for path in lab.iterdir()}
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        del sys.modules[name]
+
+
+@pytest.fixture
 def opened(lab, monkeypatch):
     """Open a subject. Code is named as in models.py and loops.py. The decoder is `local`."""
     monkeypatch.setattr(sys, "path", list(sys.path))

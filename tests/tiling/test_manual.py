@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import types
 
 import pytest
 import yaml
@@ -10,6 +9,7 @@ from safetensors.numpy import save_file
 
 from pytest_labgates.cli import main
 from tests.docs import blocks
+from tests.tiling.support import measured
 from tests.tiling.tilers import noise
 
 PAGE = "docs/tiling.md"
@@ -34,22 +34,16 @@ def test_a_diffusers_vae_is_checked_and_tuned(lab, monkeypatch, capsys):
     assert yaml.safe_load(capsys.readouterr().out).keys() == {"tile_settings", "max_memory_mb"}
 
 
-@pytest.mark.slow
-def test_an_own_tiler_is_red_and_then_green(lab, run_gates, monkeypatch):
+def test_an_own_tiler_is_red_and_then_green(own_code):
     serving, unit_test = blocks(PAGE, "python")
     subjects = yaml.safe_load(blocks(PAGE, "yaml")[1])["tiling"]
-    (lab / "serving.py").write_text(serving)
-    red = run_gates({"tiling": subjects})
-    assert [key for key, status in red.statuses.items() if status != "pass"] == [
-        "tiling.parity[mine]"
-    ]
-    assert blocks(PAGE, "text")[0].strip() in red["tiling.parity[mine]"]["findings"][0]["message"]
+    (own_code / "serving.py").write_text(serving)
+    gates = measured(own_code, subjects["mine"])
+    assert [name for name, gate in gates.items() if not gate] == ["parity"]
+    assert blocks(PAGE, "text")[0].strip() in gates["parity"].findings[0].message
+    assert measured(own_code, subjects["needed"])["parity"].evidence.halo == 1
 
-    cured = serving.replace("HALO = 0", "HALO = 1")
-    (lab / "serving.py").write_text(cured)
-    assert run_gates({"tiling": subjects}).exit_code == 0
-    module, names = types.ModuleType("serving"), {}
-    exec(cured, vars(module))
-    monkeypatch.setitem(sys.modules, "serving", module)
+    sys.modules["serving"].HALO = 1
+    names = {}
     exec(unit_test, names)
     names["test_bands"]()

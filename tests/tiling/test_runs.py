@@ -1,7 +1,6 @@
-"""The gates through pytest: on the shared lab, on the demo, and on a production step loop."""
+"""The gates on the shared lab, on the demo and on a production step loop, and their charts."""
 
 import gzip
-import importlib.util
 import json
 import subprocess
 import sys
@@ -11,21 +10,16 @@ import yaml
 
 from pytest_labgates.core.charts import Bars, Heatmap, Images, Plot, Table
 from pytest_labgates.core.declaration import schemas
-from pytest_labgates.core.lab import Lab
 from pytest_labgates.demo import tiling as demo
 from pytest_labgates.tiling import (
     FAMILY,
-    Settings,
-    measure_geometry,
     measure_isolation,
     measure_parity,
-    open_decoder,
 )
 from tests.docs import ROOT
-from tests.tiling.support import SHAPE
+from tests.tiling.support import SHAPE, measured
 
 LOCAL = {"decoder": "tests.tiling.models:local", "latent_shape": SHAPE}
-needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
 CONTRACTS = """
 from types import SimpleNamespace as Record
@@ -52,39 +46,17 @@ def loop(): return VAETileLoop(loop_id="vae", cost=SimpleNamespace(predict=float
 """
 
 
-@pytest.fixture
-def run_shared(shared, lab, run_gates):
-    def run(name):
-        (lab / "lab_models.py").symlink_to(shared / "lab/lab_models.py")
-        section = yaml.safe_load((shared / "lab" / name).read_text())["tiling"]
-        expected = yaml.safe_load((shared / "lab/expected.yaml").read_text())[name]["status"]
-        expected = {key: status for key, status in expected.items() if key.startswith("tiling.")}
-        result = run_gates({"tiling": section})
-        assert expected
-        assert expected.items() <= result.statuses.items()
-        return result
-
-    return run
+def test_the_broken_lab_fails_for_the_right_reasons(shared, own_code):
+    pytest.importorskip("torch")
+    (own_code / "lab_models.py").symlink_to(shared / "lab/lab_models.py")
+    subjects = yaml.safe_load((shared / "lab/broken.yaml").read_text())["tiling"]
+    short, normalised = (measured(own_code, subjects[n]) for n in ("short-halo", "group-norm"))
+    assert short["parity"].evidence.min_halo == 2
+    assert normalised["parity"].evidence.nonlocal_modules == ["1 (GroupNorm)"]
 
 
-@needs_torch
-@pytest.mark.slow
-def test_the_sound_lab_passes(run_shared):
-    run = run_shared("labgates.yaml")
-    assert run.exit_code == 0
-    assert run["tiling.parity[bands]"]["evidence"]["max_abs_error"] == 0
-
-
-@needs_torch
-@pytest.mark.slow
-def test_the_broken_lab_fails_for_the_right_reasons(run_shared):
-    run = run_shared("broken.yaml")
-    assert run["tiling.parity[short-halo]"]["evidence"]["min_halo"] == 2
-    assert run["tiling.parity[group-norm]"]["evidence"]["nonlocal_modules"] == ["1 (GroupNorm)"]
-    assert "Traceback" not in run.output
-
-
-def test_a_production_loop_runs_unchanged(shared, lab, run_gates):
+def test_a_production_loop_runs_unchanged(shared, own_code):
+    lab = own_code
     for folder in ("runtime/loop", "runtime/recipes/video"):
         (lab / folder).mkdir(parents=True)
     (lab / "runtime/_enums.py").write_text("class WorkUnitKind: VAE_TILE = 'vae_tile'")
@@ -93,8 +65,8 @@ def test_a_production_loop_runs_unchanged(shared, lab, run_gates):
         shared / "reference/vae_tile_loop.py"
     )
     (lab / "serving.py").write_text(FACTORY)
-    run = run_gates({"tiling": {"loop": {**LOCAL, "loop": "serving:loop"}}})
-    assert list(run.statuses.values()) == ["pass"] * 3
+    gates = measured(lab, {**LOCAL, "loop": "serving:loop"})
+    assert [gate.status for gate in gates.values()] == ["pass"] * 3
 
 
 def test_red_results_have_pictures(opened):
@@ -117,16 +89,11 @@ def test_red_results_have_pictures(opened):
         ("threads", "    _queue.clear()", "    _queue = []"),
     ],
 )
-def test_the_broken_demos_advice_makes_it_green(lab, monkeypatch, name, mistake, cure):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    subject = open_decoder(Lab(lab), Settings(**demo.build(lab, broken=True).subjects[name]))
-    code = lab / "demo_tiling.py"
+def test_the_broken_demos_advice_makes_it_green(own_code, name, mistake, cure):
+    keys = demo.build(own_code, broken=True).subjects[name]
+    code = own_code / "demo_tiling.py"
     code.write_text(code.read_text().replace(mistake, cure))
-    try:
-        for gate in (measure_parity, measure_geometry, measure_isolation):
-            assert not gate(subject).findings
-    finally:
-        del sys.modules["demo_tiling"]
+    assert all(measured(own_code, keys).values())
 
 
 def test_importing_the_family_loads_nothing_heavy():

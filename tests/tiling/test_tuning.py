@@ -9,6 +9,8 @@ from pytest_labgates.cli import main
 from pytest_labgates.tiling import measure_geometry, measure_parity
 from pytest_labgates.tiling.runtime.cost import returning_memory
 from pytest_labgates.tiling.tuning.search import Search
+from tests.tiling.support import held
+from tests.tiling.tilers import enlarge, noise
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -53,10 +55,34 @@ def test_memory_is_forecast_for_settings_that_were_never_decoded(opened):
     assert not any(one.measured for one in search.candidates if one.tile > 44)
 
 
+def test_one_setting_is_decoded_where_the_first_passes_and_fits(opened):
+    search = Search(opened(**HUNGRY).live, [1, 4, 96, 48], 1e9)
+    best = search.best()
+    assert [one for one in search.candidates if one.share is not None] == [best]
+
+
 def test_a_setting_that_just_misses_the_budget_is_not_chosen(opened):
     search = Search(opened(**HUNGRY).live, [1, 4, 96, 48], 0.93 * 8 * 48 * 4 * 4096)
     assert search.best() is None
     assert search.candidates[0].measured
+
+
+def test_a_setting_that_raises_at_the_served_size_is_at_fault():
+    def decoder(latent):
+        assert latent.shape[-2:] != (4, 48)
+        return enlarge(latent)
+
+    search = Search(held(decoder, noise(1, 3, 16, 4), tile_rows=[8]), [1, 3, 20, 48], 1e9)
+    assert (search.best(), search.candidates[0].fault.code) == (None, "tiler_raised")
+
+
+def test_a_still_latent_is_forecast_as_the_video_that_is_served():
+    def decoder(latent):
+        return latent.repeat(64, 2)[:, :, 63:]
+
+    live = held(decoder, noise(1, 3, 1, 16, 4), tile_rows=[8], axes="BCTHW")
+    best = Search(live, [1, 3, 3, 256, 64], 1e9).best()
+    assert best.forecast.peak_bytes == pytest.approx(best.measured.peak_bytes, rel=0.15)
 
 
 def test_no_setting_is_given_if_none_fits_or_none_passes(tune):

@@ -8,22 +8,21 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from pytest_labgates.core.capping import LIST_CAP, capped
 from pytest_labgates.core.declaration.rules import Count, NonNegative, PositiveInt
 from pytest_labgates.core.results import Finding
-from pytest_labgates.core.text import beside_limit
-from pytest_labgates.tiling.compare import preconditions, visibility
+from pytest_labgates.core.text import beside_limit, counted
+from pytest_labgates.tiling.compare import visibility
 from pytest_labgates.tiling.compare.places import Place, Seams, Span
 from pytest_labgates.tiling.compare.symptoms import Pair
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails, thumbnails_of
 from pytest_labgates.tiling.compare.visibility import Display
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
 from pytest_labgates.tiling.runtime.cost import Cost
-from pytest_labgates.tiling.runtime.pictures import Array, Picture
+from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
 from pytest_labgates.tiling.settings import Settings
 
 MAX_TINT = 2.3
@@ -32,9 +31,11 @@ MAX_DETAIL_PCT = 19.0
 MAX_SPECK_PCT = 2.0
 LEAST_CONTRAST = 1e-3
 """In mode `blended`, the share of the display by which a picture must vary not to be flat."""
+CHECK_THE_CUTS = "Check the stride, the crop and the last, ragged tile."
+KEEP_THE_DTYPE = "Join the tiles in the dtype that the decoder returns."
 
 
-@dataclass(frozen=True)
+@dataclass
 class TilingParity:
     """One way of tiling on one latent. Figures are null where they were not measured."""
 
@@ -132,11 +133,13 @@ def _at_most(key: str, form: str, value: float, limit: float, index: Shape) -> C
     return Check(key, value, share, text, index)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
+    """What was found of one tiled picture."""
+
     evidence: TilingParity
     summary: str
-    findings: Sequence[Finding]
+    findings: list[Finding]
     share: float = math.inf
     """The worst figure, as a share of its limit."""
     thumbnails: Thumbnails | None = None
@@ -165,33 +168,29 @@ class Reference:
         """If the picture fails, the advice is the `known` cause, or else what `remedy` finds."""
         evidence = TilingParity(name, tiled.ordered.shape)
         comparison = self.compared(tiled.ordered, seams)
-        unusable = preconditions.unlike(tiled, self.picture)
-        if not unusable and not comparison.difference.finite:
-            unusable = preconditions.non_finite(tiled, self.picture)
-        if unusable:
+        if unusable := _unusable(tiled, self.picture, comparison):
             code, fact, cure = unusable
             return Outcome(evidence, fact, [Finding(code, name, f"{fact}. {known or cure}")])
 
         difference, worst = comparison.difference, comparison.worst
-        evidence = dataclasses.replace(
-            evidence,
-            bit_exact=not difference.differing,
-            max_abs_error=difference.max_abs_error,
-            psnr_db=difference.psnr_db,
-            row_seams=capped(seams.along(ROWS)),
-            column_seams=capped(seams.along(COLUMNS)),
-            error_map=difference.error_map() if difference.max_abs_error else (),
-        )
-        figures: dict[str, Any] = {check.key: check.value for check in comparison.checks}
+        evidence.bit_exact = not difference.differing
+        evidence.max_abs_error, evidence.psnr_db = difference.max_abs_error, difference.psnr_db
+        evidence.row_seams = capped(seams.along(ROWS))
+        evidence.column_seams = capped(seams.along(COLUMNS))
+        evidence.error_map = difference.error_map() if difference.max_abs_error else ()
+        for check in comparison.checks:
+            setattr(evidence, check.key, check.value)
         summary = ", ".join(check.text for check in comparison.checks)
         thumbnails = None
         if difference.max_abs_error and (self.settings.mode == "blended" or worst.share > 1):
-            figures |= _frame_errors(comparison.means[FRAMES])
+            errors = comparison.means[FRAMES]
+            evidence.frames_per_error = step = math.ceil(len(errors) / LIST_CAP)
+            peaks = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
+            evidence.frame_errors = [float(f"{peak:.3g}") for peak in peaks]
             summary += f"; {comparison.clamp}" if comparison.clamp else ""
             centre = Place.at(worst.index, evidence.shape)
             thumbnails = thumbnails_of(name, comparison.tiled, comparison.oneshot, centre)
         findings = _findings(name, comparison, lambda failed: known or remedy(failed))
-        evidence = dataclasses.replace(evidence, **figures)
         return Outcome(evidence, summary, findings, worst.share, thumbnails)
 
     def doubts(self, name: str, seams: Seams) -> list[Finding]:
@@ -199,8 +198,13 @@ class Reference:
         settings, picture = self.settings, self.picture.ordered
         contrast = LEAST_CONTRAST * (self.display.white - self.display.black)
         least = {"exact": 0.0, "close": settings.atol, "blended": contrast}[settings.mode]
-        if flat := preconditions.flat(picture, [*(seams.spans or AXIS_NAMES)], least, self.name):
-            return flat
+        if not any(_varies(picture, axis, least) for axis in seams.spans or AXIS_NAMES):
+            message = (
+                f"No channel of the one-shot picture varies by more than {least:.3g} from tile to "
+                "tile, so misplaced tiles would pass. Check the weights and the latent"
+                f"{', or lower `atol`' * (settings.mode == 'close')}."
+            )
+            return [Finding.inconclusive("flat_picture", self.name, message, whole=True)]
         if settings.mode == "exact":
             return []
         planted = Comparison(*_with_a_blank_tile(picture, seams), seams, settings, self.display)
@@ -212,6 +216,33 @@ class Reference:
             cure = "Use a latent whose picture has more contrast, or `mode: close`."
         message = f"A blank tile would pass, with {figures}. {cure}"
         return [Finding.inconclusive("loose_limits", name, message)]
+
+
+def _unusable(tiled: Picture, oneshot: Picture, pair: Pair) -> tuple[str, str, str] | None:
+    """What is wrong before any tolerance applies: its code, the fact and the cure."""
+    if tiled.shape != oneshot.shape:
+        fact = f"tiled is {dimensions(tiled.shape)}, one-shot is {dimensions(oneshot.shape)}"
+        return "wrong_shape", fact, CHECK_THE_CUTS
+    if tiled.dtype != oneshot.dtype:
+        return "wrong_dtype", f"tiled is {tiled.dtype}, one-shot is {oneshot.dtype}", KEEP_THE_DTYPE
+    if pair.difference.finite:
+        return None
+    for name, picture in (("one-shot", oneshot), ("tiled", tiled)):
+        if (wrong := ~np.isfinite(picture.values)).any():
+            first = list(map(int, np.unravel_index(wrong.argmax(), picture.shape)))
+            count = counted(int(wrong.sum()), "NaN or infinite value")
+            fact = f"the {name} picture has {count}, the first at {first}"
+            return "non_finite", fact, f"Look for overflow in {picture.dtype}, or weights of zero."
+    return "non_finite", "the error overflows", "Look for memory that no tile fills."
+
+
+def _varies(picture: Array, axis: int, least: float) -> bool:
+    """Whether some channel varies by more than `least` along an axis."""
+    for index in np.ndindex(picture.shape[: FRAMES if axis == FRAMES else ROWS]):
+        highs, lows = picture[index].max(axis - 5), picture[index].min(axis - 5)
+        if np.subtract(highs, lows, dtype=np.float64).max() > least:
+            return True
+    return False
 
 
 def _findings(
@@ -250,9 +281,3 @@ def _with_a_blank_tile(picture: Array, seams: Seams) -> tuple[Array, Array]:
     planted = whole.copy()
     planted[max(tiles, key=lambda tile: np.square(whole[tile], dtype=np.float64).sum())] = 0
     return planted, whole
-
-
-def _frame_errors(errors: Array) -> dict[str, object]:
-    step = math.ceil(len(errors) / LIST_CAP)
-    peaks = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
-    return {"frame_errors": [float(f"{peak:.3g}") for peak in peaks], "frames_per_error": step}

@@ -53,7 +53,8 @@ class Pair:
 
     @functools.cached_property
     def clamp(self) -> str | None:
-        return _clamp(self)
+        tiled, oneshot = self.tiled, self.oneshot
+        return _clamp("one-shot", oneshot, tiled) or _clamp("tiled", tiled, oneshot)
 
     def symptoms(self) -> list[str]:
         found = (self.clamp, self.in_time or _seams(self), _colour_shift(self))
@@ -92,7 +93,8 @@ def _colour_shift(pair: Pair) -> str | None:
 
 def _lag(pair: Pair) -> str | None:
     """Most wrong frames are right frames from a little earlier or later."""
-    tiled, oneshot = _sampled_frames(pair.tiled), _sampled_frames(pair.oneshot)
+    samples = (np.moveaxis(sample_of(video), FRAMES, 0) for video in (pair.tiled, pair.oneshot))
+    tiled, oneshot = (frames.reshape(len(frames), -1) for frames in samples)
     errors = np.abs(tiled - oneshot).mean(axis=1)
     wrong = np.flatnonzero(errors > errors.max() / 10)
     if len(wrong) < 2:
@@ -108,11 +110,6 @@ def _lag(pair: Pair) -> str | None:
     return f"a lag of {frames} {side} the one-shot video, from frame {wrong[0]}"
 
 
-def _sampled_frames(video: Array) -> Array:
-    """A row of values for each frame."""
-    return np.moveaxis(sample_of(video), FRAMES, 0).reshape(video.shape[FRAMES], -1)
-
-
 def _blink(pair: Pair) -> str | None:
     """The error of some frames is three times its low. Those are few, or come and go."""
     errors = pair.means[FRAMES]
@@ -123,24 +120,16 @@ def _blink(pair: Pair) -> str | None:
     return f"a blink at {'frames' if len(starts) > 1 else 'frame'} {listed(starts, 6)}"
 
 
-def _clamp(pair: Pair) -> str | None:
-    """Many different values of one picture stop at the other's extreme, on either side."""
-    pictures = {"one-shot": (pair.oneshot, pair.tiled), "tiled": (pair.tiled, pair.oneshot)}
-    for name, (clamped, free) in pictures.items():
-        sides = {"below": (clamped.min(), np.less), "above": (clamped.max(), np.greater)}
-        bounds = [
-            f"{side} {bound:.3g}"
-            for side, (bound, beyond) in sides.items()
-            if len(np.unique(free[(clamped == bound) & beyond(free, bound)])) >= LEAST_CLAMPED
-            and _piles_up(clamped, bound)
-        ]
-        if bounds:
-            return f"a clamp that only the {name} path applies, to values {' and '.join(bounds)}"
-    return None
-
-
-def _piles_up(picture: Array, extreme: float) -> bool:
-    """In an enlarged picture every value is repeated, so compare with the next one inside."""
-    others = picture[picture != extreme]
-    gaps = np.abs(others.astype(np.float32) - extreme)
-    return bool(picture.size - others.size >= 2 * np.sum(gaps == gaps.min(initial=np.inf)))
+def _clamp(path: str, clamped: Array, free: Array) -> str | None:
+    """Many different values of the free picture stop at the other's extreme, on either side."""
+    bounds = []
+    for side, beyond in (("below", np.less), ("above", np.greater)):
+        bound = clamped.min() if side == "below" else clamped.max()
+        at_bound = clamped == bound
+        if len(np.unique(free[at_bound & beyond(free, bound)])) >= LEAST_CLAMPED:
+            # In an enlarged picture every value is repeated, so compare with the next one inside.
+            gaps = np.abs(clamped[~at_bound].astype(np.float32) - bound)
+            if at_bound.sum() >= 2 * np.sum(gaps == gaps.min(initial=np.inf)):
+                bounds.append(f"{side} {bound:.3g}")
+    values = " and ".join(bounds)
+    return f"a clamp that only the {path} path applies, to values {values}" if bounds else None

@@ -63,18 +63,9 @@ def _frame(picture: Array, place: Place) -> Array:
 def _view(tiled: Array, oneshot: Array, low: float, high: float) -> View:
     error = np.abs(tiled - oneshot).max(axis=0, keepdims=True)
     white = float(error.max())
-    return View(
-        oneshot=_png(_shrunk_to_mean(oneshot), low, high),
-        tiled=_png(_shrunk_to_mean(tiled), low, high),
-        difference=_png(_shrunk(error, np.maximum), 0, white),
-        white=white,
-    )
-
-
-def _shrunk_to_mean(frame: Array) -> Array:
-    counts = _shrunk(np.ones((1, *frame.shape[1:])), np.add)
-    means: Array = _shrunk(frame, np.add) / counts
-    return means
+    counts = _shrunk(np.ones_like(error), np.add)
+    right, given = (_png(_shrunk(one, np.add) / counts, low, high) for one in (oneshot, tiled))
+    return View(right, given, _png(_shrunk(error, np.maximum), 0, white), white)
 
 
 def _shrunk(frame: Array, combine: np.ufunc) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from pytest_labgates.core.capping import LIST_CAP
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.tiling.compare.places import Place, Seams, Span
-from pytest_labgates.tiling.diagnose.stand_in import StandIn, Tint
+from pytest_labgates.tiling.diagnose.stand_in import Extent, StandIn
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, Shape
 from pytest_labgates.tiling.runtime.decoder import Call, Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
@@ -50,7 +50,7 @@ class Shading:
     volume: Array
     """The shade in each frame, row and column."""
     calls: Sequence[Call]
-    tiles: Sequence[Tint]
+    tiles: Sequence[Extent]
     shades: Array
     rounding: float
 
@@ -127,12 +127,12 @@ class Shading:
 
 def shading_of(stand_in: StandIn, tiling: Tiling, shape: Shape, axis: int) -> Shading:
     probe = stand_in.probe(shape, axis)
-    tints: list[Tint] = []
-    decoded = stand_in.decoder_for(probe, tints).run(tiling, probe.values())
+    extents: list[Extent] = []
+    decoded = stand_in.decoder_for(probe, extents).run(tiling, probe.values())
     volume = stand_in.in_probe_units(decoded.values[0, 0])
-    shades = np.unique([tint.shade(probe) for tint in tints])
+    shades = np.unique([extent.shade(probe) for extent in extents])
     rounding = rounding_of(decoded.picture.dtype)
-    return Shading(axis, volume, decoded.calls, sorted(set(tints)), shades, rounding)
+    return Shading(axis, volume, decoded.calls, sorted(set(extents)), shades, rounding)
 
 
 def find_seams(stand_in: StandIn, tiling: Tiling, shape: Shape, cut_axes: Sequence[int]) -> Seams:

@@ -1,77 +1,129 @@
-"""Which keys of a VAE's tile setting do nothing. diffusers accepts any of them in silence."""
+"""Whether a way of tiling tiles at all, and whether each key of a VAE's tile setting counts."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pytest_labgates.core.results import Finding
+from pytest_labgates.core.text import counted
 from pytest_labgates.tiling.diagnose.blends import shading_of
 from pytest_labgates.tiling.diagnose.survey import Survey
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import BATCH, ROWS, resized
-from pytest_labgates.tiling.runtime.decoder import Tiling
+from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
+from pytest_labgates.tiling.runtime.pictures import random_latent
 
 Setting = Mapping[str, Any]
 
 
+def not_tiled(decoder: Decoder, tiling: Tiling, tiled: Decoded, oneshot: Decoded) -> Finding | None:
+    """Nothing if the one side was tiled and the other was not. Otherwise, the reason."""
+    if decoder.tiles_itself and not oneshot.had_whole_frames:
+        message = (
+            f"cut the latent up even with its tiling off ({counted(len(oneshot.calls), 'call')}), "
+            "so there is no one-shot picture. Turn its chunking off in a `decoder` factory."
+        )
+        return Finding.inconclusive("oneshot_tiled", decoder.name, message, whole=True)
+    if tiled.was_tiled(oneshot):
+        return None
+    model = type(decoder.model).__name__
+    verb = "encode" if decoder.layout.encodes else "decode"
+    if _ignores_its_switch(decoder, tiling, tiled):
+        message = (
+            f"{model}.{verb} never reads `use_tiling`, so `enable_tiling` does nothing to it at "
+            f"any size. {vae.CUT_IT_YOURSELF}"
+        )
+    elif tiled.calls:
+        cure = "Use a larger latent, or a smaller tile or halo."
+        if tiling.setting is None and all(call.shape != tiled.latent_shape for call in tiled.calls):
+            cure = (
+                f"If it cuts frames, correct `axes`, which is taken to be {decoder.layout.output}."
+            )
+        message = (
+            f"gave the {verb}r every row, column and frame of {decoder.shown(tiled.latent_shape)} "
+            f"at once. {vae.unset_twins(decoder.model, tiling.setting) or cure}"
+        )
+    elif tiling.setting is not None:
+        message = (
+            f"{model} tiles between the layers of its {verb}r, where tiles cannot be watched. "
+            "Save a picture with tiling and one without, and give them as `tiled` and `oneshot`."
+        )
+    else:
+        message = "never called the decoder that it was given. Decode each tile through it."
+    return Finding.inconclusive("not_tiled", tiling.name, message)
+
+
+def _ignores_its_switch(decoder: Decoder, tiling: Tiling, tiled: Decoded) -> bool:
+    if tiling.setting is None or not hasattr(decoder.model, "use_tiling"):
+        return False
+    watched = dataclasses.replace(tiling, setting={**tiling.setting, "use_tiling": _Tripwire()})
+    with suppress(InterruptedError):
+        decoder.run(watched, random_latent(tiled.latent_shape, seed=0))
+        return True
+    return False
+
+
+class _Tripwire:
+    """Takes the place of `use_tiling = True`, and ends the decode that reads it."""
+
+    def __bool__(self) -> bool:
+        raise InterruptedError
+
+
 def idle_keys(survey: Survey) -> list[str]:
-    """The keys whose value changes no tile and no weight, on latents long enough to cut."""
-    setting, trials = survey.tiling.setting or {}, _Trials(survey)
-    return [key for key in setting if not trials.has_effect(setting, key)]
+    """The keys whose value changes no tile and no weight. diffusers accepts them in silence."""
+    setting, has_effect = survey.tiling.setting or {}, _test_of_effect(survey)
+    return [key for key in setting if not has_effect(setting, key)]
 
 
 def idle_findings(survey: Survey) -> Iterator[Finding]:
-    setting, model, name = (
-        survey.tiling.setting or {},
-        survey.stand_in.real.model,
-        survey.tiling.name,
-    )
-    idle, trials = idle_keys(survey), _Trials(survey)
-    plain = vae.plain_attributes(model) if idle else {}
-    switches = [key for key, on in {**plain, **setting}.items() if on is False and "use_" in key]
+    setting, model = survey.tiling.setting or {}, survey.stand_in.real.model
+    idle, has_effect = idle_keys(survey), _test_of_effect(survey)
     for key in idle:
         twin, value = vae.twin_of(model, key, setting[key]) or ("", 0)
         if setting.get(twin) == value and twin not in idle:
             continue  # The same size in the other unit, which the other direction reads.
-        partners = (s for s in switches if trials.has_effect({**setting, s: True}, key))
+        attributes = {**vae.plain_attributes(model), "use_tiling": True, **setting}
+        switches = (name for name, on in attributes.items() if on is False and "use_" in name)
+        partners = (name for name in switches if has_effect({**setting, name: True}, key))
         cure = "Remove it."
         if partner := next(partners, None):
             cure = f"Set `{partner}: true` too, or remove it."
         elif twin:
             cure = f"Set `{twin}: {value}` too, or remove it."
         message = f"`{key}` changes no tile of {type(model).__name__}. {cure}"
-        yield Finding.inconclusive("idle_setting", f"{name}: {key}", message)
+        yield Finding.inconclusive("idle_setting", f"{survey.tiling.name}: {key}", message)
 
 
-class _Trials:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._seen = functools.cache(self._tiles_and_weights)
+def _test_of_effect(survey: Survey) -> Callable[[Setting, str], bool]:
+    """A key is left out and, since its value may be the default, changed, on long latents."""
 
-    def has_effect(self, setting: Setting, key: str) -> bool:
-        """A value may be the default, so it is changed as well as left out."""
-        value = setting[key]
-        others = [not value] if isinstance(value, bool) else [2 * value or 64, value / 2]
-        without = {other: setting[other] for other in setting if other != key}
-        variants = [without, *({**setting, key: type(value)(other)} for other in others)]
-        return any(
-            self._seen(axis, *setting.items()) != self._seen(axis, *variant.items())
-            for variant in variants
-            for axis in (*self._survey.axes, BATCH)
-        )
-
-    def _tiles_and_weights(self, axis: int, *items: tuple[str, Any]) -> object:
-        survey, tiling = self._survey, Tiling(self._survey.tiling.name, setting=dict(items))
-        shape = self._long_shapes[axis]
+    @functools.cache
+    def tiles_and_weights(axis: int, *items: tuple[str, Any]) -> object:
+        along = ROWS if axis == BATCH else axis
+        shape = survey.long_shapes(along)[0]
+        shape = resized(shape, {BATCH: 2}) if axis == BATCH else shape
         try:
-            shading = shading_of(survey.stand_in, tiling, shape, axis or ROWS)
+            shading = shading_of(survey.stand_in, Tiling("", setting=dict(items)), shape, along)
         except Exception as error:
             return type(error)
         return shading.calls, shading.line.tobytes()
 
-    @functools.cached_property
-    def _long_shapes(self) -> dict[int, tuple[int, ...]]:
-        shapes = {axis: self._survey.long_shapes(axis)[0] for axis in self._survey.axes}
-        return shapes | {BATCH: resized(shapes[ROWS], {BATCH: 2})}
+    def has_effect(setting: Setting, key: str) -> bool:
+        value = setting[key]
+        others, axes = [2 * value or 64, value / 2], survey.axes
+        if isinstance(value, bool):  # `use_slicing` cuts the batch.
+            others, axes = [not value], [*axes, BATCH]
+        without = {other: setting[other] for other in setting if other != key}
+        variants = [without, *({**setting, key: type(value)(other)} for other in others)]
+        return any(
+            tiles_and_weights(axis, *setting.items()) != tiles_and_weights(axis, *variant.items())
+            for variant in variants
+            for axis in axes
+        )
+
+    return has_effect

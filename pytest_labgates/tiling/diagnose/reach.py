@@ -5,7 +5,7 @@ NaN survives nearly all arithmetic, so a latent row of it marks every value that
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,7 @@ from pytest_labgates.tiling.runtime.axes import (
     BATCH,
     FRAMES,
     AxisScale,
+    Shape,
     axis_scale,
     part,
     resized,
@@ -36,66 +37,45 @@ class Reach:
     length: int | None = None
     unbounded: bool = False
     nonlocal_modules: Sequence[str] = ()
+    wraps: bool = False
+    """Whether one end of the axis reaches the other, as under circular padding."""
 
 
 def reach_of(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> Reach:
+    shape = resized(_narrow(decoder, oneshot), {BATCH: 1, axis: scale.input_length(PROBE_CELLS)})
+    middle, last = PROBE_CELLS // 2, PROBE_CELLS - 1
+
+    def reached_from(cell: int) -> Array:
+        """The cells whose pixels are NaN if this one is."""
+        latent = random_latent(shape, seed=0)
+        latent[part(axis, scale.input_length(cell), scale.input_length(cell + 1))] = np.nan
+        with np.errstate(all="ignore"):
+            marked = np.isnan(decoder.oneshot(latent).values)
+        ends = [scale.output_length(cell + 1) for cell in range(PROBE_CELLS)]
+        positions = np.flatnonzero(marked.any(tuple(other for other in range(5) if other != axis)))
+        return np.searchsorted(ends, positions, side="right")
+
     try:
-        probe = _probe(decoder, oneshot, axis, scale)
-        middle = PROBE_CELLS // 2
-        cells = _marked_cells(_decode_poisoned(decoder, probe, axis, scale, middle), axis, scale)
+        cells = reached_from(middle)
         if not cells.size:  # The decoder wipes NaN out, as one that returns integers does.
             return Reach()
-        if cells[0] > 0 and cells[-1] < PROBE_CELLS - 1:
-            return Reach(int(np.abs(cells - middle).max()) * scale.input_step)
-        return Reach(None, True, _nonlocal_modules(decoder, probe, axis, scale))
+        if cells[0] > 0 and cells[-1] < last:
+            wraps = any((np.abs(reached_from(end) - end) > middle).any() for end in (0, last))
+            return Reach(int(np.abs(cells - middle).max()) * scale.input_step, wraps=wraps)
+        modules = decoder.model.named_modules() if hasattr(decoder.model, "named_modules") else ()
+        tracer = _Tracer({module: name for name, module in modules}, axis - 5)
+        return Reach(None, True, tracer.culprits_in(lambda: reached_from(0)))
     except Exception:  # A decoder may refuse NaN or the probe's size. The verdict stands without.
         return Reach()
 
 
-def wraps(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> bool:
-    """Whether a decoder of bounded reach reads one end of an axis at the other."""
-    probe = _probe(decoder, oneshot, axis, scale)
-    for end in (0, PROBE_CELLS - 1):
-        cells = _marked_cells(_decode_poisoned(decoder, probe, axis, scale, end), axis, scale)
-        if (np.abs(cells - end) > PROBE_CELLS // 2).any():
-            return True
-    return False
-
-
-def _probe(decoder: Decoder, oneshot: Decoded, axis: int, scale: AxisScale) -> Array:
+def _narrow(decoder: Decoder, oneshot: Decoded) -> Shape:
     shape, output = oneshot.latent_shape, oneshot.values.shape
-    for other in decoder.layout.tileable:
-        if other_scale := axis_scale(shape, output, other, decoder.layout.encodes):
-            most = other_scale.input_length(PROBE_FRAMES if other == FRAMES else PROBE_WIDTH)
-            shape = resized(shape, {other: min(shape[other], most)})
-    return random_latent(resized(shape, {BATCH: 1, axis: scale.input_length(PROBE_CELLS)}), 0)
-
-
-def _decode_poisoned(
-    decoder: Decoder, probe: Array, axis: int, scale: AxisScale, cell: int
-) -> Array:
-    poisoned = probe.copy()
-    poisoned[part(axis, scale.input_length(cell), scale.input_length(cell + 1))] = np.nan
-    with np.errstate(all="ignore"):
-        return decoder.oneshot(poisoned).values
-
-
-def _marked_cells(picture: Array, axis: int, scale: AxisScale) -> Array:
-    marked = np.moveaxis(np.isnan(picture), axis, 0).reshape(picture.shape[axis], -1).any(axis=1)
-    ends = [scale.output_length(cell + 1) for cell in range(PROBE_CELLS)]
-    return np.searchsorted(ends, np.flatnonzero(marked), side="right")
-
-
-def _nonlocal_modules(decoder: Decoder, probe: Array, axis: int, scale: AxisScale) -> list[str]:
-    if not hasattr(decoder.model, "named_modules"):
-        return []
-    tracer = _Tracer({module: name for name, module in decoder.model.named_modules()}, axis - 5)
-    with ExitStack() as hooks:
-        for module in tracer.names:
-            hooks.enter_context(module.register_forward_pre_hook(tracer.enter, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(tracer.leave))
-        _decode_poisoned(decoder, probe, axis, scale, cell=0)
-    return list(dict.fromkeys(tracer.culprits))
+    for axis in decoder.layout.tileable:
+        if scale := axis_scale(shape, output, axis, decoder.layout.encodes):
+            most = scale.input_length(PROBE_FRAMES if axis == FRAMES else PROBE_WIDTH)
+            shape = resized(shape, {axis: min(shape[axis], most)})
+    return shape
 
 
 class _Tracer:
@@ -105,16 +85,23 @@ class _Tracer:
     """
 
     def __init__(self, names: dict[Any, str], axis: int) -> None:
-        self._axis = axis
-        self.names = names
-        self.culprits: list[str] = []
+        self._names, self._axis = names, axis
+        self._culprits: list[str] = []
         self._inputs: list[Any] = []
 
-    def enter(self, module: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    def culprits_in(self, decode: Callable[[], object]) -> list[str]:
+        with ExitStack() as hooks:
+            for module in self._names:
+                hooks.enter_context(module.register_forward_pre_hook(self._enter, with_kwargs=True))
+                hooks.enter_context(module.register_forward_hook(self._leave))
+            decode()
+        return list(dict.fromkeys(self._culprits))
+
+    def _enter(self, module: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         tensors = [value for value in (*arguments, *options.values()) if hasattr(value, "isnan")]
         self._inputs.append(tensors[0].isnan() if tensors else None)
 
-    def leave(self, module: Any, arguments: object, output: Any) -> Any:
+    def _leave(self, module: Any, arguments: object, output: Any) -> Any:
         import torch
 
         marked = self._inputs.pop()
@@ -123,7 +110,7 @@ class _Tracer:
             return None
         if not 0 < marked.count_nonzero() < marked.numel() or not first.isnan().all():
             return None
-        self.culprits.append(f"{self.names[module] or 'the decoder'} ({type(module).__name__})")
+        self._culprits.append(f"{self._names[module] or 'the decoder'} ({type(module).__name__})")
         healed = torch.from_numpy(random_latent(tuple(first.shape), seed=0)).to(first)
         if healed.shape == marked.shape:
             healed[marked] = torch.nan

@@ -1,64 +1,103 @@
-"""The few other latents on which a tiler can go wrong although it is right on the subject's."""
+"""The few other latents on which a tiler can go wrong although it is right on the subject's.
+
+Each latent is a list of the shapes that would do, the cheapest first: the decoder may refuse some.
+Their sizes are shares of the subject's picture, which bounds what parity costs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pytest_labgates.tiling.diagnose.survey import Cut, Survey
-from pytest_labgates.tiling.runtime.axes import BATCH, CHANNELS, Shape, resized
+from pytest_labgates.tiling.diagnose.survey import SLIM, Cut, Survey
+from pytest_labgates.tiling.runtime.axes import BATCH, CHANNELS, FRAMES, Shape, resized
 from pytest_labgates.tiling.runtime.pictures import Array, random_latent
 
-
-def shapes_to_try(survey: Survey) -> Iterator[list[Shape]]:
-    """For each latent that is needed, the shapes that would do. The decoder may refuse some."""
-    cuts, own = survey.cuts, {cut.axis: survey.own_cells(cut.axis) for cut in survey.cuts}
-
-    def shapes(others: Mapping[int, int], *choices: Mapping[int, int]) -> list[Shape]:
-        """The choices that the tiler cuts along each axis that they name, or else the last."""
-        base = survey.with_cells(resized(survey.shape, {BATCH: 1}), others)
-        runs = {survey.with_cells(base, cells): cells for cells in choices}
-        found = [s for s in runs if not (r := survey.attempt(s)) or runs[s].keys() <= {*r.cut_axes}]
-        return found or [survey.with_cells(base, {**own, **choices[-1]})]
-
-    if not all(cut.is_ragged(own[cut.axis]) for cut in cuts):
-        lengths = {cut.axis: _ragged_lengths(cut, own[cut.axis]) for cut in cuts}
-        yield shapes({}, *({axis: ragged[n] for axis, ragged in lengths.items()} for n in range(3)))
-    uncut = {cut.axis: min(cut.stride, own[cut.axis]) for cut in cuts}
-    for cut in cuts:
-        if cut.axis not in survey.configured.cut_axes:
-            yield [_first_cut(survey, cut, survey.with_cells(survey.shape, uncut))]
-    if cuts and "B" in survey.stand_in.real.layout.given and survey.shape[BATCH] == 1:
-        one_tile, cut = {cut.axis: min(cut.tile, own[cut.axis]) for cut in cuts}, cuts[0]
-        two_tiles = min(cut.tile + cut.stride, max(own[cut.axis], cut.tile + 1))
-        found = shapes(one_tile, {cut.axis: two_tiles}, {cut.axis: own[cut.axis]})
-        yield [resized(shape, {BATCH: 2}) for shape in found]
+JOINT_SHARE = 2
+"""Of the latent that is cut along every axis at once. Past it, each new axis gets its own."""
+ITEM_SHARE = 0.25
+"""Of each item of the batch."""
 
 
-def _first_cut(survey: Survey, cut: Cut, small: Shape) -> Shape:
-    """Two tiles along the axis, or as many more as the tiler needs before it starts to cut."""
-    cells = cut.tile + cut.stride
-    while (shape := survey.with_cells(small, {cut.axis: cells}))[cut.axis] < cut.long[cut.axis]:
-        shape = resized(shape, {BATCH: 1})
-        if not (run := survey.attempt(shape)) or cut.axis in run.cut_axes:
+def other_sizes(survey: Survey) -> list[list[Shape]]:
+    """Latents with a short last tile along each axis that the tiler can cut."""
+    own = [cut for cut in survey.cuts if cut.axis in survey.configured.cut_axes]
+    new = [cut for cut in survey.cuts if cut not in own]
+    if new:
+        most = JOINT_SHARE * survey.pixels(survey.shape)
+        if joint := [one for one in _ragged(survey, own, new) if survey.pixels(one) <= most]:
+            whole_tiles = {cut.axis: cut.tile + cut.stride for cut in new}
+            return [[*joint, survey.with_cells(joint[-1], whole_tiles)]]
+    latents = [_along(survey, cut, 1 / len(new)) for cut in new]
+    if not all(cut.is_ragged(survey.own_cells(cut.axis)) for cut in own):
+        latents.insert(0, _ragged(survey, own, []))
+    return latents
+
+
+def batch_of_two(survey: Survey) -> list[Shape]:
+    """Nothing if the subject's latent has no batch, or already has several items."""
+    if "B" not in survey.stand_in.real.layout.given or survey.shape[BATCH] > 1:
+        return []
+    shapes = []
+    for cut in survey.cuts:
+        cells = min(cut.tile + cut.stride, survey.own_cells(cut.axis))
+        if survey.is_cut(shape := _slim(survey, {cut.axis: cells}, ITEM_SHARE), [cut.axis]):
+            shapes.append(shape)
+    return [resized(shape, {BATCH: 2}) for shape in (*shapes[:1], survey.shape)]
+
+
+def _ragged(survey: Survey, own: Sequence[Cut], new: Sequence[Cut]) -> list[Shape]:
+    """A tile and a part along the axes that the subject's latent cuts, and two along the others.
+
+    The last choice is longer than the subject's, for a tiler that cuts only past a threshold.
+    """
+    choices = [
+        {cut.axis: cut.ragged_from(cut.tile + cut.stride // 2) for cut in own},
+        {cut.axis: cut.ragged_from(cut.tile + cut.stride // 4) for cut in own},
+        {cut.axis: cut.ragged_from(survey.own_cells(cut.axis) + cut.stride // 2) for cut in own},
+    ]
+    longer = {cut.axis: _two_tiles_and_a_part(cut) for cut in new}
+    shapes = dict.fromkeys(_slim(survey, cells | longer, 1) for cells in choices)
+    found = [shape for shape in shapes if survey.is_cut(shape, [cut.axis for cut in (*own, *new)])]
+    if new:
+        return found
+    return [*found, survey.with_cells(resized(survey.shape, {BATCH: 1}), choices[-1])]
+
+
+def _along(survey: Survey, cut: Cut, share: float) -> list[Shape]:
+    """Two tiles and a part along one axis, or as many more as the tiler needs before it cuts."""
+    cells = _two_tiles_and_a_part(cut)
+    while (shape := _slim(survey, {cut.axis: cells}, share))[cut.axis] < cut.long[cut.axis]:
+        if survey.is_cut(shape, [cut.axis]):
+            whole_tiles = cells - (cells - cut.tile) % cut.stride
+            return [shape, survey.with_cells(survey.shape, {cut.axis: whole_tiles})]
+        cells = cut.ragged_from(cells + max(cut.stride, cells // 2))
+    return [resized(cut.long, {BATCH: 1})]
+
+
+def _two_tiles_and_a_part(cut: Cut) -> int:
+    return cut.ragged_from(cut.tile + cut.stride + cut.stride // 4)
+
+
+def _slim(survey: Survey, cells: Mapping[int, int], share: float) -> Shape:
+    """One item of these lengths. Its other axes are left uncut, and shrink to fit the share.
+
+    Frames go first, since a narrow picture changes what a decoder's tiles look like.
+    """
+    strides = {cut.axis: cut.stride for cut in survey.cuts}
+    others = {axis: survey.own_cells(axis) for axis in survey.axes if axis not in cells}
+    others = {axis: min(own, strides.get(axis, own)) for axis, own in others.items()}
+    while True:
+        shape = survey.with_cells(resized(survey.shape, {BATCH: 1}), {**others, **cells})
+        wide = [axis for axis in others if others[axis] > SLIM]
+        if not wide or survey.pixels(shape) <= share * survey.pixels(survey.shape):
             return shape
-        cells += max(cut.stride, cells // 2)
-    return resized(cut.long, {BATCH: 1})
+        axis = FRAMES if FRAMES in wide else max(wide, key=others.__getitem__)
+        others[axis] = others[axis] * 3 // 4
 
 
-def _ragged_lengths(cut: Cut, own: int) -> list[int]:
-    """Two lengths of a tile and a part, and one past the subject's, in case of a threshold."""
-
-    def past(start: int, part: int) -> int:
-        lengths = range(start + max(part, 1), start + 2 * cut.stride)
-        return next(filter(cut.is_ragged, lengths), start + cut.stride)
-
-    half = cut.stride // 2
-    return [past(cut.tile, half), past(cut.tile, half // 2), past(max(own, cut.tile), half)]
-
-
-def latent_like(latent: Array, shape: Shape, keep_content: bool) -> Array:
+def latent_like(latent: Array, shape: Shape, keep_content: bool = False) -> Array:
     """The latent cropped or mirrored to a shape, or else noise with its channels' mean and spread.
 
     Noise shows a misplaced tile best. Only real content says what a person would see.

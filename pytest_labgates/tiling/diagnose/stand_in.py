@@ -30,7 +30,7 @@ from pytest_labgates.tiling.runtime.axes import (
     scale_between,
 )
 from pytest_labgates.tiling.runtime.backend import Backend
-from pytest_labgates.tiling.runtime.decoder import Call, Decoded, Decoder
+from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder
 from pytest_labgates.tiling.runtime.pictures import Array, as_picture
 
 BYTE_LEVELS = 256
@@ -76,7 +76,8 @@ class StandIn:
     rounds_down: bool
     """Whether an encoder drops the pixels that do not fill a cell."""
     extras: Mapping[int, int | None]
-    """By the number of further arguments: how many items follow the picture in a tuple."""
+    """By the number of further arguments: how many items follow the picture in a tuple. A number
+    that was never seen is taken to give what no arguments give."""
     output: Backend
     """The kind of array that the network gives: uint8 if the real one does, and else float32."""
 
@@ -88,7 +89,9 @@ class StandIn:
         if not oneshot.calls:
             return None
         given, output = oneshot.calls[0].shape, oneshot.calls[0].output_shape
-        chunks = _calls_for_first_item(oneshot)
+        # With `enable_slicing`, a VAE decodes the items of a batch one after the other.
+        slices = max(oneshot.latent_shape[BATCH] // given[BATCH], 1)
+        chunks = oneshot.calls[: math.ceil(len(oneshot.calls) / slices)]
         given = resized(given, {FRAMES: sum(call.shape[FRAMES] for call in chunks)})
         output = resized(output, {FRAMES: sum(call.output_shape[FRAMES] for call in chunks)})
         scale = scale_between(given, output, real.layout.encodes)
@@ -106,15 +109,10 @@ class StandIn:
         extras = {call.arguments: call.extras for call in calls}
         shapes = oneshot.latent_shape, oneshot.values.shape
         outer_scale = scale_between(*shapes, scale.shrinks) or scale
-        return cls(
-            real=real,
-            scale=scale,
-            outer_scale=outer_scale,
-            streams=streams,
-            rounds_down=rounds_down,
-            extras=extras,
-            output=_output_of(real, oneshot),
-        )
+        device = oneshot.calls[0].output_device
+        gives_bytes = oneshot.picture.dtype == "uint8" and not real.tiles_itself
+        backend = Backend(bool(device), "uint8" if gives_bytes else "float32", device or "cpu")
+        return cls(real, scale, outer_scale, streams, rounds_down, extras, backend)
 
     @property
     def gives_bytes(self) -> bool:
@@ -143,30 +141,18 @@ class StandIn:
         if shape[BATCH] > 1:  # Frames are counted too, by which a causal network knows the first.
             yield Probe(shape, (BATCH, FRAMES))
 
-    def decoder_for(self, probe: Probe, tints: list[Tint] | None = None) -> Decoder:
+    def decoder_for(self, probe: Probe, extents: list[Extent] | None = None) -> Decoder:
         """The subject's decoder in float32, with the stand-in for its network.
 
-        With `tints`, each tile is painted in one shade, and is noted there.
+        With `extents`, each tile is painted in one shade, and is noted there.
         """
         backend = dataclasses.replace(self.real.backend, dtype="float32")
-        network = _Network(self, probe, tints)
+        network = _Network(self, probe, extents)
         return dataclasses.replace(self.real, backend=backend, stand_in=network)
 
 
-def _calls_for_first_item(oneshot: Decoded) -> Sequence[Call]:
-    """With `enable_slicing`, a VAE decodes the items of a batch one after the other."""
-    slices = max(oneshot.latent_shape[BATCH] // oneshot.calls[0].shape[BATCH], 1)
-    return oneshot.calls[: math.ceil(len(oneshot.calls) / slices)]
-
-
-def _output_of(real: Decoder, oneshot: Decoded) -> Backend:
-    device = oneshot.calls[0].output_device
-    gives_bytes = oneshot.picture.dtype == "uint8" and not real.tiles_itself
-    return Backend(device is not None, "uint8" if gives_bytes else "float32", device or "cpu")
-
-
 @dataclass(frozen=True, order=True)
-class Tint:
+class Extent:
     """A tile by its first and last position along the probe's first axis, counted from 1."""
 
     first: int
@@ -181,27 +167,26 @@ class Tint:
 class _Network:
     stand_in: StandIn
     probe: Probe
-    tints: list[Tint] | None
+    extents: list[Extent] | None
 
     def __call__(self, tile: Any, *arguments: Any, **options: Any) -> Any:
         scale, layout = self.stand_in.scale, self.stand_in.real.layout
         given, made = self.stand_in.axes_of(tile.ndim)
-        values = self._probe_channels(ordered(as_picture(tile, "a tile").values, given))
+        values = ordered(as_picture(tile, "a tile").values, given)
+        # Wan 2.2 folds each patch of pixels into channels before its encoder. Keep one of each.
+        values = values[:, :: max(values.shape[CHANNELS] // self.probe.shape[CHANNELS], 1)]
         single_first_frame = scale.causal and (not self.stand_in.streams or self._begins(values))
-        if self.tints is not None:
-            values = self._painted(values, self.tints)
+        if self.extents is not None:
+            values = self._painted(values, self.extents)
         values = values.take(np.arange(scale.channels) % values.shape[CHANNELS], CHANNELS)
         for axis in reversed(layout.tileable):
             values = self._scaled(values, axis, causal=axis == FRAMES and single_first_frame)
         if self.stand_in.gives_bytes:
             values = values * BYTE_LEVELS
         output = self.stand_in.output.array(as_given(values, made))
-        extras = self.stand_in.extras.get(len(arguments) + len(options))
+        known = self.stand_in.extras
+        extras = known.get(len(arguments) + len(options), known.get(0))
         return output if extras is None else (output, *({} for _ in range(extras)))
-
-    def _probe_channels(self, values: Array) -> Array:
-        """Wan 2.2 folds each patch of pixels into channels before its encoder. Keep one of each."""
-        return values[:, :: max(values.shape[CHANNELS] // self.probe.shape[CHANNELS], 1)]
 
     def _begins(self, values: Array) -> bool:
         """Whether the tile holds the video's first frame."""
@@ -210,14 +195,15 @@ class _Network:
                 return bool(values[:, channel, 0].max() <= self.probe.unit)
         return True
 
-    def _painted(self, values: Array, tints: list[Tint]) -> Array:
+    def _painted(self, values: Array, extents: list[Extent]) -> Array:
         """A tiler may pad its tiles with zeros, and may stack several in a batch."""
         painted = np.empty_like(values)
         for item in range(len(values)):
             positions = values[item, 0] / self.probe.unit
             last = positions.max()
-            tints.append(Tint(round(positions.min(where=positions > 0, initial=last)), round(last)))
-            painted[item] = tints[-1].shade(self.probe)
+            first = positions.min(where=positions > 0, initial=last)
+            extents.append(Extent(round(first), round(last)))
+            painted[item] = extents[-1].shade(self.probe)
         return painted
 
     def _scaled(self, values: Array, axis: int, causal: bool) -> Array:

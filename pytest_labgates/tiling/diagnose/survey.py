@@ -6,8 +6,8 @@ import collections
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.compare.difference import compare
@@ -15,7 +15,7 @@ from pytest_labgates.tiling.compare.places import Place
 from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
 from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn
 from pytest_labgates.tiling.runtime.axes import BATCH, COLUMNS, FRAMES, ROWS, Shape, resized
-from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described
+from pytest_labgates.tiling.runtime.decoder import Tiling, described
 from pytest_labgates.tiling.runtime.pictures import dimensions, rounding_of
 
 MAX_OFFSET = 0.01
@@ -34,25 +34,18 @@ BATCHES = (3, 5)
 
 
 @dataclass(frozen=True)
-class Size:
-    """One latent size through the tiler."""
+class Run:
+    """One latent size through the tiler. `code` and `detail` say what is wrong, if anything is."""
 
     shape: Shape
     code: str | None = None
     detail: str = ""
     offset: float | None = None
     """The largest error, in latent cells. For an encoder, in pixels."""
-
-
-@dataclass(frozen=True)
-class Run:
-    size: Size
-    tiled: Decoded
-    oneshot: Decoded
-
-    @property
-    def cut_axes(self) -> list[int]:
-        return self.tiled.cut_axes(self.oneshot)
+    dtype: str = ""
+    cut_axes: Sequence[int] = ()
+    longest: Mapping[int, int] = field(default_factory=dict)
+    """For each axis, the longest tile."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +71,11 @@ class Cut:
         """Whether the last of several tiles is short, be they cropped to the stride or blended."""
         return cells > self.tile and bool(cells % self.stride and (cells - self.tile) % self.stride)
 
+    def ragged_from(self, cells: int) -> int:
+        """The next length that is ragged. With a stride of one or two, none may be."""
+        lengths = range(max(cells, self.tile + 1), cells + 2 * self.stride)
+        return next(filter(self.is_ragged, lengths), max(cells, self.tile + self.stride))
+
 
 class Survey:
     """`shape` is the subject's own."""
@@ -85,6 +83,7 @@ class Survey:
     def __init__(self, stand_in: StandIn, tiling: Tiling, shape: Shape) -> None:
         self.stand_in, self.tiling, self.shape = stand_in, tiling, shape
         self.axes = stand_in.real.layout.tileable
+        self._run = functools.cache(self._worst_probe)
         self.configured = self._run(shape)
 
     @functools.cached_property
@@ -99,13 +98,23 @@ class Survey:
         along = self.stand_in.outer_scale.along
         return resized(shape, {axis: along(axis).input_length(n) for axis, n in cells.items()})
 
+    def pixels(self, shape: Shape) -> int:
+        """How large the picture is, on whichever side of the network it is."""
+        scales = {axis: self.stand_in.outer_scale.along(axis) for axis in self.axes}
+        return shape[BATCH] * math.prod(s.pixels(s.cells(shape[a])) for a, s in scales.items())
+
+    def is_cut(self, shape: Shape, axes: Sequence[int]) -> bool:
+        """Also true if the tiler raises, since the real decoder should then be tried."""
+        run = self.attempt(shape)
+        return run is None or {*axes} <= {*run.cut_axes}
+
     def attempt(self, shape: Shape) -> Run | None:
         try:
             return self._run(shape)
         except Exception:
             return None
 
-    def sizes(self) -> list[Size]:
+    def sizes(self) -> list[Run]:
         """Every other size that says something of the tiler, the smallest first."""
         shapes = {shape for cut in self.cuts for shape in self._sweep(cut)}
         for one, other in itertools.combinations(self.cuts, 2):
@@ -144,14 +153,14 @@ class Survey:
         runs = map(self.attempt, [*self.long_shapes(axis), *self._large_shapes(axis)])
         if not (run := next((run for run in runs if run and axis in run.cut_axes), None)):
             return None
-        shading = shading_of(self.stand_in, self.tiling, run.size.shape, axis)
+        shading = shading_of(self.stand_in, self.tiling, run.shape, axis)
         stride = tile = self._tile_cells(axis, run)
-        starts = sorted({tint.first for tint in shading.tiles})
+        starts = sorted({extent.first for extent in shading.tiles})
         if gaps := collections.Counter(b - a for a, b in itertools.pairwise(starts)):
             commonest = max(gaps, key=lambda gap: (gaps[gap], gap))
             stride = self.stand_in.outer_scale.along(axis).cells(commonest)
-        blend = None if run.size.code else shading.blend()
-        return Cut(axis, tile, min(stride, tile), run.size.shape, blend)
+        blend = None if run.code else shading.blend()
+        return Cut(axis, tile, min(stride, tile), run.shape, blend)
 
     def _slim_shapes(self, axis: int) -> Iterator[Shape]:
         """The subject's shape with both other axes slim, and then with one."""
@@ -164,7 +173,7 @@ class Survey:
     def _is_alike(self, shape: Shape, axis: int) -> bool:
         """Whether the tiler does no worse on this shape, and still cuts the axis if it did."""
         run = self.attempt(shape)
-        if run is None or run.size.code not in (None, self.configured.size.code):
+        if run is None or run.code not in (None, self.configured.code):
             return False
         return axis in run.cut_axes or axis not in self.configured.cut_axes
 
@@ -177,50 +186,48 @@ class Survey:
             yield self.with_cells(cut.long, {cut.axis: cells})
         yield from self._slim_shapes(cut.axis)
 
-    def _size(self, shape: Shape) -> Size | None:
+    def _size(self, shape: Shape) -> Run | None:
         """None where the size says nothing of the tiler."""
         probe = self.stand_in.probe(shape)
         try:
             run = self._run(shape)
         except InputError as error:
-            return Size(shape, "tiler_raised", error.finding.message.rstrip("."))
+            return Run(shape, "tiler_raised", error.finding.message.rstrip("."))
         except Exception as error:
             # A VAE may need some frames whether it tiles or not.
             taken = self.stand_in.decoder_for(probe).oneshot_if_taken(probe.values())
-            return Size(shape, "tiler_raised", f"raises {described(error)}") if taken else None
-        if (dtype := run.tiled.picture.dtype) != (own := self.configured.tiled.picture.dtype):
-            return Size(shape, "wrong_dtype", f"gives {dtype}, and {own} at the subject's size")
+            return Run(shape, "tiler_raised", f"raises {described(error)}") if taken else None
+        if run.dtype != (own := self.configured.dtype):
+            return Run(shape, "wrong_dtype", f"gives {run.dtype}, and {own} at the subject's size")
         larger = any(shape[axis] > self.shape[axis] for axis in self.axes)
-        rounding = rounding_of(run.tiled.picture.dtype) / probe.unit
-        if larger and run.size.code and (run.size.offset or math.inf) <= rounding:
+        if larger and run.code and (run.offset or math.inf) <= rounding_of(run.dtype) / probe.unit:
             return None  # A canvas of 8 or 16 bits cannot tell so many positions apart.
-        return run.size
+        return run
 
-    def _run(self, shape: Shape) -> Run:
-        runs = [self._run_probe(probe) for probe in self.stand_in.probes(shape)]
-        return max(runs, key=lambda run: (run.size.code is not None, run.size.offset or 0))
+    def _worst_probe(self, shape: Shape) -> Run:
+        runs = map(self._run_probe, self.stand_in.probes(shape))
+        return max(runs, key=lambda run: (run.code is not None, run.offset or 0))
 
     def _run_probe(self, probe: Probe) -> Run:
         decoder, latent = self.stand_in.decoder_for(probe), probe.values()
         tiled, oneshot = decoder.run(self.tiling, latent), decoder.oneshot(latent)
-        return Run(self._judged(probe, tiled, oneshot), tiled, oneshot)
-
-    def _judged(self, probe: Probe, tiled: Decoded, oneshot: Decoded) -> Size:
         given, right = tiled.picture, oneshot.picture
+        cut_axes = tiled.cut_axes(oneshot)
+        run = Run(probe.shape, dtype=given.dtype, cut_axes=cut_axes, longest=tiled.longest)
         if given.shape != right.shape:
             detail = f"gives {dimensions(given.shape)} for {dimensions(right.shape)}"
-            return Size(probe.shape, "wrong_shape", detail)
+            return replace(run, code="wrong_shape", detail=detail)
         difference = compare(*(self.stand_in.in_probe_units(one.ordered) for one in (given, right)))
         place = Place.at(difference.worst, oneshot.values.shape)
         if not difference.finite:
-            return Size(probe.shape, "wrong_pixels", f"leaves NaN or infinity at {place}")
+            return replace(run, code="wrong_pixels", detail=f"leaves NaN or infinity at {place}")
         offset = difference.max_abs_error / probe.unit
         rounding = max(rounding_of(given.dtype), EPSILON_LOSS) / probe.unit
         if offset <= max(MAX_OFFSET, min(rounding, 0.5)):
-            return Size(probe.shape, offset=offset)
+            return replace(run, offset=offset)
         unit = "px" if self.stand_in.scale.shrinks else "latent cells"
         detail = f"is off by {offset:.3g} {unit} at {place}"
-        return Size(probe.shape, "wrong_pixels", detail, offset)
+        return replace(run, code="wrong_pixels", detail=detail, offset=offset)
 
     def _tile_cells(self, axis: int, run: Run) -> int:
-        return self.stand_in.scale.along(axis).cells(run.tiled.longest[axis])
+        return self.stand_in.scale.along(axis).cells(run.longest[axis])

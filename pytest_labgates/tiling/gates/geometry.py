@@ -14,11 +14,12 @@ from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import counted
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.tiling.compare import preconditions
+from pytest_labgates.tiling.compare.judgement import CHECK_THE_CUTS, KEEP_THE_DTYPE
 from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
+from pytest_labgates.tiling.diagnose.effects import not_tiled
 from pytest_labgates.tiling.diagnose.served import latent_like
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
-from pytest_labgates.tiling.diagnose.survey import Size, Survey
+from pytest_labgates.tiling.diagnose.survey import Survey
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Scale
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
@@ -29,9 +30,9 @@ CONFIRMATIONS = 3
 """How many failing sizes the real decoder must take before it is no longer asked."""
 
 _CURES = {
-    "wrong_shape": f"{preconditions.CHECK_THE_CUTS} Each must come to whole latent cells.",
+    "wrong_shape": f"{CHECK_THE_CUTS} Each must come to whole latent cells.",
     "wrong_pixels": "Check each tile's offset and crop, and that blend weights sum to 1.",
-    "wrong_dtype": "Join the tiles in the dtype that the decoder returns.",
+    "wrong_dtype": KEEP_THE_DTYPE,
     "tiler_raised": "The decoder takes this size, so handle it in the tiler.",
 }
 _JOINS = {
@@ -94,19 +95,16 @@ def geometry_of(live: Live) -> Measurement[GeometryEvidence]:
 
 
 def survey_of(live: Live, tiling: Tiling, stand_in: StandIn | None = None) -> Survey:
-    """A new stand-in learns from a clip that the tiler cuts, to see how a later chunk decodes."""
-    if stand_in:
-        return Survey(stand_in, tiling, live.latent.shape)
-
-    def survey_from(latent: Array) -> Survey:
-        learn = functools.partial(_stand_in, live, tiling)
-        return Survey(on_a_corner(latent, live.settings, learn), tiling, live.latent.shape)
-
-    survey = survey_from(live.latent)
-    for cut in survey.cuts if survey.configured.tiled.calls else ():
+    """If only a longer clip is cut, the stand-in learns from one how a later chunk decodes."""
+    learn = functools.partial(_stand_in, live, tiling)
+    shape = live.latent.shape
+    survey = Survey(stand_in or on_a_corner(live.latent, live.settings, learn), tiling, shape)
+    calls_the_decoder = any(survey.configured.longest.values())
+    for cut in survey.cuts if calls_the_decoder else ():
         if cut.axis == FRAMES and FRAMES not in survey.configured.cut_axes:
-            longer = survey.with_cells(survey.shape, {FRAMES: cut.tile + cut.stride})
-            return survey_from(latent_like(live.latent, longer, keep_content=False))
+            longer = survey.with_cells(shape, {FRAMES: cut.tile + cut.stride})
+            latent = latent_like(live.latent, longer)
+            return Survey(on_a_corner(latent, live.settings, learn), tiling, shape)
     return survey
 
 
@@ -130,15 +128,15 @@ def _stand_in(live: Live, tiling: Tiling, latent: Array) -> StandIn:
 
 
 def judge(live: Live, survey: Survey) -> tuple[TilingGeometry, list[Finding]]:
-    tiling, own = survey.tiling, survey.configured
-    on_stand_in = survey.stand_in.decoder_for(survey.stand_in.probe(survey.shape))
-    if untiled := preconditions.not_tiled(on_stand_in, tiling, own.tiled, own.oneshot):
+    tiling, probe = survey.tiling, survey.stand_in.probe(survey.shape)
+    decoder, latent = survey.stand_in.decoder_for(probe), probe.values()
+    if untiled := not_tiled(decoder, tiling, decoder.run(tiling, latent), decoder.oneshot(latent)):
         return TilingGeometry(tiling.name), [untiled]
 
-    tested, refused = [own.size], 0
+    tested, refused = [survey.configured], 0
     for size in survey.sizes():
         is_asked = size.code and sum(bool(one.code) for one in tested[1:]) < CONFIRMATIONS
-        if is_asked and not _is_taken(live, size):
+        if is_asked and not live.decoder.oneshot_if_taken(latent_like(live.latent, size.shape)):
             refused += 1
         else:
             tested.append(size)
@@ -164,11 +162,6 @@ def judge(live: Live, survey: Survey) -> tuple[TilingGeometry, list[Finding]]:
     return evidence, [*findings, *_wrong_weights(survey)]
 
 
-def _is_taken(live: Live, size: Size) -> bool:
-    latent = latent_like(live.latent, size.shape, keep_content=False)
-    return live.decoder.oneshot_if_taken(latent) is not None
-
-
 def _wrong_weights(survey: Survey) -> Iterator[Finding]:
     name = survey.tiling.name
     for blend in (cut.blend for cut in survey.cuts):
@@ -180,7 +173,7 @@ def _wrong_weights(survey: Survey) -> Iterator[Finding]:
             yield Finding("reversed_ramp", f"{name} along {blend.axis}s", message, group=name)
     for pair in itertools.combinations(survey.cuts, 2):
         shape = survey.with_cells(pair[0].long, {cut.axis: cut.tile + cut.stride for cut in pair})
-        if not (run := survey.attempt(shape)) or run.size.code:
+        if not (run := survey.attempt(shape)) or run.code:
             continue
         shadings = (shading_of(survey.stand_in, survey.tiling, shape, cut.axis) for cut in pair)
         if corner := next(filter(None, (shading.corner() for shading in shadings)), None):

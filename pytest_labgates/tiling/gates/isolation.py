@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pytest_labgates.core.declaration.rules import Count, PositiveInt
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.tiling.compare.preconditions import not_tiled
+from pytest_labgates.tiling.diagnose.effects import not_tiled
 from pytest_labgates.tiling.runtime.axes import (
     BATCH,
     AxisScale,
@@ -28,8 +27,6 @@ from pytest_labgates.tiling.runtime.pictures import Array, random_latent
 from pytest_labgates.tiling.runtime.processes import in_new_process
 from pytest_labgates.tiling.runtime.requests import Answer, Job, Served, Server
 from pytest_labgates.tiling.subject import Live, TiledDecoder
-
-Result = TypeVar("Result")
 
 _KEEP_APART = "Keep what belongs to a request in its own state, and seed any noise."
 _LOCK = "Give each thread a decoder of its own, or hold a lock for the whole of a request."
@@ -83,7 +80,9 @@ def measure_isolation(subject: TiledDecoder) -> Measurement[IsolationEvidence]:
         taken.update(job.request for job in references)
         if Job("B", tiling.name) not in references:
             continue
-        orders = _apart(live, functools.partial(server.in_every_order, list(references)))
+        orders = in_new_process(
+            live.decoder, functools.partial(server.in_every_order, list(references))
+        )
         for schedule, served in orders.items():
             faults = list(_faults(schedule, served, references))
             results.append(ScheduleResult(tiling.name, schedule, len(served), len(faults)))
@@ -125,7 +124,7 @@ def _references(live: Live, server: Server) -> tuple[dict[Job, Answer], list[Fin
     for code in (server.tiling.name, *live.settings.alongside):
 
         def alone(request: str, code: str = code) -> Answer:
-            return _apart(live, functools.partial(server.alone, Job(request, code)))
+            return in_new_process(live.decoder, functools.partial(server.alone, Job(request, code)))
 
         answers = {request: alone(request) for request in server.latents}
         if doubt := _doubt(code, answers, alone("A"), is_own=code == server.tiling.name):
@@ -167,12 +166,3 @@ def _faults(schedule: str, served: Served, references: Mapping[Job, Answer]) -> 
             yield Finding("interference", where, message, group=job.code)
         elif answer.overwritten:
             yield Finding("overwritten", where, _OVERWRITTEN, group=job.code)
-
-
-def _apart(live: Live, function: Callable[[], Result]) -> Result:
-    backend = live.decoder.backend
-    libraries = ["torch"] if backend.uses_torch else []
-    if not backend.on_card:  # Importing diffusers looks for a card.
-        modules = (base.__module__ for base in type(live.decoder.model).__mro__)
-        libraries += [name for name in modules if name.startswith("diffusers.")]
-    return in_new_process(function, libraries, backend.device)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -16,15 +15,20 @@ from pytest_labgates.core.declaration.rules import NOT_EMPTY, Count, NonNegative
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import beside_limit
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.tiling.compare import preconditions
-from pytest_labgates.tiling.compare.judgement import Comparison, Outcome, Reference, TilingParity
+from pytest_labgates.tiling.compare.judgement import (
+    CHECK_THE_CUTS,
+    Comparison,
+    Outcome,
+    Reference,
+    TilingParity,
+)
 from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails
-from pytest_labgates.tiling.diagnose import advice, effects, served
+from pytest_labgates.tiling.diagnose import effects, served
 from pytest_labgates.tiling.diagnose.blends import find_seams
+from pytest_labgates.tiling.diagnose.ramp import ramp_advice
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.diagnose.survey import Survey
-from pytest_labgates.tiling.gates.geometry import survey_of
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, as_given, given_shape
 from pytest_labgates.tiling.runtime.backend import Platform
@@ -37,7 +41,7 @@ _BESIDE_THE_PICTURE = {"seam", "over_memory"}
 """With only such a fault waived, the rest of the picture has been judged, and counts."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ParityEvidence:
     """`bit_exact`, `max_abs_error` and `psnr_db` are the worst over `tilings` and `derived`."""
 
@@ -82,15 +86,17 @@ def measure_parity(subject: TiledDecoder) -> Measurement[ParityEvidence]:
 
 def parity_of_saved(saved: Saved) -> Measurement[ParityEvidence]:
     name, reference = saved.name, saved.reference
-    outcome = reference.outcome(name, saved.tiled, Seams(), lambda _: advice.FOR_SAVED_ARRAYS)
-    doubts = reference.doubts(name, Seams()) if outcome.evidence.max_abs_error is not None else []
+    advice = "Saved arrays do not show why: give a subject the `decoder` for a diagnosis."
+    outcome = reference.outcome(name, saved.tiled, Seams(), lambda _: advice)
     if reference.settings.mode == "blended" and outcome.evidence.bit_exact:
         message = (
             "has the one-shot picture's very bits, which no blend leaves, so tiling was probably "
             "off. Save it again with tiling on, or use `mode: exact`."
         )
-        doubts = [Finding.inconclusive("not_tiled", name, message)]
-    return _measurement(reference, [_with(outcome, *doubts)], [], [])
+        outcome.findings.append(Finding.inconclusive("not_tiled", name, message))
+    elif outcome.evidence.max_abs_error is not None:
+        outcome.findings += reference.doubts(name, Seams())
+    return _measurement(reference, [outcome], [], [])
 
 
 def parity_of(live: Live) -> Measurement[ParityEvidence]:
@@ -99,36 +105,28 @@ def parity_of(live: Live) -> Measurement[ParityEvidence]:
         trials = [Trial(live, tiling) for tiling in live.tilings]
         own = [trial.configured() for trial in trials]
     derived = [outcome for trial in trials for outcome in trial.derived()]
-    idle = [finding for trial in trials for finding in trial.idle_settings()]
+    idle = [f for trial in trials if trial.survey for f in effects.idle_findings(trial.survey)]
     measurement = _measurement(live.reference, own, derived, idle)
-    given = live.decoder.layout.given
-    evidence = dataclasses.replace(
-        measurement.evidence,
-        platform=live.decoder.backend.platform(),
-        latent_shape=given_shape(live.latent.shape, given),
-        refused_shapes=[given_shape(shape, given) for trial in trials for shape in trial.refused],
-        oneshot_cost=cost,
-        halo=live.halo if live.settings.band_lengths else None,
-    )
-    if diagnosis := next(iter(live.diagnoses.values()), None):
-        evidence = dataclasses.replace(
-            evidence,
-            diagnosed_axis=AXIS_NAMES[diagnosis.axis],
-            reach=diagnosis.reach.length,
-            min_halo=diagnosis.min_halo,
-            nonlocal_modules=capped(diagnosis.reach.nonlocal_modules),
-        )
-    return dataclasses.replace(measurement, evidence=evidence)
+    evidence, given = measurement.evidence, live.decoder.layout.given
+    evidence.platform = live.decoder.backend.platform()
+    evidence.latent_shape = given_shape(live.latent.shape, given)
+    evidence.refused_shapes = [given_shape(one, given) for trial in trials for one in trial.refused]
+    evidence.oneshot_cost = cost
+    evidence.halo = live.halo if live.settings.band_lengths else None
+    if live.diagnoses:
+        axis, diagnosis = next(iter(live.diagnoses.items()))
+        evidence.diagnosed_axis = AXIS_NAMES[axis]
+        evidence.reach, evidence.min_halo = diagnosis.reach.length, diagnosis.min_halo
+        evidence.nonlocal_modules = capped(diagnosis.reach.nonlocal_modules)
+    return measurement
 
 
 class Trial:
     """One way of tiling with the real decoder: on the subject's latent, and then on others."""
 
-    def __init__(
-        self, live: Live, tiling: Tiling, explains: bool = True, stand_in: StandIn | None = None
-    ) -> None:
+    def __init__(self, live: Live, tiling: Tiling, explains: bool = True) -> None:
         self._live, self._tiling, self._explains = live, tiling, explains
-        self._stand_in = stand_in
+        self._stand_in: StandIn | None = None
         self._untiled: Finding | None = None
         self._ramp_advice = ""
         self.refused: list[Shape] = []
@@ -138,38 +136,41 @@ class Trial:
         decoded, cost = with_cost(lambda: live.run(tiling), live.decoder.backend)
         decoded = decoded.copy()
         self._stand_in = StandIn.learnt_from(live.decoder, live.oneshot, [decoded])
-        self._untiled = preconditions.not_tiled(live.decoder, tiling, decoded, live.oneshot)
+        self._untiled = effects.not_tiled(live.decoder, tiling, decoded, live.oneshot)
         outcome, seams = self._judged(tiling.name, live.latent, decoded, live.oneshot)
-        evidence = dataclasses.replace(outcome.evidence, cost=cost)
-        outcome = dataclasses.replace(outcome, evidence=evidence)
+        outcome.evidence.cost = cost
         if self._untiled:
-            outcome = dataclasses.replace(outcome, summary=f"nothing was tiled; {outcome.summary}")
-            return _with(outcome, self._untiled)
-        if evidence.max_abs_error is not None:
-            outcome = _with(outcome, *live.reference.doubts(tiling.name, seams))
-        return self._with_memory(outcome, cost)
+            outcome.summary = f"nothing was tiled; {outcome.summary}"
+            outcome.findings.append(self._untiled)
+            return outcome
+        if outcome.evidence.max_abs_error is not None:
+            outcome.findings += live.reference.doubts(tiling.name, seams)
+        if (limit := live.settings.max_memory_mb) is not None:
+            _hold_to_memory(outcome, cost, limit)
+        return outcome
 
-    def derived(self) -> Iterator[Outcome]:
-        decoder, blended = self._live.decoder, self._live.settings.mode == "blended"
-        for shapes in (
-            served.shapes_to_try(self._survey) if self._survey and not self._untiled else ()
-        ):
-            for shape in shapes:
-                latent = served.latent_like(self._live.latent, shape, keep_content=blended)
-                if oneshot := decoder.oneshot_if_taken(latent):
-                    yield self._on(latent, oneshot)
-                    break
-                self.refused.append(shape)
+    def derived(self) -> list[Outcome]:
+        if not self.survey or self._untiled:
+            return []
+        latents = [*served.other_sizes(self.survey), served.batch_of_two(self.survey)]
+        return [outcome for shapes in latents if (outcome := self.at_first_taken(shapes))]
 
-    def idle_settings(self) -> list[Finding]:
-        return list(effects.idle_findings(self._survey)) if self._survey else []
+    def at_first_taken(self, shapes: Sequence[Shape]) -> Outcome | None:
+        """On a latent of the first of these shapes that the decoder takes in one piece."""
+        live = self._live
+        for shape in dict.fromkeys(shapes):
+            latent = served.latent_like(live.latent, shape, live.settings.mode == "blended")
+            if oneshot := live.decoder.oneshot_if_taken(latent):
+                return self._on(latent, oneshot)
+            self.refused.append(shape)
+        return None
 
     @functools.cached_property
-    def _survey(self) -> Survey | None:
+    def survey(self) -> Survey | None:
         """Built-in bands need none. Where no stand-in can serve, tiling.geometry is red."""
-        if self._live.settings.own_tiling:
+        if self._stand_in and self._live.settings.own_tiling:
             with suppress(Exception):
-                return survey_of(self._live, self._tiling, self._stand_in)
+                return Survey(self._stand_in, self._tiling, self._live.latent.shape)
         return None
 
     def _on(self, latent: Array, oneshot: Decoded) -> Outcome:
@@ -182,25 +183,22 @@ class Trial:
                 raise
             message = (
                 f"raises {described(error)} on a latent that the decoder takes in one piece. "
-                f"{preconditions.CHECK_THE_CUTS}"
+                f"{CHECK_THE_CUTS}"
             )
             finding = Finding("tiler_raised", name, message, group=group)
             return Outcome(TilingParity(name), "the tiler raises", [finding])
-        if len(latent) > 1 and self._live.settings.mode == "blended":
+        if len(latent) > len(self._live.latent) and self._live.settings.mode == "blended":
             oneshot = self._one_by_one(latent, decoded, oneshot)
         return self._judged(name, latent, decoded, oneshot)[0]
 
     def _one_by_one(self, batch: Array, decoded: Decoded, oneshot: Decoded) -> Decoded:
         """The batch is no real picture. It need only look as each item does when tiled alone."""
+        live = self._live
         with suppress(Exception):
-            if self._live.reference_for(oneshot).compared(decoded.values, Seams()).passes:
-                return oneshot
-            items = [
-                self._live.decoder.run(self._tiling, item[None]).copy().values for item in batch
-            ]
-            values = as_given(np.concatenate(items), oneshot.picture.axes)
-            picture = dataclasses.replace(oneshot.picture, values=values)
-            return dataclasses.replace(oneshot, picture=picture)
+            if not live.reference_for(oneshot).compared(decoded.values, Seams()).passes:
+                items = [live.decoder.run(self._tiling, one[None]).values.copy() for one in batch]
+                values = as_given(np.concatenate(items), oneshot.picture.axes)
+                return replace(oneshot, picture=replace(oneshot.picture, values=values))
         return oneshot
 
     def _judged(
@@ -210,14 +208,14 @@ class Trial:
         cut_axes = decoded.cut_axes(oneshot)
         seams = Seams({axis: [] for axis in cut_axes})
         with suppress(Exception):  # Then no line is known to be a cut, and tiling.geometry is red.
-            stand_in = self._stand_in or survey_of(live, tiling).stand_in
-            seams = find_seams(stand_in, tiling, latent.shape, cut_axes)
+            if self._stand_in:
+                seams = find_seams(self._stand_in, tiling, latent.shape, cut_axes)
         remedy = functools.partial(self._remedy, latent, oneshot)
         twins = vae.unset_twins(live.decoder.model, tiling.setting)
         outcome = live.reference_for(oneshot).outcome(name, decoded.picture, seams, remedy, twins)
-        findings = [dataclasses.replace(f, group=tiling.name) for f in outcome.findings]
-        evidence = dataclasses.replace(outcome.evidence, decoder_calls=len(decoded.calls))
-        return dataclasses.replace(outcome, evidence=evidence, findings=findings), seams
+        outcome.findings = [replace(finding, group=tiling.name) for finding in outcome.findings]
+        outcome.evidence.decoder_calls = len(decoded.calls)
+        return outcome, seams
 
     def _remedy(self, latent: Array, oneshot: Decoded, failed: Comparison) -> str:
         live, axis = self._live, failed.axis_at_fault()
@@ -225,34 +223,26 @@ class Trial:
             return ""
         if live.settings.mode == "blended" and len(latent) > len(live.latent):
             return "Each item looks otherwise when tiled alone. Check how a batch is put together."
-        if live.settings.mode == "blended" and self._survey and axis != FRAMES:
-            if self._survey.configured.size.code:
+        if live.settings.mode == "blended" and self.survey and axis != FRAMES:
+            if self.survey.configured.code:
                 return "The tiler misplaces pixels. Follow tiling.geometry's finding first."
             with suppress(Exception):  # The decoder may refuse a tile that the tiler pads.
-                reference, stand_in = live.reference_for(oneshot), self._survey.stand_in
-                self._ramp_advice = self._ramp_advice or advice.from_ramp(
-                    stand_in, self._tiling, latent, reference, failed
+                self._ramp_advice = self._ramp_advice or ramp_advice(
+                    self.survey.stand_in, self._tiling, latent, live.reference_for(oneshot), failed
                 )
                 return self._ramp_advice
-        return advice.from_halo(live.diagnosis(axis, latent, oneshot), live.settings)
+        return live.diagnosis(axis, latent, oneshot).advice
 
-    def _with_memory(self, outcome: Outcome, cost: Cost) -> Outcome:
-        limit, name = self._live.settings.max_memory_mb, self._tiling.name
-        if limit is None:
-            return outcome
-        if cost.peak_bytes is None:
-            message = "cannot be measured on this system's CPU. Remove it, or run on Linux."
-            raise InputError("bad_setting", "max_memory_mb", message)
-        fact = f"{beside_limit(cost.peak_bytes / 1e6, limit)} MB (limit {limit:g})"
-        outcome = dataclasses.replace(outcome, summary=f"{outcome.summary}, {fact}")
-        if cost.peak_bytes / 1e6 <= limit:
-            return outcome
+
+def _hold_to_memory(outcome: Outcome, cost: Cost, limit: float) -> None:
+    if cost.peak_bytes is None:
+        message = "cannot be measured on this system's CPU. Remove it, or run on Linux."
+        raise InputError("bad_setting", "max_memory_mb", message)
+    fact = f"{beside_limit(cost.peak_bytes / 1e6, limit)} MB (limit {limit:g})"
+    outcome.summary += f", {fact}"
+    if cost.peak_bytes / 1e6 > limit:
         message = f"needs {fact} at its peak. Use smaller tiles: `labgates tune` finds a size."
-        return _with(outcome, Finding("over_memory", name, message))
-
-
-def _with(outcome: Outcome, *findings: Finding) -> Outcome:
-    return dataclasses.replace(outcome, findings=[*outcome.findings, *findings])
+        outcome.findings.append(Finding("over_memory", outcome.evidence.name, message))
 
 
 def _measurement(

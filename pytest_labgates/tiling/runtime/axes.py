@@ -30,15 +30,14 @@ _LAST = ("HWC", "BHWC", "THWC", "BTHWC")
 
 def ordered(array: Any, axes: str) -> Any:
     """A BCTHW view of an array or tensor."""
-    full = _completed(axes)
-    return _permuted(array[(None,) * (5 - len(axes))], [full.index(axis) for axis in ORDER])
+    absent = [axis for axis in ORDER if axis not in axes]
+    return _permuted(array[(None,) * len(absent)], [*absent, *axes], ORDER)
 
 
 def as_given(array: Any, axes: str) -> Any:
     """The inverse of `ordered`."""
-    return _permuted(array, [ORDER.index(axis) for axis in _completed(axes)])[
-        (0,) * (5 - len(axes))
-    ]
+    absent = [axis for axis in ORDER if axis not in axes]
+    return _permuted(array, ORDER, [*absent, *axes])[(0,) * len(absent)]
 
 
 def ordered_shape(shape: Sequence[int], axes: str) -> Shape:
@@ -56,16 +55,9 @@ def fitting(axes: str, count: int) -> str:
     return next(usual, ORDER)
 
 
-def _completed(axes: str) -> str:
-    return "".join(axis for axis in ORDER if axis not in axes) + axes
-
-
-def _permuted(array: Any, order: Sequence[int]) -> Any:
+def _permuted(array: Any, axes: Sequence[str], wanted: Sequence[str]) -> Any:
+    order = [axes.index(axis) for axis in wanted]
     return array.transpose(order) if isinstance(array, np.ndarray) else array.permute(order)
-
-
-def tileable_axes(axes: str) -> list[int]:
-    return [ROWS, COLUMNS, FRAMES] if "T" in axes else [ROWS, COLUMNS]
 
 
 def resized(shape: Shape, lengths: Mapping[int, int]) -> Shape:
@@ -160,7 +152,7 @@ class Layout:
 
     @property
     def tileable(self) -> list[int]:
-        return tileable_axes(self.given)
+        return [ROWS, COLUMNS, FRAMES] if "T" in self.given else [ROWS, COLUMNS]
 
 
 def orders_of(count: int, channels_last: bool = False) -> list[str]:
@@ -171,29 +163,23 @@ def orders_of(count: int, channels_last: bool = False) -> list[str]:
 
 def guessed_layout(given: Shape, output: Shape, encodes: bool, pictures: Sequence[str]) -> Layout:
     """The likeliest reading of two shapes, in which the picture has one of these orders."""
-    latent, picture = (output, given) if encodes else (given, output)
+    latent_axes = len(output if encodes else given)
 
-    def layout_of(latent_axes: str, picture_axes: str) -> Layout:
-        if encodes:
-            return Layout(picture_axes, latent_axes, encodes)
-        return Layout(latent_axes, picture_axes, encodes)
-
-    def doubts(pair: tuple[str, str]) -> tuple[bool, ...]:
-        layout = layout_of(*pair)
+    def doubts(layout: Layout) -> tuple[bool, ...]:
         shapes = ordered_shape(given, layout.given), ordered_shape(output, layout.output)
-        scale = scale_between(*shapes, encodes)
-        if scale is None:
-            return (True, ("T" in pair[0]) != ("T" in pair[1]))
-        not_rgb = ordered_shape(picture, pair[1])[CHANNELS] != 3
-        return (False, ("T" in pair[0]) != ("T" in pair[1]), not_rgb, scale.rows != scale.columns)
+        time_on_one_side = ("T" in layout.given) != ("T" in layout.output)
+        if not (scale := scale_between(*shapes, encodes)):
+            return True, time_on_one_side
+        channels = shapes[0 if encodes else 1][CHANNELS]
+        return False, time_on_one_side, channels != 3, scale.rows != scale.columns
 
-    pairs = [
-        (order, axes)
+    layouts = [
+        Layout(axes, order, encodes) if encodes else Layout(order, axes)
         for axes in pictures
-        for order in (axes, *orders_of(len(latent)))
-        if len(order) == len(latent) and not (order in _LAST and axes in _FIRST)
+        for order in (axes, *orders_of(latent_axes))
+        if len(order) == latent_axes and not (order in _LAST and axes in _FIRST)
     ]
-    return layout_of(*min(pairs, key=doubts))
+    return min(layouts, key=doubts)
 
 
 def saved_axes(shape: Shape, channels_last: bool) -> str:

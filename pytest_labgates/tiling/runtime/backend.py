@@ -59,15 +59,6 @@ class Backend:
         return torch.cat(parts, axis)
 
     @contextmanager
-    def pinned(self) -> Iterator[None]:
-        """Pin the process's switches, and those of this thread."""
-        with ExitStack() as stack:
-            if self.uses_torch:
-                stack.enter_context(switches.pinned())
-            stack.enter_context(self.pinned_in_thread())
-            yield
-
-    @contextmanager
     def pinned_in_thread(self) -> Iterator[None]:
         """Set what torch keeps for each thread: no gradients, and the size of its pool."""
         with ExitStack() as stack:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
-from pytest_labgates.tiling.runtime import vae
+from pytest_labgates.tiling.runtime import switches, vae
 from pytest_labgates.tiling.runtime.axes import (
     AXIS_NAMES,
     FRAMES,
@@ -31,10 +32,8 @@ Decode = Callable[..., Any]
 
 _DEVICE_CLASH = re.compile(r"same device|expected device|cuda\.\w+Tensor|CUDA\w+Type")
 """How torch words weights and an input that are on different devices."""
-
-
-def _in_one_piece(decode: Decode, latent: Any) -> Any:
-    return decode(latent)
+_CHANNEL_MIXERS = ("post_quant_conv", "quant_conv")
+"""A VAE's weights outside its network, which would spoil the positions that a stand-in reads."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Tiling:
     """One way to decode a latent. Findings give `name` as their place."""
 
     name: str
-    tiler: Callable[[Decode, Any], Any] = _in_one_piece
+    tiler: Callable[[Decode, Any], Any] = operator.call
     setting: Mapping[str, Any] | None = None
     """The entry of `tile_settings` by which a VAE tiles itself."""
 
@@ -77,7 +76,7 @@ class Decoded:
         return {axis: max((c.shape[axis] for c in self.calls), default=0) for axis in AXIS_NAMES}
 
     def copy(self) -> Decoded:
-        return Decoded(self.latent_shape, self.picture.copy(), self.calls)
+        return replace(self, picture=replace(self.picture, values=self.picture.values.copy()))
 
     def cut_axes(self, oneshot: Decoded) -> list[int]:
         """The axes along which the decoder was given less than in the one-shot decode."""
@@ -96,12 +95,9 @@ class Decoded:
     @property
     def had_whole_frames(self) -> bool:
         """Whether each call had whole frames, by size: a VAE may fold pixels into channels."""
-
-        def frame_size(shape: Shape) -> int:
-            return math.prod(shape[1:]) // shape[FRAMES]
-
-        whole = frame_size(self.latent_shape)
-        return bool(self.calls) and all(frame_size(call.shape) >= whole for call in self.calls)
+        shapes = [self.latent_shape, *(call.shape for call in self.calls)]
+        whole, *sizes = (math.prod(shape[1:]) // shape[FRAMES] for shape in shapes)
+        return min(sizes, default=0) >= whole
 
 
 @dataclass(frozen=True)
@@ -163,28 +159,27 @@ class Decoder:
     def session(self, tiling: Tiling) -> Iterator[tuple[Decode, list[Call]]]:
         """The `decode` that the tiler is given, and the list in which its tiles are noted."""
         calls: list[Call] = []
-        whole, network = self._whole(), None
+        model, encodes = self.model, self.layout.encodes
+        whole = getattr(model, "encode" if encodes else "decode", model)
+        network = getattr(model, "encoder" if encodes else "decoder", None)
         with ExitStack() as stack:
-            stack.enter_context(self.backend.pinned())
-            if vae.is_vae(self.model):
-                attributes = vae.attributes_for(self.model, tiling.setting, tiling.name)
-                stack.enter_context(vae.overridden(self.model, attributes))
-            if self.tiles_itself:
-                network = vae.network_of(self.model, self.layout.encodes)
-            if network is None:
-                whole = self._watched(whole, calls)
+            if self.backend.uses_torch:
+                stack.enter_context(switches.pinned())
+            stack.enter_context(self.backend.pinned_in_thread())
+            if vae.is_vae(model):
+                whole = functools.partial(vae.encode if encodes else vae.decode, model)
+                attributes = vae.attributes_for(model, tiling.setting, tiling.name)
+                stack.enter_context(vae.overridden(model, attributes))
+            if self.tiles_itself and network is not None:
+                forwards = {network: self._watched(network.forward, calls)}
+                for name in _CHANNEL_MIXERS if self.stand_in else ():
+                    if (mixer := getattr(model, name, None)) is not None:
+                        forwards[mixer] = lambda tile: tile
+                for module, forward in forwards.items():
+                    stack.enter_context(vae.overridden(module, {"forward": forward}))
             else:
-                forward = self._watched(network.forward, calls)
-                keep_weights = self.stand_in is None
-                stack.enter_context(vae.rewired(self.model, network, forward, keep_weights))
+                whole = self._watched(whole, calls)
             yield functools.partial(self._decode, whole), calls
-
-    def _whole(self) -> Decode:
-        encodes = self.layout.encodes
-        if vae.is_vae(self.model):
-            return functools.partial(vae.encode if encodes else vae.decode, self.model)
-        method: Decode = getattr(self.model, "encode" if encodes else "decode", self.model)
-        return method
 
     def _watched(self, real: Decode, calls: list[Call]) -> Decode:
         network = self.stand_in or real

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
@@ -57,15 +58,16 @@ def load_decoder(lab: Lab, settings: Settings, device: str) -> Decoder:
     name = str(settings.decoder or settings.diffusers)
     torch = require("torch", extra="torch") if settings.uses_torch else None
     with _seeded(settings.uses_torch):  # A module may draw its weights as it is imported.
-        factory = None if settings.diffusers else lab.load(name)
-    options = {"device": device} if factory and _takes_device(factory) else {}
+        factory = (
+            functools.partial(vae.load_vae, lab, name, settings.subfolder)
+            if settings.diffusers
+            else lab.load(name)
+        )
+    was_placed = callable(factory) and "device" in inspect.signature(factory).parameters
+    options = {"device": device} if was_placed else {}
     with _seeded(settings.uses_torch):
-        if factory is None:
-            model = vae.load_vae(lab, name, settings.subfolder)
-        else:
-            model = _checked(factory, name, **options)(**options)
+        model = _checked(factory, name, **options)(**options)
 
-    was_placed = "device" in options
     threads = 1
     if torch and isinstance(model, torch.nn.Module):
         torch.nn.Module.to(model.eval(), device, getattr(torch, settings.dtype))
@@ -99,28 +101,21 @@ def decoder_around(
     return Decoder(name, model, backend, layout, bool(settings.tile_settings), was_placed)
 
 
-def load_code(lab: Lab, settings: Settings, reference: str) -> Callable[..., Any]:
+def load_code(lab: Lab, settings: Settings, reference: str) -> Any:
     """The subject's tiler, or a factory of its loops."""
     parameters = ("decode", "latent") if settings.tiler else ()
     return _checked(lab.load(reference), reference, *parameters)
 
 
 def vae_tiling(setting: Mapping[str, Any]) -> Tiling:
-    setting = {key: _whole_as_int(value) for key, value in setting.items()}
+    """A tile of 128.0 pixels becomes 128, since it will reach `range`."""
+    whole = {k: int(v) for k, v in setting.items() if isinstance(v, float) and v.is_integer()}
+    setting = {**setting, **whole}
     name = " ".join(f"{key}={value}" for key, value in setting.items()) or "default tiling"
     return Tiling(name, setting=setting)
 
 
-def _whole_as_int(value: object) -> object:
-    """A tile of 128.0 pixels would reach `range`, which refuses it."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _takes_device(factory: Any) -> bool:
-    return callable(factory) and "device" in inspect.signature(factory).parameters
-
-
-def _checked(function: Any, reference: str, *parameters: str, **options: str) -> Callable[..., Any]:
+def _checked(function: Any, reference: str, *parameters: str, **options: str) -> Any:
     """The function, if it takes these arguments. The usual slip is a decoder for its factory."""
     try:
         inspect.signature(function).bind(*parameters, **options)
@@ -128,8 +123,7 @@ def _checked(function: Any, reference: str, *parameters: str, **options: str) ->
         wanted = f"takes ({', '.join(parameters)})" if parameters else "takes no arguments"
         message = f"cannot be called ({error}). Name a function that {wanted}."
         raise InputError("bad_code", reference, message) from None
-    checked: Callable[..., Any] = function
-    return checked
+    return function
 
 
 @contextmanager

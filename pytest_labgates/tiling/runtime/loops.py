@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +15,8 @@ MAX_PASSES = 256
 """How many times over a loop may decode its latent. Slow steps take hours to reach MAX_STEPS."""
 
 Outputs = Mapping[str, Any]
-Steps = Generator[None, None, Outputs]
+Steps = Iterator[Outputs | None]
+"""Yields None between a request's calls, and its outputs after the last."""
 
 
 class Model:
@@ -54,24 +55,24 @@ class Loop:
         """One request through `loop`, pausing wherever a scheduler could turn to another."""
         context = SimpleNamespace(profile="labgates", slots={"denoise_out": latent})
         state = loop.init(SimpleNamespace(request_id=request_id), model, context)
-        yield
+        yield None
         steps = decoded = 0
         while type(plan := loop.next(state)).__name__ != "Done":
             self._check(plan, steps, passes=decoded / math.prod(latent.shape))
-            yield
+            yield None
             before = model.values_decoded
             result = plan.run(model)
             steps += 1
             decoded += model.values_decoded - before
-            yield
+            yield None
             state = loop.advance(state, result)
-            yield
-        yield
+            yield None
+        yield None
         outputs = getattr(loop.finalize(state), "outputs", None)
         if not isinstance(outputs, Mapping):
             message = "`finalize` must return an object whose `outputs` is a mapping."
             raise InputError("bad_code", self.name, message)
-        return outputs
+        yield outputs
 
     def tiler(self, decode: Callable[[Any], Any], latent: Any) -> Any:
         """The picture of a request that has a new loop and a new model to itself."""
@@ -90,18 +91,6 @@ class Loop:
             raise InputError("bad_code", self.name, message)
 
 
-def step(steps: Steps) -> Outputs | None:
-    """Make a request's next call. After the last, its outputs."""
-    try:
-        next(steps)
-    except StopIteration as end:
-        outputs: Outputs = end.value
-        return outputs
-    return None
-
-
 def finish(steps: Steps) -> Outputs:
-    """Make all of a request's calls, and give its outputs."""
-    while (outputs := step(steps)) is None:
-        pass
-    return outputs
+    """Make all of a request's calls."""
+    return next(outputs for outputs in steps if outputs is not None)

@@ -41,9 +41,6 @@ class Picture:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
-    def copy(self) -> Picture:
-        return Picture(self.values.copy(), self.dtype, self.axes)
-
 
 def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or hasattr(value, "detach")

@@ -18,14 +18,20 @@ from typing import TypeVar
 
 from pytest_labgates.core.processes.sandbox import Sandbox
 from pytest_labgates.core.results import InputError
+from pytest_labgates.tiling.runtime.decoder import Decoder
 
 Result = TypeVar("Result")
 
 
-def in_new_process(function: Callable[[], Result], libraries: Sequence[str], device: str) -> Result:
+def in_new_process(decoder: Decoder, function: Callable[[], Result]) -> Result:
     """`function` and its result must pickle, and hold no class of the lab's."""
+    backend = decoder.backend
+    libraries = ["torch"] if backend.uses_torch else []
+    if not backend.on_card:  # Importing diffusers looks for a card.
+        modules = (base.__module__ for base in type(decoder.model).__mro__)
+        libraries += [name for name in modules if name.startswith("diffusers.")]
     prepared = functools.partial(_call, function, os.getcwd(), dict(os.environ))
-    result: Result = _template(device).call(_forked, prepared, libraries, sys.path)
+    result: Result = _template(backend.device).call(_forked, prepared, libraries, sys.path)
     return result
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.runtime import loading, schedules
 from pytest_labgates.tiling.runtime.axes import Layout
 from pytest_labgates.tiling.runtime.decoder import Decode, Decoder, Tiling, described
-from pytest_labgates.tiling.runtime.loops import Loop, Model, finish
+from pytest_labgates.tiling.runtime.loops import Loop, Model, Outputs, Steps, finish
 from pytest_labgates.tiling.runtime.pictures import Array, as_picture, dimensions, is_array
 from pytest_labgates.tiling.settings import Settings
 
@@ -45,7 +46,9 @@ class Answer:
     """Whether a later request wrote into the arrays after they had been returned."""
 
     @classmethod
-    def of(cls, outputs: object, where: str) -> Answer:
+    def of(cls, outputs: Outputs | Exception, where: str) -> Answer:
+        if isinstance(outputs, Exception):
+            return cls({}, raised=described(outputs))
         arrays, finite = {}, True
         for key, array in _arrays_in(outputs):
             picture = as_picture(array, where)
@@ -68,6 +71,8 @@ class Answer:
 
 
 Served = list[tuple[Job, Answer]]
+Runner = Callable[[list[Steps]], Sequence[Outputs]]
+"""Takes each request to its end, in some order."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ class Server:
     latents: Mapping[str, Array]
 
     def alone(self, job: Job) -> Answer:
-        return self._turn(job)[1]
+        return self._served([job], _in_series)[0][1]
 
     def in_every_order(self, jobs: Sequence[Job]) -> dict[str, Served]:
         """What one decoder returns under each schedule. The first job is request A."""
@@ -100,94 +105,78 @@ class Server:
 
     def _alternated(self, jobs: Sequence[Job]) -> Iterator[tuple[str, Served]]:
         """A tiler's turn cannot be cut short, so it serves one request, another, and the first."""
-        rounds = [[self._turn(job) for job in (jobs[0], other, jobs[0])] for other in jobs[1:]]
-        for turns in rounds:
+        turns = []
+        for job in (job for other in jobs[1:] for job in (jobs[0], other, jobs[0])):
+            (outputs,) = self._outputs([job], _in_series)
+            turns.append((job, outputs, Answer.of(outputs, job.code)))
+        for start in range(0, len(turns), 3):
             served = [
                 (job, dataclasses.replace(then, overwritten=Answer.of(kept, job.code) != then))
-                for job, then, kept in turns
+                for job, kept, then in turns[start : start + 3]
             ]
             yield ", ".join(job.request for job, _ in served), served
 
-    def _turn(self, job: Job) -> tuple[Job, Answer, Any]:
-        """One request's answer, and its outputs as they were returned."""
-        kept: list[Any] = []
-
-        def serve(decode: Decode) -> list[Any]:
-            kept.append(self._requests([job], decode)[0]())
-            return kept
-
-        return job, self._together([job], serve)[0][1], next(iter(kept), None)
-
     def _interleaved(self, own: Sequence[Job], jobs: Sequence[Job]) -> Iterator[tuple[str, Served]]:
         """Each loop serves all the requests, first among its own kind and then with the others."""
-
-        def served(jobs: Sequence[Job], order: schedules.Schedule | None) -> Served:
-            return self._together(jobs, lambda d: schedules.in_turns(self._steps(jobs, d), order))
-
-        yield "serial", served(own, None)
-        for name, order in SHUFFLES.items():
-            yield name, served(own, order)
-        for name, order in SHUFFLES.items() if len(jobs) > len(own) else ():
-            yield f"mixed {name}", served(jobs, order)
+        yield "serial", self._served(own, _in_series)
+        groups = {"": own, "mixed ": jobs} if len(jobs) > len(own) else {"": own}
+        for (kind, group), (name, order) in itertools.product(groups.items(), SHUFFLES.items()):
+            yield kind + name, self._served(group, functools.partial(schedules.in_turns, order))
 
     def _in_threads(self, own: Sequence[Job], threads: int) -> Iterator[tuple[Job, Answer]]:
         """Two requests of one size share the most, and meet in five rounds. Then each other one."""
 
-        def pinned(request: Callable[[], Any]) -> Any:
+        def pinned(steps: Steps) -> Outputs:
             with self._decoder.backend.pinned_in_thread():
-                return request()
+                return finish(steps)
 
-        def served(other: Job, order: schedules.Schedule | None) -> Served:
+        orders = (schedules.round_robin, *map(schedules.at_random, (1, 3, 6)), None)
+        rounds = [(own[1], order) for order in orders]
+        rounds += [(other, schedules.at_random(2)) for other in own[2:]]
+        for other, order in rounds:
             jobs = ([own[0], other] * threads)[:threads]
+            yield from self._served(jobs, functools.partial(schedules.in_threads, order, pinned))
 
-            def serve(decode: Decode) -> list[Any]:
-                requests = [functools.partial(pinned, r) for r in self._requests(jobs, decode)]
-                return schedules.in_threads(requests, order)
+    def _served(self, jobs: Sequence[Job], run: Runner) -> Served:
+        outputs = self._outputs(jobs, run)
+        return [(job, Answer.of(one, job.code)) for job, one in zip(jobs, outputs, strict=True)]
 
-            return self._together(jobs, serve)
-
-        for order in (schedules.round_robin, *map(schedules.at_random, (1, 3, 6)), None):
-            yield from served(own[1], order)
-        for other in own[2:]:
-            yield from served(other, schedules.at_random(2))
-
-    def _together(self, jobs: Sequence[Job], serve: Callable[[Decode], list[Any]]) -> Served:
+    def _outputs(self, jobs: Sequence[Job], run: Runner) -> Sequence[Outputs | Exception]:
         with self._decoder.session(self.tiling) as (decode, _):
             try:
-                outputs = serve(decode)
+                return run(self._requests(jobs, decode))
             except InputError:
                 raise
             except Exception as error:
-                return [(job, Answer({}, raised=described(error))) for job in jobs]
-        return [(job, Answer.of(one, job.code)) for job, one in zip(jobs, outputs, strict=True)]
+                return [error] * len(jobs)
 
-    def _requests(self, jobs: Sequence[Job], decode: Decode) -> list[Callable[[], Any]]:
-        if self.settings.loop:
-            return [functools.partial(finish, steps) for steps in self._steps(jobs, decode)]
-        tiler = self.tiling.tiler
-        if self.settings.tiler:
-            tiler = loading.load_code(self.lab, self.settings, self.settings.tiler)
-        return [functools.partial(tiler, decode, self._latent(job)) for job in jobs]
-
-    def _steps(self, jobs: Sequence[Job], decode: Decode) -> list[Any]:
-        """Requests share one model, and one loop object of each kind."""
+    def _requests(self, jobs: Sequence[Job], decode: Decode) -> list[Steps]:
+        """They share one decoder, and one loop object of each kind."""
         load = functools.partial(loading.load_code, self.lab, self.settings)
+        latents = [self._decoder.native(self.latents[job.request]) for job in jobs]
+        if not self.settings.loop:
+            tiler = load(self.settings.tiler) if self.settings.tiler else self.tiling.tiler
+            return [_in_one_step(tiler, decode, latent) for latent in latents]
         loops = {job.code: Loop(job.code, load(job.code)) for job in jobs}
-        shared = {name: loop.create() for name, loop in loops.items()}
-        model = Model(decode)
+        shared, model = {name: loop.create() for name, loop in loops.items()}, Model(decode)
         return [
-            loops[job.code].steps(shared[job.code], model, job.request, self._latent(job))
-            for job in jobs
+            loops[job.code].steps(shared[job.code], model, job.request, latent)
+            for job, latent in zip(jobs, latents, strict=True)
         ]
 
-    def _latent(self, job: Job) -> Any:
-        return self._decoder.native(self.latents[job.request])
+
+def _in_one_step(tiler: Callable[[Decode, Any], Any], decode: Decode, latent: Any) -> Steps:
+    yield {"picture": tiler(decode, latent)}
+
+
+def _in_series(requests: list[Steps]) -> list[Outputs]:
+    return [finish(steps) for steps in requests]
 
 
 def _arrays_in(value: object, key: str = "") -> Iterator[tuple[str, Any]]:
     """Every array in a request's outputs, however deeply it is nested."""
     if is_array(value):
-        yield key or "picture", value
+        yield key, value
     if isinstance(value, list | tuple):
         value = dict(enumerate(value))
     if isinstance(value, Mapping):

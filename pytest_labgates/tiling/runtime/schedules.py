@@ -8,10 +8,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from types import FrameType
 from typing import Any, TypeVar
 
-from pytest_labgates.tiling.runtime.loops import Outputs, Steps, step
+from pytest_labgates.tiling.runtime.loops import Outputs, Steps
 
 Result = TypeVar("Result")
 
@@ -40,18 +41,20 @@ def at_random(seed: int) -> Schedule:
     return turns
 
 
-def in_turns(requests: Sequence[Steps], schedule: Schedule | None) -> list[Outputs]:
-    """The outputs of each request. With no schedule, each ends before the next begins."""
+def in_turns(schedule: Schedule, requests: Sequence[Steps]) -> list[Outputs]:
+    """The outputs of each request. A turn is one call of a loop's protocol."""
     finished: dict[int, Outputs] = {}
-    turns = schedule(len(requests)) if schedule else None
+    turns = schedule(len(requests))
     while len(finished) < len(requests):
-        turn = next(turns) if turns else len(finished)
-        if turn not in finished and (outputs := step(requests[turn])) is not None:
+        turn = next(turns)
+        if turn not in finished and (outputs := next(requests[turn])) is not None:
             finished[turn] = outputs
     return [finished[index] for index in range(len(requests))]
 
 
-def in_threads(requests: Sequence[Callable[[], Result]], schedule: Schedule | None) -> list[Result]:
+def in_threads(
+    schedule: Schedule | None, serve: Callable[[Any], Result], requests: Sequence[Any]
+) -> list[Result]:
     """Each request in its own thread. A turn is one line of the lab's code.
 
     With no schedule they run freely, which lets compiled code overlap.
@@ -59,12 +62,13 @@ def in_threads(requests: Sequence[Callable[[], Result]], schedule: Schedule | No
     start = threading.Barrier(len(requests))
     turns = _Turns(len(requests), schedule) if schedule else None
 
-    def serve(thread: int) -> Result:
+    def in_thread(thread: int) -> Result:
         start.wait()
-        return turns.taken_by(thread, requests[thread]) if turns else requests[thread]()
+        with turns.taken_by(thread) if turns else nullcontext():
+            return serve(requests[thread])
 
     with ThreadPoolExecutor(len(requests)) as pool:
-        return list(pool.map(serve, range(len(requests))))
+        return list(pool.map(in_thread, range(len(requests))))
 
 
 class _Turns:
@@ -77,7 +81,8 @@ class _Turns:
         self._count = 0
         self._running: int | None = next(self._order)
 
-    def taken_by(self, thread: int, request: Callable[[], Result]) -> Result:
+    @contextmanager
+    def taken_by(self, thread: int) -> Iterator[None]:
         def trace(frame: FrameType, event: str, argument: Any) -> Any:
             if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_LABS:
                 return None
@@ -87,7 +92,7 @@ class _Turns:
         self._wait(thread)
         sys.settrace(trace)
         try:
-            return request()
+            yield
         finally:
             sys.settrace(None)
             with self._changed:

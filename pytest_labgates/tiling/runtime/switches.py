@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from typing import Any
 
 _PLAIN = {
@@ -18,17 +19,8 @@ _PLAIN = {
 }
 _OLD_TF32 = ("cuda.matmul.allow_tf32", "cudnn.allow_tf32")
 _PARENTS = ("fp32_precision", "cudnn.fp32_precision")
-_PRECISIONS = tuple(
-    f"{operation}.fp32_precision"
-    for operation in (
-        "cuda.matmul",
-        "cudnn.conv",
-        "cudnn.rnn",
-        "mkldnn.matmul",
-        "mkldnn.conv",
-        "mkldnn.rnn",
-    )
-)
+_KERNELS = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
+_PRECISIONS = tuple(f"{kernel}.fp32_precision" for kernel in _KERNELS)
 
 
 @contextmanager
@@ -77,9 +69,7 @@ def _old_cudnn_tf32() -> bool:
 
 def _existing(paths: tuple[str, ...]) -> tuple[str, ...]:
     """The new switches all came with torch 2.9."""
-    import torch
-
-    return paths if hasattr(torch.backends, "fp32_precision") else ()
+    return paths if hasattr(_read(""), "fp32_precision") else ()
 
 
 def _pin(stack: ExitStack, path: str, value: object) -> None:
@@ -88,18 +78,12 @@ def _pin(stack: ExitStack, path: str, value: object) -> None:
 
 
 def _read(path: str) -> Any:
-    return getattr(*_holder_and_name(path))
+    """A switch or a module under `torch.backends`, or with no path that itself."""
+    import torch
+
+    return attrgetter(f"backends.{path}".rstrip("."))(torch)
 
 
 def _write(path: str, value: object) -> None:
-    setattr(*_holder_and_name(path), value)
-
-
-def _holder_and_name(path: str) -> tuple[Any, str]:
-    import torch
-
-    *parents, name = path.split(".")
-    holder: Any = torch.backends
-    for parent in parents:
-        holder = getattr(holder, parent)
-    return holder, name
+    holder, _, name = path.rpartition(".")
+    setattr(_read(holder), name, value)

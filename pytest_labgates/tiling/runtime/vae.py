@@ -1,11 +1,11 @@
-"""diffusers VAEs: load one, switch its own tiling on and off, and get between it and its tiles."""
+"""diffusers VAEs: load one, call it, and switch its own tiling on and off."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed, nearest
 
+CUT_IT_YOURSELF = "Replace `tile_settings` with `tile_rows`, `tile_frames` or a `tiler`."
+
 _SWITCHES = ("use_tiling", "use_framewise_decoding", "use_framewise_encoding")
 """HunyuanVideo tiles in time by the last two, even with the first off."""
-_CHANNEL_MIXERS = ("post_quant_conv", "quant_conv")
 _OUTPUT_FIELDS = ("sample", "latents", "latent")
 
 
@@ -93,11 +94,6 @@ def _tensor_in(output: Any) -> Any:
     if isinstance(output, tuple):
         return output[0]
     return next((getattr(output, name) for name in _OUTPUT_FIELDS if hasattr(output, name)), output)
-
-
-def network_of(vae: Any, encodes: bool) -> Any:
-    """The module to which the VAE's own tiling gives each tile, or None."""
-    return getattr(vae, "encoder" if encodes else "decoder", None)
 
 
 @contextmanager
@@ -177,28 +173,5 @@ def unset_twins(vae: Any, setting: Mapping[str, Any] | None) -> str:
 
 
 def _no_tiling(vae: Any, where: str) -> InputError:
-    message = (
-        f"{type(vae).__name__} has no tiling of its own. "
-        "Replace `tile_settings` with `tile_rows`, `tile_frames` or a `tiler`."
-    )
+    message = f"{type(vae).__name__} has no tiling of its own. {CUT_IT_YOURSELF}"
     return InputError("bad_setting", where, message)
-
-
-class Tripwire:
-    """Takes the place of `use_tiling = True`, and ends the decode that reads it."""
-
-    def __bool__(self) -> bool:
-        raise InterruptedError
-
-
-@contextmanager
-def rewired(
-    vae: Any, network: Any, forward: Callable[..., Any], keep_weights: bool
-) -> Iterator[None]:
-    """The VAE with `forward` where its network was."""
-    with ExitStack() as stack:
-        stack.enter_context(overridden(network, {"forward": forward}))
-        for name in () if keep_weights else _CHANNEL_MIXERS:
-            if (mixer := getattr(vae, name, None)) is not None:
-                stack.enter_context(overridden(mixer, {"forward": lambda tile: tile}))
-        yield

@@ -31,6 +31,12 @@ class Rehearsal:
     held: Array
     """For each tile, the bytes that the tiler held while it was decoded."""
 
+    @property
+    def held_at_peak(self) -> float:
+        """The network needs most for the largest tiles."""
+        volumes = self.terms[:, 1]
+        return float(self.held[volumes == volumes.max()].max())
+
 
 def rehearse(stand_in: StandIn, tiling: Tiling, shape: Shape) -> Rehearsal:
     probe, backend = stand_in.probe(shape), stand_in.real.backend
@@ -83,7 +89,7 @@ class Forecast:
     def of(self, rehearsal: Rehearsal) -> Cost:
         time_fit = _fit([(r.terms.sum(0), c.seconds - r.own.seconds) for r, c in self.seen])
         memory_fit = _fit(
-            [(r.terms.max(0), (c.peak_bytes or 0) - r.held.max()) for r, c in self.seen]
+            [(r.terms.max(0), (c.peak_bytes or 0) - r.held_at_peak) for r, c in self.seen]
         )
         seconds = rehearsal.own.seconds + float(rehearsal.terms.sum(0) @ time_fit)
         decoding = (rehearsal.held + rehearsal.terms @ memory_fit).max()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.tiling.diagnose.effects import idle_keys
-from pytest_labgates.tiling.diagnose.served import latent_like
+from pytest_labgates.tiling.diagnose.served import latent_like, other_sizes
+from pytest_labgates.tiling.diagnose.stand_in import StandIn
 from pytest_labgates.tiling.diagnose.survey import Survey
 from pytest_labgates.tiling.gates import geometry
 from pytest_labgates.tiling.gates.parity import Trial
@@ -18,6 +20,7 @@ from pytest_labgates.tiling.runtime import loading, vae
 from pytest_labgates.tiling.runtime.axes import (
     CHANNELS,
     COLUMNS,
+    FRAMES,
     ROWS,
     Shape,
     ordered_shape,
@@ -26,17 +29,19 @@ from pytest_labgates.tiling.runtime.axes import (
 from pytest_labgates.tiling.runtime.cost import Cost, with_cost
 from pytest_labgates.tiling.runtime.decoder import Tiling, described, is_out_of_memory
 from pytest_labgates.tiling.runtime.pictures import dimensions
-from pytest_labgates.tiling.subject import Live
+from pytest_labgates.tiling.subject import Live, on_a_corner
 from pytest_labgates.tiling.tuning.forecast import Forecast, rehearse
 
 MOST_SIZES = 24
+CLIP_FRAMES = 9
 OVERLAPS = (8, 4, 2)
 """A VAE's tiles overlap by one part in so many."""
 MARGIN = 1.15
-"""How far a forecast may be off. Whatever may fit, and may be the fastest, is measured."""
-FINALISTS = 3
+"""How far a forecast of memory may be off. A setting that may fit is measured."""
 FAR_SLOWER = 1.5
 """Once tiles are so much slower than larger ones that fit, no smaller ones are rehearsed."""
+HOPELESS = 3
+"""So many larger tiles that look wrong rule a smaller one out. One alone may be a bad fit."""
 
 
 @dataclass
@@ -61,6 +66,15 @@ class Candidate:
     def fits(self, budget: float) -> bool:
         return self.cost.peak_bytes is not None and self.cost.peak_bytes <= budget
 
+    @contextmanager
+    def blamed_for_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            self.fault = Finding("tiler_raised", self.tiling.name, described(error))
+
 
 class Search:
     """`shape` is the latent that will be served, and `budget` the bytes that its decode may add."""
@@ -76,7 +90,13 @@ class Search:
             own = live.decoder.shown(live.latent.shape)
             message = f"is not like the subject's latent, {own}. Give as many axes and channels."
             raise InputError("bad_setting", f"--shape={dimensions(shape)}", message)
-        self._stand_in = geometry.survey_of(live, live.tilings[0]).stand_in
+        oneshot = live.oneshot
+        if live.latent.shape[FRAMES] == 1 < self.shape[FRAMES]:  # A still shows no scale in time.
+            frames = {FRAMES: min(self.shape[FRAMES], CLIP_FRAMES)}
+            clip = latent_like(live.latent, resized(live.latent.shape, frames))
+            oneshot = on_a_corner(clip, live.settings, live.decoder.oneshot)
+        stand_in = StandIn.learnt_from(live.decoder, oneshot, [])
+        self._stand_in = geometry.survey_of(live, live.tilings[0], stand_in).stand_in
         self._axes = [live.bands.axis] if live.settings.band_lengths else [ROWS, COLUMNS]
         self._forecast = Forecast()
         self.candidates = list(self._bands() if live.settings.band_lengths else self._vae_tiles())
@@ -86,62 +106,51 @@ class Search:
             raise InputError("bad_setting", f"--shape={dimensions(shape)}", message)
 
     def best(self) -> Candidate | None:
+        """The first setting, by forecast time, that passes and fits."""
         self._calibrate()
-        queue = sorted(self._may_fit(), key=lambda candidate: candidate.cost.seconds)
-        while queue:
-            finalists: list[Candidate] = []
-            limit = math.inf
-            while queue and len(finalists) < FINALISTS and queue[0].cost.seconds <= limit:
-                candidate = queue.pop(0)
-                forecast = candidate.cost.seconds
-                if not self._is_hopeless(candidate) and self.passes_and_fits(candidate):
-                    finalists.append(candidate)
-                    limit = min(limit, MARGIN * forecast)
-            for candidate in sorted(finalists, key=lambda candidate: candidate.cost.seconds):
-                if self.passes_the_gates(candidate):
-                    return candidate
+        untried = self._rehearsed()
+        while untried := [one for one in untried if self._is_worth_trying(one)]:
+            untried.sort(key=lambda candidate: candidate.cost.seconds)
+            candidate = untried.pop(0)
+            trial = Trial(self.live, candidate.tiling, explains=False)
+            if self.passes_and_fits(candidate, trial) and self._passes_the_rest(candidate, trial):
+                return candidate
         return None
 
-    def passes_and_fits(self, candidate: Candidate) -> bool:
-        """Judge it on the subject's latent, and then measure it at the full size."""
-        try:
-            outcome = Trial(self.live, candidate.tiling, explains=False).configured()
-        except InputError:
-            raise
-        except Exception as error:
-            candidate.fault = Finding("tiler_raised", candidate.tiling.name, described(error))
-            return False
-        candidate.share, candidate.fault = outcome.share, next(iter(outcome.findings), None)
-        if not candidate.fault:
-            candidate.measured = self.measure(candidate.tiling, self.shape)
+    def passes_and_fits(self, candidate: Candidate, trial: Trial) -> bool:
+        """Judge it on the subject's latent, and then measure it at the served size."""
+        with candidate.blamed_for_errors():
+            outcome = trial.configured()
+            candidate.share, candidate.fault = outcome.share, next(iter(outcome.findings), None)
+            if not candidate.fault:
+                candidate.measured = self.measure(candidate.tiling, self.shape)
         return not candidate.fault and candidate.fits(self.budget)
 
-    def passes_the_gates(self, candidate: Candidate) -> bool:
-        """The rest of what parity and geometry will ask, so that the pasted lines are green."""
-        if not self.live.settings.own_tiling:
-            return True
-        survey = Survey(self._stand_in, candidate.tiling, self.live.latent.shape)
-        trial = Trial(self.live, candidate.tiling, explains=False, stand_in=self._stand_in)
-        findings = itertools.chain(
-            geometry.judge(self.live, survey)[1],
-            (finding for outcome in trial.derived() for finding in outcome.findings),
-        )
-        candidate.fault = next(findings, None)
+    def _passes_the_rest(self, candidate: Candidate, trial: Trial) -> bool:
+        """What else parity and geometry ask of a tile size, so that the pasted lines are green."""
+        if self.live.settings.own_tiling:
+            survey = Survey(self._stand_in, candidate.tiling, self.live.latent.shape)
+            outcomes = filter(None, map(trial.at_first_taken, other_sizes(survey)))
+            derived = (finding for outcome in outcomes for finding in outcome.findings)
+            findings = itertools.chain(geometry.judge(self.live, survey)[1], derived)
+            candidate.fault = next(findings, None)
         return candidate.fault is None
 
-    def _is_hopeless(self, candidate: Candidate) -> bool:
-        """Whether several larger tiles with as much overlap look wrong. One may be a bad fit."""
+    def _is_worth_trying(self, candidate: Candidate) -> bool:
+        """It may fit, and no setting that was tried rules it out, by memory or by its picture."""
+        too_large = [one for one in self.candidates if one.measured and not one.fits(self.budget)]
+        if any(one.tile == candidate.tile and one.overlap < candidate.overlap for one in too_large):
+            return False
+        wrong = [one for one in self.candidates if (one.share or 0) > 1]
         larger = {
-            other.tile
-            for other in self.candidates
-            if (other.share or 0) > 1
-            and other.tile > candidate.tile
-            and other.overlap >= candidate.overlap
+            one.tile
+            for one in wrong
+            if one.tile > candidate.tile and one.overlap >= candidate.overlap
         }
-        return len(larger) >= FINALISTS
+        return candidate.fits(MARGIN * self.budget) and len(larger) < HOPELESS
 
     def measure(self, tiling: Tiling, shape: Shape) -> Cost:
-        latent = latent_like(self.live.latent, shape, keep_content=False)
+        latent = latent_like(self.live.latent, shape)
         decoder = self.live.decoder
         try:
             return with_cost(lambda: decoder.run(tiling, latent), decoder.backend)[1]
@@ -151,7 +160,7 @@ class Search:
         return Cost(math.inf, None)
 
     def _calibrate(self) -> None:
-        """Decode single tiles, each twice as long as the last, up to the largest that may fit."""
+        """Decode single tiles, growing up to threefold each time, to the largest that may fit."""
         by_tile = {candidate.tile: candidate for candidate in reversed(self.candidates)}
         ways = {tile: (one.tiling, self._one_tile(tile)) for tile, one in by_tile.items()}
         rehearsals = {tile: rehearse(self._stand_in, *way) for tile, way in ways.items()}
@@ -161,23 +170,19 @@ class Search:
             for one in self.candidates:  # Until it is rehearsed, one tile's memory is all there is.
                 one.forecast = Cost(math.inf, self._forecast.of(rehearsals[one.tile]).peak_bytes)
             fitting = [one.tile for one in self.candidates if one.fits(MARGIN * self.budget)]
-            if not (larger := [other for other in fitting if other >= 1.25 * tile]):
+            if not (larger := [other for other in fitting if other >= 1.5 * tile]):
                 break
-            tile = max([other for other in larger if other <= 2 * tile] or larger[:1])
+            tile = max([other for other in larger if other <= 3 * tile] or larger[:1])
 
-    def _may_fit(self) -> list[Candidate]:
+    def _rehearsed(self) -> list[Candidate]:
         """Rehearse from the largest tiles down, since many small ones take long even when blank."""
         fitting: list[Candidate] = []
         for _, group in itertools.groupby(reversed(self.candidates), lambda one: one.tile):
             same = [candidate for candidate in group if candidate.fits(MARGIN * self.budget)]
             for candidate in same:
-                try:
+                with candidate.blamed_for_errors():
                     rehearsal = rehearse(self._stand_in, candidate.tiling, self.shape)
                     candidate.forecast = self._forecast.of(rehearsal)
-                except Exception as error:
-                    candidate.fault = Finding(
-                        "tiler_raised", candidate.tiling.name, described(error)
-                    )
             same = [one for one in same if not one.fault and one.fits(MARGIN * self.budget)]
             fitting += same
             times = [one.cost.seconds for one in fitting if one.fits(self.budget / MARGIN)]
@@ -224,6 +229,5 @@ class Search:
                 tiling = loading.vae_tiling(setting)
                 idle = idle_keys(Survey(self._stand_in, tiling, self.live.latent.shape))
             setting = {key: value for key, value in setting.items() if key not in idle}
-            yield Candidate(
-                tile, overlap, {"tile_settings": [setting]}, loading.vae_tiling(setting)
-            )
+            tiling = loading.vae_tiling(setting)
+            yield Candidate(tile, overlap, {"tile_settings": [setting]}, tiling)

@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 
 from pytest_labgates.tiling import measure_isolation, measure_parity
@@ -77,9 +75,12 @@ def test_a_tiler_that_remembers_fails(opened, tiler, codes):
     assert verdict(measure_isolation(opened(tiler=tiler))) == ("fail", *codes)
 
 
-@pytest.mark.parametrize("way", [{"tiler": "bands"}, {"loop": "Bands"}])
 @pytest.mark.parametrize(
-    ("decoder", "code"), [("unseedable", "nondeterministic"), ("black", "flat_picture")]
+    ("way", "decoder", "code"),
+    [
+        ({"tiler": "bands"}, "unseedable", "nondeterministic"),
+        ({"loop": "Bands"}, "black", "flat_picture"),
+    ],
 )
 def test_a_decoder_that_would_hide_a_leak_proves_nothing(opened, way, decoder, code):
     isolation = measure_isolation(opened(decoder=decoder, **way))
@@ -161,7 +162,7 @@ def test_a_schedule_decides_which_thread_runs_each_line():
             while lines.count(name) < 20:
                 lines.append(name)
 
-        in_threads([functools.partial(request, name) for name in "ab"], schedule)
+        in_threads(schedule, request, "ab")
         return "".join(lines)
 
     assert sorted(order(at_random(3))) == ["a"] * 20 + ["b"] * 20

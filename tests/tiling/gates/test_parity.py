@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -261,7 +262,10 @@ def test_a_derived_latent_that_the_decoder_refuses_is_a_fact():
     assert {shape[0] for shape in parity.evidence.refused_shapes} == {2}
 
 
-def test_derived_latents_cost_at_most_four_times_two_oneshots_and_a_tiled_decode():
+@pytest.mark.parametrize(
+    "size", [(1, 64, 64), (1, 64, 32), (1, 96, 8), (1, 8, 96), (4, 64, 8), (4, 40, 40)], ids=str
+)
+def test_parity_decodes_at_most_four_times_the_subjects_two_pictures(size):
     cells = []
 
     def decoder(latent):
@@ -269,10 +273,30 @@ def test_derived_latents_cost_at_most_four_times_two_oneshots_and_a_tiled_decode
         return latent.copy()
 
     def tiler(decode, latent):
-        return joined(4, 32)(lambda tile: joined(3, 32)(decode, tile), latent)
+        return joined(2, 8)(lambda z: joined(4, 32)(lambda t: joined(3, 32)(decode, t), z), latent)
 
-    assert parity_of(held(decoder, noise(1, 3, 1, 64, 64), tiler=tiler)).evidence.derived
-    assert sum(cells) < 4 * 3 * 64 * 64
+    live = held(decoder, noise(1, 3, *size), tiler=tiler, axes="BCTHW")
+    cells.clear()
+    parity = parity_of(live)
+    longest = np.max([size, *(tiling.shape[2:] for tiling in parity.evidence.derived)], axis=0)
+    assert (verdict(parity), *(longest > [8, 32, 32])) == (("pass",), True, True, True)
+    assert sum(cells) <= 4 * 2 * np.prod(size)
+
+
+def test_a_corner_that_the_subjects_latent_lacks_is_decoded():
+    def tiler(decode, latent):
+        """A tile has its halo above and to the left, but not between the two."""
+        spoilt = latent.copy()
+        spoilt[..., 7:8, 7:8] = 0
+        right, wrong = (joined(4, 8)(partial(joined(3, 8), decode), z) for z in (latent, spoilt))
+        right[..., 8:, 8:] = wrong[..., 8:, 8:]
+        return right
+
+    def diagonal(latent):
+        return reads_back(3)(reads_back(4)(latent))
+
+    parity = parity_of(held(diagonal, noise(1, 3, 1, 16, 8), tiler=tiler))
+    assert (verdict(parity), parity.evidence.tilings[0].bit_exact) == (("fail", "mismatch"), True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

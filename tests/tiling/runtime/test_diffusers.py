@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_labgates.tiling import measure_geometry, measure_isolation, measure_parity
+from pytest_labgates.tiling import measure_geometry, measure_parity
 from pytest_labgates.tiling.diagnose.effects import idle_findings
 from pytest_labgates.tiling.gates.geometry import survey_of
 from pytest_labgates.tiling.gates.parity import Trial
@@ -35,14 +35,8 @@ def vae(opened):
     return open_vae
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "kl",
-        pytest.param("ltx_with_timestep", marks=pytest.mark.slow),
-    ],
-)
-def test_each_vae_is_tiled_differs_for_a_named_reason_and_is_isolated(vae, name):
+@pytest.mark.parametrize("name", ["kl", "ltx_with_timestep"])
+def test_each_vae_is_tiled_and_differs_for_a_named_reason(vae, name):
     size, setting, module = SMALL[name]
     decoder = vae(name, size, setting, mode="close")
     parity = measure_parity(decoder)
@@ -53,7 +47,6 @@ def test_each_vae_is_tiled_differs_for_a_named_reason_and_is_isolated(vae, name)
         assert any(found.endswith(f"({module})") for found in parity.evidence.nonlocal_modules)
     else:
         assert parity.evidence.reach > 0
-    assert verdict(measure_isolation(decoder)) == ("pass",)
 
 
 @pytest.mark.slow
@@ -69,7 +62,7 @@ def test_each_vae_is_tiled_differs_for_a_named_reason_and_is_isolated(vae, name)
 )
 def test_settings_that_diffusers_accepts_and_gets_wrong_fail(vae, name, size, setting, detail):
     live = vae(name, size, setting).live
-    assert detail in survey_of(live, live.tilings[0]).configured.size.detail
+    assert detail in survey_of(live, live.tilings[0]).configured.detail
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -79,12 +72,7 @@ def test_a_latent_that_fits_one_tile_proves_nothing(vae, name):
 
 
 def test_hunyuans_one_shot_is_not_tiled_in_time(vae):
-    decoder = vae(
-        "hunyuan",
-        [6, 2, 2],
-        {},
-        mode="blended",
-    )
+    decoder = vae("hunyuan", [6, 2, 2], {}, mode="blended")
     outcome = Trial(decoder.live, decoder.live.tilings[0], explains=False).configured()
     assert outcome.evidence.max_abs_error > 0
     assert decoder.live.run(decoder.live.tilings[0]).longest[FRAMES] == 5

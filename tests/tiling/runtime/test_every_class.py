@@ -46,7 +46,7 @@ def test_two_threads_spoil_each_others_decodes_on_one_wan_vae(opened):
 def test_a_vae_that_takes_its_batch_in_slices_has_a_geometry(opened):
     keys = {"latent_shape": [2, 4, 2, 10, 2], "tile_settings": [SMALL]}
     live = opened(decoder="tests.tiling.vaes:sliced_wan", **keys).live
-    assert survey_of(live, live.tilings[0]).configured.size.offset < 1e-4
+    assert survey_of(live, live.tilings[0]).configured.offset < 1e-4
 
 
 def test_the_temporal_decoder_is_told_its_number_of_frames(opened):

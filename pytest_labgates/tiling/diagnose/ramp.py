@@ -1,4 +1,4 @@
-"""Say what to do about a mismatch. Each cause that is named has been tested for."""
+"""Tell a tiler's fault from tiles that are too small, by joining them again with a plain ramp."""
 
 from __future__ import annotations
 
@@ -7,75 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_labgates.core.text import counted, listed
 from pytest_labgates.tiling.compare.judgement import Comparison, Reference
 from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.diagnose.blends import shading_of
-from pytest_labgates.tiling.diagnose.halo import Diagnosis
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
+from pytest_labgates.tiling.runtime.axes import COLUMNS, ROWS, Shape
 from pytest_labgates.tiling.runtime.decoder import Tiling
 from pytest_labgates.tiling.runtime.pictures import Array
-from pytest_labgates.tiling.settings import Settings
 
-FOR_SAVED_ARRAYS = "Saved arrays do not show why: give a subject the `decoder` for a diagnosis."
 CLEARLY_BETTER = 0.7
 """The share of the tiler's worst figure under which a plain ramp counts as better."""
 
-_BANDS = {ROWS: "row bands", COLUMNS: "column bands", FRAMES: "chunks of frames"}
-_LONGER = {ROWS: "taller", COLUMNS: "wider", FRAMES: "longer"}
+Stretches = Sequence[tuple[int, int]]
 
 
-def from_halo(diagnosis: Diagnosis, settings: Settings) -> str:
-    reach, unit = diagnosis.reach, AXIS_NAMES[diagnosis.axis]
-    network = f"{settings.direction}r"
-    if diagnosis.min_halo is not None:
-        return _from_min_halo(diagnosis.min_halo, diagnosis.axis, settings)
-    if reach.unbounded:
-        source = f" ({listed(reach.nonlocal_modules, 3)})" if reach.nonlocal_modules else ""
-        return f"The {network} is not local{source}, so no halo will do: {_blending(settings)}"
-    if diagnosis.wraps:
-        return (
-            f"The {network} wraps around its edges, as circular padding does: give a `tiler` that "
-            f"takes a halo of {reach.length} from the opposite edge."
-        )
-    if diagnosis.error_at_reach is not None:
-        left = f"A halo of {reach.length}, its whole reach, leaves {diagnosis.error_at_reach:.3g}"
-        if diagnosis.is_rounding:
-            return f"{left}, which is rounding: use `mode: close` with an `atol` above it."
-        return (
-            f"{left}, so the {network} is random or depends on size or position. If it has a "
-            "stride, start each tile on a multiple of it."
-        )
-    cure = _blending(settings) if settings.tile_settings else None
-    cure = cure or f"use a {_LONGER[diagnosis.axis]} latent to find one."
-    extent = f" (the {network} reaches {counted(reach.length, unit)})" if reach.length else ""
-    return f"No halo that fits this latent is enough{extent}: {cure}"
-
-
-def _from_min_halo(halo: int, axis: int, settings: Settings) -> str:
-    if settings.band_lengths:
-        return f"Set `halo: {halo}`, the smallest that works."
-    passes = f"Plain {_BANDS[axis]} pass"
-    if not halo:
-        return f"{passes}, so look at how tiles are cut and joined."
-    unit = f"{'input' if settings.encodes else 'latent'} {AXIS_NAMES[axis]}"
-    fact = f"{passes} with a halo of {counted(halo, unit)}"
-    if settings.tile_settings:
-        return f"{fact}, but this VAE blends its tiles: {_blending(settings)}"
-    return f"{fact}: give every tile that margin, and crop it off."
-
-
-def _blending(settings: Settings) -> str:
-    if settings.mode == "blended":
-        return "use larger tiles or more overlap."
-    return "overlap the tiles, blend them, and use `mode: blended`."
-
-
-def from_ramp(
+def ramp_advice(
     stand_in: StandIn, tiling: Tiling, latent: Array, reference: Reference, failed: Comparison
 ) -> str:
-    """Decode the same tiles again and join them by a plain ramp, to see whose fault it is."""
+    """Tiles that do not overlap are widened by a quarter first."""
     stretches, widened = [], False
     for axis in (ROWS, COLUMNS):
         scale = stand_in.outer_scale.along(axis)
@@ -95,9 +44,6 @@ def from_ramp(
     if ramp.worst.share < CLEARLY_BETTER * failed.worst.share:
         return f"A plain ramp is better, with {ramp.worst.text}. So use one, and {larger}"
     return f"A plain ramp is no better, so the tiler is not at fault, and {larger}"
-
-
-Stretches = Sequence[tuple[int, int]]
 
 
 def _ramped(stand_in: StandIn, latent: Array, cells: Sequence[Stretches], shape: Shape) -> Array:
