@@ -2,12 +2,14 @@
 
 import sys
 
+import numpy as np
 import pytest
 import yaml
 
 from pytest_labgates.cli import main
 from pytest_labgates.tiling import measure_geometry, measure_parity
-from pytest_labgates.tiling.runtime.cost import returning_memory
+from pytest_labgates.tiling.runtime.backend import Backend
+from pytest_labgates.tiling.runtime.cost import returning_memory, with_cost
 from pytest_labgates.tiling.tuning.search import Search
 from tests.tiling.support import held
 from tests.tiling.tilers import enlarge, noise
@@ -59,6 +61,18 @@ def test_one_setting_is_decoded_where_the_first_passes_and_fits(opened):
     search = Search(opened(**HUNGRY).live, [1, 4, 96, 48], 1e9)
     best = search.best()
     assert [one for one in search.candidates if one.share is not None] == [best]
+
+
+def test_a_gap_in_the_heap_adds_nothing_to_a_peak():
+    blocks = [bytearray(2**15) for _ in range(512)]
+    del blocks[:-1]
+
+    def decode():
+        for size in (12e6, 24e6):
+            np.ones(int(size), np.uint8)
+
+    _, cost = with_cost(decode, Backend(False, "float32", "cpu"))
+    assert cost.peak_bytes == pytest.approx(24e6, rel=0.1)
 
 
 def test_a_setting_that_just_misses_the_budget_is_not_chosen(opened):

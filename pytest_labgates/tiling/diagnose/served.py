@@ -27,8 +27,9 @@ def other_sizes(survey: Survey) -> list[list[Shape]]:
     if new:
         most = JOINT_SHARE * survey.pixels(survey.shape)
         if joint := [one for one in _ragged(survey, own, new) if survey.pixels(one) <= most]:
+            not_slim = resized(survey.shape, {cut.axis: joint[0][cut.axis] for cut in survey.cuts})
             whole_tiles = {cut.axis: cut.tile + cut.stride for cut in new}
-            return [[*joint, survey.with_cells(joint[-1], whole_tiles)]]
+            return [[*joint, not_slim, survey.with_cells(survey.shape, whole_tiles)]]
     latents = [_along(survey, cut, 1 / len(new)) for cut in new]
     if not all(cut.is_ragged(survey.own_cells(cut.axis)) for cut in own):
         latents.insert(0, _ragged(survey, own, []))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import platform
 import re
-import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +22,8 @@ _PR_SET_THP_DISABLE = 41
 """With huge pages, the resident size moves by 2 MB at a time."""
 _MEASURING, _OTHERWISE = 2**16, 2**25
 """The size from which glibc gives a freed block back. Left to itself, it rises to the second."""
+_MOST_BLOCKS = 4096
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,13 @@ def returning_memory() -> Iterator[None]:
 def with_cost(work: Callable[[], Result], backend: Backend) -> tuple[Result, Cost]:
     """For use within `returning_memory`."""
     _give_back_from(_MEASURING)
-    restarted = _restart_peak(backend)
-    before = held_bytes(backend) if restarted else 0
-    start = time.perf_counter()
-    result = work()
-    seconds = time.perf_counter() - start
-    peak = max(held_bytes(backend, peak=True) - before, 0) if restarted else None
+    with _heap_filled():
+        restarted = _restart_peak(backend)
+        before = held_bytes(backend) if restarted else 0
+        start = time.perf_counter()
+        result = work()
+        seconds = time.perf_counter() - start
+        peak = max(held_bytes(backend, peak=True) - before, 0) if restarted else None
     return result, Cost(seconds, peak)
 
 
@@ -80,10 +83,22 @@ def _restart_peak(backend: Backend) -> bool:
 
 
 def _give_back_from(size: int) -> None:
-    if sys.platform == "linux":
-        with suppress(AttributeError):
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_THRESHOLD, size)
-            libc.mallopt(_M_TRIM_THRESHOLD, 2 * size)
-            libc.malloc_trim(0)
-            libc.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (size == _MEASURING, 0, 0, 0)))
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, size)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2 * size)
+        _GLIBC.malloc_trim(0)
+        _GLIBC.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (size == _MEASURING, 0, 0, 0)))
+
+
+@contextmanager
+def _heap_filled() -> Iterator[None]:
+    """Occupy the heap's gaps. A decode's blocks would land there, and stay resident once freed."""
+    with ExitStack() as blocks:
+        if _GLIBC:
+            _GLIBC.malloc.restype = ctypes.c_void_p
+            for _ in range(_MOST_BLOCKS):
+                block = ctypes.c_void_p(_GLIBC.malloc(_MEASURING))
+                blocks.callback(_GLIBC.free, block)
+                if _GLIBC.malloc_usable_size(block) > _MEASURING + 64:
+                    break  # It was rounded up to whole pages, so it came from no gap.
+        yield

@@ -283,6 +283,24 @@ def test_parity_decodes_at_most_four_times_the_subjects_two_pictures(size):
     assert sum(cells) <= 4 * 2 * np.prod(size)
 
 
+@pytest.mark.parametrize("width", [2, 8])
+@pytest.mark.parametrize(
+    "takes",
+    [lambda shape: shape[2] == 6, lambda shape: shape[4] in (2, 8, 16)],
+    ids=["clip", "tile"],
+)
+def test_a_decoder_that_refuses_the_cheapest_latent_gets_another(width, takes):
+    def decoder(latent):
+        assert takes(latent.shape)
+        return reads_back(4)(latent)
+
+    def tiler(decode, latent):
+        return joined(4, 8, lambda *_: 0)(partial(joined(3, 8), decode), latent)
+
+    parity = parity_of(held(decoder, noise(1, 3, 6, 16, width), tiler=tiler, axes="BCTHW"))
+    assert (verdict(parity), bool(parity.evidence.refused_shapes)) == (("fail", "mismatch"), True)
+
+
 def test_a_corner_that_the_subjects_latent_lacks_is_decoded():
     def tiler(decode, latent):
         """A tile has its halo above and to the left, but not between the two."""
