@@ -229,7 +229,7 @@ def _with_json_types(column: Column, records: rows.Records, batch: tables.Batch)
     is_other = np.zeros(len(values), bool)
     for row in clips.positions(pc.match_substring_regex(values, _MAY_BE_NO_TEXT)):
         record = records.at(int(batch.places[row]))
-        is_other[row] = not any(isinstance(lookup(record, n), str) for n in column.candidates)
+        is_other[row] = any(isinstance(lookup(record, n), int | float) for n in column.candidates)
     at = batch.data.schema.get_field_index(column.name)
     data = batch.data.set_column(at, column.name, pc.if_else(is_other, labels.NO_TEXT, values))
     return dataclasses.replace(batch, data=data)

@@ -28,8 +28,8 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 }
 """The sidecars that WebDataset's `decode()` parses without running code, by extension."""
 _ARRAYS = ("npy", "npz", "pt", "pth")
-_END_BYTES = 2**12
-"""How much of an array's start or end is read."""
+_END_BYTES = 2**14
+"""How much of an array's start or end is read. NumPy allows a header of 10,000 bytes."""
 
 
 def is_parsed(name: str, size: int) -> bool:

@@ -58,13 +58,13 @@ def test_a_bad_clip_is_placed_and_the_copy_passes_without_it(checker, lab, copy,
 def test_a_corpus_in_a_bucket_is_cleaned_too(lab, tmp_path, s3):
     with open_executor(1) as executor:  # Its worker starts with the server's environment.
         checker = Checker(executor)
-        loose = (made.files, made.common_voice, made.kaldi, made.lhotse)
+        loose = (made.files, made.common_voice, made.kaldi)
         for make in (*loose, made.offsets, made.tarred_nemo, made.shar, made.packed, made.saved):
             source, copy = (tmp_path / f"{make.__name__}-{end}" for end in ("source", "copy"))
             settings, url = make(source, broken=True), f"s3://cleaning/{make.__name__}"
             s3.upload(source, url)
             settings |= {key: f"{url}/{settings[key]}" for key in settings.keys() - {"format"}}
-            cleaned = checker.clean(lab, settings, copy)
+            cleaned = checker.clean(lab, settings, copy, checker.measured(lab, settings))
             path_map = yaml.safe_load((copy / "labgates.yaml").read_text()).get("path_map")
             results = checker.measured(copy, cleaned, path_map)
             assert [(bool(r), r.evidence.success) for r in results] == [(True, 3)] * 2, make

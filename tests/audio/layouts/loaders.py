@@ -21,7 +21,7 @@ IDS = [f"u{number}" for number in range(9)]
 
 
 def flac(index):
-    return encode(tone(1 + index / 10, seed=index), "flac")
+    return encode(tone(0.2 + index / 20, seed=index), "flac")
 
 
 def signature(samples):

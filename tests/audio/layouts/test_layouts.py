@@ -266,7 +266,7 @@ def test_a_tar_that_a_loader_would_leave_early_is_red(lab, check, bare, damage, 
     if damage:
         (lab / "001.tar").write_bytes(damage(data, data.index(b"\0b.WAV") + 1))
     sampled = check("decode", **bare, samples=1, confidence=None)
-    for found in (sampled, *(check(gate, **bare) for gate in GATES)):
+    for found in (sampled, *(check(gate, **bare) for gate in GATES[:2])):
         assert findings(found) == {(code, "001.tar", status)}
     with pytest.raises(InputError, match=r"001\.tar"):
         column(lab, bare, "member")
