@@ -24,15 +24,17 @@ def other_sizes(survey: Survey) -> list[list[Shape]]:
     """Latents with a short last tile along each axis that the tiler can cut."""
     own = [cut for cut in survey.cuts if cut.axis in survey.configured.cut_axes]
     new = [cut for cut in survey.cuts if cut not in own]
-    if new:
-        most = JOINT_SHARE * survey.pixels(survey.shape)
-        if joint := [one for one in _ragged(survey, own, new) if survey.pixels(one) <= most]:
-            not_slim = resized(survey.shape, {cut.axis: joint[0][cut.axis] for cut in survey.cuts})
-            whole_tiles = {cut.axis: cut.tile + cut.stride for cut in new}
-            return [[*joint, not_slim, survey.with_cells(survey.shape, whole_tiles)]]
+    most, axes = JOINT_SHARE * survey.pixels(survey.shape), [cut.axis for cut in survey.cuts]
+    shapes = _ragged(survey, own, new) if new else []
+    if joint := [one for one in shapes if survey.pixels(one) <= most and survey.is_cut(one, axes)]:
+        not_slim = resized(survey.shape, {axis: joint[0][axis] for axis in axes})
+        whole_tiles = {cut.axis: cut.tile + cut.stride for cut in new}
+        return [[*joint, not_slim, survey.with_cells(survey.shape, whole_tiles)]]
     latents = [_along(survey, cut, 1 / len(new)) for cut in new]
     if not all(cut.is_ragged(survey.own_cells(cut.axis)) for cut in own):
-        latents.insert(0, _ragged(survey, own, []))
+        shapes, axes = _ragged(survey, own, []), [cut.axis for cut in own]
+        not_slim = resized(survey.shape, {BATCH: 1} | {axis: shapes[-1][axis] for axis in axes})
+        latents.insert(0, [*(one for one in shapes if survey.is_cut(one, axes)), not_slim])
     return latents
 
 
@@ -59,11 +61,7 @@ def _ragged(survey: Survey, own: Sequence[Cut], new: Sequence[Cut]) -> list[Shap
         {cut.axis: cut.ragged_from(survey.own_cells(cut.axis) + cut.stride // 2) for cut in own},
     ]
     longer = {cut.axis: _two_tiles_and_a_part(cut) for cut in new}
-    shapes = dict.fromkeys(_slim(survey, cells | longer, 1) for cells in choices)
-    found = [shape for shape in shapes if survey.is_cut(shape, [cut.axis for cut in (*own, *new)])]
-    if new:
-        return found
-    return [*found, survey.with_cells(resized(survey.shape, {BATCH: 1}), choices[-1])]
+    return [_slim(survey, cells | longer, 1 if new else 0.5) for cells in choices]
 
 
 def _along(survey: Survey, cut: Cut, share: float) -> list[Shape]:
