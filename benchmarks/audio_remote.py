@@ -92,7 +92,7 @@ def run(folder: Path) -> Iterator[Figure]:
         s3.upload(folder, f"s3://{BUCKET}")
         in_bucket = partial(gate, folder, manifest=f"s3://{BUCKET}/manifest.parquet")
         ours, theirs = in_turn(
-            partial(in_bucket, "checksums"), partial(bare_download, folder), repeats=1
+            partial(in_bucket, "checksums"), partial(bare_download, folder), repeats=5
         )
         work = f"`scan: checksums`, {clips:,} FLAC clips in S3"
         yield within(work, "only download the shards", ours, theirs, 2.5)

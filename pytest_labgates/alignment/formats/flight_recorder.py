@@ -24,7 +24,7 @@ FRAMES = 3
 
 _PICKLE = b"\x80"
 _EXTENSION = r"(?:\.(?:json|pkl|pickle))?(?:\.gz)?$"
-_RANK = re.compile(rf"([0-9]{{1,9}})(?={_EXTENSION})")
+_RANK = re.compile(rf"([0-9]{{1,9}}+)(?={_EXTENSION})")
 _USUAL_NAME = re.compile(rf"(?:nccl|comm_lib)_trace_rank_[0-9]+{_EXTENSION}")
 _OWN_KEYS = re.compile(rb"collective_seq_id|comm_lib_version|pg_status|nccl_comm_state")
 _SEND_OR_RECEIVE = re.compile(r"(send|recv) [0-9]+(?:->|<-)([0-9]+)")
@@ -165,7 +165,8 @@ def place(file: LabFile, entry: int) -> str:
 
 
 def series(name: str) -> str | None:
-    return _RANK.sub("*", name) if _RANK.search(name) else None
+    pattern, ranks = _RANK.subn("*", name)
+    return pattern if ranks else None
 
 
 def sample(file: LabFile) -> Sample | None:

@@ -15,6 +15,7 @@ from torch import Tensor, UntypedStorage
 from pytest_labgates.atomics import switches
 from pytest_labgates.atomics.operations import bounds
 from pytest_labgates.atomics.operations.places import Place
+from pytest_labgates.atomics.operations.state import State
 from pytest_labgates.atomics.operations.tensors import (
     Digest,
     digest,
@@ -98,6 +99,7 @@ class LaterRun(Watcher):  # type: ignore[no-untyped-call]
 
     def __init__(self, first: FirstRun, poison: float = 0, retries: bool = False) -> None:
         super().__init__(first.root, poison)
+        self.state = State(first.state)
         self._first, self._retries, self._position = first, retries, -1
         self._suspects: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()
         self._blamed: WeakKeyDictionary[UntypedStorage, Difference] = WeakKeyDictionary()

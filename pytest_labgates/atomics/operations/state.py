@@ -45,7 +45,9 @@ class State:
     A tensor that is replaced by one of another shape was being built, as a cache is, and stays.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: State | None = None) -> None:
+        """What an `earlier` run has put back is not copied again."""
+        self._copies = earlier._memory if earlier else {}
         self.made: WeakSet[UntypedStorage] = WeakSet()
         self._memory: dict[UntypedStorage, Tensor] = {}
         self._parameters: dict[Tensor, tuple[Tensor, Tensor | None]] = {}
@@ -72,7 +74,13 @@ class State:
         for tensor in written:
             storage = storage_of(tensor)
             if storage is not None and storage not in self.made and storage not in self._memory:
-                self._memory[storage] = bytes_of(storage).clone()
+                self._memory[storage] = self._copy_of(storage)
+
+    def _copy_of(self, storage: UntypedStorage) -> Tensor:
+        copy = self._copies.get(storage)
+        if copy is None or len(copy) != storage.nbytes():
+            return bytes_of(storage).clone()
+        return copy
 
     def _note_optimizer(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         """Learning rates, and counters, lists and tensors that an optimizer replaces."""

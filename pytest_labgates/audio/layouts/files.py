@@ -34,7 +34,6 @@ _MOST_SIBLINGS = 8
 """More folders of audio side by side are speakers or classes of one corpus."""
 _CHAPTER = ".trans.txt"
 _SIDECARS = (".txt", ".lab", ".normalized.txt")
-_SIDECAR = re.compile("(" + "|".join(map(re.escape, _SIDECARS)) + ")$")
 _DIGITS = re.compile(r"[0-9]+")
 _LISTS = (".txt", ".csv", ".tsv", ".jsonl", ".lst", ".list")
 _PEEKED_NAMES = 2**14
@@ -62,16 +61,17 @@ class Files(Layout):
         """Each clip, and each transcript whose clip is gone."""
         self._marked: list[rows.Entry] = []
         for _, run in itertools.groupby(self._files(), lambda name: name.rpartition("/")[0]):
-            names = list(run)
+            names, audio = list(run), []
             for name in names:
                 if is_audio(name):
+                    audio.append(name)
                     yield _entry(name)
                 elif name.endswith(_CHAPTER):
                     yield from self._lost_clips(name, names)
                 elif not paths.is_file_name(name) and not self.lab.is_file(name):
                     message = "leads nowhere, and may be a folder of clips. Restore or remove it."
                     raise InputError("missing_file", name, message)
-            yield from map(_entry, self._lost_beside(names))
+            yield from map(_entry, self._lost_beside(names, audio))
 
     def _files(self) -> Iterator[str]:
         folders: set[str] = set()
@@ -93,20 +93,21 @@ class Files(Layout):
             if key in lost:
                 yield {"file": chapter, "line": line, "shard": os.path.join(folder, f"{key}.flac")}
 
-    def _lost_beside(self, names: list[str]) -> Iterator[str]:
+    def _lost_beside(self, names: list[str], audio: list[str]) -> Iterator[str]:
         """The clips of which only a sidecar is left, in a folder where most clips have one.
 
         Such a sidecar is numbered as the clips are, which a README.txt is not.
         """
-        texts = {_SIDECAR.sub("", name) for name in names if name.endswith(_SIDECARS)}
-        ends = dict(map(os.path.splitext, filter(is_audio, names))) if texts else {}
+        beside = (name for name in names if name.endswith(_SIDECARS))
+        texts = {name.rpartition(".")[0].removesuffix(".normalized") for name in beside}
+        ends = dict(name.rsplit(".", 1) for name in audio) if texts else {}
         if not (lost := texts - ends.keys()) or 2 * len(texts & ends.keys()) <= len(ends):
             return
         usual = {_DIGITS.sub("0", stem): end for stem, end in ends.items()}
         for stem in sorted(lost):
             end = usual.get(_DIGITS.sub("0", stem))
             if end and not any(self.lab.is_file(stem + e) for e in recognising.AUDIO_EXTENSIONS):
-                yield stem + end
+                yield f"{stem}.{end}"
 
     def _read_chapter(self, name: str) -> dict[str, tuple[int, str]]:
         """The line and the transcript of each id."""
