@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from pytest_labgates.cli import main
+from pytest_labgates.demo import repeats
 
 
 @pytest.fixture
@@ -45,13 +46,15 @@ def test_atomics(advised, lab, run_gates, monkeypatch):
     assert run.exit_code == 0, run.output
 
 
-def test_repeats_and_reports(advised, demo, lab, run_gates):
+def test_repeats_and_reports(advised, lab, run_gates, tmp_path):
     grid = advised("repeats.complete[decode-grid]", "Run it")
     advised("repeats.cv[decode-grid]", "measure the cell afresh")
     kernels = advised("repeats.regression[kernels]", "accept it with a waiver")
     training = advised("reports.schema[training]", "Correct the file")
     shutil.rmtree(lab / "benchmarks/decode")
-    shutil.copytree(demo(broken=False)[0] / "benchmarks/decode", lab / "benchmarks/decode")
+    (tmp_path / "afresh").mkdir()
+    repeats.build(tmp_path / "afresh", broken=False)
+    shutil.copytree(tmp_path / "afresh/benchmarks/decode", lab / "benchmarks/decode")
     (lab / "training/seed-2.json").write_text(json.dumps({"steps": 4000, "final_loss": 2.3}))
     waiver = {
         "result": "repeats.regression[kernels]",

@@ -1,5 +1,7 @@
 """The generated lab, through every family at once."""
 
+import pytest
+
 from pytest_labgates import families
 from pytest_labgates.cli import main
 from pytest_labgates.demo.lab import write_lab
@@ -36,12 +38,12 @@ def test_each_planted_fault_is_caught_by_the_right_gate(demo, tmp_path):
 
 def without_timings(value):
     if isinstance(value, dict):
-        timings = ("duration_s", "elapsed_s", "throughput_audio_sec_per_sec")
-        timings += ("cost", "oneshot_cost")
+        timings = ("duration_s", "cost", "oneshot_cost")
         return {key: without_timings(item) for key, item in value.items() if key not in timings}
     return [without_timings(item) for item in value] if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_workers(demo, tmp_path):
     lab, serial = demo(broken=True)
     parallel = run_lab(lab, tmp_path, "-n", "3", "--lab-workers=1", "-m", "not gpu")
