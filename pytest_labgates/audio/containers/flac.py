@@ -92,11 +92,13 @@ def usual_end(head: bytes) -> tuple[Format, int, bytes] | None:
         return None
     rate, channels, bits, rate_code, code = layout
     number, last = divmod(total - 1, block)
-    spelled = b"" if last + 1 in _SIZE_CODES else last.to_bytes(1 + (last > 255))
-    size_code = 5 + len(spelled) if spelled else _SIZE_CODES[last + 1]
-    start = bytes((0xFF, 0xF8, size_code << 4 | rate_code, code)) + chr(number).encode() + spelled
-    most_bytes = largest & 0xFFFFFF or block * channels * bits // 8 + 64
-    return (rate, channels, total), most_bytes, start
+    if size_code := _SIZE_CODES.get(last + 1):
+        spelled = b""
+    else:
+        size_code, spelled = (7, last.to_bytes(2)) if last > 255 else (6, last.to_bytes(1))
+    start = b"\xff\xf8%c%c%b%b" % (size_code << 4 | rate_code, code, chr(number).encode(), spelled)
+    uncompressed, largest = (last + 1) * channels * bits // 8 + 64, largest & 0xFFFFFF
+    return (rate, channels, total), largest if 0 < largest < uncompressed else uncompressed, start
 
 
 @functools.lru_cache(maxsize=64)
@@ -112,8 +114,9 @@ def is_whole_frame(tail: bytes, end: int, start: bytes) -> bool:
     """Whether the bytes up to `end` close with a frame that begins as `usual_end` says."""
     at = tail.rfind(start, 0, end)
     if at < 0 and start[3] >> 4 == 1:  # Each stereo frame chooses how to pair its channels.
-        paired = (start[:3] + bytes([way | start[3] & 15]) + start[4:] for way in _PAIRINGS)
-        at = max(tail.rfind(each, 0, end) for each in paired)
+        for way in _PAIRINGS:
+            paired = start[:3] + bytes([way | start[3] & 15]) + start[4:]
+            at = max(at, tail.rfind(paired, 0, end))
     return at >= 0 and not crc16.umts(tail[at:end])
 
 

@@ -82,11 +82,11 @@ def examine(job: Job, table: pa.Table) -> pa.Table:
     for index, header in reading.headers.items():
         is_lossy[index], is_opus[index] = header.lossy, header.codec == "Opus"
         traits[index] = header.trait
-    rate, channels, frames = formats[which].T
+    rate, channels, frames = formats.take(which, axis=0).T
     table = clips.coalesced(
         _with_errors(table, which, reading.errors),
-        found_rate=pa.array(np.nan_to_num(rate), mask=which < 0),
-        found_channels=pa.array(np.nan_to_num(channels), mask=which < 0),
+        found_rate=pa.array(np.fmax(rate, 0), mask=which < 0),
+        found_channels=pa.array(np.fmax(channels, 0), mask=which < 0),
         trait=pa.array(traits, pa.string()).take(which % len(traits)),
         example=pa.array(_examples(job, table, reading, which), mask=which < 0),
     )
