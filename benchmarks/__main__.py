@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...] [--scale N...]` prints the tables of docs/performance.md."""
+"""`python -m benchmarks [NAME...] [--scale N...]` prints the figures of docs/performance.md."""
 
 from __future__ import annotations
 

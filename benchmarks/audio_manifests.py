@@ -55,9 +55,9 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
     write_long_manifest(folder / "long.parquet", 10 * scale)
     repeats = 5 if scale == 1 else 3
     ours, theirs = in_turn(partial(our_sample, folder), partial(bare_read, folder), repeats=repeats)
-    met = ours.seconds <= 2 * theirs.seconds and ours.peak_mb <= 400
+    met = ours.seconds <= 1.5 * theirs.seconds and ours.peak_mb <= 400
     work = f"Sampling {SAMPLES:,} of {10 * scale}M rows"
-    yield Figure(work, BARE, ours, theirs, "≤ 2× its time, ≤ 400 MB", met)
+    yield Figure(work, BARE, ours, theirs, "≤ 1.5× its time, ≤ 400 MB", met)
     ours, theirs = in_turn(partial(wrong_path_map, folder), partial(bare_read, folder), repeats=1)
     work = f"`audio.manifest`, a wrong `path_map` on {10 * scale}M rows"
     yield Figure(work, BARE, ours, theirs, "≤ 500 MB", ours.peak_mb <= 500)
