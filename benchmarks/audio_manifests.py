@@ -60,4 +60,5 @@ def run(scale: int, folder: Path) -> Iterator[Figure]:
     yield Figure(work, BARE, ours, theirs, "≤ 1.5× its time, ≤ 400 MB", met)
     ours, theirs = in_turn(partial(wrong_path_map, folder), partial(bare_read, folder), repeats=1)
     work = f"`audio.manifest`, a wrong `path_map` on {10 * scale}M rows"
-    yield Figure(work, BARE, ours, theirs, "≤ 500 MB", ours.peak_mb <= 500)
+    met = ours.seconds <= 4 * scale and ours.peak_mb <= 500
+    yield Figure(work, BARE, ours, theirs, f"≤ {4 * scale} s, ≤ 500 MB", met)

@@ -51,7 +51,7 @@ def test_the_worked_examples_do_what_the_pages_say(lab, run_gates):
 
 @pytest.mark.parametrize(
     ("durations", "status"),
-    [([30], "pass"), ([1, 31], "fail"), ([1, math.nan], "fail"), ([], "fail")],
+    [([30], "pass"), ([1, 31], "fail"), ([1, math.nan], "fail"), ([1, None], "fail"), ([], "fail")],
 )
 def test_the_documented_gate_passes_only_clips_that_are_proven_short(
     lab, run_gates, durations, status

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.passes import Pass
+from pytest_labgates.audio.pipeline.comparing import with_declared_formats_checked
 from pytest_labgates.audio.pipeline.workers import Workers
 from pytest_labgates.audio.verdicts import conclusions
 from pytest_labgates.audio.verdicts.tally import Counts, Tally
@@ -47,6 +48,7 @@ def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[Manife
     for table in Pass(manifest, workers, layout.examples(workers)).located():
         last_row = max(last_row, clips.numbers(table["row"]).max(initial=-1))
         if table["code"].null_count:
+            table = with_declared_formats_checked(settings, table)
             table = _without_clashes(table, has_ranges=layout.storage != "embedded")
             seconds += pc.sum(table["duration"].filter(table["code"].is_null())).as_py() or 0
         digest += _digest(_stamps(table))

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.containers.ogg import OPUS_RATE
 from pytest_labgates.audio.settings import Allowed, Settings
 
+Columns = Mapping[str, NDArray[Any]]
 Check = tuple[NDArray[np.bool_], str, str]
 """Which rows have a fault, its code, and its detail with the names of columns in braces."""
 
 _CLAIMS = ("rate", "channels", "resampled_to", "length", "frames", "start", "duration")
 _LEAST_S, _ROUNDING_S = 1e-3, 1e-6
+_MAY_BE_OPUS = r"(?i)\.(opus|ogg|oga|webm)$"
 
 
 class Found(NamedTuple):
@@ -72,14 +76,32 @@ def compared(settings: Settings, table: pa.Table, found: Found) -> pa.Table:
         (own < _LEAST_S - _ROUNDING_S, "empty", "it lasts under a millisecond"),
     ]
     shown = row | {"hz": rate, "count": channels, "samples": frames, "seconds": seconds, "end": end}
-    faults = {
-        at: (code, detail.format_map({name: values[at] for name, values in shown.items()}))
-        for is_bad, code, detail in reversed(checks)  # A row keeps the first.
-        for at in np.flatnonzero(is_bad & is_read).tolist()
-    }
-    table = clips.marked(table, faults)
+    table = _marked(table, is_read, checks, shown)
     is_sound = is_read & np.asarray(table["code"].is_null())
     return clips.coalesced(table, seconds=pa.array(own, mask=~is_sound))
+
+
+def with_declared_formats_checked(settings: Settings, table: pa.Table) -> pa.Table:
+    """Mark each row that itself declares other audio than the settings allow. No clip is read."""
+    if table["rate"].null_count == table["channels"].null_count == len(table):
+        return table
+    row = _claims(table)
+    name = pc.coalesce(table["member"], table["shard"], "")
+    # Only the clip can say which rates an Opus stream has.
+    has_rate = (row["rate"] > 0) & ~np.asarray(pc.match_substring_regex(name, _MAY_BE_OPUS))
+    checks: list[Check] = [
+        (
+            has_rate & _is_refused(settings.sample_rate, row["rate"], row["resampled_to"]),
+            "sample_rate",
+            "the manifest declares {rate:.0f} Hz, not " + _either(settings.sample_rate),
+        ),
+        (
+            (row["channels"] > 0) & _is_refused(settings.channels, row["channels"]),
+            "channels",
+            "the manifest's channel count is {channels:.0f}, not " + _either(settings.channels),
+        ),
+    ]
+    return _marked(table, np.ones(len(table), bool), checks, row)
 
 
 def _claims(table: pa.Table) -> dict[str, NDArray[Any]]:
@@ -102,3 +124,15 @@ def _is_refused(allowed: Allowed | None, *values: NDArray[Any]) -> NDArray[np.bo
 
 def _either(allowed: object) -> str:
     return " or ".join(map(str, allowed)) if isinstance(allowed, list) else str(allowed)
+
+
+def _marked(
+    table: pa.Table, among: NDArray[np.bool_], checks: Sequence[Check], shown: Columns
+) -> pa.Table:
+    """With the first fault that each row has."""
+    faults = {
+        at: (code, detail.format_map({name: values[at] for name, values in shown.items()}))
+        for is_bad, code, detail in reversed(checks)
+        for at in np.flatnonzero(is_bad & among).tolist()
+    }
+    return clips.marked(table, faults)

@@ -1,6 +1,7 @@
 """Offsets manifests: their rows, their shards, and the forms in which they are saved."""
 
 import gzip
+import json
 import os
 import random
 import tarfile
@@ -238,3 +239,21 @@ def test_batches_have_standard_and_own_columns(lab):
     for absent in ("speeker", "language", "member"):
         with pytest.raises(InputError, match=f"no column '{absent}'.*speaker"):
             list(manifest.batches([absent]))
+
+
+@pytest.mark.parametrize(
+    ("rate", "channels", "bad"),
+    [(16000, [0], {}), (8000, [0], {1: "sample_rate"}), (16000, [0, 1], {1: "channels"})],
+)
+def test_a_declared_format_is_judged_without_reading_the_clip(lab, check, rate, channels, bad):
+    """With `scan: none`, no other gate sees a row outside the sample."""
+    lines = []
+    for name, hz, ids in (("a", 16000, [0]), ("b", rate, channels)):
+        (lab / f"{name}.flac").write_bytes(CLIP)
+        source = {"type": "file", "channels": ids, "source": f"{name}.flac"}
+        sizes = {"sampling_rate": hz, "num_samples": hz // 10, "duration": 0.1}
+        lines.append(json.dumps({"id": name, "sources": [source], **sizes}))
+    (lab / "recordings.jsonl").write_text("\n".join(lines))
+    settings = {"format": "lhotse", "manifest": "recordings.jsonl"}
+    found = check("manifest", **settings, sample_rate=16000, channels=1)
+    assert (bool(found), bad_rows(found) if bad else {}) == (not bad, bad)
