@@ -151,8 +151,8 @@ def peers(folder: Path, clips: Clips) -> Iterator[Figure]:
 
 
 def wav(folder: Path, scale: int) -> Iterator[Figure]:
-    audio_corpus.write_shards(folder, audio_corpus.encoded_clips("wav"), scale, CLIPS_PER_SHARD)
-    yield _against_plain(folder, "WAV", "decode", scale, 4)
+    audio_corpus.write_shards(folder, audio_corpus.encoded_clips("wav"), 2 * scale, CLIPS_PER_SHARD)
+    yield _against_plain(folder, "WAV", "decode", 2 * scale, 4)
     shutil.rmtree(folder)
 
 

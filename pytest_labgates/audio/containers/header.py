@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.core.reading.formats import named_by
@@ -16,6 +14,18 @@ class Data(Protocol):
 
     def __len__(self) -> int: ...
     def __getitem__(self, span: slice, /) -> bytes: ...
+
+
+class Loudness(NamedTuple):
+    """A byte for each window of a clip, which is 1 unless the window is silent."""
+
+    windows: bytes
+    window_s: float
+
+    def is_silent(self, start: float, seconds: float) -> bool:
+        """Whether a stretch has at most a click: two loud windows, and a quarter of its length."""
+        first, stop = start / self.window_s, (start + seconds) / self.window_s
+        return self.windows.count(1, int(first), math.ceil(stop)) <= min(2, (stop - first) / 4)
 
 
 class Header(NamedTuple):
@@ -37,8 +47,8 @@ class Header(NamedTuple):
     """What is odd about the container, if only decoding can tell whether that matters."""
     padded_to: int = 0
     """Where an MP3's first frame begins, if zeros precede it."""
-    loud_at: NDArray[np.float64] | None = None
-    """Of a decoded clip, the second at which each window that is not silent starts."""
+    loudness: Loudness | None = None
+    """Of a decoded clip."""
 
 
 UNKNOWN = Header("unknown")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.audio.codes import ClipError
-from pytest_labgates.audio.containers.header import Header
+from pytest_labgates.audio.containers.header import Header, Loudness
 
 MAX_CLIP_SAMPLES = 2**32
 BLOCK_SAMPLES = 2**21
@@ -35,12 +35,6 @@ def full_scale(block: NDArray[Any]) -> float:
     return 1.0 if block.dtype.kind == "f" else 2.0 ** (8 * block.itemsize - 1)
 
 
-def is_silent(loud_at: NDArray[np.float64], start: float, seconds: float) -> bool:
-    """Whether a stretch has at most a click: two loud windows, and a quarter of its length."""
-    first, stop = loud_at.searchsorted((start - WINDOW_S, start + seconds))
-    return bool(stop - first <= min(2, seconds / WINDOW_S / 4))
-
-
 class Meter:
     """Takes a clip's interleaved samples, a block at a time. Integers fill their whole width."""
 
@@ -48,14 +42,16 @@ class Meter:
         self.samples = self._clipped = 0
         self._header = header
         self._md5 = hashlib.md5(usedforsecurity=False) if header.md5 else None
-        self._loud = [np.empty(0)]
+        self._is_loud = bytearray()
+        self._window_s = WINDOW_S
 
     def add(self, block: NDArray[Any], samples_per_s: int) -> None:
-        scale = full_scale(block)
-        starts = np.arange(0, len(block), math.ceil(samples_per_s * WINDOW_S))
-        lows = np.minimum.reduceat(block, starts).astype(float)
-        highs = np.maximum.reduceat(block, starts)
-        peak = max(-lows.min(), float(highs.max())) / scale
+        scale, window = full_scale(block), math.ceil(samples_per_s * WINDOW_S)
+        begun = self.samples % window
+        starts = np.arange(-begun, len(block), window)
+        starts[0] = 0
+        lows, highs = np.minimum.reduceat(block, starts), np.maximum.reduceat(block, starts)
+        peak = max(-lows.item(lows.argmin()), highs.item(highs.argmax())) / scale
         if not math.isfinite(peak):
             index = int(np.argmin(np.isfinite(block)))
             raise ClipError("non_finite", f"sample {self.samples + index:,} is {block[index]}")
@@ -64,8 +60,11 @@ class Meter:
         if peak >= CLIPPING_LEVEL:
             level = block.dtype.type(CLIPPING_LEVEL * scale)
             self._clipped += int(np.count_nonzero((block >= level) | (block <= -level)))
-        is_loud = highs - lows > SILENCE_SPAN * scale
-        self._loud.append((starts[is_loud] + self.samples) / samples_per_s)
+        is_loud = np.subtract(highs, lows, dtype=float) > SILENCE_SPAN * scale
+        if begun:  # The block before ended inside this window.
+            is_loud[0] |= bool(self._is_loud.pop())
+        self._is_loud += is_loud.tobytes()
+        self._window_s = window / samples_per_s
         self.samples += len(block)
         if self._md5:
             self._md5.update(_as_stored(block, self._header.bits).data)
@@ -77,14 +76,14 @@ class Meter:
         """The header, with the length and any trait that the samples show."""
         if not self.has_stated_md5():
             raise ClipError("md5_mismatch", "the samples do not have the MD5 that the FLAC states")
-        header, frames, loud_at = self._header, self.samples // channels, np.concatenate(self._loud)
-        trait = header.trait
-        if is_silent(loud_at, 0, frames / rate) and trait != "zero_blocks":
+        header, frames = self._header, self.samples // channels
+        trait, loudness = header.trait, Loudness(bytes(self._is_loud), self._window_s)
+        if loudness.is_silent(0, frames / rate) and trait != "zero_blocks":
             trait = "silence"
         elif self._clipped > CLIPPING_SHARE * self.samples and trait in (None, "streamed"):
             trait = "clipping"
         return Header(
-            header.codec, rate, channels, frames, header.lossy, trait=trait, loud_at=loud_at
+            header.codec, rate, channels, frames, header.lossy, trait=trait, loudness=loudness
         )
 
 

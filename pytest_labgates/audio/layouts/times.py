@@ -39,7 +39,9 @@ def parsed(batch: tables.Batch, name: str) -> tuple[pa.Array, rows.Faults]:
     """A column's numbers, with hh:mm:ss in seconds, and the rows that have something else."""
     stored = batch.data[name]
     values = rows.floats(stored)
-    if values.null_count > stored.null_count and stored.type == pa.string():
+    if values.null_count == stored.null_count:
+        return values, {}
+    if stored.type == pa.string():
         if (comma := pc.index(pc.match_substring_regex(stored, COMMA_NUMBER), True).as_py()) >= 0:
             raise comma_error(stored[comma].as_py(), batch.where(comma))
         hours, minutes, seconds = map(rows.floats, pc.extract_regex(stored, _CLOCK).flatten())
@@ -84,7 +86,7 @@ class Units:
         """
         first = table.slice(0, rows.BATCH_ENTRIES)
         sound = np.flatnonzero(np.asarray(first["code"].is_null()))
-        chosen = clips.plain(first.take(rows.spread(sound, _CLIPS_READ)))
+        chosen = clips.from_columns(clips.used_columns(first, rows.spread(sound, _CLIPS_READ)))
         starts, durations = (clips.numbers(chosen[key], 0) for key in ("start", "duration"))
         are_segments = chosen["start"].null_count < len(chosen)
         if not len(chosen) or (not are_segments and np.median(durations) < _SURELY_SECONDS):

@@ -20,7 +20,6 @@ from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import UNJUDGED, ClipError
 from pytest_labgates.audio.containers import flac
 from pytest_labgates.audio.containers.header import Header
-from pytest_labgates.audio.containers.meter import is_silent
 from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.hashing import Keys, hashed
 from pytest_labgates.audio.pipeline import fetching
@@ -46,6 +45,8 @@ class _Reading:
         """The rate, channels and frames."""
         self.blocks = [b""] * len(wanted)
         """What lies before the clip, where its tar header should be."""
+        self.names = np.zeros(len(wanted) + 1, np.uint64)
+        """A digest of the name in that header."""
         self.starts = [0] * len(wanted)
         """A digest of the first bytes."""
         self.digests = [0] * len(wanted)
@@ -154,7 +155,9 @@ def _read(job: Job, wanted: Sequence[Clip]) -> _Reading:
             _read_usual_flacs(job, reading)
     _judge(job, reading, [at for at, found in enumerate(reading.formats) if found is _UNREAD])
     if job.storage == "offsets":
-        is_odd = ~tar.announce(reading.blocks, [clip.size for clip in wanted])
+        headers = tar.stacked(reading.blocks)
+        reading.names[:-1] = tar.name_digests(headers)
+        is_odd = ~tar.announce(headers, [clip.size for clip in wanted])
         odd = np.flatnonzero(is_odd).tolist()
         unread = {at for at, error in reading.errors.items() if error.code in UNJUDGED}
         for index, archive in _archives(job, wanted, [at for at in odd if at not in unread]):
@@ -225,8 +228,8 @@ def _with_silent_segments(table: pa.Table, reading: _Reading, which: Indices) ->
     is_loud = np.ones(len(table), bool)
     for at in np.flatnonzero((starts >= 0) & (seconds > 0) & (which >= 0)).tolist():
         header = reading.headers.get(which[at])
-        if header and header.loud_at is not None and header.trait != "zero_blocks":
-            is_loud[at] = not is_silent(header.loud_at, starts[at], seconds[at])
+        if header and header.loudness and header.trait != "zero_blocks":
+            is_loud[at] = not header.loudness.is_silent(starts[at], seconds[at])
     return clips.replaced(table, trait=pc.if_else(is_loud, table["trait"], "silence"))
 
 
@@ -246,10 +249,8 @@ def _examples(job: Job, table: pa.Table, reading: _Reading, which: Indices) -> K
     """A digest of each clip's name in its shard and of its first bytes. 0 for a loose file."""
     if job.storage == "files":
         return np.zeros(len(table), np.uint64)
-    if job.storage == "offsets":
-        unnamed = np.array([*map(tar.name_digest, reading.blocks), 0], np.uint64)[which]
-    else:  # A cell of a table that has no name is known by its row.
-        unnamed = hashed(table["offset"])
+    # A cell of a table that has no name is known by its row.
+    unnamed = reading.names[which] if job.storage == "offsets" else hashed(table["offset"])
     names = np.where(table["member"].is_valid(), hashed(table["member"]), unnamed)
     return names + np.array([*reading.starts, 0], np.uint64)[which]
 

@@ -37,10 +37,9 @@ class Draw:
 
 
 def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Draw:
-    random, smallest = np.random.default_rng(seed), _Smallest(size)
-    ends: list[pa.Table] = []
-    aside, keys = Spool(clips.SCHEMA), np.empty(0)
-    rows, held, limit = 0, 0, _MOST_HELD_ROWS
+    keys, aside = _Keys(size, seed), Spool(clips.SCHEMA)
+    held: list[pa.Table] = []
+    rows, held_rows, limit = 0, 0, _MOST_HELD_ROWS
     for table in tables:
         if table["code"].null_count < len(table):
             is_drawn = pc.or_(table["code"].is_null(), clips.has_code(table, CLIP_FAULTS))
@@ -48,62 +47,56 @@ def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Dra
             if len(others):
                 aside.add(clips.plain(others))
         rows += len(table)
-        # Fresh memory for each batch would cost as much as drawing the keys.
-        keys = keys if len(keys) >= len(table) else np.empty(len(table))
-        smallest.offer(table, random.random(out=keys[: len(table)]))
-        if sharded:
-            ends.append(_furthest(table))
-            held += len(ends[-1])
-        if held > limit:
-            ends = [_furthest(clips.joined(ends))]
-            held, limit = len(ends[0]), len(ends[0]) + _MOST_HELD_ROWS
-    return Draw(rows, smallest.ranked(), _furthest(clips.joined(ends)), aside)
+        table = clips.replaced(table, rank=keys.draw(len(table)))
+        held.append(_needed(table, keys.cutoff, sharded))
+        held_rows += len(held[-1])
+        if held_rows > limit:
+            held = [_needed(clips.joined(held), keys.cutoff, sharded)]
+            held_rows, limit = len(held[0]), 1.5 * len(held[0]) + _MOST_HELD_ROWS
+    table = clips.joined(held)
+    sample = table.filter(clips.numbers(table["rank"]) < keys.cutoff)
+    sample = clips.replaced(sample, rank=clips.numbers(sample["rank"]).argsort().argsort())
+    ends = table.take(_furthest(table)) if sharded else table[:0]
+    return Draw(rows, sample, clips.cleared(ends, True, "rank"), aside)
 
 
-class _Smallest:
-    """The `size` rows with the smallest keys so far, and some that may yet be among them."""
+class _Keys:
+    """Random keys. The `size` smallest of those drawn so far are the ones below `cutoff`."""
 
-    def __init__(self, size: int) -> None:
-        self._size, self._cutoff, self._held = size, 1.0, 0
-        self._parts: list[tuple[pa.Table, NDArray[np.float64]]] = []
+    def __init__(self, size: int, seed: int) -> None:
+        self.cutoff = np.iinfo(np.int64).max
+        self._size, self._random = size, np.random.default_rng(seed)
+        self._smallest = np.empty(0, np.int64)
 
-    def offer(self, table: pa.Table, keys: NDArray[np.float64]) -> None:
-        picks = np.flatnonzero(keys < self._cutoff)
-        if len(picks) > self._size:
-            picks = picks[np.argpartition(keys[picks], self._size - 1)[: self._size]]
-        self._parts.append((pa.table(clips.used_columns(table, picks)), keys[picks]))
-        self._held += len(picks)
-        if self._held > 1.5 * self._size:
-            self._shrink()
-
-    def _shrink(self) -> None:
-        keys = np.concatenate([keys for _, keys in self._parts])
-        self._cutoff = float(np.partition(keys, self._size)[self._size])
-        for index, (table, keys) in enumerate(self._parts):
-            self._parts[index] = table.filter(kept := keys < self._cutoff), keys[kept]
-        self._held = self._size
-
-    def ranked(self) -> pa.Table:
-        if self._held > self._size:
-            self._shrink()
-        keys = np.concatenate([np.empty(0), *(keys for _, keys in self._parts)])
-        ranks = np.empty(len(keys), np.int64)
-        ranks[np.argsort(keys)] = np.arange(len(keys))
-        sample = clips.joined(clips.widened(table) for table, _ in self._parts)
-        return clips.replaced(sample, rank=ranks)
+    def draw(self, count: int) -> NDArray[np.int64]:
+        """The bits of positive floats are in the order of their values."""
+        keys = self._random.random(count).view(np.int64)
+        self._smallest = np.concatenate([self._smallest, keys[keys < self.cutoff]])
+        if len(self._smallest) > self._size:
+            self._smallest.partition(self._size)
+            self._smallest, self.cutoff = self._smallest[: self._size], self._smallest[self._size]
+        return keys
 
 
-def _furthest(table: pa.Table) -> pa.Table:
+def _needed(table: pa.Table, cutoff: int, sharded: bool) -> pa.Table:
+    """The rows that may yet be in the sample, or end a shard. `rank` holds their keys."""
+    is_needed = clips.numbers(table["rank"]) < cutoff
+    if sharded:
+        is_needed[_furthest(table)] = True
+    return clips.from_columns(clips.used_columns(table, np.flatnonzero(is_needed)))
+
+
+def _furthest(table: pa.Table) -> NDArray[np.intp]:
     """Of each shard's rows that have no fault, the last of those that end furthest."""
     if table["code"].null_count < len(table):
-        table = table.filter(table["code"].is_null())
+        sound = np.flatnonzero(np.asarray(table["code"].is_null()))
+        return sound[_furthest(table.select(["shard", "offset", "nbytes", "code"]).take(sound))]
     if not len(table):
-        return clips.SCHEMA.empty_table()
-    ends = clips.numbers(pc.add(table["offset"], table["nbytes"]), 0)
+        return np.empty(0, np.intp)
+    ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
     labels = clips.numbers(clips.encoded(table["shard"]).indices)
     # A row that the next one outdoes is no candidate. In an ordered manifest that is nearly all.
     is_candidate = (labels[1:] != labels[:-1]) | (ends[1:] < ends[:-1])
     rows = np.append(np.flatnonzero(is_candidate), len(table) - 1)
     rows = rows[np.lexsort((ends[rows], labels[rows]))]
-    is_last = np.diff(labels[rows], append=-2) != 0
-    return clips.from_columns(clips.used_columns(table, np.sort(rows[is_last])))
+    return np.sort(rows[np.diff(labels[rows], append=-2) != 0])

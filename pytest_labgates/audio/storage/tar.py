@@ -24,6 +24,7 @@ _NAME, _PREFIX = slice(0, 100), slice(345, 500)
 _SIZE, _CHECKSUM, _TYPE = slice(124, 136), slice(148, 156), 156
 _FILES, _DATALESS, _PAX, _LONG_NAME = b"0\x007", b"125", ord("x"), ord("L")
 _BLANK_CHECKSUM = 8 * ord(" ")
+_WORD_WEIGHTS = np.array([crc64.xz(b"%d" % at) for at in range(BLOCK // 4)], np.uint64)
 _MAX_EXTENSION_BYTES = 2**20
 _MAX_PADDING_BYTES = 2**20
 _COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
@@ -36,10 +37,14 @@ class Member(NamedTuple):
     size: int
 
 
-def announce(blocks: Sequence[bytes], sizes: Sequence[int]) -> NDArray[np.bool_]:
-    """Whether each block is the usual header of a file of its size. If not, ask `Archive`."""
-    joined = b"".join(block or bytes(BLOCK) for block in blocks)
-    headers = np.frombuffer(joined, np.uint8).reshape(-1, BLOCK)
+def stacked(blocks: Sequence[bytes]) -> NDArray[np.uint8]:
+    """A row for each block. One that was not read is zeros."""
+    joined = b"".join([block or bytes(BLOCK) for block in blocks])
+    return np.frombuffer(joined, np.uint8).reshape(-1, BLOCK)
+
+
+def announce(headers: NDArray[np.uint8], sizes: Sequence[int]) -> NDArray[np.bool_]:
+    """Whether each row is the usual header of a file of its size. If not, ask `Archive`."""
     totals = headers.sum(1, np.uint32) - headers[:, _CHECKSUM].sum(1, np.uint32) + _BLANK_CHECKSUM
     is_usual = np.isin(headers[:, _TYPE], list(_FILES))
     for field, digits, values in ((_SIZE, 11, np.array(sizes)), (_CHECKSUM, 6, totals)):
@@ -49,9 +54,13 @@ def announce(blocks: Sequence[bytes], sizes: Sequence[int]) -> NDArray[np.bool_]
     return is_usual
 
 
-def name_digest(block: bytes) -> int:
-    """Of as much of a member's name as its own header holds."""
-    return crc64.xz(block[_NAME] + block[_PREFIX])
+def name_digests(headers: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """Of as much of each member's name as its own header holds."""
+    words, digests = headers.view("<u4"), np.zeros(len(headers), np.uint64)
+    for field in (_NAME, _PREFIX):
+        span = slice(field.start // 4, field.stop // 4)
+        digests += words[:, span] @ _WORD_WEIGHTS[span]
+    return digests
 
 
 def refuse_compressed(shard: Shard) -> None:

@@ -128,7 +128,7 @@ def test_the_quick_header_check_accepts_only_what_tarfile_does(edits):
     header = tarfile.TarInfo("a.flac")
     header.size = 700
     block = edited(header.tobuf(), edits, 512)
-    if tar.announce([block], [700])[0]:
+    if tar.announce(tar.stacked([block]), [700])[0]:
         with tarfile.open(fileobj=io.BytesIO(block + bytes(4096))) as archive:
             assert archive.next().size == 700
     else:

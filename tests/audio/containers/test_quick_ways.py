@@ -27,7 +27,7 @@ USUAL = [name for name in CLIPS if "flac" in name and "rate" not in name]
 
 def outcome(data, depth="decode"):
     try:
-        return judge(data, depth, "soundfile", lambda: None)._replace(plain=False, loud_at=None)
+        return judge(data, depth, "soundfile", lambda: None)._replace(plain=False, loudness=None)
     except ClipError as error:
         return error.code, error.detail
 
