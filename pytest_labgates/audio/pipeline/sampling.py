@@ -52,7 +52,7 @@ def draw(tables: Iterable[pa.Table], size: int, seed: int, sharded: bool) -> Dra
         held_rows += len(held[-1])
         if held_rows > limit:
             held = [_needed(clips.joined(held), keys.cutoff, sharded)]
-            held_rows, limit = len(held[0]), 1.5 * len(held[0]) + _MOST_HELD_ROWS
+            held_rows, limit = len(held[0]), 3 * len(held[0]) // 2 + _MOST_HELD_ROWS
     table = clips.joined(held)
     sample = table.filter(clips.numbers(table["rank"]) < keys.cutoff)
     sample = clips.replaced(sample, rank=clips.numbers(sample["rank"]).argsort().argsort())
