@@ -56,6 +56,11 @@ def high(random: np.random.Generator, shape: tuple[int, int, int]) -> Logs:
     return random.normal(0, 0.1, shape)
 
 
+def busy(random: np.random.Generator, shape: tuple[int, int, int]) -> Logs:
+    """So much that 100 pairs often leave a cell open."""
+    return random.normal(0, 0.25, shape)
+
+
 def drifting(random: np.random.Generator, shape: tuple[int, int, int]) -> Logs:
     """The machine's speed takes a step of 5% with each round."""
     drift: Logs = random.normal(0, 0.05, shape[2]).cumsum()
@@ -80,6 +85,7 @@ def pair_of(before: Sequence[float], after: Sequence[float], is_paired: bool) ->
         old_values=before,
         mean=mean,
         middle=middle,
+        is_run=is_paired,
     )
 
 
@@ -135,7 +141,7 @@ def main(trials: int) -> None:
     for noise in (even, varying, varying_widely, slow_runs, shared):
         shares = "fail {:.1%}, red {:.1%}, named {:.1%}".format(*of_files(noise, trials))
         print(f"files, {noise.__name__}: {shares}")
-    for noise in (even, high, slow_runs, drifting):
+    for noise in (even, high, busy, slow_runs, drifting):
         for factor in (1, 1.1, 1.15, 1.2):
             statuses, repeats = of_runs(noise, factor, 5 * trials)
             shares = ", ".join(

@@ -54,7 +54,8 @@ def _row_of_mean(mean: Entry) -> list[str]:
 
 def _change(entry: Entry) -> list[str]:
     bounds = f"{_signed(entry['lower_pct'])} to {_signed(entry['upper_pct'])}"
-    return [_signed(entry["regression_pct"]), bounds, entry["status"]]
+    middle = "middle " if entry.get("trimmed") else ""  # Before and after are of all repeats.
+    return [middle + _signed(entry["regression_pct"]), bounds, entry["status"]]
 
 
 def _signed(percent: float | None) -> str:

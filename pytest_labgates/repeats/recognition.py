@@ -127,6 +127,7 @@ def unrecognised(name: str) -> InputError:
     message = (
         f"holds no results that labgates recognises. It knows those of {tool_names()}, vLLM and "
         f"SGLang, and JSON or tables with fields named as times or rates. {EXPORT_JSON} In a file "
-        "of your own, name the values to compare with --lower or --higher, or in `metrics`."
+        "of your own, put the header first, and name the values to compare with --lower or "
+        "--higher, or in `metrics`. A report.json goes in `baseline`."
     )
     return InputError("bad_format", name, message)

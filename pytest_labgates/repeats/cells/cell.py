@@ -22,9 +22,9 @@ _REMEDIES = {
     "duplicate_file": "A copy is no repeat: run the benchmark again.",
     "duplicate_row": "A copy is no repeat: delete it, and run the benchmark again.",
     "failed_run": "The time of a failed run proves nothing. Mend it and run it again.",
-    "invalid_value": "A measurement is a finite number above 0. Run it again, on more work if it "
-    "is too fast to time.",
-    "missing_field": "Run it again, or narrow `files` if this is no result.",
+    "invalid_value": "A measurement is a bare, finite number above 0. Record one, on more work if "
+    "it is too fast to time. A count that must stay 0 goes in `expect`.",
+    "missing_field": "Have it recorded, or leave this result out of `files`.",
     "unexpected_value": "Run it again, or correct `expect`.",
 }
 

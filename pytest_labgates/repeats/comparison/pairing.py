@@ -152,6 +152,7 @@ def _pair(
         mean=mean,
         middle=middle,
         is_alike=is_alike,
+        is_run=bool(grid.settings.command),
     )
 
 

@@ -37,6 +37,8 @@ class Pair:
     """Without the highest and lowest fifth of the repeats."""
     is_alike: bool = True
     """Whether both sides had the same machine and build, so that a change is the code's."""
+    is_run: bool = False
+    """Whether a command gave it, which runs on while the estimate is over the limit."""
     also: tuple[str, ...] = ()
     """Its other places, for waivers."""
 
@@ -62,7 +64,8 @@ class Verdict:
         metric = self.pair.metric
         if self.has_regressed:
             return Status.FAIL if self.pair.is_alike else Status.INCONCLUSIVE
-        holds = within(self.lower, metric.max_regression_pct)
+        # What kept a command running must not pass because its budget has ended.
+        holds = within(self.worse if self.pair.is_run else self.lower, metric.max_regression_pct)
         holds &= within(self.upper, metric.max_unseen_pct)
         return Status.PASS if holds else Status.INCONCLUSIVE
 

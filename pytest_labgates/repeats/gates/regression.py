@@ -188,9 +188,12 @@ def _of_cell(grid: RepeatGrid, verdict: Verdict) -> Finding:
     if verdict.has_regressed:
         remedy = _FIND_OR_ACCEPT if pair.is_alike else "The sides differ in more than the code."
         return Finding("regressed", pair.where, f"{claim} {remedy}", verdict.status, also=pair.also)
-    remedy = more_repeats(grid, metric)
-    doubt = f"Its {len(pair.values):,} repeats neither show a regression nor rule out one of "
-    message = f"{claim} {doubt}{metric.max_unseen_pct:g}%. {remedy}"
+    is_bounded = within(verdict.upper, metric.max_unseen_pct)
+    message = (
+        f"{claim} Its {len(pair.values):,} repeats neither show a regression nor rule out one of "
+        f"{metric.max_regression_pct if is_bounded else metric.max_unseen_pct:g}%. "
+        f"{more_repeats(grid, metric)}"
+    )
     return Finding("regression_undecided", pair.where, message, verdict.status, also=pair.also)
 
 

@@ -17,8 +17,18 @@ from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.results import InputError
 
 TAIL_BYTES = 400
+SEARCHED_BYTES = 2**16
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _SHELL_PIECE = re.compile(r"""\\.|['"]|\$\{|\{(\w+)\}""", re.DOTALL)
+_TOOL_FIGURES = re.compile(
+    rb"[0-9] ns/(op|iter)|(CPU|Rounds) +Iterations|Time \(mean |Mean \+- std dev|time: +\["
+    rb"|loops?, best of|Mode +Cnt +Score"
+)
+"""What Go, cargo, Google Benchmark, pytest-benchmark, hyperfine, pyperf, timeit and JMH print."""
+_TIMES_ITSELF = (
+    "runs a benchmark tool, which may loop for a set time however slow the code is, so the clock "
+    "cannot judge it. Have it write its results to {output}"
+)
 _STRICT_SHELL = """\
 set -Eo pipefail; _end() {{ [ "$1 ${{!#}}" = "141 0" ] || exit "$1"; }}; \
 trap '_end $? "${{PIPESTATUS[@]}}"' ERR; {}
@@ -45,7 +55,13 @@ class Command:
     def __str__(self) -> str:
         return self.template if isinstance(self.template, str) else shlex.join(self.template)
 
-    def run(self, fields: Mapping[str, str], limit_s: float, output: Path | None = None) -> float:
+    def run(
+        self,
+        fields: Mapping[str, str],
+        limit_s: float,
+        output: Path | None = None,
+        is_timed: bool = False,
+    ) -> float:
         """Run it, and give the seconds that it took. It must write into any folder `output`."""
         environment = dict(self.environment)
         if isinstance(self.template, str):
@@ -66,12 +82,16 @@ class Command:
             ) as supervisor:
                 assert supervisor.stdout is not None
                 outcome = supervisor.stdout.read().strip() or "lost its supervisor"
-            if outcome[0].isdecimal():
-                if output is None or any(map(_has_content, output.iterdir())):
-                    return float(outcome)
+            log.seek(max(log.seek(0, os.SEEK_END) - SEARCHED_BYTES, 0))
+            printed = log.read()
+        if outcome[0].isdecimal():
+            if output and not any(map(_has_content, output.iterdir())):
                 outcome = "wrote nothing to {output}"
-            log.seek(max(log.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
-            tail = " ".join(log.read().decode(errors="replace").split())
+            elif is_timed and _TOOL_FIGURES.search(printed):
+                outcome = _TIMES_ITSELF
+            else:
+                return float(outcome)
+        tail = " ".join(printed[-TAIL_BYTES:].decode(errors="replace").split())
         raise CommandError(f"`{self}` {outcome}." + (f" Its output ends: {tail}" if tail else ""))
 
 

@@ -57,10 +57,9 @@ class Side:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         fields = {**dict(job), REPEAT: str(number), OUTPUT: str(folder / "result")}
+        output = None if settings.is_timed else folder
         try:
-            seconds = self.command.run(
-                fields, settings.budget_s, None if settings.is_timed else folder
-            )
+            seconds = self.command.run(fields, settings.budget_s, output, settings.is_timed)
         except CommandError as error:
             self._fail(job, f"In {f'repeat {number}' if number else 'the warm-up'}, {error}")
             return

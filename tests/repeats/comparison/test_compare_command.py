@@ -177,6 +177,21 @@ def test_iterations_that_were_chosen_as_work_name_cells(compare, write):
     assert "[regressed] op=a iterations=10 (ms)" in compare("old.csv", "new.csv")[1]
 
 
+@pytest.mark.parametrize(("iterations", "code"), [(1000, 0), (500, 1)])
+def test_a_total_time_of_fewer_iterations_is_no_gain(compare, write, iterations, code):
+    write("old.csv", table(rows(total_time_s=10.0, iterations=1000)))
+    write("new.csv", table(rows(total_time_s=7.0, iterations=iterations)))
+    exit_code, output = compare("old.csv", "new.csv")
+    assert (exit_code, "vanished_cell" in output) == (code, bool(code))
+
+
+def test_a_column_of_mostly_failed_runs_is_still_a_metric(compare, write):
+    write("old.csv", table(rows(ms=1.0)))
+    write("new.csv", table(rows(ms=1.001)[:2] + rows(ms="OOM")[2:]))
+    code, output = compare("old.csv", "new.csv")
+    assert (code, "has OOM" in output) == (1, True)
+
+
 @pytest.mark.parametrize("content", ["op,ms\nflash,30.127\n", 'op,ms\n"flash,3\n', "op,ms\n"])
 def test_no_table_of_times_is_left_out_of_a_folder(compare, write, content):
     for side, ms in (("old", 1.0), ("new", 1.001)):

@@ -72,6 +72,14 @@ def test_a_slowdown_within_the_unseen_limit_is_not_passed_early(grid):
     assert change.lower_pct > 5
 
 
+def test_an_estimate_over_the_limit_does_not_pass_when_the_budget_ends(grid):
+    settings = against("10 + n / 999", "10.7 + 0.5 * sin(2 * n)", max_repeats=4, warmup=0)
+    measured = measure_regression(grid(**settings), "s")
+    (change,) = measured.evidence.cells
+    assert change.lower_pct < 5 < change.regression_pct < change.upper_pct < 20
+    assert (measured.status, "rule out one of 5%" in said(measured)) == ("inconclusive", True)
+
+
 def test_the_seconds_end_it_but_never_before_the_fewest_repeats(grid):
     slow = "sleep 0.7; " + prints("n % 2 ? 1 + n / 99 : 9 + n / 99")
     found = grid(command=slow, budget_s=2, min_repeats=3, max_cv_pct=60, warmup=0)
@@ -109,6 +117,14 @@ def test_a_command_gets_the_users_environment_and_not_the_gates(lab, monkeypatch
 def test_a_command_without_output_is_timed(grid):
     (cell,) = grid(command=["sleep", "0.02"], max_repeats=2).cells
     assert min(cell.values("seconds")) >= 0.02
+
+
+@pytest.mark.parametrize(
+    "figures", ["BenchmarkSum-2 \t 28316\t 818.7 ns/op", "Benchmark    Time     CPU   Iterations"]
+)
+def test_a_tool_that_loops_for_a_set_time_is_not_judged_by_the_clock(grid, figures):
+    measured = check_complete(grid(command=["echo", figures]))
+    assert (codes(measured), "to {output}" in said(measured)) == (["command_failed"], True)
 
 
 def test_a_command_that_fails_costs_its_own_cell(grid):

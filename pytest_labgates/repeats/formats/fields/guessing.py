@@ -96,16 +96,20 @@ def _flattened(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _cell_by(columns: Columns, measured: Sequence[str]) -> list[str]:
-    """A count of loops is a setting only if it is round, and tells cells of total times apart."""
+    """A count of loops is a setting only if it is round, and the times are those of all loops.
+
+    They are if a name says so, or if the count tells cells apart and no name says otherwise.
+    """
     names = [n for n in columns if n not in measured and _names_cells(n, columns[n])]
     sure = [name for name in names if not counts_loops(name)]
     is_total = not any(re.search(r"(?i)per(?![a-z])|/", name) for name in measured)
+    says_total = any(re.search("(?i)total|elapsed|wall|duration", name) for name in measured)
 
     def is_setting(name: str) -> bool:
         is_round = all(len(label(value).strip("0")) <= 2 for value in columns[name])
         sizes = _sizes(columns, [*sure, name])
         splits_evenly = len(sizes) > len(_sizes(columns, sure)) and len(set(sizes)) == 1
-        return is_total and is_round and splits_evenly
+        return is_total and is_round and (says_total or splits_evenly)
 
     return [name for name in names if name in sure or is_setting(name)]
 
@@ -145,11 +149,12 @@ def _are_measurements(values: Sequence[Any], head: Head) -> bool:
     texts = [label(value) for value in values]
     numbers = [float(text) for text in texts if re.match(NUMBER, text)]
     with_comma = sum(bool(re.match(COMMA_NUMBER, text)) for text in texts)
-    # A long column that only rises is a clock in a log, but benchmark results may be sorted.
-    only_rises = len(set(numbers)) > 50 and numbers == sorted(numbers)
-    if only_rises and not head.asked:
-        return False
-    return 2 * (len(numbers) + with_comma) > len(values)
+    if head.asked:
+        return bool(
+            numbers or with_comma
+        )  # The rest, such as `OOM`, are then faults of their rows.
+    only_rises = len(set(numbers)) > 50 and numbers == sorted(numbers)  # As the clock in a log.
+    return not only_rises and 2 * (len(numbers) + with_comma) > len(values)
 
 
 def _names_cells(name: str, values: Sequence[Any]) -> bool:
