@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from pytest_labgates.core.results import Status
 from pytest_labgates.repeats import Settings
+from pytest_labgates.repeats import statistics as stats
 from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.runner.rounds import look_sizes
-from pytest_labgates.repeats.statistics import moments
-from pytest_labgates.repeats.statistics.steps import find_steps
+from pytest_labgates.repeats.trend import find_steps
 
 Logs = NDArray[np.float64]
 """By cell, side and repeat."""
@@ -68,13 +68,13 @@ def drifting(random: np.random.Generator, shape: tuple[int, int, int]) -> Logs:
 
 
 def pair_of(before: Sequence[float], after: Sequence[float], is_paired: bool) -> rules.Pair:
-    means = [moments.mean_moments(side, 1, 1) for side in (before, after)]
+    means = [stats.mean_moments(side, 1, 1) for side in (before, after)]
     if is_paired:
-        mean, middle = moments.paired(before, after, means[1].mean - means[0].mean, 1)
+        mean, middle = stats.paired(before, after, means[1].mean - means[0].mean, 1)
     else:
-        mean = moments.unpaired(means[0], means[1], 1)
-        old, new = (moments.trimmed_log_moments(side) for side in (before, after))
-        middle = moments.unpaired(old, new, 1) if old and new else None
+        mean = stats.unpaired(means[0], means[1], 1)
+        old, new = (stats.trimmed_log_moments(side) for side in (before, after))
+        middle = stats.unpaired(old, new, 1) if old and new else None
     return rules.Pair(
         cell="all",
         metric=METRIC,
@@ -129,7 +129,7 @@ def of_trend(cells: int, reports: int, drift: float, trials: int) -> tuple[float
     false = placed = 0
     for _ in range(trials):
         logs = even(random, (cells, reports, 5)) + random.normal(0, drift, (cells, reports, 1))
-        flat = [[moments.log_moments(run) for run in own] for own in np.exp(logs).tolist()]
+        flat = [[stats.log_moments(run) for run in own] for own in np.exp(logs).tolist()]
         false += any(find_steps(flat, math.log(1.03)))
         at = reports // 2
         flat[0][at:] = [run._replace(mean=run.mean + math.log(1.15)) for run in flat[0][at:]]

@@ -33,7 +33,7 @@ def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.core.reading.files import LabFile
     from pytest_labgates.output import trend
     from pytest_labgates.output.report import Report
-    from pytest_labgates.repeats.comparison.history import trends
+    from pytest_labgates.repeats.trend import trends
 
     output = new_file(options.output, ours=trend.MARK)
     given = map(resolved, options.reports)

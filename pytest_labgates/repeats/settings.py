@@ -23,7 +23,7 @@ from pytest_labgates.core.declaration.settings import SubjectSettings
 from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.formats import FORMATS, Better, Format, tool_names
-from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT
+from pytest_labgates.repeats.formats.values import BENCHMARK, REPEAT
 
 MAX_DECLARED_CELLS = 100_000
 OUTPUT = "output"

@@ -14,15 +14,17 @@ from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.core.text import listed
 from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.repeats import open_grid
-from pytest_labgates.repeats.discover import HIDDEN_FOLDER, Results, discover
-from pytest_labgates.repeats.formats import Asked, Recognised
-from pytest_labgates.repeats.gates.regression import measure_regression
-from pytest_labgates.repeats.recognition import (
+from pytest_labgates.repeats.discover import (
+    HIDDEN_FOLDER,
+    Results,
     checked_settings,
+    discover,
     joint_settings,
     kind_of,
     unrecognised,
 )
+from pytest_labgates.repeats.formats import Asked, Recognised
+from pytest_labgates.repeats.gates.regression import measure_regression
 from pytest_labgates.repeats.settings import Metric
 
 ONLY = "results"

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, counted, listed
-from pytest_labgates.repeats.cells.readings import MIN_VALUE, Reading
-from pytest_labgates.repeats.formats import RepeatUnit
-from pytest_labgates.repeats.formats.labels import cell_name
-from pytest_labgates.repeats.formats.units import scale_of
+from pytest_labgates.repeats.formats import Fault, RepeatUnit
+from pytest_labgates.repeats.formats.values import cell_name, scale_of
 from pytest_labgates.repeats.settings import Metric, Settings
+
+MIN_VALUE, MAX_VALUE = 1e-100, 1e100
+"""Far beyond any measurement, and near enough that no sum, square or change of unit is lost."""
 
 _REMEDIES = {
     "aggregates_only": "A mean and a deviation are not repeats.",
@@ -48,6 +49,37 @@ class Identity:
     sizes: Mapping[str, float] = field(default_factory=dict)
     completed: float | None = None
     """The requests that a run completes, where no file says how many were asked for."""
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """What is kept of a record. The fields that `Record` has too mean the same."""
+
+    source: str
+    faults: list[Fault]
+    samples: Mapping[str, list[float]] = field(default_factory=dict)
+    """Each metric's finite numbers, valid or not, so that they can be shown."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    work: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, float] = field(default_factory=dict)
+    components: Mapping[str, float] = field(default_factory=dict)
+    same: Mapping[str, str] = field(default_factory=dict)
+    """The `same` fields, the setup, and the base of any unit."""
+    number: int | None = None
+    slow_start: str = ""
+    completed: float | None = None
+    variant: tuple[tuple[str, str], ...] = ()
+    """The work that tells it from other readings of the same name."""
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        """Copies have the same values, so only readings that tie on these need a closer look."""
+        return tuple(value for samples in self.samples.values() for value in samples)
+
+    def void(self, fault: Fault) -> None:
+        """Make it a record that holds no measurement."""
+        self.faults, self.completed = [fault], None
+        self.samples, self.components, self.same = {}, {}, {}
 
 
 @dataclass

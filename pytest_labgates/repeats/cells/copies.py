@@ -13,9 +13,9 @@ from decimal import Decimal
 
 from pytest_labgates.core.reading.fields import canonical
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.cells.readings import Reading
+from pytest_labgates.repeats.cells.cell import Reading
 from pytest_labgates.repeats.formats import Fault, Record
-from pytest_labgates.repeats.formats.labels import RUN_WORDS, is_clock_time, label
+from pytest_labgates.repeats.formats.values import RUN_WORDS, is_clock_time, label
 
 MAX_CHANCE = 0.01
 """Equal rows are copies if a timer would give them by chance in fewer than this share of files."""

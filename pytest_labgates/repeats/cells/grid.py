@@ -19,7 +19,7 @@ from pytest_labgates.repeats.cells import grouping, result_files
 from pytest_labgates.repeats.cells.cell import Cell, RepeatKind, build_cell, missing_cell
 from pytest_labgates.repeats.cells.grouping import Group
 from pytest_labgates.repeats.formats import RepeatUnit
-from pytest_labgates.repeats.formats.labels import REPEAT, comparable, label
+from pytest_labgates.repeats.formats.values import REPEAT, comparable, label
 from pytest_labgates.repeats.settings import Metric, Settings, fits
 
 TIMED = "seconds"

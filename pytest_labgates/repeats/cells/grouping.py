@@ -13,12 +13,11 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.repeats.cells import copies
-from pytest_labgates.repeats.cells.cell import Identity, Run
-from pytest_labgates.repeats.cells.readings import Reading
+from pytest_labgates.repeats.cells.cell import Identity, Reading, Run
 from pytest_labgates.repeats.cells.result_files import Part
 from pytest_labgates.repeats.formats import Fault
 from pytest_labgates.repeats.formats.fields.serving import lost_requests
-from pytest_labgates.repeats.formats.labels import BENCHMARK, cell_name
+from pytest_labgates.repeats.formats.values import BENCHMARK, cell_name
 from pytest_labgates.repeats.settings import Settings
 
 Item = TypeVar("Item")
@@ -44,7 +43,8 @@ def group_by_cell(parts: Sequence[Part], settings: Settings, by_file: bool) -> l
     """With `by_file` each file is a run. Otherwise each record is, in the order of any numbers."""
     for namesakes in _grouped(parts, lambda part: part.base).values():
         _mark_variants([r for part in namesakes for r in part.readings if r.work or r.sizes])
-    cells = _grouped(_split_by_variant(parts), lambda part: cell_name(part.fields)).values()
+    variants = _split_by_variant(parts, settings.reader.names_cells)
+    cells = _grouped(variants, lambda part: cell_name(part.fields)).values()
     digest = functools.cache(copies.content_digest)
     groups = []
     for own in cells:
@@ -79,7 +79,7 @@ def _identity(base: str, readings: Sequence[Reading]) -> Identity:
     return Identity(base, readings[0].work, sizes, completed or None)
 
 
-def _split_by_variant(parts: Sequence[Part]) -> Iterator[Part]:
+def _split_by_variant(parts: Sequence[Part], are_named: bool) -> Iterator[Part]:
     """A part for each variant, whose work joins its fields.
 
     A benchmark that a file still holds twice is numbered: the file may not record what differed,
@@ -89,7 +89,7 @@ def _split_by_variant(parts: Sequence[Part]) -> Iterator[Part]:
     for part in parts:
         for variant, readings in _grouped(part.readings, lambda reading: reading.variant).items():
             added = dict(variant)
-            if part.is_named:
+            if are_named:
                 name = cell_name({BENCHMARK: part.fields[BENCHMARK], **added})
                 seen[place := (part.file.name, name)] += 1
                 added = {BENCHMARK: f"{name} #{seen[place]}" if seen[place] > 1 else name}

@@ -1,21 +1,35 @@
-"""Find a subject's result files, and read each into its part of each cell."""
+"""Find a subject's result files, and take from each record what the gates need."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading import patterns
+from pytest_labgates.core.reading.fields import as_number, canonical
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.text import clipped
+from pytest_labgates.repeats.cells.cell import MAX_VALUE, MIN_VALUE, Reading
 from pytest_labgates.repeats.cells.copies import void_copied_rows
-from pytest_labgates.repeats.cells.readings import Reading, take_reading
-from pytest_labgates.repeats.formats import Benchmark, Format, Record
-from pytest_labgates.repeats.formats.labels import BENCHMARK, REPEAT, cell_name
-from pytest_labgates.repeats.formats.paths import ABSENT, no_such_field, value_at
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record
+from pytest_labgates.repeats.formats.values import (
+    ABSENT,
+    BENCHMARK,
+    REPEAT,
+    cell_name,
+    comparable,
+    items_of,
+    label,
+    no_such_field,
+    unit_of,
+    value_at,
+)
 from pytest_labgates.repeats.settings import Settings
+
+Value = TypeVar("Value")
 
 
 class Part(NamedTuple):
@@ -28,8 +42,6 @@ class Part(NamedTuple):
     """Those of the path, and then those inside the file."""
     base: str
     """The cell's name, before any work joins it."""
-    is_named: bool
-    """Whether a tool named the benchmark."""
     readings: list[Reading]
 
 
@@ -91,7 +103,7 @@ def read_parts(
             continue
         for record in (record for one in found for record in one.records if not record.fault):
             example = example or record
-            unseen = [path for path in unseen if _lacks(record, path)]
+            unseen = [path for path in unseen if value_at(record.data, path) is ABSENT]
     if errors and not parts:
         raise errors[0]
     if example and unseen and not (is_baseline and set(unseen) < set(metrics)):
@@ -114,8 +126,91 @@ def _part(
     fields = {**path_fields(match), **inside}
     repeat = match.fields.get(REPEAT, "")
     number = int(repeat) if repeat.isdecimal() else None
-    return Part(file, number, fields, cell_name(fields), benchmark.name is not None, readings)
+    return Part(file, number, fields, cell_name(fields), readings)
 
 
-def _lacks(record: Record, path: str) -> bool:
-    return path not in record.left_out and value_at(record.data, path) is ABSENT
+def take_reading(record: Record, metrics: Sequence[str], settings: Settings) -> Reading:
+    work = _without(record.work, [*settings.same, *settings.may_differ])
+    if record.fault and not record.data:
+        return Reading(source=record.source, faults=[record.fault], work=work)
+    faults = [record.fault] if record.fault else []
+    samples = {metric: _samples(record, metric, faults) for metric in metrics}
+    components = _components(record, settings.components, faults) if settings.components else {}
+    bases = {f"unit of {m}": unit_of(record.units[m]).base for m in metrics if m in record.units}
+    same = _without({**record.setup, **bases}, settings.may_differ) | {
+        path: label(value)
+        for path in settings.same
+        if (value := _required(record, path, faults)) is not ABSENT
+    }
+    for path, expected in settings.expect.items():
+        value = _required(record, path, faults)
+        if value is not ABSENT and comparable(value) != comparable(expected):
+            detail = f"has {path} = {clipped(label(value))}, not {label(expected)}"
+            faults.append(Fault("unexpected_value", detail))
+    return Reading(
+        source=record.source,
+        faults=faults,
+        samples=samples,
+        units=record.units,
+        work=work,
+        sizes=_without(record.sizes, settings.may_differ),
+        components=components,
+        same=same,
+        number=record.number,
+        slow_start=record.slow_start,
+        completed=None if "completed" in settings.may_differ else record.completed,
+    )
+
+
+def _without(fields: Mapping[str, Value], names: Sequence[str]) -> dict[str, Value]:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def _required(record: Record, path: str, faults: list[Fault], metric: str | None = None) -> Any:
+    value = value_at(record.data, path)
+    if value is ABSENT:
+        faults.append(Fault("missing_field", f"has no {path}", metric))
+    return value
+
+
+def _finite(value: object, source: str) -> float | None:
+    number = as_number(value, source)
+    return number if number is not None and abs(number) <= MAX_VALUE else None
+
+
+def _samples(record: Record, metric: str, faults: list[Fault]) -> list[float]:
+    value = _required(record, metric, faults, metric)
+    if isinstance(value, Fault):
+        faults.append(value)
+    if value is ABSENT or isinstance(value, Fault):
+        return []
+    items = items_of(value) or [value]
+    numbers = [_finite(item, record.source) for item in items]
+    pairs = zip(items, numbers, strict=True)
+    if bad := [item for item, number in pairs if number is None or number < MIN_VALUE]:
+        share = f" in {len(bad):,} of {len(items):,} samples" if len(items) > 1 else ""
+        faults.append(Fault("invalid_value", f"has {clipped(label(bad[0]), 40)}{share}", metric))
+    return [number for number in numbers if number is not None]
+
+
+def _components(record: Record, path: str, faults: list[Fault]) -> dict[str, float]:
+    """A component may be zero, or negative where it is what the others leave over."""
+    parts = value_at(record.data, path)
+    if not isinstance(parts, dict):
+        # A table spells the mapping out as columns.
+        prefix = canonical(path) + "."
+        parts = {
+            key.split(".", prefix.count("."))[-1]: value
+            for key, value in record.data.items()
+            if canonical(key).startswith(prefix)
+        }
+    if not parts:
+        faults.append(Fault("missing_field", f"has no mapping of components at {path}"))
+    components = {}
+    for name, value in parts.items():
+        if (number := _finite(value, record.source)) is None:
+            detail = f"has {clipped(label(value), 40)} for the component {name}"
+            faults.append(Fault("invalid_value", detail))
+        else:
+            components[name] = number
+    return components

@@ -6,7 +6,6 @@ numbers for every cell. Every later release must read them: their layout never c
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -16,133 +15,136 @@ from typing import Any
 
 from pytest_labgates.core.reading.files import LabFile, read_json
 from pytest_labgates.core.results import Finding, InputError, Status
-from pytest_labgates.repeats.cells.cell import Identity
+from pytest_labgates.repeats import statistics as stats
+from pytest_labgates.repeats.cells.cell import Cell, Identity
 from pytest_labgates.repeats.cells.grid import RepeatGrid, read_grid
 from pytest_labgates.repeats.cells.result_files import find_files
-from pytest_labgates.repeats.formats import Better
-from pytest_labgates.repeats.formats.units import scale_of
+from pytest_labgates.repeats.formats import Better, RepeatUnit
+from pytest_labgates.repeats.formats.values import scale_of
 from pytest_labgates.repeats.settings import Settings
-from pytest_labgates.repeats.statistics import moments as stats
-from pytest_labgates.repeats.statistics.moments import LogMoments
+from pytest_labgates.repeats.statistics import LogMoments
 
 LONGEST_VALUE = 120
 NARROW = 1.5
 """Where no value is over this many times another, the logs give the mean to about 0.1%."""
+_SINCE_THE_FIRST_RELEASE: Mapping[str, Any] = {
+    key: {} for key in ("trimmed_log_moments", "mean_moments", "same_values", "identities")
+}
 _READING = ["format", "metrics", "components", "cell_by", "split", "same", "may_differ", "expect"]
 _READING += ["max_failed_requests_pct", "min_repeats"]
 
 Moments = Mapping[str, Mapping[str, LogMoments | None]]
 """By metric and cell. None is a cell that was there, and not complete."""
-SameValues = Mapping[str, Mapping[str, str]]
-"""By field and cell."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Where a file states a metric's unit, its moments are in the base unit, such as seconds."""
+
+    repeat_unit: RepeatUnit
+    """Separate processes (a file counts as one), samples inside one, or rows of a table."""
+    log_moments: Moments
+    """By metric and cell, never capped: the number of repeats, and the mean and sample deviation
+    of their natural logs. Null for a cell that is not complete."""
+    trimmed_log_moments: Moments
+    """The same without the highest and lowest fifth, for cells of five repeats or more."""
+    mean_moments: Mapping[str, Moments]
+    """Under `lower`: the number of repeats, the log of their mean, and their sample CV as a share.
+    Under `higher`: the same with the harmonic mean, and the CV of the reciprocals. A metric with
+    no `better` has them only for cells that vary widely."""
+    same_values: Mapping[str, Mapping[str, str]]
+    """By `same` field, machine or build, and cell: its value, or a digest of a long one."""
+    identities: Mapping[str, Identity]
+    """The work of each cell whose format names any."""
+
+
+def keep(grid: RepeatGrid, cells: Sequence[Cell]) -> Kept:
+    logs: dict[str, dict[str, LogMoments | None]] = {m.name: {} for m in grid.metrics}
+    trimmed: dict[str, dict[str, LogMoments]] = {}
+    means: dict[str, dict[str, dict[str, LogMoments]]] = {"lower": {}, "higher": {}}
+    same: dict[str, dict[str, str]] = {}
+    for cell in cells:
+        for path, value in cell.same.items():
+            same.setdefault(path, {})[cell.name] = kept_value(value)
+        for metric in grid.metrics:
+            name, series = metric.name, cell.series[metric.name]
+            if not cell.is_sound(name):
+                logs[name][cell.name] = None
+                continue
+            own, scale = series.values, scale_of(series.unit)
+            logs[name][cell.name] = stats.log_moments(own, scale)
+            if middle := stats.trimmed_log_moments(own, scale):
+                trimmed.setdefault(name, {})[cell.name] = middle
+            # With no direction yet, a later run may ask for either mean.
+            open_ways = list(means) if max(own) > NARROW * min(own) else []
+            for way in [metric.better] if metric.better else open_ways:
+                mean = stats.mean_moments(own, scale, sign_of(way))
+                means[way].setdefault(name, {})[cell.name] = mean
+    identities = {c.name: c.identity for c in cells if c.identity != Identity(c.name)}
+    return Kept(grid.repeat_unit, logs, trimmed, means, same, identities)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Baseline:
-    """Where a file states a metric's unit, its moments are in the base unit, such as seconds."""
+class Baseline(Kept):
+    """With what else is known of the run."""
 
-    repeat_unit: str
-    moments: Moments
-    trimmed: Moments
-    means: Mapping[str, Moments]
-    """By the way that is better."""
-    same: SameValues | None
-    """None in a report of the first release, which kept no such values."""
-    identities: Mapping[str, Identity]
     values: Mapping[tuple[str, str], Sequence[float]]
     """By cell and metric. A report has only the first values of its first cells."""
     units: Mapping[str, str]
     """By metric."""
+    records_same: bool = True
+    """A report of the first release kept no `same_values`."""
     faults: Mapping[str, Finding] = field(default_factory=dict)
     """For raw results: the first fault of each cell that is not complete."""
     gaps: Sequence[Finding] = ()
     """For raw results: the files that could not be read, and what gave no result at all."""
 
     @classmethod
-    def of(cls, grid: RepeatGrid) -> Baseline:
-        moments: dict[str, dict[str, LogMoments | None]] = {m.name: {} for m in grid.metrics}
-        trimmed: dict[str, dict[str, LogMoments | None]] = collections.defaultdict(dict)
-        means: dict[str, dict[str, dict[str, LogMoments | None]]] = {"lower": {}, "higher": {}}
-        same: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        values: dict[tuple[str, str], Sequence[float]] = {}
-        units: dict[str, str] = {}
-        for cell in grid.cells:
-            for path, value in cell.same.items():
-                same[path][cell.name] = kept_value(value)
-            for metric in grid.metrics:
-                name, series = metric.name, cell.series[metric.name]
-                moments[name][cell.name] = None
-                if not cell.is_sound(name):
-                    continue
-                own, scale = series.values, scale_of(series.unit)
-                values[cell.name, name] = own
-                units |= {name: series.unit} if series.unit else {}
-                moments[name][cell.name] = stats.log_moments(own, scale)
-                if middle := stats.trimmed_log_moments(own, scale):
-                    trimmed[name][cell.name] = middle
-                # With no direction yet, a later run may ask for either mean.
-                open_ways = list(means) if max(own) > NARROW * min(own) else []
-                for way in [metric.better] if metric.better else open_ways:
-                    mean = stats.mean_moments(own, scale, sign_of(way))
-                    means[way].setdefault(name, {})[cell.name] = mean
-        return cls(
-            repeat_unit=grid.repeat_unit,
-            moments=moments,
-            trimmed=dict(trimmed),
-            means=means,
-            same=dict(same),
-            identities={c.name: c.identity for c in grid.cells if c.identity != Identity(c.name)},
-            values=values,
-            units=units,
-        )
-
-    @classmethod
     def of_raw_results(cls, grid: RepeatGrid) -> Baseline:
-        measured = [cell for cell in grid.cells if cell.runs]
+        cells = [cell for cell in grid.cells if cell.runs]
         absent = dataclasses.replace(grid, cells=[cell for cell in grid.cells if not cell.runs])
-        return dataclasses.replace(
-            cls.of(dataclasses.replace(grid, cells=measured)),
-            faults={cell.name: cell.all_faults[0] for cell in measured if cell.all_faults},
+        sound = {(c.name, m): own for c in cells for m, own in c.series.items() if c.is_sound(m)}
+        return cls(
+            **vars(keep(grid, cells)),
+            values={key: series.values for key, series in sound.items()},
+            units={metric: series.unit for (_, metric), series in sound.items() if series.unit},
+            faults={cell.name: cell.all_faults[0] for cell in cells if cell.all_faults},
             gaps=absent.doubts(),
         )
 
     @classmethod
     def from_evidence(cls, evidence: Mapping[str, Any]) -> Baseline:
         """Call it inside `as_report`. Only the keys that are needed are checked."""
-        moments, shown = _stored_moments(evidence["log_moments"]), evidence.get("cells", ())
-        if sum(map(len, moments.values())) != evidence["cells_total"]:
-            raise ValueError
-        same = {
-            path: {cell: str(value) for cell, value in cells.items()}
-            for path, cells in evidence.get("same_values", {}).items()
+        from pydantic import TypeAdapter
+
+        shown = evidence.get("cells", ())
+        known = {
+            "values": {(one["cell"], one["metric"]): one["values"] for one in shown},
+            "units": {one["metric"]: one["time_unit"] for one in shown if one["time_unit"]},
+            "records_same": "same_values" in evidence,
         }
-        return cls(
-            repeat_unit=str(evidence["repeat_unit"]),
-            moments=moments,
-            trimmed=_stored_moments(evidence.get("trimmed_log_moments", {})),
-            means={w: _stored_moments(m) for w, m in evidence.get("mean_moments", {}).items()},
-            same=same if "same_values" in evidence else None,
-            identities={
-                cell: _stored_identity(own) for cell, own in evidence.get("identities", {}).items()
-            },
-            values={(one["cell"], one["metric"]): list(map(float, one["values"])) for one in shown},
-            units={one["metric"]: str(one["time_unit"]) for one in shown if one["time_unit"]},
-        )
+        kept = TypeAdapter(cls).validate_python({**_SINCE_THE_FIRST_RELEASE, **evidence, **known})
+        tables = [kept.log_moments, kept.trimmed_log_moments, *kept.mean_moments.values()]
+        moments = [own for table in tables for cells in table.values() for own in cells.values()]
+        is_whole = sum(map(len, kept.log_moments.values())) == evidence["cells_total"]
+        if not is_whole or not all(own is None or own.is_possible for own in moments):
+            raise ValueError
+        return kept
 
     @property
     def cells(self) -> list[str]:
-        return list(dict.fromkeys(name for cells in self.moments.values() for name in cells))
+        return list(dict.fromkeys(name for cells in self.log_moments.values() for name in cells))
 
     def identity(self, cell: str) -> Identity:
         return self.identities.get(cell) or Identity(cell)
 
     def same_value(self, cell: str, path: str) -> str | None:
-        return (self.same or {}).get(path, {}).get(cell)
+        return self.same_values.get(path, {}).get(cell)
 
     def mean(self, cell: str, metric: str, better: Better) -> LogMoments | None:
         """Where the mean was not kept, as before 0.3, it follows from the moments of the logs."""
-        logs = self.moments.get(metric, {}).get(cell)
-        kept = self.means.get(better, {}).get(metric, {}).get(cell)
+        logs = self.log_moments.get(metric, {}).get(cell)
+        kept = self.mean_moments.get(better, {}).get(metric, {}).get(cell)
         return kept or (logs and stats.mean_of_log_normal(logs, sign_of(better)))
 
 
@@ -216,27 +218,3 @@ def _of_files(now: RepeatGrid, pattern: str) -> Baseline | None:
         given.setdefault("metrics", [now.metrics[0].name])
     then = Settings(files=pattern, **given)
     return Baseline.of_raw_results(read_grid(lab, then, matches, is_baseline=True))
-
-
-def _stored_moments(stored: Mapping[str, Any]) -> Moments:
-    return {
-        metric: {cell: _checked(entry) for cell, entry in cells.items()}
-        for metric, cells in stored.items()
-    }
-
-
-def _checked(entry: Any) -> LogMoments | None:
-    if entry is None:
-        return None
-    stored = LogMoments(*entry)
-    # No log of a float is further than 800 from zero, and NaN is within no range.
-    is_possible = -800 < stored.mean < 300 and 0 <= stored.deviation < 800
-    if not (is_possible and 2 <= stored.repeats < 2**53):
-        raise ValueError
-    return stored
-
-
-def _stored_identity(stored: Mapping[str, Any]) -> Identity:
-    sizes = {name: float(size) for name, size in stored["sizes"].items()}
-    completed = stored["completed"] and float(stored["completed"])
-    return Identity(str(stored["base"]), dict(stored["work"]), sizes, completed)

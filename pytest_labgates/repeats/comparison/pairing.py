@@ -9,16 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, listed
+from pytest_labgates.repeats import statistics as stats
 from pytest_labgates.repeats.cells import copies
 from pytest_labgates.repeats.cells.cell import Cell, Identity
 from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, RepeatGrid
 from pytest_labgates.repeats.comparison.baseline import Baseline, kept_value, sign_of
 from pytest_labgates.repeats.comparison.rules import Pair
 from pytest_labgates.repeats.formats.fields.serving import lost_requests
-from pytest_labgates.repeats.formats.labels import cell_name
-from pytest_labgates.repeats.formats.units import scale_of
+from pytest_labgates.repeats.formats.values import cell_name, scale_of
 from pytest_labgates.repeats.settings import Metric
-from pytest_labgates.repeats.statistics import moments as stats
 
 SIZE_TOLERANCE = 0.05
 """How far the mean sizes of the same work may differ."""
@@ -36,7 +35,7 @@ def pair_cells(grid: RepeatGrid, baseline: Baseline) -> tuple[list[Pair], list[F
     new = 0
     for cell in measured:
         old = counterparts.get(cell.name)
-        known = [metric for metric in grid.metrics if old and metric.name in baseline.moments]
+        known = [metric for metric in grid.metrics if old and metric.name in baseline.log_moments]
         new += len(grid.metrics) - len(known)
         if old is None:
             continue
@@ -137,7 +136,7 @@ def _pair(
         mean, middle = stats.paired(old_values, series.values, after.mean - before.mean, sign)
     else:
         mean = stats.unpaired(before, after, sign)
-        middles = baseline.trimmed.get(metric.name, {}).get(old)
+        middles = baseline.trimmed_log_moments.get(metric.name, {}).get(old)
         own = stats.trimmed_log_moments(series.values, scale)
         middle = stats.unpaired(middles, own, sign) if middles and own else None
     return Pair(
@@ -152,14 +151,15 @@ def _pair(
         mean=mean,
         middle=middle,
         is_alike=is_alike,
+        looks=grid.history.get(series.where, ()),
         is_run=bool(grid.settings.command),
     )
 
 
 def _on_whole(grid: RepeatGrid, baseline: Baseline) -> Iterator[Finding]:
     where = "the baseline"
-    unchecked = [path for path in grid.settings.same if path not in (baseline.same or {})]
-    if unchecked and baseline.same is not None and not baseline.gaps:
+    unchecked = [path for path in grid.settings.same if path not in baseline.same_values]
+    if unchecked and baseline.records_same and not baseline.gaps:
         message = f"does not record {listed(unchecked)}, which may differ. Renew it."
         yield Finding.inconclusive("same_unchecked", where, message, whole=True)
     if {baseline.repeat_unit, grid.repeat_unit} == {"process", "sample"}:
@@ -174,7 +174,7 @@ def _weaknesses(
     cell: Cell, old: str, metrics: Sequence[Metric], baseline: Baseline
 ) -> Iterator[Finding]:
     for metric in metrics:
-        if not baseline.moments[metric.name].get(old):
+        if not baseline.log_moments[metric.name].get(old):
             message = "was not complete in the baseline. Renew the baseline."
             if fault := baseline.faults.get(old):
                 message = f"is not complete in the baseline: {fault.where} {fault.message}"

@@ -8,12 +8,18 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pytest_labgates.core.declaration.rules import NonNegative
 from pytest_labgates.core.results import Status
 from pytest_labgates.repeats.cells.copies import rounding
-from pytest_labgates.repeats.settings import Metric
-from pytest_labgates.repeats.statistics.moderation import moderated_differences
-from pytest_labgates.repeats.statistics.moments import Contrast, Difference, as_percent
-from pytest_labgates.repeats.statistics.spread import within
+from pytest_labgates.repeats.cells.grid import Look
+from pytest_labgates.repeats.settings import Metric, Repeats
+from pytest_labgates.repeats.statistics import (
+    Contrast,
+    Difference,
+    as_percent,
+    moderated_differences,
+    within,
+)
 
 TRIMMED_RISK = 0.25
 """The risk that the test of a cell's middle repeats may take, against that of all its repeats."""
@@ -39,6 +45,7 @@ class Pair:
     """Whether both sides had the same machine and build, so that a change is the code's."""
     is_run: bool = False
     """Whether a command gave it, which runs on while the estimate is over the limit."""
+    looks: Sequence[Look] = ()
     also: tuple[str, ...] = ()
     """Its other places, for waivers."""
 
@@ -47,61 +54,89 @@ class Pair:
         return f"{self.cell} ({self.metric.name})"
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """How much worse a pair got, in percent. An upper bound of None is open."""
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """How much worse a metric got, in percent."""
 
-    pair: Pair
-    worse: float
-    lower: float
-    upper: float | None
-    has_regressed: bool
-    is_trimmed: bool = False
-    """Whether the figures are those of the middle repeats, which showed what the mean did not."""
+    metric: str
+    status: Status
+    regression_pct: float
+    """Positive where it got worse."""
+    lower_pct: float
+    upper_pct: float | None
+    """Null where the repeats set no upper bound."""
+    max_regression_pct: NonNegative
 
-    @property
-    def status(self) -> Status:
-        metric = self.pair.metric
-        if self.has_regressed:
-            return Status.FAIL if self.pair.is_alike else Status.INCONCLUSIVE
-        # What kept a command running must not pass because its budget has ended.
-        holds = within(self.worse if self.pair.is_run else self.lower, metric.max_regression_pct)
-        holds &= within(self.upper, metric.max_unseen_pct)
-        return Status.PASS if holds else Status.INCONCLUSIVE
+
+@dataclass(frozen=True, kw_only=True)
+class Change(Estimate):
+    """One metric of one cell, then and now."""
+
+    cell: str
+    baseline_repeats: Repeats
+    repeats: Repeats
+    baseline_mean: float
+    mean: float
+    """Arithmetic where lower is better, and harmonic where higher is."""
+    max_unseen_pct: NonNegative
+    trimmed: bool
+    """Whether the percentages leave out the highest and lowest fifth of the repeats."""
+    looks: Sequence[Look]
+    """For a `command`: the repeats and the three percentages at each look, until it stopped."""
 
     @property
     def is_settled(self) -> bool:
         """Whether the status is clear enough to stop running, with budget left."""
-        limit, unseen = self.pair.metric.max_regression_pct, self.pair.metric.max_unseen_pct
-        if self.has_regressed:
-            return not within(self.lower, limit)
-        return within(self.worse, limit) and within(self.upper, (limit + unseen) / 2)
+        limit, unseen = self.max_regression_pct, self.max_unseen_pct
+        if self.status is Status.FAIL:
+            return not within(self.lower_pct, limit)
+        return within(self.regression_pct, limit) and within(self.upper_pct, (limit + unseen) / 2)
 
 
-def judge(pairs: Sequence[Pair], level: float) -> list[Verdict]:
+def judge(pairs: Sequence[Pair], level: float) -> list[Change]:
+    """The change of each pair, as if both sides had the same machine."""
     means = _moderated({at: pair.mean for at, pair in enumerate(pairs)}, pairs)
     middles = _moderated({at: pair.middle for at, pair in enumerate(pairs) if pair.middle}, pairs)
     # At a level of 95%, the chance that any test of an unchanged suite is significant is 2.5%.
     risk = (1 - level) / 2 / max(len(means) + TRIMMED_RISK * len(middles), 1)
-
-    def verdict(pair: Pair, worse: Difference, risk: float, is_trimmed: bool = False) -> Verdict:
-        margin = worse.margin(level) if worse.error else rounding(pair.values)
-        is_large = not within(as_percent(worse.estimate), pair.metric.max_regression_pct)
-        is_sure = worse.estimate > max(worse.margin(1 - risk), margin)
-        # The baseline's true mean may be lower by the margin, and a margin of 1 reaches zero.
-        upper = as_percent(worse.estimate - math.log1p(-margin)) if margin < 1 else None
-        figures = as_percent(worse.estimate), as_percent(worse.estimate - margin), upper
-        return Verdict(pair, *figures, is_large and is_sure, is_trimmed)
-
-    verdicts = []
+    changes = []
     for at, pair in enumerate(pairs):
-        views = [verdict(pair, means[at], risk)]
+        views = [_change(pair, means[at], level, risk, trimmed=False)]
         if at in middles:
-            views.append(verdict(pair, middles[at], TRIMMED_RISK * risk, is_trimmed=True))
-        regressed = [view for view in views if view.has_regressed]
-        proven = [view for view in regressed if view.is_settled]
-        verdicts.append((proven or regressed or views)[0])
-    return verdicts
+            views.append(_change(pair, middles[at], level, TRIMMED_RISK * risk, trimmed=True))
+        failed = [view for view in views if view.status is Status.FAIL]
+        proven = [view for view in failed if view.is_settled]
+        changes.append((proven or failed or views)[0])
+    return changes
+
+
+def _change(pair: Pair, worse: Difference, level: float, risk: float, trimmed: bool) -> Change:
+    limit, unseen = pair.metric.max_regression_pct, pair.metric.max_unseen_pct
+    margin = worse.margin(level) if worse.error else rounding(pair.values)
+    estimate, lower = as_percent(worse.estimate), as_percent(worse.estimate - margin)
+    # The baseline's true mean may be lower by the margin, and a margin of 1 reaches zero.
+    upper = as_percent(worse.estimate - math.log1p(-margin)) if margin < 1 else None
+    # What kept a command running must not pass because its budget has ended.
+    holds = within(estimate if pair.is_run else lower, limit) and within(upper, unseen)
+    status = Status.PASS if holds else Status.INCONCLUSIVE
+    if not within(estimate, limit) and worse.estimate > max(worse.margin(1 - risk), margin):
+        status = Status.FAIL
+    return Change(
+        cell=pair.cell,
+        metric=pair.metric.name,
+        status=status,
+        baseline_repeats=pair.baseline_repeats,
+        repeats=len(pair.values),
+        baseline_mean=pair.before,
+        mean=pair.after,
+        regression_pct=estimate,
+        lower_pct=lower,
+        upper_pct=upper,
+        max_regression_pct=limit,
+        max_unseen_pct=unseen,
+        trimmed=trimmed,
+        looks=pair.looks,
+    )
 
 
 def _moderated(contrasts: Mapping[int, Contrast], pairs: Sequence[Pair]) -> dict[int, Difference]:

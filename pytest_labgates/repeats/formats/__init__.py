@@ -36,7 +36,7 @@ class Record:
     source: str
     """Its place, such as `a.csv:12`."""
     data: dict[str, Any]
-    """Its fields, which the settings name by dotted paths."""
+    """Its fields, by the settings' dotted paths. One that the tool left out may hold a `Fault`."""
     fault: Fault | None = None
     """Set where the tool itself says that it has no result."""
     _: KW_ONLY
@@ -50,8 +50,6 @@ class Record:
     """Amounts of work that vary a little from run to run, such as the tokens in a request."""
     setup: Mapping[str, str] = field(default_factory=dict)
     """The machine and the build, on which repeats and their baseline must agree."""
-    left_out: Mapping[str, str] = field(default_factory=dict)
-    """For each metric of which the tool kept only aggregates, how to get the samples."""
     slow_start: str = ""
     """What a slow first repeat means, where warming up is not the cure."""
     completed: float | None = None

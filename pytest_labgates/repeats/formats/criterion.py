@@ -9,7 +9,7 @@ from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats import Benchmark, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import name_at, other_tool, read_document
-from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.values import labels_at
 
 _LAST_RUN = "**/new/sample.json"
 

@@ -10,9 +10,7 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import clipped
 from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record, by_keys
 from pytest_labgates.repeats.formats.documents import name_at, objects_at, other_tool, read_document
-from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.formats.paths import labels_at
-from pytest_labgates.repeats.formats.units import SECONDS
+from pytest_labgates.repeats.formats.values import SECONDS, label, labels_at
 
 _COMPLEXITY_FITS = ("BigO", "RMS")
 """These are filed under the name of a whole family, which is no benchmark."""

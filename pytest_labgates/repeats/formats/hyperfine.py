@@ -9,8 +9,7 @@ from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.text import listed
 from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.labels import label, with_parameters
-from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.values import label, labels_at, with_parameters
 
 _SETUP = {"platform": "metadata.platform"}
 

@@ -9,8 +9,7 @@ from typing import Any
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record, by_keys
 from pytest_labgates.repeats.formats.documents import json_records, mapping_at, name_at, other_tool
-from pytest_labgates.repeats.formats.labels import label, with_parameters
-from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.values import label, labels_at, with_parameters
 
 METRIC = "time_per_op"
 _WORK = {"threads": "threads", "batch_size": "measurementBatchSize"}

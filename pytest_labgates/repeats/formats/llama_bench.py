@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats import Benchmark, Format, by_keys
 from pytest_labgates.repeats.formats.documents import json_records, name_at
-from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.values import label, labels_at
 
 _TESTS = {"n_prompt": "pp", "n_gen": "tg", "n_depth": "d"}
 _SETUP = {"cpu": "cpu_info", "gpu": "gpu_info"}

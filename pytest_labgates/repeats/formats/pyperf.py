@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Record, by_keys
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.values import labels_at
 
 _SETUP = {
     "cpu": "cpu_model_name",

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.repeats.formats import Benchmark, Format, Head, Recognised, Record
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Head, Recognised, Record
 from pytest_labgates.repeats.formats.documents import mapping_at, name_at, objects_at, read_document
-from pytest_labgates.repeats.formats.paths import labels_at
+from pytest_labgates.repeats.formats.values import labels_at
 
 _SETUP = {
     "cpu": "machine_info.cpu.brand_raw",
@@ -18,17 +18,15 @@ _SETUP = {
 }
 _SAVED_NAME = re.compile(r"[0-9]{4}_.*\.json")
 
-_NO_ROUNDS = (
-    "was saved without its rounds (pass --benchmark-save-data, or let `files` match several runs)"
+_NO_ROUNDS = Fault(
+    "aggregates_only",
+    "was saved without its rounds (pass --benchmark-save-data, or let `files` match several runs)",
+    "stats.data",
 )
 _USE_MEDIANS = (
     "A few rounds that were interrupted can cause this in a steady benchmark. Judge the median "
     "over saved runs instead: run pytest several times with --benchmark-autosave, and set "
     '`files: ".benchmarks/*/{repeat}_*.json"` and `metrics: {stats.median: {better: lower}}`.'
-)
-_MEAN_IS_FRAGILE = (
-    "A few rounds that were interrupted can move a run's mean. Judge the median of each run "
-    "instead: `metrics: {stats.median: {better: lower}}`."
 )
 
 
@@ -37,10 +35,9 @@ def _read(file: LabFile, settings: object) -> Iterator[Benchmark]:
     setup = labels_at(document, _SETUP)
     for index, entry in enumerate(objects_at(file, document, "benchmarks")):
         run = {key: document.get(key) for key in ("machine_info", "commit_info")}
-        left_out = {} if "data" in mapping_at(entry, "stats") else {"stats.data": _NO_ROUNDS}
-        record = Record(
-            f"{file.name} benchmarks[{index}]", run | entry, left_out=left_out, setup=setup
-        )
+        stats = {"data": _NO_ROUNDS} | mapping_at(entry, "stats")
+        source = f"{file.name} benchmarks[{index}]"
+        record = Record(source, run | entry | {"stats": stats}, setup=setup)
         yield Benchmark(name_at(file, entry, "fullname"), [record])
 
 
@@ -62,6 +59,6 @@ FORMAT = Format(
     lists_repeats=True,
     more_repeats="--benchmark-min-rounds",
     file_metric="stats.mean",
-    noisy_metrics={"stats.data": _USE_MEDIANS, "stats.mean": _MEAN_IS_FRAGILE},
+    noisy_metrics=dict.fromkeys(["stats.data", "stats.mean"], _USE_MEDIANS),
     recognise=_recognise,
 )

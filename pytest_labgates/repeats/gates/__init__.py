@@ -1,1 +1,1 @@
-"""One module for each gate, and what their findings and artifacts share."""
+"""One module for each gate."""

@@ -2,66 +2,33 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from pytest_labgates.core.capping import Overflow
-from pytest_labgates.core.declaration.rules import Count, NonNegative, Rules
+from pytest_labgates.core.declaration.rules import Count, Rules
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.repeats.cells.grid import Look, RepeatGrid
+from pytest_labgates.repeats.cells.grid import RepeatGrid
 from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.comparison.baseline import Baseline, load_baseline
 from pytest_labgates.repeats.comparison.pairing import pair_cells
-from pytest_labgates.repeats.comparison.rules import Verdict
+from pytest_labgates.repeats.comparison.rules import Change, Estimate, Pair
 from pytest_labgates.repeats.formats import RepeatUnit
-from pytest_labgates.repeats.gates.advice import more_repeats, percent
-from pytest_labgates.repeats.settings import Repeats
-from pytest_labgates.repeats.statistics.moments import as_percent
-from pytest_labgates.repeats.statistics.spread import within
+from pytest_labgates.repeats.gates.cv import more_repeats, percent
+from pytest_labgates.repeats.statistics import as_percent, within
 
 _FIND_OR_ACCEPT = "Find the cause, or accept it with a waiver or a new baseline."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
-    """One metric of one cell, then and now."""
-
-    cell: str
-    metric: str
-    status: Status
-    baseline_repeats: Repeats
-    repeats: Repeats
-    baseline_mean: float
-    mean: float
-    """Arithmetic where lower is better, and harmonic where higher is."""
-    regression_pct: float
-    """Positive where the cell got worse."""
-    lower_pct: float
-    upper_pct: float | None
-    """Null where the repeats set no upper bound."""
-    max_regression_pct: NonNegative
-    max_unseen_pct: NonNegative
-    trimmed: bool
-    """Whether the percentages leave out the highest and lowest fifth of the repeats."""
-    looks: Sequence[Look]
-    """For a `command`: the repeats and the three percentages at each look, until it stopped."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuiteChange:
+class SuiteChange(Estimate):
     """The geometric mean of one metric, over the cells that did not fail by themselves."""
 
-    metric: str
-    status: Status
     cells: Count
-    regression_pct: float
-    """Positive where it got worse."""
-    lower_pct: float
-    upper_pct: float
-    max_regression_pct: NonNegative
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,15 +55,16 @@ def measure_regression(grid: RepeatGrid, subject: str) -> Measurement[Regression
     """Compare each cell with the same cell in the baseline, where a report names it `subject`."""
     name, baseline = load_baseline(grid, subject)
     pairs, obstacles, new = pair_cells(grid, baseline) if baseline else ([], [], 0)
-    verdicts = rules.judge(pairs, grid.level)
-    changes = [_change(grid, verdict) for verdict in verdicts]
-    suite = list(_suite(grid, verdicts))
+    judged = list(zip(pairs, rules.judge(pairs, grid.level), strict=True))
+    suite = list(_suite(grid, [pair for pair, own in judged if own.status is not Status.FAIL]))
+    changes = [_beside_machine(pair, change) for pair, change in judged]
     gone = {finding.where for finding in obstacles if finding.code == "vanished_cell"}
     obstacles += [f for f in grid.doubts() if f.code != "missing_cell" or f.where not in gone]
-    if baseline is None or not (verdicts or obstacles):
+    if baseline is None or not (changes or obstacles):
         obstacles.append(_on_nothing_compared(grid, subject, name, baseline))
-    red = sorted((v for v in verdicts if v.status.red), key=lambda verdict: -verdict.worse)
-    findings = [*(_of_cell(grid, verdict) for verdict in red), *_of_suite(suite), *obstacles]
+    red = [(pair, change) for pair, change in judged if change.status.red]
+    red.sort(key=lambda one: -one[1].regression_pct)
+    findings = [*(_of_cell(grid, *one) for one in red), *_of_suite(suite), *obstacles]
     overflow = Overflow()
     evidence = RegressionEvidence(
         baseline=name,
@@ -110,7 +78,7 @@ def measure_regression(grid: RepeatGrid, subject: str) -> Measurement[Regression
         cells=overflow.cap("cells", changes, lambda c: (c.status.weight, c.regression_pct)),
     )
     return Measurement(
-        _summary(grid, verdicts, baseline, new, obstacles),
+        _summary(grid, changes, baseline, new, obstacles),
         evidence,
         findings,
         {**overflow.artifacts, **grid.artifacts},
@@ -132,29 +100,14 @@ def _on_nothing_compared(
     return Finding.inconclusive("not_in_baseline", name, message, whole=True)
 
 
-def _change(grid: RepeatGrid, verdict: Verdict) -> Change:
-    pair = verdict.pair
-    return Change(
-        cell=pair.cell,
-        metric=pair.metric.name,
-        status=verdict.status,
-        baseline_repeats=pair.baseline_repeats,
-        repeats=len(pair.values),
-        baseline_mean=pair.before,
-        mean=pair.after,
-        regression_pct=verdict.worse,
-        lower_pct=verdict.lower,
-        upper_pct=verdict.upper,
-        max_regression_pct=pair.metric.max_regression_pct,
-        max_unseen_pct=pair.metric.max_unseen_pct,
-        trimmed=verdict.is_trimmed,
-        looks=grid.history.get(pair.where, ()),
-    )
+def _beside_machine(pair: Pair, change: Change) -> Change:
+    """Another machine or build may be what made it slower."""
+    is_open = change.status is Status.FAIL and not pair.is_alike
+    return dataclasses.replace(change, status=Status.INCONCLUSIVE) if is_open else change
 
 
-def _suite(grid: RepeatGrid, verdicts: Sequence[Verdict]) -> Iterator[SuiteChange]:
+def _suite(grid: RepeatGrid, standing: Sequence[Pair]) -> Iterator[SuiteChange]:
     """A cell that was given a looser limit is meant to be able to use it, and is left out."""
-    standing = [verdict.pair for verdict in verdicts if not verdict.has_regressed]
     for metric in grid.metrics:
         limit = metric.max_regression_pct
         own = [pair for pair in standing if pair.metric.name == metric.name]
@@ -175,63 +128,63 @@ def _suite(grid: RepeatGrid, verdicts: Sequence[Verdict]) -> Iterator[SuiteChang
         )
 
 
-def _how_much(worse: float, lower: float, upper: float | None, limit: float) -> str:
-    bounds = f"{percent(lower, limit)} to {percent(upper, limit)}"
-    return f"worse by {percent(worse, limit)} ({bounds}), and the limit is {limit:g}%"
-
-
-def _of_cell(grid: RepeatGrid, verdict: Verdict) -> Finding:
-    pair, metric = verdict.pair, verdict.pair.metric
-    figures = _how_much(verdict.worse, verdict.lower, verdict.upper, metric.max_regression_pct)
-    middle = "its middle repeats are " if verdict.is_trimmed else ""
-    claim = f"went from {pair.before:.5g} to {pair.after:.5g}: {middle}{figures}."
-    if verdict.has_regressed:
-        remedy = _FIND_OR_ACCEPT if pair.is_alike else "The sides differ in more than the code."
-        return Finding("regressed", pair.where, f"{claim} {remedy}", verdict.status, also=pair.also)
-    is_bounded = within(verdict.upper, metric.max_unseen_pct)
-    message = (
-        f"{claim} Its {len(pair.values):,} repeats neither show a regression nor rule out one of "
-        f"{metric.max_regression_pct if is_bounded else metric.max_unseen_pct:g}%. "
-        f"{more_repeats(grid, metric)}"
+def _how_much(worse: Estimate) -> str:
+    limit = worse.max_regression_pct
+    bounds = f"{percent(worse.lower_pct, limit)} to {percent(worse.upper_pct, limit)}"
+    return (
+        f"worse by {percent(worse.regression_pct, limit)} ({bounds}), and the limit is {limit:g}%"
     )
-    return Finding("regression_undecided", pair.where, message, verdict.status, also=pair.also)
+
+
+def _of_cell(grid: RepeatGrid, pair: Pair, change: Change) -> Finding:
+    if change.status is Status.FAIL:
+        code = "regressed"
+        remedy = _FIND_OR_ACCEPT if pair.is_alike else "The sides differ in more than the code."
+    else:
+        code, unseen = "regression_undecided", change.max_unseen_pct
+        hidden = change.max_regression_pct if within(change.upper_pct, unseen) else unseen
+        remedy = (
+            f"Its {change.repeats:,} repeats neither show a regression nor rule out one of "
+            f"{hidden:g}%. {more_repeats(grid, pair.metric)}"
+        )
+    middle = "its middle repeats are " if change.trimmed else ""
+    message = f"went from {pair.before:.5g} to {pair.after:.5g}: {middle}{_how_much(change)}."
+    status = _beside_machine(pair, change).status
+    return Finding(code, pair.where, f"{message} {remedy}", status, also=pair.also)
 
 
 def _of_suite(suite: Sequence[SuiteChange]) -> Iterator[Finding]:
     for mean in suite:
         if mean.status.red:
-            figures = mean.regression_pct, mean.lower_pct, mean.upper_pct, mean.max_regression_pct
-            message = (
-                f"The geometric mean of {counted(mean.cells, 'cell')} is {_how_much(*figures)}. "
-                f"{_FIND_OR_ACCEPT}"
-            )
+            claim = f"The geometric mean of {counted(mean.cells, 'cell')} is {_how_much(mean)}."
+            message = f"{claim} {_FIND_OR_ACCEPT}"
             yield Finding("suite_regressed", mean.metric, message, mean.status, whole=True)
 
 
 def _summary(
     grid: RepeatGrid,
-    verdicts: Sequence[Verdict],
+    changes: Sequence[Change],
     baseline: Baseline | None,
     new: int,
     obstacles: Sequence[Finding],
 ) -> str:
     """It also names the other red findings, since the figures alone might look green."""
     clauses = ["nothing was compared"]
-    if verdicts:
-        failed = sum(verdict.status is Status.FAIL for verdict in verdicts)
-        undecided = sum(verdict.status is Status.INCONCLUSIVE for verdict in verdicts)
-        top = max(verdicts, key=lambda verdict: (verdict.status.weight, verdict.worse))
-        upper = "unbounded" if top.upper is None else f"{top.upper:+.3g}%"
+    if changes:
+        failed = sum(change.status is Status.FAIL for change in changes)
+        undecided = sum(change.status is Status.INCONCLUSIVE for change in changes)
+        top = max(changes, key=lambda change: (change.status.weight, change.regression_pct))
+        upper = "unbounded" if top.upper_pct is None else f"{top.upper_pct:+.3g}%"
         clauses = [
-            f"{failed:,} of {len(verdicts):,} regressed"
+            f"{failed:,} of {len(changes):,} regressed"
             + (f", {undecided:,} undecided" if undecided else ""),
-            f"worst {top.worse:+.3g}% ({top.lower:+.3g}% to {upper}) in {top.pair.where}, limit "
-            f"{top.pair.metric.max_regression_pct:g}%, over {len(top.pair.values):,} "
+            f"worst {top.regression_pct:+.3g}% ({top.lower_pct:+.3g}% to {upper}) in {top.cell} "
+            f"({top.metric}), limit {top.max_regression_pct:g}%, over {top.repeats:,} "
             f"{grid.repeat_noun}",
         ]
     if new:
         clauses.append(f"{new:,} new")
-    if baseline and baseline.same is None and grid.settings.same:
+    if baseline and not baseline.records_same and grid.settings.same:
         clauses.append("a 0.1 report holds no `same` values")
     if obstacles:
         clauses.append(listed(dict.fromkeys(finding.code for finding in obstacles), 2))

@@ -10,34 +10,129 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import json
 import math
 import os
 import random
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+import urllib.parse
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_labgates.core.lab import Lab
-from pytest_labgates.core.results import InputError
+from pytest_labgates.core.processes.cores import cpu_model
+from pytest_labgates.core.reading.patterns import Match
+from pytest_labgates.core.results import Finding, InputError
 from pytest_labgates.repeats.cells.cell import Cell
-from pytest_labgates.repeats.cells.grid import Look, RepeatGrid
+from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, TIMED, Look, RepeatGrid, read_grid
 from pytest_labgates.repeats.comparison import rules
 from pytest_labgates.repeats.comparison.baseline import load_baseline
 from pytest_labgates.repeats.comparison.pairing import pair_cells
-from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.recognition import settings_of_output
-from pytest_labgates.repeats.runner.commands import Command, checkouts
-from pytest_labgates.repeats.runner.results import Job, Side
-from pytest_labgates.repeats.settings import Metric, Settings
-from pytest_labgates.repeats.statistics.spread import cv_bounds, population_cv, within
+from pytest_labgates.repeats.discover import settings_of_output
+from pytest_labgates.repeats.formats import FORMATS
+from pytest_labgates.repeats.formats.values import REPEAT, cell_name, label
+from pytest_labgates.repeats.runner.commands import Command, CommandError, checkouts
+from pytest_labgates.repeats.settings import OUTPUT, Metric, Settings
+from pytest_labgates.repeats.statistics import cv_bounds, population_cv, within
 
+BUILD_LIMIT_S = 3600
+
+Job = tuple[tuple[str, str], ...]
+"""The fields with which the command is run."""
 GROWTH = 1.4
 """From one look to the next."""
 FEWEST_COMPARED = 5
 """Repeats before a comparison may stop. Fewer say too little about the noise."""
 SEED = 0
+
+
+@dataclass
+class Side:
+    """One command, and what its runs have given so far."""
+
+    name: str
+    command: Command
+    lab: Lab
+    """The folder of raw results, which both sides share."""
+    is_baseline: bool = False
+    matches: list[Match] = field(default_factory=list)
+    failures: dict[Job, Finding] = field(default_factory=dict)
+    """A job that has failed is not run again. The empty job stands for all."""
+
+    def has_failed(self, job: Job) -> bool:
+        return job in self.failures or () in self.failures
+
+    def build(self, template: str | Sequence[str], settings: Settings) -> None:
+        try:
+            command = dataclasses.replace(self.command, template=template)
+            command.run({}, max(settings.budget_s, BUILD_LIMIT_S))
+        except CommandError as error:
+            self._fail((), f"In the build, {error}")
+
+    def run(self, job: Job, number: int, settings: Settings) -> None:
+        """Repeat 0 is a warm-up, of which nothing is kept."""
+        if self.has_failed(job):
+            return
+        folder = self.lab.root.with_name("output")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        fields = {**dict(job), REPEAT: str(number), OUTPUT: str(folder / "result")}
+        output = None if settings.is_timed else folder
+        try:
+            seconds = self.command.run(fields, settings.budget_s, output, settings.is_timed)
+        except CommandError as error:
+            self._fail(job, f"In {f'repeat {number}' if number else 'the warm-up'}, {error}")
+            return
+        if settings.is_timed:
+            (folder / "result").write_text(json.dumps({TIMED: seconds, REPEAT: number}))
+        if number:
+            self._keep(sorted(folder.iterdir()), dict(job), number)
+
+    def grid(self, settings: Settings) -> RepeatGrid:
+        """A cell whose command failed has that fault, in place of the shortage that follows."""
+        grid = read_grid(self.lab, settings, self.matches, self.is_baseline)
+        # A stored baseline may come from another machine, whether or not the results name it.
+        machine = {} if "cpu" in settings.may_differ else {"cpu": cpu_model()}
+        cells = []
+        for cell in grid.cells:
+            own = [f for job, f in self.failures.items() if set(job) <= cell.fields.items()]
+            follow = ("missing_cell", "too_few_repeats") if own else ()
+            others = [fault for fault in cell.faults if fault.code not in follow]
+            if own or cell.runs or not self.is_baseline:  # What the baseline lacks is new.
+                same = {**machine, **cell.same}
+                cells.append(dataclasses.replace(cell, faults=[*own, *others], same=same))
+        return dataclasses.replace(grid, cells=cells)
+
+    def _fail(self, job: Job, message: str) -> None:
+        where = cell_name(dict(job)) + (" in the baseline" if self.is_baseline else "")
+        self.failures[job] = Finding(COMMAND_FAILED, where, message)
+
+    def _keep(self, outputs: Sequence[Path], fields: Mapping[str, str], number: int) -> None:
+        """Files with the first one's extension are all results, and their names tell them apart."""
+        results = [path for path in outputs if path.suffix == outputs[0].suffix]
+        inside = [format.in_folder for _, format in FORMATS.items() if format.in_folder]
+        for written in results:
+            own = {**fields, OUTPUT: written.name} if len(results) > 1 else fields
+            names = [f"{key}={urllib.parse.quote(own[key], safe='')[:200]}" for key in own]
+            kept = self.lab.root.joinpath(self.name, *names, f"run{number}{_suffix(written)}")
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            written.rename(kept)
+            files = sorted(file for pattern in inside for file in kept.glob(pattern)) or [kept]
+            self.matches += [Match(file, {**own, REPEAT: str(number)}) for file in files]
+
+
+def _suffix(written: Path) -> str:
+    """The readers go by a file's extension, and `{output}` has none unless the command adds it."""
+    if written.suffix or written.is_dir():
+        return "".join(written.suffixes)
+    with written.open("rb") as file:
+        first = file.readline(2**12).removeprefix(b"\xef\xbb\xbf")
+    starts = {b"{": ".json", b"[": ".json", b"PAR1": ".parquet", b"ARROW1": ".feather"}
+    by_start = (suffix for start, suffix in starts.items() if first.lstrip().startswith(start))
+    return next(by_start, ".txt" if b": " in first else ".tsv" if b"\t" in first else ".csv")
 
 
 def look_sizes(settings: Settings) -> list[int]:
@@ -150,11 +245,11 @@ class Rounds:
             if baseline := load_baseline(grid, grid.lab.subject)[1]:
                 pairs = pair_cells(grid, baseline)[0]
         cells = {cell.name: cell for cell in grid.cells}
-        for verdict in rules.judge(pairs, grid.level):
-            look = Look(len(verdict.pair.values), verdict.worse, verdict.lower, verdict.upper)
-            self._history[verdict.pair.where][look.repeats] = look
-            if not verdict.is_settled:
-                yield cells[verdict.pair.cell]
+        for pair, change in zip(pairs, rules.judge(pairs, grid.level), strict=True):
+            look = Look(change.repeats, change.regression_pct, change.lower_pct, change.upper_pct)
+            self._history[pair.where][look.repeats] = look
+            if not change.is_settled:
+                yield cells[change.cell]
 
 
 def _cv_is_open(grid: RepeatGrid, cell: Cell, metric: Metric) -> bool:

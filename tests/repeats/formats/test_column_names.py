@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_labgates.repeats.formats.fields.column_names import direction_of, is_incidental
+from pytest_labgates.repeats.formats.fields.guessing import direction_of, is_incidental
 
 NAMES = {
     "higher": "tok_s decode_tokens_sec img_s GB/s it/s tok_per_s_per_gpu tokensPerSecond "

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pytest_labgates.repeats.statistics.moderation import Variance, moderated, moderated_differences
-from pytest_labgates.repeats.statistics.moments import (
+from pytest_labgates.repeats.statistics import (
+    Variance,
     log_moments,
+    moderated,
+    moderated_differences,
     paired,
     trimmed_log_moments,
     unpaired,

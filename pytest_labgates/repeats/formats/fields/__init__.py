@@ -3,20 +3,47 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 
+from pytest_labgates.core.reading.fields import NUMBER, as_number, canonical, spelling
 from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.patterns import fields_in
 from pytest_labgates.core.results import InputError
-from pytest_labgates.repeats.formats import Benchmark, Format, Head, Recognised, Record
+from pytest_labgates.core.text import clipped
+from pytest_labgates.repeats.formats import Benchmark, Fault, Format, Head, Recognised, Record
+from pytest_labgates.repeats.formats.documents import read_rows
 from pytest_labgates.repeats.formats.fields import serving
-from pytest_labgates.repeats.formats.fields.details import annotated, with_split_fields
-from pytest_labgates.repeats.formats.fields.guessing import guess_columns
-from pytest_labgates.repeats.formats.fields.rows import read_rows
-from pytest_labgates.repeats.formats.labels import label
-from pytest_labgates.repeats.formats.paths import required_value
+from pytest_labgates.repeats.formats.fields.guessing import (
+    SETTINGS_COLUMNS,
+    SETUP_COLUMNS,
+    UNIT_COLUMNS,
+    WORK_COLUMNS,
+    direction_of,
+    guess_columns,
+    has_unit,
+    split_unit,
+)
+from pytest_labgates.repeats.formats.values import (
+    REPEAT,
+    SECONDS,
+    label,
+    labels_at,
+    required_value,
+    unit_of,
+)
 from pytest_labgates.repeats.settings import Settings
 
+_NUMBERS_RUNS = ("run", "run_number", "rep", "repeat", "repetition", "trial")
+_FAILED_VALUES = {
+    ("error", "exception"): r"(?!(none|null|nan|n/?a|false|no|ok|-|\[]|\{})$)[^-+.0-9].*|true",
+    ("status", "state", "outcome"): r"fail(ed|ure)?|error|crash(ed)?|oom|time(d.?)?out|killed",
+    ("success", "succeeded", "ok"): r"false|no|0",
+    ("exit_code", "exit_status", "return_code", "returncode"): r"-?[1-9][0-9]*",
+}
+_FAILURES = {name: f"(?is){values}" for names, values in _FAILED_VALUES.items() for name in names}
+"""For some names of columns, the values that say that the run failed."""
 _LOWER, _HIGHER = {"better": "lower"}, {"better": "higher"}
 _METRICS = "Are these the metrics that must repeat?"
 _ROWS = {"metrics": _METRICS, "cell_by": "Do these fields tell all of the configurations apart?"}
@@ -58,13 +85,108 @@ _WRITERS = {
 }
 
 
+def _annotated(row: Record, metrics: tuple[str, ...], expected: Container[str]) -> Record:
+    """With the unit, number, machine, work and outcome that its other columns state.
+
+    Where the subject says what to expect of a column, that alone decides the outcome.
+    """
+    keys = tuple(row.data)
+    known, converted = _known_columns(keys), _converted(keys, metrics)
+    if not known and not converted:
+        return row
+    data = dict(row.data)
+    for metric, (column, factor) in converted.items():
+        value = as_number(data[column], row.source)
+        data[metric] = data[column] if value is None else value * factor
+    unit, number, fault = "", "", None
+    setup: dict[str, str] = {}
+    work: dict[str, str] = {}
+    for key, name in known.items():
+        text = label(data[key])
+        if name in UNIT_COLUMNS and data[key]:
+            unit = unit or text
+        elif name in _NUMBERS_RUNS:
+            number = number or text
+        elif name in _FAILURES and key not in expected and re.fullmatch(_FAILURES[name], text):
+            fault = fault or Fault("failed_run", f"has {key} = {clipped(text)}")
+        elif name in SETUP_COLUMNS and not re.match(NUMBER, text):
+            setup[name] = text  # A number under `cpu` or `gpu` is a load or an index, no model.
+        elif name in WORK_COLUMNS | SETTINGS_COLUMNS and isinstance(data[key], dict):
+            paths = [f"{key}.{inner}" for inner in data[key] if canonical(inner) in WORK_COLUMNS]
+            work |= {canonical(path): path for path in paths}
+        elif name in WORK_COLUMNS:
+            work[name] = key
+    return dataclasses.replace(
+        row,
+        data=data,
+        fault=fault,
+        number=int(number) if re.fullmatch("[0-9]{1,18}", number) else None,
+        units={metric: unit for metric in metrics if unit and _measures(unit, metric)},
+        setup=setup | labels_at(data, work),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _known_columns(keys: tuple[str, ...]) -> dict[str, str]:
+    known = {*UNIT_COLUMNS, *SETUP_COLUMNS, *WORK_COLUMNS, *SETTINGS_COLUMNS, *_NUMBERS_RUNS}
+    return {key: name for key in keys if (name := canonical(key)) in known or name in _FAILURES}
+
+
+@functools.lru_cache(maxsize=64)
+def _converted(keys: tuple[str, ...], metrics: tuple[str, ...]) -> dict[str, tuple[str, float]]:
+    """For `latency_ms`, where the row has `latency_us`: that column and its factor."""
+    converted = {}
+    for metric in metrics:
+        stem, unit = split_unit(metric)
+        if unit and spelling(metric, keys) is None:
+            for key, (own_stem, own) in zip(keys, map(split_unit, keys), strict=True):
+                if own and own_stem == stem:
+                    converted[metric] = key, SECONDS[own] / SECONDS[unit]
+    return converted
+
+
+@functools.lru_cache(maxsize=256)
+def _measures(unit: str, metric: str) -> bool:
+    """Whether a row's one unit can be this metric's: `ms` is no rate's, nor `MB/s` a time's."""
+    other_way = "lower" if unit_of(unit).base.endswith("/s") else "higher"
+    return not has_unit(metric) and direction_of(metric) != other_way
+
+
+def _with_split_fields(row: Record, templates: Mapping[str, str]) -> Record:
+    parts: dict[str, str] = {}
+    for path, template in templates.items():
+        text = label(required_value(row, path, "split"))
+        found = _expression(template).fullmatch(text)
+        if found is None:
+            message = (
+                f"has {path} = {clipped(text)!r}, which does not fit {template!r}, so it belongs "
+                "to no cell. Correct `split`, or move the row to another file."
+            )
+            raise InputError("bad_setting", row.source, message)
+        parts |= found.groupdict()
+    number = int(parts[REPEAT]) if REPEAT in parts else row.number
+    return dataclasses.replace(row, data=row.data | parts, number=number)
+
+
+@functools.cache
+def _expression(template: str) -> re.Pattern[str]:
+    """`{repeat}` is a whole number, and any other field or `*` is the shortest text that fits."""
+    expression = re.escape(template).replace(r"\*", ".*?")
+    for name in fields_in(template):
+        mark = re.escape(f"{{{name}}}")
+        text = "[0-9]{1,18}" if name == REPEAT else ".+?"
+        expression = expression.replace(mark, f"(?P<{name}>{text})", 1)
+        expression = expression.replace(mark, f"(?P={name})")
+    return re.compile(expression, re.DOTALL)
+
+
 def _read(file: LabFile, settings: Settings) -> list[Benchmark]:
     metrics = tuple(settings.metrics)
     rows = read_rows(file, [*metrics, *(settings.cell_by or ()), *settings.split])
-    rows = [annotated(row, metrics, settings.expect) for row in rows]
+    rows = [_annotated(row, metrics, settings.expect) for row in rows]
     rows = [serving.checked(row, file, settings.max_failed_requests_pct) for row in rows]
     if settings.split:
-        rows = [with_split_fields(row, settings.split) for row in rows]
+        rows = [_with_split_fields(row, settings.split) for row in rows]
     if settings.cell_by is not None:
         return _by_cell(rows, settings.cell_by)
     if len(rows) > 1:

@@ -20,7 +20,7 @@ from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.reading.fields import as_number
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.repeats.formats import Fault, Record
-from pytest_labgates.repeats.formats.labels import label
+from pytest_labgates.repeats.formats.values import label
 
 FEWEST_SENT = 0.5
 """The share of the counted tokens that replies must hold. Text seldom splits the same way twice."""
