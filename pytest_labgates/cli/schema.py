@@ -11,7 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from pytest_labgates import families
     from pytest_labgates.config.document import installed_schema
 
-    print(json.dumps(installed_schema(), indent=2))
+    print(json.dumps(installed_schema(families.names()), indent=2))
     return 0

@@ -90,6 +90,11 @@ class Configuration:
     profile: str | None
     sha256: str
 
+    @property
+    def families(self) -> list[str]:
+        """Those that have a subject. A run imports no other, since that is most of its start."""
+        return list(dict.fromkeys(subject.family for subject in self.subjects))
+
     def result_ids(self, own_gates: Sequence[str] = ()) -> list[str]:
         """Every result of this configuration, in the order of the report."""
         return [s.result_id(gate) for s in self.subjects for gate in s.gates(own_gates)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -57,10 +57,10 @@ def with_sections(schema: dict[str, Any], subjects: Mapping[str, Any]) -> dict[s
     return schema | {"properties": schema["properties"] | {"profiles": profiles} | sections}
 
 
-def installed_schema() -> dict[str, Any]:
-    """The configuration's schema in one piece, with the families of other packages too."""
-    subjects = {}
-    for name in families.names():
+def installed_schema(used: Container[str]) -> dict[str, Any]:
+    """The configuration's schema in one piece. Only the families in `used` are described."""
+    subjects: dict[str, Any] = dict.fromkeys(families.names(), True)
+    for name in filter(used.__contains__, families.names()):
         subject = schemas.of_settings(families.family(name).settings)
         subjects[name] = {key: value for key, value in subject.items() if key != "$schema"}
     return with_sections(schemas.load(FORMAT), subjects)
@@ -68,7 +68,8 @@ def installed_schema() -> dict[str, Any]:
 
 def validate(document: Any, source: str) -> None:
     """Raise every mistake at once. Numbers written as `12.0` or as text are mended in place."""
-    if mistakes := validation.mistakes_in(document, installed_schema()):
+    schema = installed_schema(document if isinstance(document, dict) else ())
+    if mistakes := validation.mistakes_in(document, schema):
         raise ConfigError("\n".join(f"{source}: {mistake}" for mistake in mistakes))
 
 

@@ -188,7 +188,7 @@ def answer(request: Request) -> Answer:
     tempfile.tempdir = request.temporary_folder  # The run removes what a killed gate leaves.
     lab, healthy, call = request.lab, True, None
     traceback: list[str] = []
-    folder, variables = os.getcwd(), dict(os.environ)
+    folder, variables, modules = os.getcwd(), dict(os.environ), len(sys.modules)
     try:
         with _importing(request.test_modules), warnings.catch_warnings():
             call = cast("Call", pickle.loads(request.call))
@@ -208,6 +208,8 @@ def answer(request: Request) -> Answer:
         measurement = call.with_thread_errors(measurement)
     del call
     gc.collect()  # A model holds cycles, and would stay in memory through the next gate.
+    if len(sys.modules) > modules:
+        gc.freeze()  # Imports stay, and walking torch's again takes longer than a small gate.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)

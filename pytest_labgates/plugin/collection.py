@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -36,6 +37,12 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     """A gate in a file on the command line is in no configuration: tell the controller of it."""
     if (output := getattr(session.config, "workeroutput", None)) is not None:
         output[WORKER_OUTPUT] = json.dumps(collected(session.config))
+
+
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    unused = set(families.names()) - set(config.stash[RUN].configuration.families)
+    is_built_in = collection_path.parent == own_gates.BUILT_IN
+    return (is_built_in and collection_path.stem.removeprefix("test_") in unused) or None
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

@@ -22,6 +22,9 @@ from pytest_labgates.config import ConfigError
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.plugin.run import Run
 
+BUILT_IN = Path(str(importlib.resources.files("pytest_labgates.gates")))
+"""The folder of the built-in gates, which has a `test_<family>.py` for each family."""
+
 _EXAMPLE = '@pytest.mark.gate("audio.name")'
 _RUN_NAME = "<run_path>"
 """The module name under which a file is run to list its gates."""
@@ -136,8 +139,7 @@ def add_to_arguments(config: pytest.Config, run: Run) -> None:
     if not names_single_items(config):
         config.args = [*config.args, *map(str, files)]
     # A repository that names its own tests in another way must not lose the built-in gates.
-    built_in = str(importlib.resources.files("pytest_labgates.gates"))
-    config.addinivalue_line("python_files", f"{glob.escape(built_in)}/test_*.py")
+    config.addinivalue_line("python_files", f"{glob.escape(str(BUILT_IN))}/test_*.py")
 
 
 def names_single_items(config: pytest.Config) -> bool:
@@ -152,7 +154,7 @@ def _packages(path: Path) -> list[str]:
 
 def _extension_files(run: Run) -> list[Path]:
     """The gate files of other packages' families, found without importing them."""
-    used = dict.fromkeys(subject.family for subject in run.configuration.subjects)
+    used = run.configuration.families
     modules = filter(None, (families.family(name).gate_module for name in used))
     return list(map(_file_of, modules))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import fcntl
+import gc
 import importlib
 import itertools
 import mmap
@@ -276,7 +277,10 @@ def _serve() -> None:
     faulthandler.enable(shared, all_threads=False)
     faulthandler.register(_SHOW_STACK, shared, all_threads=False)
     server = os.getpid()
+    gc.disable()  # An import leaves little garbage, and much to walk through.
     importlib.import_module(importing)
+    gc.freeze()
+    gc.enable()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             answer = _answer(_parent.recv_bytes())

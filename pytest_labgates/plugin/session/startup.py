@@ -62,7 +62,7 @@ def activate(config: pytest.Config, root: Path, process: GateProcess) -> None:
         config.pluginmanager.register(Ledger(config, run), "labgates-ledger")
     config.stash[RUN] = run
     own_gates.add_to_arguments(config, run)
-    for plugin in (collection, fixtures, fixtures.plugin(), outcome, Runner(config, process)):
+    for plugin in (collection, fixtures, fixtures.plugin(run), outcome, Runner(config, process)):
         config.pluginmanager.register(plugin)
 
 
