@@ -10,6 +10,8 @@ from typing import Annotated, Any
 from pytest_labgates import families
 from pytest_labgates.core.declaration import schemas, validation
 from pytest_labgates.core.declaration.rules import Rules, Text
+from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.text import listed
 from pytest_labgates.core.waivers import Waiver
 
@@ -36,6 +38,11 @@ class Document:
     """Known faults that may stay red until a date."""
     gates: Sequence[Text] = ()
     """Files with the lab's own gates."""
+
+
+def read_document(file: LabFile) -> Any:
+    """In a profile, a section or subject that is left blank overrides nothing. `null` drops it."""
+    return read_yaml(file, lambda keys: keys[:1] == ("profiles",) and len(keys) in (3, 4))
 
 
 def with_sections(schema: dict[str, Any], subjects: Mapping[str, Any]) -> dict[str, Any]:

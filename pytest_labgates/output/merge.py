@@ -10,7 +10,7 @@ from typing import Any
 from pytest_labgates.core.outputs import resolved
 from pytest_labgates.core.results import InputError, Status
 from pytest_labgates.output import agreement
-from pytest_labgates.output.folder import ReportFolder
+from pytest_labgates.output.folder import VERDICT, ReportFolder
 from pytest_labgates.output.report import Report, Result
 
 _SHARED = ("config_sha256", "profile", "commit")
@@ -20,6 +20,7 @@ def merge(
     out: ReportFolder, folders: Sequence[Path], max_age: timedelta = agreement.MAX_AGE
 ) -> Report:
     """Write the joint report. It is green only if each configured result is, in some job."""
+    folders = [folder.parent if folder.name == VERDICT else folder for folder in folders]
     with out.claimed():
         _refuse_a_job(out, folders)
         out.begin(Report({"jobs": []}))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import dis
 import gc
 import importlib.abc
 import importlib.machinery
 import importlib.util
 import inspect
+import itertools
 import os
 import pickle
 import sys
@@ -17,7 +19,7 @@ import tempfile
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -93,6 +95,9 @@ class Call:
 
                 returned = asyncio.run(returned)
         if returned is None:
+            if _drops_its_value(self.function):
+                message = "has a decorator that drops what it returns. Make that return it too."
+                raise InputError("bad_code", self.opener.gate, message)
             claim = (self.function.__doc__ or "").strip().partition("\n")[0]
             return Measurement(claim or "holds", {})
         if not isinstance(returned, Measurement):
@@ -108,6 +113,25 @@ class Call:
         names = (self.opener.gate, self.opener.subject.name, self.opener.lab)
         more = [failures.explain(error, *names)[0] for error in self.thread_errors]
         return failures.with_findings(measurement, more) if more else measurement
+
+
+def _drops_its_value(gate: Callable[..., object]) -> bool:
+    """Whether the gate can return a value, under a wrapper that never does."""
+    wrapper = inspect.unwrap(gate, stop=lambda layer: not _returns_a_value(layer))
+    return not _returns_a_value(wrapper) and _returns_a_value(inspect.unwrap(wrapper))
+
+
+def _returns_a_value(function: Callable[..., object]) -> bool:
+    """Whether its code has a `return` with anything but None. Other callables are trusted."""
+    if not hasattr(function, "__code__"):
+        return True
+    steps = itertools.pairwise(dis.get_instructions(function.__code__))
+    values = [
+        step if step.opname == "RETURN_CONST" else before
+        for before, step in steps
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
+    ]
+    return any(step.opcode not in dis.hasconst or step.argval is not None for step in values)
 
 
 @contextlib.contextmanager
@@ -166,8 +190,7 @@ class Request:
     lab: Lab
     path: Sequence[str]
     dont_write_bytecode: bool
-    test_modules: Mapping[str, str]
-    """The file of the gate's module and of each conftest.py, by module name."""
+    test_modules: TestModules
     warning_filters: bytes | None
     temporary_folder: str
 
@@ -190,7 +213,7 @@ def answer(request: Request) -> Answer:
     traceback: list[str] = []
     folder, variables, modules = os.getcwd(), dict(os.environ), len(sys.modules)
     try:
-        with _importing(request.test_modules), warnings.catch_warnings():
+        with request.test_modules.importing(), warnings.catch_warnings():
             call = cast("Call", pickle.loads(request.call))
             lab = call.opener.lab
             for holder, name, value in pickle.loads(request.shared_data):
@@ -232,27 +255,35 @@ def _plain(gate: str, measurement: Measurement[Any]) -> Measurement[Any]:
         raise failures.unreportable(gate, error) from None
 
 
-@contextlib.contextmanager
-def _importing(test_modules: Mapping[str, str]) -> Iterator[None]:
-    finder = _TestModules(test_modules)
-    sys.meta_path.insert(0, finder)
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)
+class TestModules(importlib.abc.MetaPathFinder):
+    """Imports these modules and their packages from where pytest did, whatever its import mode."""
 
+    def __init__(self, names: Iterable[str]) -> None:
+        wanted = {name.rsplit(".", up)[0] for name in names for up in range(name.count(".") + 1)}
+        self._places = {
+            name: (getattr(module, "__file__", None), list(getattr(module, "__path__", [])))
+            for name in wanted
+            if (module := sys.modules.get(name))
+        }
 
-@dataclass(frozen=True)
-class _TestModules(importlib.abc.MetaPathFinder):
-    """Imports a module from the file that pytest took, whatever its import mode."""
-
-    files: Mapping[str, str]
+    @contextlib.contextmanager
+    def importing(self) -> Iterator[None]:
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        if name not in self.files:
+        if name not in self._places:
             return None
-        loader = _ExplainingLoader(name, self.files[name])
-        return importlib.util.spec_from_file_location(name, self.files[name], loader=loader)
+        file, folders = self._places[name]
+        if file is None:
+            spec = importlib.machinery.ModuleSpec(name, None)
+            spec.submodule_search_locations = folders
+            return spec
+        loader = _ExplainingLoader(name, file)
+        return importlib.util.spec_from_file_location(name, file, loader=loader)
 
 
 class _ExplainingLoader(importlib.machinery.SourceFileLoader):

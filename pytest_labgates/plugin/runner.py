@@ -160,7 +160,7 @@ class Runner:
     def _request(self, item: pytest.Function, call: child.Call) -> child.Request:
         plugins = self._config.pluginmanager.get_plugins()
         conftests = [p for p in plugins if str(getattr(p, "__file__", "")).endswith("conftest.py")]
-        modules: list[Any] = [m for m in conftests if sys.modules.get(m.__name__) is m]
+        modules: list[Any] = [*conftests, item.module]
         opener = call.opener
         is_own = not families.is_built_in(opener.gate)
         return child.Request(
@@ -171,7 +171,7 @@ class Runner:
             lab=opener.lab,
             path=sys.path,
             dont_write_bytecode=sys.dont_write_bytecode,
-            test_modules={module.__name__: module.__file__ for module in [*modules, item.module]},
+            test_modules=child.TestModules(module.__name__ for module in modules),
             warning_filters=cloudpickle.dumps(warnings.filters) if is_own else None,
             temporary_folder=str(self._run.scratch),
         )

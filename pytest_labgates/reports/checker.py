@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import difflib
 import json
+import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from fractions import Fraction
 from typing import Any
 
 from jsonschema import (
@@ -39,6 +41,12 @@ _ASSERTED_OF = {
 _ASSERTIONS = {word: kind for kind, words in _ASSERTED_OF.items() for word in words.split()}
 """The keywords that judge a value themselves, each with the type of value that it judges."""
 
+_TYPES: dict[str, Any] = {"object": dict, "array": list, "string": str}
+_TYPES |= dict.fromkeys(["number", "integer"], (int, float))
+_BOUNDS = re.compile(r"(min|max|exclusive).*|pattern|multipleOf|required")
+_SHORT_NAMES = {"min": "minimum", "ge": "minimum", "gt": "exclusiveMinimum"}
+_SHORT_NAMES |= {"max": "maximum", "le": "maximum", "lt": "exclusiveMaximum"}
+
 _RULES = sorted({*Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS})
 _NO_RULES = re.compile(
     r"\$defs|definitions|then|else|(min|max)Contains|exclusive(Min|Max)imum"
@@ -58,6 +66,13 @@ def _is_date_time(value: object) -> bool:
     return bool(re.match(r"\d{4}-\d\d-\d\d[Tt ]", value) and datetime.fromisoformat(value.upper()))
 
 
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """In the decimals that were written: as floats, 0.07 is no multiple of 0.01."""
+    is_finite = validator.is_type(value, "number") and abs(value) < math.inf
+    if is_finite and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+
 class Checker:
     """A schema that is valid, has a rule, and has none that its draft would ignore."""
 
@@ -65,8 +80,9 @@ class Checker:
         self._name = name
         self._has_judged = False
         dialect = self._dialect(schema)
+        keywords = dialect.VALIDATORS | {"multipleOf": _multiple_of}
         noting = {
-            keyword: self._noting(dialect.VALIDATORS[keyword], kind)
+            keyword: self._noting(keywords[keyword], kind)
             for keyword, kind in _ASSERTIONS.items()
             if keyword in dialect.VALIDATORS
         }
@@ -121,6 +137,7 @@ def _ignored_rules(schema: Any, dialect: Any, whole: str) -> Iterator[str]:
     """What is wrong with each key, at any depth, that is meant as a rule and would be ignored."""
     if not isinstance(schema, dict):
         return
+    yield from _idle_rules(schema)
     for key, value in schema.items():
         if key in dialect.VALIDATORS or _NO_RULES.fullmatch(key):
             continue
@@ -135,6 +152,19 @@ def _ignored_rules(schema: Any, dialect: Any, whole: str) -> Iterator[str]:
         yield from _ignored_rules(part, dialect, whole)
 
 
+def _idle_rules(schema: dict[str, Any]) -> Iterator[str]:
+    """Keywords of the draft that can judge no value where they stand."""
+    stated = schema.get("type", list(_TYPES))
+    kinds = [_TYPES.get(str(name)) for name in ([stated] if isinstance(stated, str) else stated)]
+    for key in filter(_BOUNDS.fullmatch, schema):
+        if key in _ASSERTIONS and _ASSERTIONS[key] not in kinds:
+            yield f"has {key!r} beside the type {stated!r}, to which it never applies. Replace it."
+    if "if" not in schema and schema.keys() & {"then", "else"}:
+        yield "has 'then' or 'else' with no 'if', so it is ignored. Add the 'if'."
+    if re.fullmatch(r"(?i)date[_ ]?time", str(schema.get("format"))):
+        yield f"has the format {schema['format']!r}, which is ignored. Did you mean 'date-time'?"
+
+
 def _holds_rules(value: object) -> bool:
     return isinstance(value, dict) and not value.keys().isdisjoint(_RULES)
 
@@ -142,4 +172,4 @@ def _holds_rules(value: object) -> bool:
 def _misspelled(key: str) -> str | None:
     """The keyword that `key` is a slip for."""
     close = difflib.get_close_matches(key, _RULES, n=1, cutoff=0.8)
-    return close[0] if close else {"min": "minimum", "max": "maximum"}.get(key)
+    return close[0] if close else _SHORT_NAMES.get(key)

@@ -1,14 +1,16 @@
 import pytest
-import yaml
 
 from pytest_labgates.config import ConfigError, configure
+from pytest_labgates.config.document import read_document
 from pytest_labgates.core.lab import Lab
 
 
 @pytest.fixture
 def load(lab):
     def load(text, profile=None):
-        return configure(Lab(lab), yaml.safe_load("version: 1\n" + text), "labgates.yaml", profile)
+        (lab / "labgates.yaml").write_text("version: 1\n" + text)
+        document = read_document(Lab(lab).file("labgates.yaml"))
+        return configure(Lab(lab), document, "labgates.yaml", profile)
 
     return load
 
@@ -81,6 +83,11 @@ def test_a_profile_overrides_and_leaves_out(load):
     assert quick.sha256 == whole.sha256
     with pytest.raises(ConfigError, match=r"has no profile 'nightly'\. It has: pr"):
         load(PROFILES, "nightly")
+
+
+def test_what_a_profile_leaves_blank_stays_as_it_is(load):
+    blank = PROFILES + "  blank:\n    audio:\n      # dev: null\n    reports:\n      runs:\n"
+    assert load(blank, "blank").result_ids() == load(blank).result_ids()
 
 
 def test_a_field_makes_a_subject_of_each_match_even_an_incomplete_one(lab, run_gates):

@@ -128,3 +128,7 @@ def test_an_artifact_outside_its_folder_is_not_copied(job, merge, tmp_path):
     (tmp_path / "private.json").write_text("{}")
     _, results, _ = merge(job("whole", {CPU: "pass", GPU: "pass"}, artifact="../private.json"))
     assert results[CPU]["artifacts"] == {}
+
+
+def test_a_job_may_be_named_by_its_report_file(job, merge):
+    assert merge(job("all", {CPU: "pass", GPU: "pass"}) / "report.json")[0] == 0

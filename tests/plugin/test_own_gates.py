@@ -10,7 +10,7 @@ from tests.plugin.conftest import BAD, GOOD, slow
 
 SOUND = '@pytest.mark.gate("reports.a")\ndef test_a(): pass\n'
 EVERY_ENDING = '''
-    import threading
+    import functools, threading
     import numpy as np
 
     @pytest.mark.gate("reports.holds")
@@ -115,6 +115,33 @@ EVERY_ENDING = '''
     def test_no_measurement():
         return True
 
+    def dropping(gate):
+        @functools.wraps(gate)
+        def wrapper(**fixtures):
+            with threading.Lock():
+                gate(**fixtures)
+        return wrapper
+
+    def keeping(gate):
+        return functools.wraps(gate)(lambda **fixtures: gate(**fixtures))
+
+    @pytest.mark.gate("reports.dropped")
+    @keeping
+    @dropping
+    def test_dropped():
+        return Measurement("red", {}, [Finding("bad", "here", "Mend.")])
+
+    @pytest.mark.gate("reports.nothing_to_drop")
+    @dropping
+    def test_nothing_to_drop():
+        return
+
+    @pytest.mark.gate("reports.kept")
+    @keeping
+    def test_kept(subject):
+        if not subject.params:
+            return Measurement("red", {}, [Finding("bad", "here", "Mend.")])
+
     class TestInAClass:
         @staticmethod
         @pytest.mark.gate("reports.static")
@@ -157,11 +184,14 @@ def test_every_way_in_which_a_gate_can_end(project, workers):
         "generator": ("fail", "bad"),
         "no_list": ("error", "crash"),
         "no_measurement": ("error", "bad_code"),
+        "dropped": ("error", "bad_code"),
+        "nothing_to_drop": ("pass",),
+        "kept": ("pass",),
         "static": ("pass",),
         "method": ("fail", "bad"),
         "many": ("fail", "bad"),
     }
-    assert re.search("18 failed, 5 passed, .*2 errors", run.output)
+    assert re.search("19 failed, 7 passed, .*2 errors", run.output)
     assert run["reports.holds[a]"]["evidence"] == {"files": 1}
     assert run["reports.bare[a]"]["summary"] == "States its claim."
     assert "31 <= 30" in run["reports.asserts[a]"]["findings"][0]["message"]
@@ -329,9 +359,17 @@ def test_a_gate_that_pytest_passes_over_leaves_the_run_red(project, source, opti
     assert "did not collect reports.a[good]" in run.output
 
 
-def test_the_built_in_gates_are_collected_however_tests_are_named(project):
+def test_a_failing_test_that_lacks_its_mark_leaves_the_report_red(project):
+    project.configure(own_gates=f"{SOUND}def test_forgotten(subject): pass")
+    run = project.run("-k", "forgotten")
+    assert (run.exit_code, run.report["status"]) == (1, "incomplete")
+    assert "test_forgotten fails, and is no gate" in run.report["notes"][0]
+
+
+def test_the_built_in_gates_run_however_tests_are_named_and_imported(project):
     project.configure({"bad": BAD}, own_gates=SOUND)
-    run = project.run("--pyargs", "-o", "python_files=*_test.py", gates="pytest_labgates.gates")
+    options = ["--pyargs", "-o", "python_files=*_test.py", "--import-mode=importlib"]
+    run = project.run(*options, gates="pytest_labgates.gates")
     assert run.statuses == {"reports.schema[bad]": "fail", "reports.a[bad]": "pass"}
 
 

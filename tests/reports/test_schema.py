@@ -69,6 +69,11 @@ def test_the_schema_is_not_one_of_the_files(judge):
         ({"type": "object", "requried": ["a"]}, "Did you mean 'required'"),
         ({"properties": {"ms": {"type": "number", "max": 0}}}, "Did you mean 'maximum'"),
         ({"anyOf": [{"type": "object", "min_properties": 2}]}, "Did you mean 'minProperties'"),
+        ({"properties": {"ms": {"type": "number", "le": 0}}}, "Did you mean 'maximum'"),
+        ({"type": ["array", "null"], "minLength": 1}, "'minLength' beside the type"),
+        ({"type": "array", "required": ["ms"]}, "'required' beside the type"),
+        ({"type": "object", "then": {"required": ["a"]}}, "with no 'if'"),
+        ({"type": "string", "format": "datetime"}, "Did you mean 'date-time'"),
         ({"type": "object", "ms": {"maximum": 0}}, "Move it into 'properties'"),
         ({"type": "object", "dependencies": {"ms": ["a"]}}, "its draft ignores"),
         (DRAFT_7 | {"type": "object", "unevaluatedProperties": False}, "its draft ignores"),
@@ -85,6 +90,7 @@ def test_a_schema_that_cannot_judge_is_an_error(judge, schema, message):
     [
         SCHEMA | {"title": "t", "version": 2, "unit": "ms", "x-ui": {"type": "table"}},
         SCHEMA | {"default": {"type": "a"}, "$defs": {"type": {"type": "string"}}},
+        {"properties": {"ms": {"type": ["integer", "null"], "minimum": 0, "format": "int64"}}},
         {"properties": {"ms": {"$ref": "#/Time"}}, "Time": {"type": "number"}},
         {"properties": {"min": {"type": "string"}, "requried": True}, "required": ["ms"]},
         DRAFT_4 | {"properties": {"ms": {"maximum": 2, "exclusiveMaximum": True}}},
@@ -128,6 +134,12 @@ def test_a_file_to_which_no_rule_applies_proves_nothing(judge, schema, text):
 )
 def test_formats_are_checked(judge, kind, value, status):
     assert judge(json.dumps(value), schema={"format": kind}).status == status
+
+
+def test_a_multiple_is_one_of_the_decimals_that_were_written(judge):
+    seen = judge("0.07", "19.99", "3", "0.075", "NaN", schema={"multipleOf": 0.01})
+    faults = [(finding.code, finding.group) for finding in seen.findings]
+    assert faults == [("schema_violation", "3.json"), ("non_finite", "4.json")]
 
 
 @pytest.mark.parametrize("name", schemas.names())

@@ -7,6 +7,7 @@ always text, and a duplicate key is an error.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import yaml
@@ -17,6 +18,9 @@ from pytest_labgates.core.results import InputError
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
+
+Keys = tuple[str, ...]
+"""The keys that lead to a value."""
 
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = {
@@ -42,6 +46,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         _TAG + "str": yaml.SafeLoader.construct_yaml_str,
         _TAG + "seq": yaml.SafeLoader.construct_yaml_seq,
         _TAG + "map": yaml.SafeLoader.construct_yaml_map,
+        _TAG + "empty": lambda loader, node: {},
         _TAG + "int": lambda loader, node: int(loader.construct_scalar(node)),
     }
 
@@ -57,15 +62,15 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         return super().compose_node(parent, index)
 
 
-def read_yaml(file: LabFile) -> Any:
-    """The one document in `file`."""
+def read_yaml(file: LabFile, blank_is_empty: Callable[[Keys], bool] = lambda keys: False) -> Any:
+    """The one document in `file`. A blank value is null, or where asked an empty mapping."""
     text = read_text(file, MAX_BYTES)
     try:
         loader = _Loader(file, text)
         root = loader.get_single_node()
         if root is None:
             return None
-        _check(file, root)
+        _check(file, root, blank_is_empty)
         return loader.construct_document(root)
     except RecursionError:
         raise _too_large(file) from None
@@ -80,19 +85,24 @@ def read_yaml(file: LabFile) -> Any:
     raise InputError("bad_format", where, f"is not valid YAML ({reason}). {remedy}")
 
 
-def _check(file: LabFile, root: yaml.Node) -> None:
+def _check(file: LabFile, root: yaml.Node, blank_is_empty: Callable[[Keys], bool]) -> None:
     """Walk the document with its aliases expanded, stopping as soon as it passes a limit."""
-    stack, seen = [(root, 1)], 1
+    stack: list[tuple[yaml.Node, Keys]] = [(root, ())]
+    seen = 1
     while stack:
-        node, depth = stack.pop()
-        children = node.value if isinstance(node, yaml.SequenceNode) else []
-        if isinstance(node, yaml.MappingNode):
+        node, keys = stack.pop()
+        children = []
+        if isinstance(node, yaml.SequenceNode):
+            children = [(item, (*keys, "")) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
             _check_keys(file, node)
-            children = [value for _, value in node.value]
+            children = [(value, (*keys, key.value)) for key, value in node.value]
+        elif (node.tag, node.value) == (_TAG + "null", "") and blank_is_empty(keys):
+            node.tag = _TAG + "empty"
         seen += len(children)
-        if depth > MAX_DEPTH or seen > MAX_VALUES:
+        if len(keys) >= MAX_DEPTH or seen > MAX_VALUES:
             raise _too_large(file)
-        stack += [(child, depth + 1) for child in children]
+        stack += children
 
 
 def _check_keys(file: LabFile, mapping: yaml.MappingNode) -> None:

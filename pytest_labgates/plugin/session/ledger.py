@@ -124,6 +124,11 @@ class Ledger:
             gate, _, subject = result_id.removesuffix("]").partition("[")
             finding = outcome.failed_by_another(gate, report)
             self._keep(result_of(gate, subject, failures.unmeasured(finding)))
+        elif report.failed and self._is_in_a_gate_file(report):
+            self._problems.append(f"{report.nodeid} fails, and is no gate. Give it the mark.")
+
+    def _is_in_a_gate_file(self, report: pytest.TestReport) -> bool:
+        return (self._config.rootpath / report.location[0]).resolve() in self._run.gate_files
 
     def _keep(self, result: Result) -> None:
         """Of a result that is reported twice, as when its teardown fails, the worse counts."""

@@ -13,12 +13,12 @@ import pytest
 
 from pytest_labgates import families
 from pytest_labgates.config import ConfigError, Configuration, configure
+from pytest_labgates.config.document import read_document
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.cores import Cores
 from pytest_labgates.core.processes.executors import usable_cores
 from pytest_labgates.core.processes.sandbox import exit_with_parent
 from pytest_labgates.core.reading.files import LabFile
-from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
 from pytest_labgates.discovery import discover, looked_for
@@ -73,7 +73,7 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     path = given_path(config, "lab_config") if explicit else lab.root / "labgates.yaml"
     written = bool(explicit) or os.path.lexists(path)
     source = explicit or path.name
-    document = read_yaml(LabFile.at(path, source)) if written else None
+    document = read_document(LabFile.at(path, source)) if written else None
     if clash := input_among(folder.passed_over(), lab.root, document):
         raise pytest.UsageError(
             f"{printable(clash)} is inside the report folder, where this run would overwrite or "
@@ -125,7 +125,7 @@ def _reusable(config: pytest.Config, scratch: Path) -> dict[str, dict[str, dict[
 
 def _lab(config: pytest.Config, root: Path, folder: ReportFolder) -> Lab:
     if not root.is_dir():
-        raise ConfigError(f"the lab {root} is not a folder. Correct --lab-data.")
+        raise ConfigError(f"the lab {root} is not a folder. Correct its path.")
     workers = config.getoption("lab_workers")
     if workers is not None and workers < 1:
         raise ConfigError(f"--lab-workers must be at least 1, not {workers}.")
