@@ -102,7 +102,7 @@ def judge(pairs: Sequence[Pair], level: float) -> list[Change]:
     changes = []
     for at, pair in enumerate(pairs):
         views = [_change(pair, means[at], level, risk, trimmed=False)]
-        if at in middles:
+        if at in middles and as_percent(middles[at].estimate) > pair.metric.max_regression_pct:
             views.append(_change(pair, middles[at], level, TRIMMED_RISK * risk, trimmed=True))
         failed = [view for view in views if view.status is Status.FAIL]
         proven = [view for view in failed if view.is_settled]

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from pytest_labgates.core.declaration.schemas import to_plain
 from pytest_labgates.core.results import InputError
 from pytest_labgates.repeats import measure_regression
+from pytest_labgates.repeats.charts import change_table
 from tests.repeats.support import codes, places, said
 
 
@@ -63,6 +65,8 @@ def test_one_slow_run_in_the_baseline_hides_no_regression(lab, grid, write_suite
     measured = measure_regression(grid(**settings), "s")
     assert places(measured)[0] == ("regressed", "op=op0 (ms)")
     assert "its middle repeats" in said(measured)
+    evidence = to_plain(measured.evidence)
+    assert change_table(evidence["cells"], evidence).rows[0][4].startswith("middle +1")
 
 
 @pytest.mark.parametrize(
