@@ -102,17 +102,8 @@ def _config_file(config: PathLike | Mapping[str, Any], scratch: Path) -> Path:
     path = scratch / "labgates.yaml"
     plain = schemas.to_plain({"version": 1, **config})
     # With every text quoted, none can be read back as a number.
-    path.write_text(yaml.dump(plain, Dumper=_QuotingDumper, sort_keys=False), encoding="utf-8")
+    path.write_text(yaml.safe_dump(plain, default_style='"', sort_keys=False), encoding="utf-8")
     return path
-
-
-class _QuotingDumper(yaml.SafeDumper):
-    """Writes each string in double quotes."""
-
-
-_QuotingDumper.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"')
-)
 
 
 def _expression(select: str | Sequence[str]) -> str:

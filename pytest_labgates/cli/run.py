@@ -71,13 +71,13 @@ def _run_pytest(arguments: Sequence[str], receipt_folder: str) -> int:
 
 
 def _retire_report(arguments: Sequence[str]) -> None:
-    from pytest_labgates.plugin.session.unstarted import retire_report
+    from pytest_labgates.plugin.session.reporting import retire_report
 
     retire_report([*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *arguments], Path.cwd())
 
 
 def _only_lists(arguments: Sequence[str]) -> bool:
-    from pytest_labgates.plugin.session.unstarted import only_lists
+    from pytest_labgates.plugin.session.reporting import only_lists
 
     return only_lists(arguments)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -28,6 +29,19 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice that `word` most resembles, or nothing if there are no choices."""
     closest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)
     return closest[0] if closest else ""
+
+
+def texts_in(value: object, without: Container[str] = ()) -> Iterator[str]:
+    """Each text at any depth in settings, except under the keys in `without`."""
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, Mapping):
+        value = [item for key, item in value.items() if key not in without]
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from texts_in(item, without)
 
 
 def natural_key(text: str) -> list[tuple[str, int]]:

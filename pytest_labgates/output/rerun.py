@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _KEPT_OPTIONS = ("--lab-config", "--lab-profile", "--lab-cluster")
@@ -23,7 +24,7 @@ def command(environment: Mapping[str, Any], result_id: str) -> str | None:
     first_job = next(iter(environment.get("jobs") or [environment]))
     if not first_job.get("command"):
         return None
-    options = dict(_lab_options(first_job["command"]))
+    options = lab_options(first_job["command"])
     if "--lab-data" in options:
         words = ["labgates", "run", options["--lab-data"]]
     else:
@@ -32,8 +33,11 @@ def command(environment: Mapping[str, Any], result_id: str) -> str | None:
     return shlex.join([*words, "-k", keyword_for(result_id)])
 
 
-def _lab_options(words: list[str]) -> Iterator[tuple[str, str]]:
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+def lab_options(words: Sequence[str]) -> dict[str, str]:
+    """The last value of each `--lab-` option, even in a command line that a parser would refuse."""
+    options = {}
+    for word, following in itertools.pairwise([*words, ""]):
         if word.startswith("--lab-"):
             name, has_value, value = word.partition("=")
-            yield name, value if has_value else following
+            options[name] = value if has_value else following
+    return options

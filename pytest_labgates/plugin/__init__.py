@@ -69,7 +69,7 @@ def _if_never_configured(config: pytest.Config) -> None:
     arguments += shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
     arguments += map(str, config.invocation_params.args)
     if any(word.startswith(("--lab", "pytest_labgates.gates")) for word in arguments):
-        from pytest_labgates.plugin.session.unstarted import retire_report
+        from pytest_labgates.plugin.session.reporting import retire_report
 
         retire_report(arguments, config.invocation_params.dir)
 

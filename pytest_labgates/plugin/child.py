@@ -31,7 +31,8 @@ from pytest_labgates.config import Subject
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes.cores import Cores
-from pytest_labgates.core.processes.executors import Spare, open_executor
+from pytest_labgates.core.processes.executors import open_executor
+from pytest_labgates.core.processes.sandbox import Sandbox
 from pytest_labgates.core.results import InputError, Status
 from pytest_labgates.core.text import clipped
 from pytest_labgates.core.verdict import FILE_ARTIFACTS, Measurement
@@ -41,7 +42,7 @@ OF_PYTEST = ("monkeypatch", "recwarn", "subtests")
 """pytest's fixtures that act on the process in which the gate runs."""
 
 _THREADS_END_S = 30.0
-_spare = Spare()
+_spare: list[Sandbox] = []
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class Opener:
 class Call:
     """A gate, the values of the user's fixtures, and the names of those that `opener` opens."""
 
-    function: Callable[..., object]
+    function: tuple[object, str]
+    """What holds the gate, and its name there: a decorator's wrapper may not pickle."""
     values: Mapping[str, object]
     opened: Sequence[str]
     opener: Opener
@@ -87,18 +89,19 @@ class Call:
     thread_errors: list[BaseException] = dataclasses.field(default_factory=list)
 
     def measure(self) -> Measurement[Any]:
+        function = getattr(*self.function)
         with _watching_threads(self.thread_errors), contextlib.ExitStack() as stack:
             ours = {name: self.opener.open(name, stack) for name in self.opened}
-            returned = self.function(**self.values, **ours)
+            returned = function(**self.values, **ours)
             if inspect.iscoroutine(returned):
                 import asyncio
 
                 returned = asyncio.run(returned)
         if returned is None:
-            if _drops_its_value(self.function):
+            if _drops_its_value(function):
                 message = "has a decorator that drops what it returns. Make that return it too."
                 raise InputError("bad_code", self.opener.gate, message)
-            claim = (self.function.__doc__ or "").strip().partition("\n")[0]
+            claim = (function.__doc__ or "").strip().partition("\n")[0]
             return Measurement(claim or "holds", {})
         if not isinstance(returned, Measurement):
             message = (

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import signal
+import sysconfig
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -12,10 +16,10 @@ import pytest
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.processes import stacks
 from pytest_labgates.core.processes.sandbox import ProcessLostError
+from pytest_labgates.core.processes.stacks import Frame, Stack
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import clipped
 from pytest_labgates.core.verdict import Measurement
-from pytest_labgates.plugin import frames
 
 Failure = tuple[Finding, list[str]]
 """The finding, and lines of a traceback for the terminal: none unless code went wrong."""
@@ -27,6 +31,15 @@ _MEMORY_REMEDY = (
     "Use a smaller input or a narrower dtype, stop what else holds the memory, "
     "or run this subject on a larger machine or card."
 )
+_PACKAGE = Path(__file__).parents[1]
+_STDLIB = re.escape(sysconfig.get_path("stdlib"))
+_INSTALLED = re.compile(rf".*/(?:site|dist)-packages/|{_STDLIB}/")
+_PLUMBING = re.compile(
+    rf"<frozen importlib|<string>$|.*/(_pytest|pluggy)/"
+    rf"|{_STDLIB}/(concurrent/|asyncio/|threading\.py|contextlib\.py)"
+    rf"|{re.escape(str(_PACKAGE))}/(plugin|core/processes)/"
+)
+"""The files whose calls only pass control on to the gate, or to what it hands to a pool."""
 
 
 def unmeasured(finding: Finding) -> Measurement[Any]:
@@ -61,7 +74,7 @@ def explain(error: BaseException, gate: str, subject: str, lab: Lab) -> Failure:
             "Raise InputError, add a waiver, or leave the subject out."
         )
         return Finding("bad_code", gate, message, Status.ERROR), []
-    stack = frames.without_plumbing(stacks.of_error(error))
+    stack = _without_plumbing(stacks.of_error(error))
     if isinstance(error, AssertionError | pytest.fail.Exception) and _is_the_gates_own(stack):
         message = _one_line(str(error)) or "The gate's assertion does not hold."
         return Finding("assertion", subject, message, whole=True), []
@@ -70,7 +83,7 @@ def explain(error: BaseException, gate: str, subject: str, lab: Lab) -> Failure:
     starved = isinstance(error, RuntimeError) and any(say in text for say in _OUT_OF_MEMORY)
     if starved or isinstance(error, MemoryError):
         code, message = "out_of_memory", f"{message.rstrip(':. ')}. {_MEMORY_REMEDY}"
-    return _at_end_of(frames.of_the_lab(stack), lab, Finding(code, gate, message, Status.ERROR))
+    return _at_end_of(_of_the_lab(stack), lab, Finding(code, gate, message, Status.ERROR))
 
 
 def lost(error: ProcessLostError, gate: str, lab: Lab) -> Failure:
@@ -84,32 +97,78 @@ def lost(error: ProcessLostError, gate: str, lab: Lab) -> Failure:
             "Check the kernel's log, and use a smaller input or fewer workers (-n)."
         )
     finding = Finding("crash", gate, f"The gate's process {error.how}. {remedy}", Status.ERROR)
-    return _at_end_of(frames.of_the_lab(frames.without_plumbing(error.stack)), lab, finding)
+    return _at_end_of(_of_the_lab(_without_plumbing(error.stack)), lab, finding)
 
 
-def timed_out(limit_s: float, stack: stacks.Stack, gate: str, lab: Lab) -> Finding:
-    calls = frames.chain(lab, stack, _CALLS_SHOWN)
+def timed_out(limit_s: float, stack: Stack, gate: str, lab: Lab) -> InputError:
+    calls = chain(lab, stack, _CALLS_SHOWN)
     stuck = f" It was in {calls}." if calls else ""
     message = f"No result after {limit_s:g} s.{stuck} If it is only slow, raise `timeout_s`."
-    return Finding("timeout", gate, message, Status.ERROR)
+    return InputError("timeout", gate, message)
 
 
-def _is_the_gates_own(stack: stacks.Stack) -> bool:
+def _is_the_gates_own(stack: Stack) -> bool:
     """An `assert` inside a decoder or kernel that a family called is a crash, not a verdict.
 
     The functions of `pytest_labgates.testing` assert on the gate's behalf.
     """
-    if stack and frames.is_ours(stack[-1]) and stack[-1].function.startswith("assert_"):
+    if stack and _is_ours(stack[-1]) and stack[-1].function.startswith("assert_"):
         stack = stack[:-1]
-    return not any(map(frames.is_ours, stack))
+    return not any(map(_is_ours, stack))
 
 
-def _at_end_of(stack: stacks.Stack, lab: Lab, finding: Finding) -> Failure:
+def _at_end_of(stack: Stack, lab: Lab, finding: Finding) -> Failure:
     if not stack:
         return finding, []
-    where = frames.place(lab, frames.to_blame(stack))
-    return Finding(finding.code, where, finding.message, finding.status), frames.lines(stack)
+    where = _place(lab, _to_blame(stack))
+    calls = traceback.format_list([traceback.FrameSummary(*frame) for frame in stack])
+    return dataclasses.replace(finding, where=where), "".join(calls).splitlines()
 
 
 def _one_line(text: str) -> str:
     return clipped(" ".join(text.split()), 500)
+
+
+def _is_ours(frame: Frame) -> bool:
+    """Whether the call is in this package. The gates' own files count as the lab's."""
+    path = Path(frame.file)
+    return path.is_relative_to(_PACKAGE) and path.parent != _PACKAGE / "gates"
+
+
+def _without_plumbing(stack: Stack) -> Stack:
+    return [frame for frame in stack if not _PLUMBING.match(frame.file)]
+
+
+def _of_the_lab(stack: Stack) -> Stack:
+    """The lab's calls, from where a family called them. Where the fault is ours, every call."""
+    start = next((index for index, frame in enumerate(stack) if _is_ours(frame)), 0)
+    theirs = [frame for frame in stack[start:] if not _is_ours(frame)]
+    return theirs if any(map(_is_written_by_the_lab, theirs)) else stack
+
+
+def _is_written_by_the_lab(frame: Frame) -> bool:
+    """Whether the call is in a file that is neither Python's, an installed package's nor ours."""
+    return not (frame.file.startswith("<") or _INSTALLED.match(frame.file) or _is_ours(frame))
+
+
+def _to_blame(stack: Stack) -> Frame:
+    """The last call that the lab wrote since a family's last, or else the very last."""
+    since_ours = max((index for index, frame in enumerate(stack) if _is_ours(frame)), default=0)
+    return (list(filter(_is_written_by_the_lab, stack[since_ours:])) or stack)[-1]
+
+
+def _place(lab: Lab, frame: Frame) -> str:
+    """A file is named from the lab, or from the folder in which its package is installed."""
+    if _is_ours(frame):
+        name = str(Path(frame.file).relative_to(_PACKAGE.parent))
+    elif installed := _INSTALLED.match(frame.file):
+        name = frame.file[installed.end() :]
+    else:
+        name = lab.name(frame.file)
+    return f"{name}:{frame.line}"
+
+
+def chain(lab: Lab, stack: Stack, most: int) -> str:
+    """The innermost calls of a live stack on one line, the last one first."""
+    inner = _of_the_lab(_without_plumbing(stack))[-most:]
+    return ", called from ".join(f"{call.function} ({_place(lab, call)})" for call in inner[::-1])

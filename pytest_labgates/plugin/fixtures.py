@@ -12,7 +12,7 @@ import pytest
 from pytest_labgates import families
 from pytest_labgates.config import Subject
 from pytest_labgates.plugin import child
-from pytest_labgates.plugin.run import RUN, TRIAL, Run, Trial
+from pytest_labgates.plugin.run import RUN, TRIAL, Trial
 
 OPENED = pytest.StashKey[dict[str, object]]()
 """What each of our fixtures gave in pytest's process. The gate gets its own instead."""
@@ -30,10 +30,12 @@ def device(request: pytest.FixtureRequest) -> str:
     return _trial_of(request).lab.device
 
 
-def plugin(run: Run) -> types.ModuleType:
-    """A pytest plugin with `executor`, and the fixture of each family that a gate may ask for."""
+def plugin(config: pytest.Config) -> types.ModuleType:
+    """A pytest plugin with `executor`, and the fixture of each family that may be asked for."""
+    run = config.stash[RUN]
+    wants_all = run.gate_files or config.getoption("showfixtures")
     purposes = {"executor": "An Executor: `--lab-workers` processes, or the `--lab-cluster`."}
-    for name in families.names() if run.gate_files else run.configuration.families:
+    for name in families.names() if wants_all else run.configuration.families:
         family = families.family(name)
         purposes[family.fixture] = family.open.__doc__ or f"A subject of the {name} family."
     module = types.ModuleType(f"{__name__}_of_families")

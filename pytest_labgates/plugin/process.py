@@ -25,10 +25,10 @@ class GateProcess:
         environment = {"OMP_WAIT_POLICY": "passive", **os.environ, **_ONE_THREAD, **variables}
         environment.pop("PYTEST_CURRENT_TEST", None)
         environment.pop("PYTHONOPTIMIZE", None)  # It would switch the lab's assertions off.
-        if self._sandbox.died_idle or self._started_in != (os.getcwd(), environment):
+        if self._started_in != (os.getcwd(), environment):
             self.finish()
             self._sandbox, self._started_in = Sandbox(environment), (os.getcwd(), environment)
-            self._sandbox.start(importing="pytest_labgates.plugin.child")
+        self._sandbox.start(importing="pytest_labgates.plugin.child")
         return self._sandbox
 
     def finish(self) -> None:

@@ -20,10 +20,10 @@ import pytest
 
 from pytest_labgates import families
 from pytest_labgates.core.processes import cards, sandbox
-from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
 from pytest_labgates.output.folder import safe_name
-from pytest_labgates.plugin import child, console, failures, fixtures, frames
+from pytest_labgates.plugin import child, console, failures, fixtures
 from pytest_labgates.plugin.process import GateProcess
 from pytest_labgates.plugin.run import RUN, TRIAL, Trial
 
@@ -32,11 +32,6 @@ _PLAIN = (list, dict, set, tuple, str, int, float, bool)
 
 class NoGpu(pytest.skip.Exception):  # type: ignore[name-defined,misc]
     """The one reason for which a gate may skip."""
-
-
-class _TimedOutError(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
 
 
 class Runner:
@@ -97,6 +92,7 @@ class Runner:
             # A pool follows its share as that changes. Any other gate keeps the share that it met.
             stack.enter_context(cores.light_gate())
             workers = min(workers, cores.share())
+        family = [s for s in self._run.configuration.subjects if s.family == subject.family]
         trial.lab = dataclasses.replace(
             trial.lab,
             workers=workers,
@@ -105,13 +101,9 @@ class Runner:
             subject=subject.name,
             scratch=self._run.scratch / safe_name(f"{subject.family}.{subject.name}"),
             reusable=self._run.reusable.get(subject.name, {}),
-            siblings=self._siblings(subject.family),
+            siblings={s.name: s.settings for s in family if not s.lacks},
             selected=frozenset(self._selected[subject.family, subject.name]),
         )
-
-    def _siblings(self, family: str) -> dict[str, Any]:
-        subjects = self._run.configuration.subjects
-        return {s.name: s.settings for s in subjects if s.family == family and not s.lacks}
 
     def _free_card(self, trial: Trial) -> contextlib.AbstractContextManager[cards.Card]:
         if self._cards is None:
@@ -143,7 +135,7 @@ class Runner:
         if self._debugging:
             os.environ.update(variables)
             if self._config.getoption("trace", False):
-                call = dataclasses.replace(call, function=pyfuncitem.obj)
+                call = dataclasses.replace(call, function=(pyfuncitem, "obj"))
             trial.measurement = call.with_thread_errors(call.measure())
             return True
         process = self._built_in if families.is_built_in(trial.gate) else self._own
@@ -164,7 +156,7 @@ class Runner:
         opener = call.opener
         is_own = not families.is_built_in(opener.gate)
         return child.Request(
-            call=_pickled(dataclasses.replace(call, function=_ByName(item))),
+            call=_pickled(call),
             shared_data=cloudpickle.dumps(list(_shared_data(item)) if is_own else []),
             gate=opener.gate,
             subject=opener.subject.name,
@@ -183,9 +175,6 @@ class Runner:
             process.call(os.getpid)  # No time limit counts the child's start.
             process.watch = self._watch(process, trial)
             answer = process.call(child.answer, request)
-        except _TimedOutError as error:
-            trial.measurement = failures.unmeasured(error.finding)
-            return False
         except sandbox.ProcessLostError as error:
             finding, trial.traceback = failures.lost(error, trial.gate, trial.lab)
             trial.measurement = failures.unmeasured(finding)
@@ -203,10 +192,9 @@ class Runner:
         def watch() -> None:
             now = time.monotonic()
             if now - start > limit_s:
-                stack = process.stack()
-                raise _TimedOutError(failures.timed_out(limit_s, stack, trial.gate, trial.lab))
+                raise failures.timed_out(limit_s, process.stack(), trial.gate, trial.lab)
             if now - max(start, self._console.last_line_at) > console.WAITING_EVERY_S:
-                place = frames.chain(trial.lab, process.stack(), 3) or "the gate"
+                place = failures.chain(trial.lab, process.stack(), 3) or "the gate"
                 elapsed = console.as_clock(now - start)
                 self._console.say(trial.id, f"after {elapsed}, still in {place}")
 
@@ -215,7 +203,7 @@ class Runner:
 
 def _call_of(item: pytest.Function, trial: Trial) -> child.Call:
     """The gate as it was written: another plugin's wrapper could drop what it returns."""
-    function = getattr(item.instance or item.module, item.originalname)
+    function = (item.instance or item.module, item.originalname)
     values = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
     ours = item.stash.get(fixtures.OPENED, {})
     opened = [n for n, value in values.items() if n in child.OF_PYTEST or ours.get(n, ...) is value]
@@ -233,19 +221,6 @@ def _call_of(item: pytest.Function, trial: Trial) -> child.Call:
     if hasattr(item.instance, "teardown_method"):
         torn_down["self"] = item.instance
     return child.Call(function, values, opened, fixtures.opener_of(trial, item.config), torn_down)
-
-
-class _ByName:
-    """Unpickles as the gate, found by its name: a decorator's wrapper may not pickle."""
-
-    def __init__(self, item: pytest.Function) -> None:
-        self._place = (item.instance or item.module, item.originalname)
-
-    def __call__(self, **fixtures: object) -> object:
-        return getattr(*self._place)(**fixtures)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, self._place
 
 
 def _shared_data(item: pytest.Function) -> Iterator[tuple[object, str, object]]:

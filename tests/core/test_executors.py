@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from pytest_labgates.core.processes import cluster as dask_executor
-from pytest_labgates.core.processes.executors import Spare, in_order, isolated, open_executor
+from pytest_labgates.core.processes import executors
+from pytest_labgates.core.processes.executors import in_order, isolated, open_executor
 from pytest_labgates.core.processes.sandbox import ProcessLostError, pulse
 from pytest_labgates.core.results import InputError
 
@@ -170,7 +170,7 @@ def test_leaving_abandons_running_work():
 
 def test_a_cluster_that_cannot_work_is_a_clear_error(tmp_path, monkeypatch, caplog):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(dask_executor, "NO_WORKERS_S", 0)
+    monkeypatch.setattr(executors, "NO_WORKERS_S", 0)
     with dask_cluster(tmp_path, workers=0) as (address, (scheduler,)):
         with open_executor(1, address) as cluster:
             with pytest.raises(InputError, match="has had no worker"):
@@ -178,8 +178,8 @@ def test_a_cluster_that_cannot_work_is_a_clear_error(tmp_path, monkeypatch, capl
             monkeypatch.setitem(sys.modules, "only_here", OnlyHere)
             with pytest.raises(InputError, match="cannot import the function"):
                 cluster.submit(OnlyHere()).result(60)
-            monkeypatch.setattr(dask_executor, "NO_WORKERS_S", 600)
-            monkeypatch.setattr(dask_executor, "CONNECT_S", 0.5)
+            monkeypatch.setattr(executors, "NO_WORKERS_S", 600)
+            monkeypatch.setattr(executors, "CONNECT_S", 0.5)
             assert cluster.submit(abs, 1).cancel()
             submitted = cluster.submit(abs, 1)
             threading.Timer(0.5, scheduler.kill).start()
@@ -197,11 +197,12 @@ def test_a_spare_process_serves_the_next_pool_unless_it_has_died():
         with open_executor(1, spare=spare) as pool:
             return pool.submit(os.getpid).result()
 
-    with contextlib.closing(Spare()) as spare:
-        first = worker(spare)
-        assert worker(spare) == first
-        os.kill(first, signal.SIGKILL)
-        os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
-        second = worker(spare)
+    spare = []
+    first = worker(spare)
+    assert worker(spare) == first
+    os.kill(first, signal.SIGKILL)
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+    second = worker(spare)
+    spare.pop().close()
     assert second != first
     assert not psutil.pid_exists(second)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pytest_labgates.config.expansion import expand
+from pytest_labgates.config.configuration import expand
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.arrays import read_npy
 from pytest_labgates.core.reading.columns import Column

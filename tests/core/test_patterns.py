@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_labgates.config.expansion import expand
+from pytest_labgates.config.configuration import expand
 from pytest_labgates.core.discovery import candidates_in
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.folders import Disk

@@ -3,7 +3,7 @@
 import shlex
 
 from pytest_labgates.core.results import Status
-from pytest_labgates.output import html, markdown, overview, rerun, terminal
+from pytest_labgates.output import html, markdown, rerun, terminal
 from pytest_labgates.output.report import Entry, Report, Result
 from tests.conftest import run_lab
 
@@ -24,7 +24,7 @@ def test_a_subjects_results_stand_together_with_the_cause_first():
         result("reports.second", "spoiled", "fail"),
         result("reports.third", "spoiled", "error"),
     ]
-    spoiled, sound = overview.by_subject(results)
+    spoiled, sound = html.by_subject(results)
     assert spoiled.cause_first() == [results[2], results[3], results[1]]
     assert sound.cause_first() == [results[0]]
     assert report(results).red_first()[:2] == results[2:]
@@ -32,7 +32,7 @@ def test_a_subjects_results_stand_together_with_the_cause_first():
 
 def test_the_grid_keeps_every_red_row_and_counts_the_green_ones_that_it_leaves_out():
     results = [result("reports.own", str(n), "fail" if n >= 60 else "pass") for n in range(100)]
-    (grid,) = overview.grids(overview.by_subject(results))
+    (grid,) = html.grids(html.by_subject(results))
     assert sum(row.status.red for row in grid.rows) == 40
     assert len(grid.rows) + grid.hidden_rows == 100 > len(grid.rows)
 

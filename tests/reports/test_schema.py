@@ -136,6 +136,11 @@ def test_formats_are_checked(judge, kind, value, status):
     assert judge(json.dumps(value), schema={"format": kind}).status == status
 
 
+def test_a_file_too_deep_to_check_is_named(judge):
+    with pytest.raises(InputError, match=r"^0\.json: nests too deeply"):
+        judge("[" * 400 + "]" * 400, schema={"type": "array", "items": {"$ref": "#"}})
+
+
 def test_a_multiple_is_one_of_the_decimals_that_were_written(judge):
     seen = judge("0.07", "19.99", "3", "0.075", "NaN", schema={"multipleOf": 0.01})
     faults = [(finding.code, finding.group) for finding in seen.findings]

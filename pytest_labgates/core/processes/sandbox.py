@@ -118,17 +118,22 @@ class Sandbox:
 
     def start(self, importing: str) -> None:
         """Start the child now, and have it import a module while this process goes on."""
-        self._child = _Child(self._environment, importing)
+        self._living(importing)
+
+    def _living(self, importing: str = __name__) -> _Child:
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            if self._child is not None and self._child.has_ended():
+                self._child.kill()  # What it started may live on.
+                self._child = None
+            self._child = self._child or _Child(self._environment, importing)
+            return self._child
 
     def call(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         """`function(*args, **kwargs)`, or ProcessLostError."""
         request = pickle.dumps((function, args, kwargs))
-        with self._lock:
-            if self._closed:
-                raise CancelledError
-            if self._child is None:
-                self._child = _Child(self._environment)
-            child = self._child
+        child = self._living()
         try:
             kind, value = child.ask(request, self.listener, self.watch)
         except BaseException:
@@ -139,11 +144,6 @@ class Sandbox:
             raise value
         result: Result = value
         return result
-
-    @property
-    def died_idle(self) -> bool:
-        """Whether the child has ended since its last call."""
-        return self._child is not None and self._child.has_ended()
 
     def stack(self) -> stacks.Stack:
         """Where the child is now."""
@@ -165,7 +165,7 @@ class Sandbox:
 
 
 class _Child:
-    def __init__(self, environment: Mapping[str, str] | None, importing: str = __name__) -> None:
+    def __init__(self, environment: Mapping[str, str] | None, importing: str) -> None:
         self._connection, theirs = Pipe()
         their_lifeline, self._lifeline = Pipe(duplex=False)
         with theirs, their_lifeline, tempfile.TemporaryFile(buffering=0) as shared:

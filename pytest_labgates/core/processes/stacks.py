@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Iterable
 from typing import NamedTuple
 
 _CARRIED = "labgates_stack"
@@ -21,13 +20,10 @@ Stack = list[Frame]
 """The outermost call first."""
 
 
-def from_summaries(summaries: Iterable[traceback.FrameSummary]) -> Stack:
-    return [Frame(frame.filename, frame.lineno or 0, frame.name) for frame in summaries]
-
-
 def of_error(error: BaseException) -> Stack:
     """Where the error was raised, down into the process that it came from."""
-    here = from_summaries(traceback.extract_tb(error.__traceback__))
+    calls = traceback.extract_tb(error.__traceback__)
+    here = [Frame(call.filename, call.lineno or 0, call.name) for call in calls]
     return [*here, *getattr(error, _CARRIED, [])]
 
 

@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from pytest_labgates.core.storage import failures, providers, urls
 from pytest_labgates.core.storage.failures import StorageError
+from pytest_labgates.core.text import texts_in
 
 _MOST_GIVEN_UP = 3
 """After this many requests in a row have outlasted their retries, the next ones get none."""
@@ -54,7 +55,8 @@ class ObjectStorage:
 
     def allow(self, configured: object) -> None:
         """Allow each bucket that is named in these settings."""
-        self.buckets |= set(urls.buckets_in(configured))
+        named = filter(None, map(urls.url_of, texts_in(configured)))
+        self.buckets |= {urls.split(url)[0] for url in named}
 
     def take_traffic(self) -> Traffic:
         """The traffic so far. Counting starts again."""

@@ -6,9 +6,7 @@ Reading that back as the URL lets all code that handles paths handle objects too
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from collections.abc import Iterator, Mapping
 from os import PathLike, fspath
 
 _URL = re.compile(r"(?:.*/)?(s3|gs|az):/+(?:[^/:@]+:[^@]*@)?([^/].*)", re.DOTALL)
@@ -38,17 +36,3 @@ def split(url: str) -> tuple[str, str]:
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
     return f"{scheme}://{bucket}", key.strip("/")
-
-
-def buckets_in(value: object) -> Iterator[str]:
-    """The bucket of each URL in a text, or at any depth in settings."""
-    if isinstance(value, str):
-        if url := url_of(value):
-            yield split(url)[0]
-    elif dataclasses.is_dataclass(value):
-        yield from buckets_in([getattr(value, field.name) for field in dataclasses.fields(value)])
-    elif isinstance(value, Mapping):
-        yield from buckets_in(list(value.values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from buckets_in(item)

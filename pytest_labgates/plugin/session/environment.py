@@ -53,11 +53,9 @@ def _versions() -> dict[str, str]:
 
 
 def _commit(folder: Path) -> str | None:
-    named = os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA")
-    return named or _output_of("git", "-C", str(folder), "rev-parse", "--verify", "HEAD")
-
-
-def _output_of(*command: str) -> str | None:
+    if named := os.environ.get("GITHUB_SHA") or os.environ.get("CI_COMMIT_SHA"):
+        return named
+    command = ["git", "-C", str(folder), "rev-parse", "--verify", "HEAD"]
     try:
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=10)
     except (OSError, subprocess.SubprocessError):

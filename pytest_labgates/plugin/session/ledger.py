@@ -18,11 +18,10 @@ from pytest_labgates.output import github, terminal
 from pytest_labgates.output.folder import ReportFolder
 from pytest_labgates.output.report import NOT_REACHED, Report, Result
 from pytest_labgates.output.results import result_of
-from pytest_labgates.plugin import collection, failures, outcome, own_gates
+from pytest_labgates.plugin import collection, failures, outcome
 from pytest_labgates.plugin.run import Run
-from pytest_labgates.plugin.session import supervised
+from pytest_labgates.plugin.session import reporting
 from pytest_labgates.plugin.session.environment import device, environment
-from pytest_labgates.plugin.session.reporting import begin_report, unwritable, writes_report
 
 WORKER_KEY = "labgates_run"
 
@@ -97,9 +96,9 @@ class Ledger:
             reporter.showfspath = False
 
     def _begin(self) -> None:
-        if not self._begun and writes_report(self._config):
+        if not self._begun and reporting.writes_report(self._config):
             try:
-                begin_report(self._config)
+                reporting.begin_report(self._config)
             except pytest.UsageError:
                 self._refused = True
                 raise
@@ -136,7 +135,7 @@ class Ledger:
         self._results[result.id] = max(result, earlier, key=lambda version: version.status.weight)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not writes_report(self._config) or self._refused:
+        if not reporting.writes_report(self._config) or self._refused:
             return
         mistaken = session.exitstatus == pytest.ExitCode.USAGE_ERROR
         only_ordinary_tests = self._collected and not self._begun
@@ -153,13 +152,13 @@ class Ledger:
             self._note_uncollected_gates()
         self._finish(finished=ended_in_order and not self._problems)
         if self._report is not None and self._report.status == "pass":
-            supervised.tell(self._config, receipt.GREEN)
+            reporting.tell_command(self._config, receipt.GREEN)
         elif session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _note_uncollected_gates(self) -> None:
         """pytest passes over some functions in silence, even in a file that it is given."""
-        if own_gates.names_single_items(self._config) or self._config.getoption("lf", False):
+        if collection.names_single_items(self._config) or self._config.getoption("lf", False):
             return
         met = {*self._met, *self._selected.values()}
         missed = [
@@ -180,7 +179,7 @@ class Ledger:
             self._report = self._final_report(finished)
             folder.finish(self._report)
         except (InputError, OSError) as error:
-            self._problems.append(unwritable(folder, error))
+            self._problems.append(reporting.unwritable(folder, error))
             self._report = self._final_report(finished=False)
 
     def _final_report(self, finished: bool) -> Report:

@@ -23,21 +23,13 @@ from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import printable
 from pytest_labgates.discovery import discover, looked_for
 from pytest_labgates.output.folder import VERDICT, ReportFolder
-from pytest_labgates.plugin import collection, fixtures, outcome, own_gates
+from pytest_labgates.plugin import collection, fixtures, outcome
 from pytest_labgates.plugin.common import is_worker
 from pytest_labgates.plugin.process import GateProcess
 from pytest_labgates.plugin.run import RUN, Run
 from pytest_labgates.plugin.runner import Runner
-from pytest_labgates.plugin.session import supervised
+from pytest_labgates.plugin.session import reporting
 from pytest_labgates.plugin.session.ledger import WORKER_KEY, Ledger
-from pytest_labgates.plugin.session.reporting import (
-    begin_report,
-    given_path,
-    input_among,
-    refuse,
-    report_folder,
-    writes_report,
-)
 
 
 def activate(config: pytest.Config, root: Path, process: GateProcess) -> None:
@@ -54,27 +46,27 @@ def activate(config: pytest.Config, root: Path, process: GateProcess) -> None:
             run, cores=dataclasses.replace(run.cores, holder=str(os.getpid()))
         )
     else:
-        supervised.join(config)
+        reporting.join_command(config)
         try:
             run = _settle(config, root)
         except (ConfigError, InputError, OSError) as error:
-            raise refuse(config, str(error)) from None
+            raise reporting.refuse(config, str(error)) from None
         config.pluginmanager.register(Ledger(config, run), "labgates-ledger")
     config.stash[RUN] = run
-    own_gates.add_to_arguments(config, run)
-    for plugin in (collection, fixtures, fixtures.plugin(run), outcome, Runner(config, process)):
+    collection.add_to_arguments(config, run)
+    for plugin in (collection, fixtures, fixtures.plugin(config), outcome, Runner(config, process)):
         config.pluginmanager.register(plugin)
 
 
 def _settle(config: pytest.Config, root: Path) -> Run:
-    folder = report_folder(config)
+    folder = reporting.report_folder(config)
     lab = _lab(config, root, folder)
     explicit = config.getoption("lab_config")
-    path = given_path(config, "lab_config") if explicit else lab.root / "labgates.yaml"
+    path = reporting.given_path(config, "lab_config") if explicit else lab.root / "labgates.yaml"
     written = bool(explicit) or os.path.lexists(path)
     source = explicit or path.name
     document = read_document(LabFile.at(path, source)) if written else None
-    if clash := input_among(folder.passed_over(), lab.root, document):
+    if clash := reporting.input_among(folder.passed_over(), lab.root, document):
         raise pytest.UsageError(
             f"{printable(clash)} is inside the report folder, where this run would overwrite or "
             "hide it. Copy it elsewhere, or pass another --lab-report."
@@ -82,8 +74,8 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     scratch = _scratch(config)
     reusable = _reusable(config, scratch)
     # With the lab named only in the ini file, this may be a run of ordinary tests.
-    if writes_report(config) and config.getoption("lab_data"):
-        begin_report(config)
+    if reporting.writes_report(config) and config.getoption("lab_data"):
+        reporting.begin_report(config)
     notes: list[str] = []
     profile = config.getoption("lab_profile")
     if written:
@@ -95,8 +87,8 @@ def _settle(config: pytest.Config, root: Path) -> Run:
     )
     subjects = [s.in_lab(dataclasses.replace(lab, inputs={})) for s in configuration.subjects]
     configuration = dataclasses.replace(configuration, subjects=subjects)
-    gate_files = own_gates.locate(lab, configuration.gate_files)
-    gates = own_gates.names(lab, gate_files)
+    gate_files = collection.gate_files(lab, configuration.gate_files)
+    gates = collection.own_gates(lab, gate_files)
     # More workers than cores are for storage that is slow to answer, and are granted.
     cores = Cores(scratch, max(usable_cores(), lab.workers))
     return Run(lab, configuration, folder, gate_files, gates, notes, cores, scratch, reusable)
@@ -113,7 +105,8 @@ def _reusable(config: pytest.Config, scratch: Path) -> dict[str, dict[str, dict[
     reusable: dict[str, dict[str, dict[str, Path]]] = {}
     if not config.getoption("lab_reuse"):
         return reusable
-    earlier, copies = ReportFolder(given_path(config, "lab_reuse")), ReportFolder(scratch / "reuse")
+    earlier = ReportFolder(reporting.given_path(config, "lab_reuse"))
+    copies = ReportFolder(scratch / "reuse")
     if not (earlier.path / VERDICT).exists():
         return reusable  # The first run has nothing to reuse, and checks everything.
     for result in earlier.read().results:

@@ -58,7 +58,11 @@ def _faults(checker: Checker, file: LabFile) -> Iterator[Finding]:
     for path in schemas.non_finite(document):
         message = "is NaN or infinite, which JSON forbids. Mend the program that wrote it."
         yield Finding("non_finite", f"{file.name} {path}", message, group=file.name)
-    violations = checker.violations(document)
+    try:
+        violations = checker.violations(document)
+    except RecursionError:
+        message = "nests too deeply to be checked, or a `$ref` leads to itself. Flatten either."
+        raise InputError("too_large", file.name, message) from None
     if violations is None:
         message = (
             f"holds {clipped(json.dumps(document), 40)}, to which no rule of the schema applies. "
