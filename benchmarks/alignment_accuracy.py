@@ -21,8 +21,7 @@ import pyarrow.parquet as pq
 from pytest_labgates.alignment import Settings, open_capture
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.sequence.aligner import Alignment, align
-from pytest_labgates.alignment.sequence.error_rate import estimate_errors
-from pytest_labgates.alignment.sequence.findings import findings_on
+from pytest_labgates.alignment.sequence.error_rate import estimate_errors, findings_on
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import Status, worst
 from pytest_labgates.demo.alignment_simulator import Scenario, pair_scores, simulate

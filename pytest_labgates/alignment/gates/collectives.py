@@ -5,8 +5,8 @@ from __future__ import annotations
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
+from pytest_labgates.alignment.assumptions import copies, guessed_ranks
 from pytest_labgates.alignment.capture.opened import RankCapture
-from pytest_labgates.alignment.compare.assumptions import copies, guessed_ranks
 from pytest_labgates.alignment.meetings.desync import desyncs
 from pytest_labgates.alignment.meetings.matching import match
 from pytest_labgates.core.declaration.rules import Count

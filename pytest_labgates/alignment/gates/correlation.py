@@ -5,8 +5,8 @@ from __future__ import annotations
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
+from pytest_labgates.alignment.assumptions import guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.capture.opened import RankCapture
-from pytest_labgates.alignment.compare.assumptions import guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.groups.by_ordinal import (
     Correlation,
     RankAudit,

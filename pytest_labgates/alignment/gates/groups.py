@@ -15,7 +15,7 @@ from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
 from pytest_labgates.alignment.groups.join import Join, Method, join_records, sound_ranks
-from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE
+from pytest_labgates.alignment.sequence.error_rate import MAX_ERROR_RATE
 from pytest_labgates.core.declaration.rules import Count, Share
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted

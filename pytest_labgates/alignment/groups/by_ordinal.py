@@ -14,15 +14,15 @@ from typing import Annotated
 
 import numpy as np
 
+from pytest_labgates.alignment import shifts
 from pytest_labgates.alignment.arrays import Floats, Ints, thinned
-from pytest_labgates.alignment.capture.opened import Capture
-from pytest_labgates.alignment.capture.sessions import Session, Stream
-from pytest_labgates.alignment.compare import shifts, slopes
-from pytest_labgates.alignment.compare.assumptions import (
+from pytest_labgates.alignment.assumptions import (
     clock_mismatch,
     other_pace,
     other_units,
 )
+from pytest_labgates.alignment.capture.opened import Capture
+from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.declaration.rules import Count, Rules
 from pytest_labgates.core.results import Finding, Status
@@ -240,12 +240,12 @@ def _local_faults(pair: Pair, shared_clock: bool, tail: int) -> tuple[list[Findi
     own, other = pair.durations
     own = own - np.median(thinned(own - other))
     step = float(np.median(thinned(other)))
-    pooled = slopes.compare(own, other, step)
+    pooled = shifts.compare(own, other, step)
     floor, gains = pooled.floor, pooled.gains
     findings = list(_on_clock(pair, step)) if shared_clock else []
     if shared_clock and not findings:
         # Arrivals weigh less, so that a relay that lags cannot outvote durations that agree.
-        for shift, gain in shifts.gains(*pair.arrivals, step / 10, cap=1):
+        for shift, gain in shifts.gains(*pair.arrivals, step / 10, cap=1).items():
             gains[shift] += gain
     if not shared_clock and len(pair.stream) == len(pair.reference):
         findings += other_pace(pair.where, *pair.arrivals, pair.reference.rank)

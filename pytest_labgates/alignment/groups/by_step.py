@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_labgates.alignment import shifts
 from pytest_labgates.alignment.arrays import (
     Flags,
     Floats,
@@ -24,10 +25,9 @@ from pytest_labgates.alignment.arrays import (
     runs_listed,
     thinned,
 )
+from pytest_labgates.alignment.assumptions import clock_mismatch, other_pace, other_units
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session, Stream
-from pytest_labgates.alignment.compare import shifts, slopes
-from pytest_labgates.alignment.compare.assumptions import clock_mismatch, other_pace, other_units
 from pytest_labgates.alignment.meetings.of_logs import steps_that_meet
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import counted
@@ -179,7 +179,7 @@ def _check(capture: Capture, pair: _Pair, shared_clock: bool) -> tuple[list[Find
     return findings, pooled.confirmed
 
 
-def _compare_lengths(pair: _Pair) -> slopes.Comparison:
+def _compare_lengths(pair: _Pair) -> shifts.Comparison:
     """The gains of each shift, by the durations or the intervals, whichever agree more closely.
 
     Durations that leave out the wait differ from rank to rank. The intervals never do, but they
@@ -187,11 +187,11 @@ def _compare_lengths(pair: _Pair) -> slopes.Comparison:
     """
     intervals = [np.diff(times, prepend=2 * times[0] - times[1]) for times in pair.times]
     by_duration, by_interval = (
-        slopes.compare(own - np.median(thinned(own - other)), other, np.median(thinned(other)))
+        shifts.compare(own - np.median(thinned(own - other)), other, np.median(thinned(other)))
         for own, other in (pair.durations, intervals)
     )
     # Coarse stamps tick over in another step if a clock is off, which looks like a shift.
-    unrefuted = [own for own in by_interval.slips if not slopes.is_refuted(own, by_duration.gains)]
+    unrefuted = [own for own in by_interval.slips if not shifts.is_refuted(own, by_duration.gains)]
     return dataclasses.replace(
         max(by_duration, by_interval, key=_contrast),
         slips=by_duration.slips or unrefuted,
@@ -199,7 +199,7 @@ def _compare_lengths(pair: _Pair) -> slopes.Comparison:
     )
 
 
-def _contrast(comparison: slopes.Comparison) -> float:
+def _contrast(comparison: shifts.Comparison) -> float:
     return max(abs(float(gain.mean())) for gain in comparison.gains.values())
 
 

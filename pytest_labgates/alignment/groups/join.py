@@ -10,15 +10,18 @@ from typing import Literal
 import numpy as np
 
 from pytest_labgates.alignment.arrays import Ints
+from pytest_labgates.alignment.assumptions import copies, guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.compare.assumptions import copies, guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.groups.by_ordinal import audit_session
 from pytest_labgates.alignment.groups.by_step import check_ids, missing_steps
 from pytest_labgates.alignment.meetings.together import check_together
 from pytest_labgates.alignment.sequence.aligner import align
-from pytest_labgates.alignment.sequence.error_rate import estimate_errors
-from pytest_labgates.alignment.sequence.findings import MAX_ERROR_RATE, findings_on
+from pytest_labgates.alignment.sequence.error_rate import (
+    MAX_ERROR_RATE,
+    estimate_errors,
+    findings_on,
+)
 from pytest_labgates.core.results import Finding
 
 Method = Literal["single_rank", "ordinal", "sequence", "steps"]

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from pytest_labgates.alignment import shifts
 from pytest_labgates.alignment.arrays import Floats, low_median, thinned
-from pytest_labgates.alignment.compare import shifts
-from pytest_labgates.alignment.compare.assumptions import clock_mismatch
+from pytest_labgates.alignment.assumptions import clock_mismatch
 from pytest_labgates.alignment.meetings.matching import Job, Series, leaves, match
 from pytest_labgates.core.results import Finding
 
@@ -78,7 +78,7 @@ def _compared(
 
 def _gains(own: Floats, other: Floats) -> dict[int, Floats]:
     own, other = np.diff(own), np.diff(other)
-    return dict(shifts.gains(own, other, max(shifts.noise_floor(own, other), 1e-6), cap=2))
+    return shifts.gains(own, other, max(shifts.noise_floor(own, other), 1e-6), cap=2)
 
 
 def _overlap(job: Job, series: Series, pair: tuple[int, int], apart: Floats) -> bool:

@@ -7,8 +7,7 @@ import pytest
 
 from benchmarks.alignment_accuracy import SCENARIOS, SPOILS, aligned, spoiled, with_clock_jump
 from pytest_labgates.alignment import group_records
-from pytest_labgates.alignment.sequence.error_rate import estimate_errors, upper_bound
-from pytest_labgates.alignment.sequence.findings import findings_on
+from pytest_labgates.alignment.sequence.error_rate import estimate_errors, findings_on, upper_bound
 from pytest_labgates.demo.alignment_simulator import Scenario, simulate
 from tests.alignment.helpers import as_json, changed, codes, flat_rows, of_rank
 

@@ -7,11 +7,17 @@ from hypothesis import strategies as st
 
 from pytest_labgates.alignment.capture.sessions import Stream
 from pytest_labgates.alignment.sequence import aligner, banded_match
-from pytest_labgates.alignment.sequence.matching import Noise, Timeline, Tuning, match, reach_of
-from pytest_labgates.alignment.sequence.tracks import Track, make_track
+from pytest_labgates.alignment.sequence.matching import (
+    COUNTER_BONUS,
+    Noise,
+    Timeline,
+    Track,
+    make_track,
+    match,
+    reach_of,
+)
 
 NOISE = Noise(arrival=0.001, duration=0.001, bias=0.0, neighbour=0.004)
-BONUS = Tuning().counter_bonus
 
 
 def all_scores(track, timeline, window):
@@ -33,7 +39,7 @@ def best_total(table, position):
     for i, j in np.ndindex(table.shape):
         before = ending[:i, :j].max(initial=0)
         if i and (expected := j - (position[i] - position[i - 1])) >= 0:
-            before = max(before, ending[i - 1, expected] + BONUS)
+            before = max(before, ending[i - 1, expected] + COUNTER_BONUS)
         ending[i, j] = before + table[i, j]
     return ending.max(initial=0)
 
@@ -49,11 +55,11 @@ def test_the_band_finds_the_best_of_all_matches(records, slots, seed):
     timeline = Timeline(slot_end, random.uniform(0.005, 0.03, slots))
     window = end - random.choice([0, 0, 0.1], records), end + random.choice([0, 0, 0.1], records)
 
-    found = match(track, timeline, NOISE, Tuning(), window)
+    found = match(track, timeline, NOISE, window)
     matched, table = np.flatnonzero(found >= 0), all_scores(track, timeline, window)
     runs = (np.diff(matched) == 1) & (np.diff(found[matched]) == np.diff(position[matched]))
     assert np.all(np.diff(found[matched]) > 0)
-    total = table[matched, found[matched]].sum() + BONUS * runs.sum()
+    total = table[matched, found[matched]].sum() + COUNTER_BONUS * runs.sum()
     assert total == pytest.approx(best_total(table, position))
 
 
@@ -77,10 +83,3 @@ def test_a_lone_record_among_many_missing_steps_is_left_unresolved():
     sparse = [*range(100), 200, *range(300, 400)]
     alignment = aligner.align([stream(range(400)), stream(sparse)], own_clocks=False)
     assert alignment.groups[1].tolist() == [-1 if step == 200 else step for step in sparse]
-
-
-def test_a_record_that_another_merge_parts_from_the_majority_is_in_conflict():
-    groups = [np.array([0, 1, 2]), np.array([0, 1, 2]), np.array([0, 1])]
-    others = [np.array([5, 6, 8]), np.array([5, 7, 9]), np.array([5, 7])]
-    conflicts = [flags.tolist() for flags in aligner._conflicts(groups, others)]
-    assert conflicts == [[False, True, True], [False, False, True], [False, False]]

@@ -1,1 +1,0 @@
-"""Tests of whether two ranks' records fit together, which every backend uses."""
