@@ -66,6 +66,12 @@ def by_group(groups: Sequence[Ints], values: Iterable[Any], absent: Any) -> np.n
     return table[:, :-1]
 
 
+def overlapping(spans: np.ndarray) -> Flags:
+    """For each two of the spans, each a first and a last time: whether they overlap."""
+    starts_in_time: Flags = spans[:, :1] <= spans[:, 1]
+    return starts_in_time & starts_in_time.T
+
+
 def connected_sets(linked: Flags) -> list[Ints]:
     """The connected components of a graph, given as a symmetric matrix."""
     unseen = np.ones(len(linked), bool)

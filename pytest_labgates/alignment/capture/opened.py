@@ -13,8 +13,7 @@ import pyarrow as pa
 from pytest_labgates.alignment.capture.records import Records, read_records
 from pytest_labgates.alignment.capture.sessions import Session, split_sessions
 from pytest_labgates.alignment.formats import format_of
-from pytest_labgates.alignment.formats.base import Format, Source
-from pytest_labgates.alignment.formats.calls import Calls
+from pytest_labgates.alignment.formats.base import Calls, Format, Source
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.lab import Lab, no_match

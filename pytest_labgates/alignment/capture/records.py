@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pytest_labgates.alignment.arrays import Flags, Floats, Ints
-from pytest_labgates.alignment.formats.base import Rows, Source, rejected
-from pytest_labgates.alignment.formats.calls import Calls
+from pytest_labgates.alignment.arrays import Floats, Ints
+from pytest_labgates.alignment.formats.base import Calls, Rows, Source
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.findings import FindingTable, as_utf8
 from pytest_labgates.core.processes.executors import workers_of
@@ -33,7 +31,6 @@ _TYPES = {
     "received_ns": np.int64,
     "wall_time": np.float64,
 }
-_OPTIONAL = ("work", "waited")
 _UNNUMBERED = -1
 _LONGEST = 1e18
 """Refuses infinity, and durations whose squares would overflow."""
@@ -45,7 +42,8 @@ _REMEDIES = {
     "unknown_version": "Only version 1 of the metrics is understood. Record in that version.",
     "sampled_trace": "A sampled trace omits most iterations and cannot be aligned. Set "
     "DYN_FPM_MODE=full and record again.",
-    "duplicate": "Remove the copy, or check that no two files hold the same recording.",
+    "duplicate": "Remove the copy, and check that no two files hold the same recording. In a log, "
+    "each row needs a step id of its own.",
     "clock_backwards": "The clock was set back, or records overtook each other. Cut the capture "
     "there, or record again.",
     "torn_line": "The file was cut short. Copy it again, or if its writer was killed, remove "
@@ -112,8 +110,10 @@ def read_records(
     for number, (source, batches) in enumerate(files):
         progress(number, len(sources), "files")
         for rows in batches:
-            valid = _valid(rows, ranks, source, faults)
-            for name, values in _columns(rows, valid, number, workers).items():
+            _check(rows, ranks)
+            for fault in rows.faults:
+                report(faults, source, *fault)
+            for name, values in _columns(rows, number, workers).items():
                 parts.setdefault(name, []).append(values.astype(_TYPES.get(name, np.float64)))
             world_size = max(world_size, rows.world_size)
             has_ids &= rows.has_ids
@@ -152,49 +152,33 @@ def report(faults: FindingTable, source: Source, code: str, lines: Ints, detail:
     faults.add(code, places, messages, group=source.file.name)
 
 
-def _valid(rows: Rows, ranks: pa.Array, source: Source, faults: FindingTable) -> Flags:
-    """Each invalid row is reported once, under the first check that it fails."""
-    valid = np.ones(len(rows.data), bool)
-    checked = (
-        rejected(code, rows.names.get(field, field), rows.data[field], pc.or_kleene(sound, ~valid))
-        for code, field, sound in _checks(rows, ranks)
-    )
-    for rejection in itertools.chain(rows.rejections, itertools.chain.from_iterable(checked)):
-        if len(bad := rejection.rows[valid[rejection.rows]]):
-            valid[bad] = False
-            report(faults, source, rejection.code, rows.lines[bad], rejection.detail)
-    return valid
+def _check(rows: Rows, ranks: pa.Array) -> None:
+    def between(column: str, high: float) -> pa.Array:
+        values = rows.data[column]
+        return pc.and_(pc.greater_equal(values, 0), pc.less_equal(values, high))
 
-
-def _checks(rows: Rows, ranks: pa.Array) -> Iterator[tuple[str, str, pa.Array]]:
-    """A finding code, a column, and the rows in which that column is sound."""
-    data, present = rows.data, rows.data.schema.names
     latest = (2**63 - 1) // rows.nanoseconds.get("time", 1)
-    yield "bad_record", "time", _between(data["time"], 0, latest)
-    if "step" in present:
-        yield "bad_record", "step", pc.greater_equal(data["step"], 0)
-    yield "unknown_rank", "rank", pc.is_in(data["rank"], ranks)
-    for field in ("duration", "work"):
-        if field in present:
-            yield "bad_duration", field, _between(data[field], 0.0, _LONGEST)
+    rows.require("bad_record", "time", between("time", latest))
+    if "step" in rows.data:
+        rows.require("bad_record", "step", pc.greater_equal(rows.data["step"], 0))
+    rows.require("unknown_rank", "rank", pc.is_in(rows.data["rank"], ranks))
+    for column in filter(rows.data.__contains__, ("duration", "work")):
+        rows.require("bad_duration", column, between(column, _LONGEST))
 
 
-def _between(values: pa.Array, low: float, high: float) -> pa.Array:
-    return pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
-
-
-def _columns(rows: Rows, valid: Flags, file: int, workers: dict[str, int]) -> dict[str, Any]:
-    data = rows.data if valid.all() else rows.data.filter(valid)
-    present = data.schema.names
-    lengths = [field for field in ("duration", *_OPTIONAL) if field in present]
+def _columns(rows: Rows, file: int, workers: dict[str, int]) -> dict[str, Any]:
+    """The valid rows, as the fields of `Records`."""
+    data = pa.record_batch(rows.data)
+    data = data.filter(rows.valid) if rows.faults else data
+    lengths = filter(rows.data.__contains__, ("duration", "work", "waited"))
     seconds = {f: data[f].to_numpy() / (10**9 // rows.nanoseconds.get(f, 1)) for f in lengths}
-    ids = data["worker"] if "worker" in present else pa.nulls(len(data), pa.string())
+    ids = data["worker"] if "worker" in rows.data else pa.nulls(len(data), pa.string())
     encoded = ids.fill_null("").dictionary_encode()
     numbers = [workers.setdefault(name, len(workers)) for name in encoded.dictionary.to_pylist()]
-    counter = data["step"].to_numpy() if "step" in present else np.full(len(data), _UNNUMBERED)
+    counter = data["step"].to_numpy() if "step" in rows.data else np.full(len(data), _UNNUMBERED)
     return {
         "file": np.full(len(data), file),
-        "line": rows.lines[valid],
+        "line": rows.lines[rows.valid],
         "worker": np.array(numbers, np.int32)[encoded.indices.to_numpy()],
         "rank": data["rank"].to_numpy(),
         "counter": counter,

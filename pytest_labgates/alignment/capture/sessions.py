@@ -1,19 +1,23 @@
-"""Sort records into sessions: one engine between two restarts, with a stream for each rank."""
+"""Sort records into sessions: one engine between two restarts, with a stream for each rank.
+
+In Dynamo a worker is a process. It holds all the ranks of its engine under internal load
+balancing, one of them under external balancing, and one node's under hybrid balancing.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_labgates.alignment.arrays import Floats, Ints
-from pytest_labgates.alignment.capture.engines import Engine, Worker, engine_id, find_engines
+from pytest_labgates.alignment.arrays import Floats, Ints, by_group, connected_sets, overlapping
 from pytest_labgates.alignment.capture.records import Records, report
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.findings import FindingTable
-from pytest_labgates.core.text import natural_key
+from pytest_labgates.core.results import Finding, InputError
+from pytest_labgates.core.text import listed, natural_key
 
 SHUFFLED = 0.1
 """Where more of a rank's rows than this go back in time, the order of the file means nothing."""
@@ -48,16 +52,35 @@ class Session:
         return f"{self.name} rank {stream.rank}"
 
 
+@dataclass(frozen=True)
+class Worker:
+    id: str
+    runs: Mapping[int, Sequence[Ints]]
+    """For each rank, its rows from one restart to the next."""
+    first_ns: int
+    last_ns: int
+
+
+Engine = Sequence[Worker]
+
+
 def split_sessions(records: Records, settings: Settings, faults: FindingTable) -> list[Session]:
     """Duplicates, clocks that run backwards and workers of no clear engine go to `faults`."""
-    workers = list(_workers(records, faults))
-    engines, ambiguities = find_engines(workers, settings)
-    faults.extend(ambiguities)
-    sessions = []
-    for engine in engines:
-        name, worker_id = settings.patterns[0], engine_id(engine)
-        if len(engine) < len(workers):
-            name += f" worker {worker_id}"
+    workers, sessions = list(_workers(records, faults)), []
+    for engine, has_rivals in _engines(workers, settings) if workers else ():
+        ids = [worker.id for worker in engine]
+        worker_id = f"{ids[0]}+{len(ids) - 1} others" if len(ids) > 4 else "+".join(ids)
+        name = f"{settings.patterns[0]} worker {worker_id}"
+        if has_rivals:
+            held = listed(f"{own.id} (rank {listed(sorted(own.runs), 4)})" for own in engine)
+            message = (
+                "holds more than one engine, and the records do not say which workers belong "
+                f"together: {held}. List each engine's workers in `engines`, or give each engine "
+                "its own subject."
+            )
+            faults.extend([Finding.inconclusive("ambiguous_engines", name, message)])
+            continue
+        name = name if len(engine) < len(workers) else settings.patterns[0]
         for restart, ranks in enumerate(_common_runs(records, engine, settings)):
             own_name = f"{name} restart {restart}" if restart else name
             sessions.append(Session(own_name, worker_id, restart, _streams(records, ranks, faults)))
@@ -131,6 +154,36 @@ def _report(records: Records, rows: Ints, code: str, what: str, faults: FindingT
         own = rows[records.file[rows] == number]
         detail = f"counter {records.counter[own[0]]} of rank {records.rank[own[0]]} {what}"
         report(faults, records.sources[number], code, records.line[own], detail)
+
+
+def _engines(workers: Sequence[Worker], settings: Settings) -> Iterator[tuple[Engine, bool]]:
+    """Each engine, and whether two of its workers held one rank at once.
+
+    Workers are linked if they share no rank and ran at the same time. One may take over a rank.
+    """
+    holds = by_group(
+        [np.array(list(own.runs)) for own in workers], [1] * len(workers), np.float32(0)
+    )
+    share = holds @ holds.T > 0
+    overlap = overlapping(np.array([(own.first_ns, own.last_ns) for own in workers]))
+    unnamed = {worker.id: at for at, worker in enumerate(workers)}
+    engines = []
+    for ids in settings.named_engines:
+        if unknown := [name for name in ids if name not in unnamed]:
+            known = listed(repr(worker.id) for worker in workers)
+            message = f"names {unknown[0]!r}, which has no record. The workers are: {known}."
+            raise InputError("bad_setting", "engines", f"{message} Correct it.")
+        engines.append(np.array([unnamed.pop(name) for name in ids]))
+    rest = np.array(list(unnamed.values()), int)
+    disjoint = ~share[np.ix_(rest, rest)]
+    # Clocks of their own cannot say who ran together, but if no rank is held twice, all did.
+    all_ran = settings.clock == "per_rank" and disjoint.sum() == len(rest) * (len(rest) - 1)
+    engines += [
+        rest[at] for at in connected_sets(disjoint & (overlap[np.ix_(rest, rest)] | all_ran))
+    ]
+    rivals = np.triu(share & overlap, 1)
+    for members in engines:
+        yield [workers[at] for at in members], bool(rivals[np.ix_(members, members)].any())
 
 
 def _common_runs(records: Records, engine: Engine, settings: Settings) -> list[dict[int, Ints]]:

@@ -13,8 +13,16 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.formats.base import Format, Rows, Sample, Source
-from pytest_labgates.alignment.formats.calls import Calls, Group, Kind, ranks_in
+from pytest_labgates.alignment.formats.base import (
+    Calls,
+    Format,
+    Group,
+    Kind,
+    Rows,
+    Sample,
+    Source,
+    ranks_in,
+)
 from pytest_labgates.alignment.settings import MOST_RANKS, Settings
 from pytest_labgates.core.reading.files import MAX_JSON_BYTES, LabFile, read_json
 from pytest_labgates.core.results import InputError
@@ -155,9 +163,10 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
         message = "has a name that does not end in its rank. Put `{rank}` in `capture`."
         raise InputError("missing_column", source.file.name, message)
     calls, last_ns = _calls_in(source.file)
-    data = pa.record_batch({"time": [last_ns], "rank": [rank], "step": [0], "duration": [1.0]})
+    data = {"time": last_ns, "rank": rank, "step": 0, "duration": 1.0}
     world_size = max((group.ranks[-1] + 1 for group in calls.groups), default=0)
-    yield Rows(data, np.zeros(1, int), world_size=world_size, has_ids=True, calls=calls)
+    columns = {name: pa.array([value]) for name, value in data.items()}
+    yield Rows(columns, np.zeros(1, int), world_size=world_size, calls=calls)
 
 
 def place(file: LabFile, entry: int) -> str:

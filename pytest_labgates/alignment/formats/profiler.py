@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pytest_labgates.alignment.formats.base import Format, Rows, Sample, Source
-from pytest_labgates.alignment.formats.calls import Group, ranks_in
+from pytest_labgates.alignment.formats.base import Format, Group, Rows, Sample, Source, ranks_in
 from pytest_labgates.alignment.formats.json_stream import JsonStream
 from pytest_labgates.alignment.formats.profiler_events import Events
 from pytest_labgates.alignment.settings import MOST_RANKS, Settings
@@ -65,9 +64,10 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
         message = "has a number, a time or a process group that is out of range. Export it again."
         raise InputError("bad_format", source.file.name, message) from None
     ids = np.array(calls.steps or [0], np.int64)
-    data = pa.record_batch(columns | ({"step": ids} if events.steps else {}))
+    columns |= {"step": ids} if events.steps else {}
+    data = {name: pa.array(values) for name, values in columns.items()}
     world_size = _distributed(fields, "world_size") or 0
-    yield Rows(data, ids, nanoseconds=_UNITS, world_size=world_size, has_ids=True, calls=calls)
+    yield Rows(data, ids, nanoseconds=_UNITS, world_size=world_size, calls=calls)
 
 
 def _parsed(file: LabFile, settings: Settings) -> tuple[Events, dict[str, Any]]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pytest_labgates.alignment.arrays import Floats, Ints
-from pytest_labgates.alignment.formats.calls import Calls, Group, Kind, Timing, ranks_in
+from pytest_labgates.alignment.formats.base import Calls, Group, Kind, Timing, ranks_in
 
 _STEP = "ProfilerStep#"
 _LOADER = "enumerate(DataLoader)"

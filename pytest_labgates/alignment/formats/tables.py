@@ -5,15 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.alignment.formats import units
-from pytest_labgates.alignment.formats.base import Format, Rejection, Rows, Sample, Source, rejected
+from pytest_labgates.alignment.formats.base import Format, Rows, Sample, Source
 from pytest_labgates.alignment.settings import MOST_RANKS, Settings
 from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, Kind, converted
@@ -26,6 +25,11 @@ _LENGTHS = ("duration", "work")
 _EXTENSION = re.compile(r"\.(?:(?:jsonl|ndjson|csv|tsv)(?:\.gz)?|parquet)$", re.IGNORECASE)
 _PART = re.compile(r"((?<![a-z])(?:rank|dp)[-_]?)[0-9]+|(\.)[0-9]{6}(?=\.jsonl)", re.IGNORECASE)
 _PRODUCER_AND_SEGMENT = re.compile(r"\.[^.]+\.[0-9]{6}(?=\.jsonl)")
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_SPELLINGS = {"sec": "s", "secs": "s", "seconds": "s", "msec": "ms", "μs": "us", "usec": "us"}
+_LAST_WORD = re.compile(r"[\W_]([^\W_]+)[)\]\s]*$")
+_EPOCH_LIMIT_NS = 10**20
+"""The year 5138. Today's date is under this in its own unit, and over it in any coarser one."""
 
 
 class _Shape(NamedTuple):
@@ -59,12 +63,27 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
     first_row = tables.header(file)
     if not first_row and _is_blank(file):
         return
-    reader = _Reader(source, settings, first_row)
+    shape = _shape_of(first_row) or (_RECORDER if locate(first_row, "metrics.wall_time") else _FLAT)
+    names, columns = _columns(source, settings, first_row, shape)
+    has_ids = names.get("step", "counter_id") != "counter_id"
     try:
-        batches = itertools.chain(tables.read_batches(file, reader.columns()), [None])
+        batches = itertools.chain(tables.read_batches(file, columns), [None])
         for batch, following in itertools.pairwise(batches):
             assert batch is not None
-            yield reader.rows(batch, is_last=following is None)
+            data = {name: batch.data[name] for name in batch.data.schema.names}
+            data.setdefault("rank", pa.repeat(source.rank, len(batch.data)))
+            rows = Rows(data, batch.places, names, has_ids=has_ids)
+            _reject_unreadable(rows, batch.faults, is_last=following is None)
+            if shape.mode:
+                rows.require(
+                    "sampled_trace", "capture_mode", pc.equal(data["capture_mode"], "full")
+                )
+            if "version" in data:
+                rows.require(
+                    "unknown_version", "version", pc.equal(data["version"].fill_null(1), 1)
+                )
+            _set_units(rows, settings, file.name)
+            yield rows
     except InputError as error:
         if error.finding.code != "missing_column":
             raise
@@ -73,123 +92,113 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
         raise InputError("missing_column", error.finding.where, message) from None
 
 
+def _columns(
+    source: Source, settings: Settings, first_row: Mapping[str, Any], shape: _Shape
+) -> tuple[dict[str, str], list[Column]]:
+    """What the file calls each field, and the columns to read."""
+
+    def path(name: str) -> str:
+        return shape.prefix + name if locate(first_row, shape.prefix + name) else name
+
+    def has(name: str) -> bool:
+        return locate(first_row, path(name)) is not None
+
+    given: dict[str, str] = {**(settings.columns or {})}  # type: ignore[dict-item]
+    # In a log of the lab's own, a column called `version` is not Dynamo's.
+    is_dynamo = bool(shape.prefix) or not given
+    names = {"time": shape.time, "duration": "wall_time"}
+    if has("dp_rank") or source.rank is None:
+        names["rank"] = "rank" if has("rank") and not has("dp_rank") else "dp_rank"
+    if has("step") or has("counter_id") or is_dynamo or settings.backend == "steps":
+        names["step"] = "step" if has("step") and not has("counter_id") else "counter_id"
+    names |= given
+    # A file with types may hold timedeltas, whose unit counts for more than their name's.
+    length: Kind = "any" if source.file.suffix in tables.ARROW else "float"
+    kinds: dict[str, Kind] = dict.fromkeys(_LENGTHS, length)
+    kinds["time"] = "any" if "time" in given else "int"
+    columns = [Column(key, kinds.get(key, "int"), (path(name),)) for key, name in names.items()]
+    columns.append(Column("worker", "text", (shape.prefix + "worker_id",), required=False))
+    if is_dynamo:
+        columns.append(Column("version", "int", (shape.prefix + "version",), required=False))
+    if shape.mode:
+        columns.append(Column("capture_mode", "text", (shape.mode,)))
+    return names, columns
+
+
+def _reject_unreadable(rows: Rows, faults: Sequence[tables.Fault], is_last: bool) -> None:
+    by_code: dict[str, list[tables.Fault]] = {}
+    for fault in faults:
+        is_torn = is_last and fault.column is None and fault.row == len(rows.lines) - 1
+        code = "bad_duration" if fault.column in _LENGTHS else "bad_record"
+        by_code.setdefault("torn_line" if is_torn else code, []).append(fault)
+    for code, own in by_code.items():
+        column = own[0].column or ""
+        detail = rows.names.get(column, column) + own[0].detail.removeprefix(column)
+        rows.reject(code, np.unique([fault.row for fault in own]), detail)
+
+
+def _set_units(rows: Rows, settings: Settings, where: str) -> None:
+    """Make numbers of the times and durations, and note their units."""
+    name = rows.names["time"]
+    if "time" in (settings.columns or {}):
+        try:
+            times = _as_nanoseconds(rows.data["time"], name)
+        except pa.ArrowException as error:
+            message = f"has a {name!r} that is no time ({clipped(str(error), 120)}). Correct it."
+            raise InputError("bad_value", where, message) from None
+        note = ", which is neither an ISO 8601 time nor a number"
+        rows.require("bad_record", "time", times.is_valid(), note)
+        rows.data["time"] = times
+    else:
+        rows.nanoseconds["time"] = _unit_in(name) or 1
+    for field in filter(rows.names.__contains__, _LENGTHS):
+        name, stored = rows.names[field], rows.data[field]
+        default = settings.duration_unit or ("s" if name == "wall_time" else "")
+        unit = _unit_in(name) or _NANOSECONDS.get(default)
+        if not (unit := 10**9 if pa.types.is_duration(stored.type) else unit):
+            message = (
+                f"has a column {name!r} whose name does not end in a unit, such as `_ms`. "
+                "Set `duration_unit` to s, ms, us or ns."
+            )
+            raise InputError("bad_setting", where, message)
+        rows.data[field], rows.nanoseconds[field] = converted(stored, "float"), unit
+
+
 def _is_blank(file: LabFile) -> bool:
     with file.open() as stream:
         return not stream.read(4096).strip()
 
 
-class _Reader:
-    """Which columns of one file hold which fields, and in what units."""
+def _unit_in(name: str) -> int | None:
+    """The nanoseconds in the unit that ends a name, such as `step_ms` or `Step (ms)`."""
+    found = _LAST_WORD.search(name.casefold())
+    return _NANOSECONDS.get(_SPELLINGS.get(found[1], found[1])) if found else None
 
-    def __init__(self, source: Source, settings: Settings, first_row: Mapping[str, Any]) -> None:
-        self._source = source
-        self._first_row = first_row
-        self._given: dict[str, str] = {**(settings.columns or {})}  # type: ignore[dict-item]
-        nested = _RECORDER if locate(first_row, "metrics.wall_time") else _FLAT
-        self._shape = _shape_of(first_row) or nested
-        # In a log of the lab's own, a column called `version` is not Dynamo's.
-        self._is_dynamo = bool(self._shape.prefix) or not self._given
-        self._names = self._default_names(settings) | self._given
-        self._unit_setting = settings.duration_unit
 
-    def _path(self, name: str) -> str:
-        nested = self._shape.prefix + name
-        return nested if locate(self._first_row, nested) else name
+def _as_nanoseconds(values: pa.Array, name: str) -> pa.Array:
+    """Timestamps, timedeltas, ISO 8601 text or numbers as nanoseconds. Anything else is null."""
+    if pa.types.is_timestamp(values.type):
+        return converted(values, "time")
+    if pa.types.is_duration(values.type):
+        return values.cast(pa.duration("ns")).cast(pa.int64())
+    numbers = converted(values, "float")
+    from_numbers = _scaled(values, numbers, _unit_in(name))
+    if values.type != pa.string() or numbers.null_count == values.null_count:
+        return from_numbers
+    # ISO 8601 allows a decimal comma, and Python's logging writes one.
+    dates = pc.replace_substring(values, ",", ".")
+    return pc.if_else(numbers.is_valid(), from_numbers, converted(dates, "time"))
 
-    def _has(self, name: str) -> bool:
-        return locate(self._first_row, self._path(name)) is not None
 
-    def _default_names(self, settings: Settings) -> dict[str, str]:
-        names = {"time": self._shape.time, "duration": "wall_time"}
-        if self._has("dp_rank"):
-            names["rank"] = "dp_rank"
-        elif self._source.rank is None:
-            names["rank"] = "rank" if self._has("rank") else "dp_rank"
-        if self._has("step") and not self._has("counter_id"):
-            names["step"] = "step"
-        elif self._has("counter_id") or self._is_dynamo or settings.backend == "steps":
-            names["step"] = "counter_id"
-        return names
-
-    def columns(self) -> list[Column]:
-        # A file with types may hold timedeltas, which as plain numbers would lose their unit.
-        length: Kind = "any" if self._source.file.suffix in tables.ARROW else "float"
-        time: Kind = "any" if "time" in self._given else "int"
-        kinds: dict[str, Kind] = {"time": time, "rank": "int", "step": "int"}
-        kinds |= dict.fromkeys(_LENGTHS, length)
-        columns = [
-            Column(field, kinds[field], (self._path(name),)) for field, name in self._names.items()
-        ]
-        prefix = self._shape.prefix
-        columns.append(Column("worker", "text", (prefix + "worker_id",), required=False))
-        if self._is_dynamo:
-            columns.append(Column("version", "int", (prefix + "version",), required=False))
-        if self._shape.mode:
-            columns.append(Column("capture_mode", "text", (self._shape.mode,)))
-        return columns
-
-    def rows(self, batch: tables.Batch, is_last: bool) -> Rows:
-        data = batch.data
-        rejections = self._unreadable(batch, is_last)
-        if self._shape.mode:
-            is_full = pc.equal(data["capture_mode"], "full")
-            rejections += rejected("sampled_trace", "capture_mode", data["capture_mode"], is_full)
-        if self._is_dynamo:
-            is_known = pc.equal(data["version"].fill_null(1), 1)
-            rejections += rejected("unknown_version", "version", data["version"], is_known)
-        nanoseconds = {"time": units.unit_in(self._shape.time) or 1}
-        if "time" in self._given:
-            times, nanoseconds["time"] = self._times(data["time"]), 1
-            note = ", which is neither an ISO 8601 time nor a number"
-            name = self._names["time"]
-            rejections += rejected("bad_record", name, data["time"], times.is_valid(), note)
-            data = data.drop_columns("time").append_column("time", times)
-        if "rank" not in self._names:
-            data = data.append_column("rank", pa.repeat(self._source.rank, len(data)))
-        for field in _LENGTHS:
-            if field in self._names:
-                lengths, nanoseconds[field] = self._lengths(data[field], self._names[field])
-                data = data.drop_columns(field).append_column(field, lengths)
-        has_ids = self._names.get("step", "counter_id") != "counter_id"
-        return Rows(data, batch.places, rejections, self._names, nanoseconds, has_ids=has_ids)
-
-    def _lengths(self, stored: pa.Array, name: str) -> tuple[pa.Array, int]:
-        """The numbers in a column of durations, and the nanoseconds in their unit."""
-        if pa.types.is_duration(stored.type):
-            return converted(stored.cast(pa.int64()), "float"), units.NANOSECONDS[stored.type.unit]
-        default = self._unit_setting or ("s" if name == "wall_time" else "")
-        if unit := units.unit_in(name) or units.NANOSECONDS.get(default):
-            return converted(stored, "float"), unit
-        message = (
-            f"has a column {name!r} whose name does not end in a unit, such as `_ms`. "
-            "Set `duration_unit` to s, ms, us or ns."
-        )
-        raise InputError("bad_setting", self._source.file.name, message)
-
-    def _times(self, stored: pa.Array) -> pa.Array:
-        name = self._names["time"]
-        try:
-            return units.as_nanoseconds(stored, name)
-        except pa.ArrowException as error:
-            message = f"has a {name!r} that is no time ({clipped(str(error), 120)}). Correct it."
-            raise InputError("bad_value", self._source.file.name, message) from None
-
-    def _unreadable(self, batch: tables.Batch, is_last: bool) -> list[Rejection]:
-        rows: dict[str, list[int]] = {}
-        details: dict[str, str] = {}
-        for fault in batch.faults:
-            if is_last and fault.column is None and fault.row == len(batch.data) - 1:
-                code = "torn_line"
-            elif fault.column in _LENGTHS:
-                code = "bad_duration"
-            else:
-                code = "bad_record"
-            rows.setdefault(code, []).append(fault.row)
-            detail = fault.detail
-            if fault.column in self._names:
-                detail = self._names[fault.column] + detail.removeprefix(fault.column)
-            details.setdefault(code, detail)
-        return [Rejection(code, np.unique(rows[code]), details[code]) for code in rows]
+def _scaled(values: pa.Array, numbers: pa.Array, unit: int | None) -> pa.Array:
+    """With no `unit`, the coarsest in which the times are not thousands of years ahead."""
+    floats = numbers.to_numpy(zero_copy_only=False)
+    usual = float(np.median(finite)) if len(finite := floats[np.isfinite(floats)]) else 0.0
+    unit = unit or next((own for own in _NANOSECONDS.values() if usual * own < _EPOCH_LIMIT_NS), 1)
+    usable = np.abs(floats) < 2.0**63 / unit
+    rounded = np.rint(np.where(usable, floats, 0) * unit).astype(np.int64)
+    exact = pc.multiply(converted(values, "int"), unit)
+    return pc.if_else(usable, pc.coalesce(exact, pa.array(rounded)), None)
 
 
 def series(name: str) -> str | None:

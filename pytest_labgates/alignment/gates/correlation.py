@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pytest_labgates.alignment.assumptions import guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.capture.opened import RankCapture
+from pytest_labgates.alignment.gates.groups import sound_ranks
 from pytest_labgates.alignment.groups.by_ordinal import (
     Correlation,
     RankAudit,
@@ -14,7 +15,6 @@ from pytest_labgates.alignment.groups.by_ordinal import (
     lowest,
     shown,
 )
-from pytest_labgates.alignment.groups.join import sound_ranks
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.text import counted

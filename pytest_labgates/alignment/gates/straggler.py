@@ -13,12 +13,11 @@ import numpy as np
 from pytest_labgates.alignment.arrays import Ints, ranks_named
 from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.groups.join import join_records
+from pytest_labgates.alignment.gates.collectives import desyncs
+from pytest_labgates.alignment.gates.groups import join_records
 from pytest_labgates.alignment.meetings import of_logs, of_traces
-from pytest_labgates.alignment.meetings.desync import desyncs
-from pytest_labgates.alignment.meetings.loss import Cost, Loss
+from pytest_labgates.alignment.meetings.loss import Cost, Loss, Meetings, NoArrivalsError
 from pytest_labgates.alignment.meetings.matching import match
-from pytest_labgates.alignment.meetings.table import Meetings, NoArrivalsError
 from pytest_labgates.alignment.settings import MAX_WAIT_PCT
 from pytest_labgates.core.capping import capped
 from pytest_labgates.core.declaration.rules import Count, NonNegative

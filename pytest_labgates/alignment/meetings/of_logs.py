@@ -19,7 +19,7 @@ from pytest_labgates.alignment.arrays import (
 from pytest_labgates.alignment.capture.opened import Capture
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.meetings.table import (
+from pytest_labgates.alignment.meetings.loss import (
     Meetings,
     NoArrivalsError,
     Role,

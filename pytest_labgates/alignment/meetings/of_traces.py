@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pytest_labgates.alignment.arrays import Ints, connected_sets, ranks_named, selected
-from pytest_labgates.alignment.formats.calls import PARTS, Timing
+from pytest_labgates.alignment.formats.base import PARTS, Timing
+from pytest_labgates.alignment.meetings.loss import Meetings, NoArrivalsError, Role, lags_of
 from pytest_labgates.alignment.meetings.matching import Job, Series
-from pytest_labgates.alignment.meetings.table import Meetings, NoArrivalsError, Role, lags_of
 from pytest_labgates.core.text import counted
 
 NETWORK = "network"

@@ -14,7 +14,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.alignment import shifts
-from pytest_labgates.alignment.arrays import Flags, Floats, Ints, by_group, connected_sets, thinned
+from pytest_labgates.alignment.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    by_group,
+    connected_sets,
+    overlapping,
+    thinned,
+)
 from pytest_labgates.alignment.assumptions import other_units
 from pytest_labgates.alignment.capture.sessions import Session, Stream
 from pytest_labgates.alignment.sequence.aligner import Alignment
@@ -234,8 +242,7 @@ def _never_together(session: Session, alignment: Alignment, errors: ErrorRate) -
     together = np.zeros((len(ranks), len(ranks)), bool)
     for component in connected_sets(members @ members.T >= MIN_PAIRED):
         together[np.ix_(component, component)] = True
-    first, last = np.array([alignment.tracks[at].end[[0, -1]] for at in ranks]).T
-    together &= (first[:, None] <= last) & (first <= last[:, None])
+    together &= overlapping(np.array([alignment.tracks[at].end[[0, -1]] for at in ranks]))
     # Of two ranks that are apart, the one with fewer companions is named, or else the higher.
     order = np.argsort(-together.sum(axis=1), kind="stable")
     for position, row in enumerate(order):
