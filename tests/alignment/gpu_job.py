@@ -137,6 +137,24 @@ def tensor_parallel(extra=0.0, kernel=ALL_REDUCE, bare=False):
     return job
 
 
+def gloo_mesh(layouts, extra=0.0):
+    """Two by two ranks. Their calls name no group, and the ranks of a row leave most alike."""
+    job = GpuJob(4)
+    mesh = {"job": [(0, 1, 2, 3)], "rows": [(0, 1), (2, 3)], "columns": [(0, 2), (1, 3)]}
+    job.groups |= {(name, ranks): f"{name}{ranks}" for name in mesh for ranks in mesh[name]}
+    for _ in range(12):
+        job.work(0.05 + np.asarray(extra), category="cpu_op")
+        for layout in layouts:
+            job.work(job.random.uniform(0, 0.003, 4), category="cpu_op")
+            lags = dict(enumerate(np.repeat(job.random.uniform(0, 0.002, 2), 2)))
+            for ranks in mesh[layout]:
+                job.collective(ranks, layout, "gloo:all_reduce", lags=lags)
+        job.step()
+    for event in (event for own in job.events for event in own if "gloo" in event["name"]):
+        event.update(cat="user_annotation", args={"Input Dims": [[8, 2]], "Input type": ["float"]})
+    return job
+
+
 def pipeline(extra=0.0, names_peers=True):
     """Two replicas of three stages, which pass eight micro-batches along."""
     job = GpuJob(6)

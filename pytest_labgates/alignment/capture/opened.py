@@ -13,7 +13,7 @@ import pyarrow as pa
 from pytest_labgates.alignment.capture.records import Records, read_records
 from pytest_labgates.alignment.capture.sessions import Session, split_sessions
 from pytest_labgates.alignment.formats import format_of
-from pytest_labgates.alignment.formats.base import Calls, Format, Source
+from pytest_labgates.alignment.formats.base import Calls, Format, Source, on_one_host
 from pytest_labgates.alignment.settings import Settings
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.lab import Lab, no_match
@@ -35,9 +35,8 @@ class Capture:
     @property
     def has_one_clock(self) -> bool:
         """Whether the user vouches for it, or all traces name one host."""
-        hosts = {calls.host for calls in self.records.calls.values()}
         is_vouched = self.settings.clock == "shared" and "clock" not in self.guessed
-        return is_vouched or (len(hosts) == 1 and "" not in hosts)
+        return is_vouched or on_one_host(self.records.calls.values())
 
     @property
     def has_times(self) -> bool:

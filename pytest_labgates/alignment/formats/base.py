@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -129,6 +129,11 @@ class Calls:
             steps=[*self.steps, *later.steps],
             unrecorded=self.unrecorded + later.unrecorded,
         )
+
+
+def on_one_host(traces: Iterable[Calls]) -> bool:
+    hosts = {calls.host for calls in traces}
+    return len(hosts) == 1 and "" not in hosts
 
 
 def ranks_in(listed: object) -> tuple[int, ...]:

@@ -82,7 +82,13 @@ class Events:
             self._launches.extend((event.get("args", {}).get("correlation", -1), event["ts"]))
         elif category in _KERNELS:
             if waits_in := self._waits_in(name):
-                self._add_call(event, waits_in)
+                args = event.get("args", {})
+                ids = (
+                    args.get("correlation", -1),
+                    self._kind_of(waits_in, args),
+                    args.get("Seq", -1),
+                )
+                self._calls.extend((event["ts"], event["dur"], *ids))
             else:
                 self._kernels.extend((event["ts"], event["dur"]))
         elif name.startswith(_ON_HOST):
@@ -91,18 +97,15 @@ class Events:
         elif category == "cpu_op":
             self._operators.extend((event["ts"], event["dur"]))
 
-    def _classify(self, kernel: str) -> tuple[str, str] | None:
-        """The library and the operation of a kernel in which ranks wait for each other."""
+    def _classify(self, kernel: str) -> str:
+        """`library:operation` for a kernel in which ranks wait for each other, or else nothing."""
         if found := _NCCL.search(kernel):
-            return "nccl", found[1]
+            return f"nccl:{found[1]}"
         found = self._other_waits.search(kernel)
-        return (found[0], found[0]) if found else None
+        return f"kernel:{found[0]}" if found else ""
 
-    def _add_call(self, event: dict[str, Any], named: tuple[str, str]) -> None:
-        args = event.get("args", {})
-        kind = self._kinds.setdefault((*named, *map(args.get, _ARGUMENTS)), len(self._kinds))
-        ids = args.get("correlation", -1), kind, args.get("Seq", -1)
-        self._calls.extend((event["ts"], event["dur"], *ids))
+    def _kind_of(self, name: str, args: dict[str, Any]) -> int:
+        return self._kinds.setdefault((name, *map(args.get, _ARGUMENTS)), len(self._kinds))
 
     def _add_on_host(self, event: dict[str, Any], name: str, start: float, length: float) -> None:
         args = event.get("args", {})
@@ -111,12 +114,10 @@ class Events:
         elif name.startswith(_LOADER):
             self._loads.extend((start, length))
         elif name.startswith("gloo:"):
-            self._add_call(event, ("gloo", name.removeprefix("gloo:")))
+            kind = self._kind_of(name, _tensor(args, has_type=name != "gloo:scatter"))
+            self._calls.extend((start, length, -1, kind, -1))
         elif name.startswith("nccl:"):
-            operation, shapes = name.removeprefix("nccl:").split(" ")[0], args.get("Input Dims")
-            elements = math.prod(shapes[0]) if shapes and _is_shape(shapes[0]) else None
-            key = ("nccl", operation, operation, elements, *[None] * (len(_ARGUMENTS) - 2))
-            self._queued.extend((start, length, self._kinds.setdefault(key, len(self._kinds))))
+            self._queued.extend((start, length, self._kind_of(name.split(" ")[0], _tensor(args))))
         else:
             self._dispatches.append(start)
             is_call = args.get("Collective name") not in ("wait", "init", "send", "recv")
@@ -222,12 +223,17 @@ class Events:
         return operators[np.flatnonzero(before[0] == before[1])]
 
 
-def _is_shape(sizes: Any) -> bool:
-    return bool(sizes) and all(isinstance(size, int) for size in sizes)
+def _tensor(args: dict[str, Any], has_type: bool = False) -> dict[str, Any]:
+    """What `record_shapes` gives of a call on the host, under the names that a kernel has."""
+    shape, dtype = ((args.get(key) or [None])[0] for key in ("Input Dims", "Input type"))
+    is_shape = shape and all(isinstance(size, int) for size in shape)
+    elements = math.prod(shape) if is_shape else None
+    return {"In msg nelems": elements, "dtype": dtype if has_type else None}
 
 
 def _kind(key: tuple[Any, ...], groups: Sequence[Group]) -> Kind:
-    library, kernel, operation, elements, dtype, name, description, ranks, source, target = key
+    called, operation, elements, dtype, name, description, ranks, source, target = key
+    library, _, kernel = called.partition(":")
     group = None
     if name is not None or ranks is not None:
         listed = (own.ranks for own in groups if own.name == name)

@@ -13,7 +13,14 @@ from pytest_labgates.alignment.arrays import Ints, ranks_named
 from pytest_labgates.alignment.assumptions import copies, guessed_ranks
 from pytest_labgates.alignment.capture.opened import RankCapture
 from pytest_labgates.alignment.formats.base import Calls, Group
-from pytest_labgates.alignment.meetings.matching import Job, Series, fits_clearly, match
+from pytest_labgates.alignment.meetings.matching import (
+    ABSENT,
+    Job,
+    Series,
+    fits_clearly,
+    issued,
+    match,
+)
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted, listed
@@ -23,7 +30,6 @@ FEWEST_SENDS = 8
 MOST_SENDS = 1000
 """How many sends are compared with their receives, if the files may start at different ones."""
 
-_ABSENT = -1
 _ADVICE = "Find the branch or the data that differs between these ranks."
 
 
@@ -47,15 +53,15 @@ def check_collectives(
     groups = meetings = ranks = 0
     for session in capture.sessions:
         if not (job := capture.calls_of(session)):
-            message = "mixes tables with traces or dumps. Give each kind a subject of its own."
+            message = "has a table or an empty file among its traces or dumps. Take it out."
             raise InputError("bad_setting", session.name, message)
         matched = match(job)
         found = desyncs(session.name, job, matched, are_dumps)
         found += copies(capture, session) if are_dumps else ()
         if not found and not any(map(len, matched)):
             message = (
-                "has no collective that two of its ranks share. Add the other ranks' files. For "
-                "dumps, set TORCH_FR_BUFFER_SIZE above 0."
+                "has no collective that two of its ranks share. Add the other ranks' files, or "
+                "if they only send, a barrier to each step. For dumps, set TORCH_FR_BUFFER_SIZE."
             )
             found = [Finding.inconclusive("never_met", session.name, message)]
         findings += found
@@ -88,12 +94,12 @@ def desyncs(name: str, job: Job, matched: Sequence[Series], are_dumps: bool) -> 
 
 def _breaks(job: Job, series: Series, are_dumps: bool) -> Iterator[tuple[int, str, str, Status]]:
     """Each rank's first meeting at which it differs from most."""
-    table = _issued(job, series)
+    table = issued(job, series)
     if (table == table[0]).all():
         return
     ordered = np.sort(table, axis=0)
     # In a hang, those who came are right however few they are.
-    absent = (table == _ABSENT).sum(axis=0) if are_dumps else 0
+    absent = (table == ABSENT).sum(axis=0) if are_dumps else 0
     usual = ordered[(len(table) + absent) // 2, np.arange(table.shape[1])]
     messages: dict[int, str] = {}
     for rank, row in zip(series.calls, table, strict=True):
@@ -102,7 +108,7 @@ def _breaks(job: Job, series: Series, are_dumps: bool) -> Iterator[tuple[int, st
         at = int(np.argmax(row != usual))
         if at not in messages:
             messages[at] = _sides(job, series, table[:, at], at)
-        if row[at] != _ABSENT:
+        if row[at] != ABSENT:
             code, message = "desync", f"differs at {messages[at]}. {_ADVICE}"
         elif _was_not_recorded(job, series, rank, are_dumps):
             continue
@@ -113,21 +119,6 @@ def _breaks(job: Job, series: Series, are_dumps: bool) -> Iterator[tuple[int, st
             yield rank, code, f"{message} {doubt}", Status.INCONCLUSIVE
         else:
             yield rank, code, message, Status.FAIL
-
-
-def _issued(job: Job, series: Series) -> Ints:
-    """By rank and meeting: a number for what it issued."""
-    lengths = [len(own) for own in series.calls.values()]
-    table = np.full((len(lengths), max(lengths)), _ABSENT)
-    numbers: dict[str, int] = {}
-    for row, (rank, own) in zip(table, series.calls.items(), strict=True):
-        calls = job[rank]
-        known = [numbers.setdefault(str(kind), len(numbers)) for kind in calls.kinds]
-        row[: len(own)] = np.array(known, int)[calls.kind[own]]
-        if min(lengths) < max(lengths) and calls.steps:
-            # Among calls that are all alike, only the step shows where one was left out.
-            row[: len(own)] += calls.step[own].astype(int) << 32
-    return table
 
 
 def _was_not_recorded(job: Job, series: Series, rank: int, are_dumps: bool) -> bool:
@@ -146,13 +137,13 @@ def _was_not_recorded(job: Job, series: Series, rank: int, are_dumps: bool) -> b
     return len(further) < 3 or bool(ran_on < further[-1] - further[0])
 
 
-def _sides(job: Job, series: Series, issued: Ints, at: int) -> str:
+def _sides(job: Job, series: Series, column: Ints, at: int) -> str:
     """`collective 61 of default_pg: ranks 0, 2-3 issued all_reduce; rank 1 issued nothing`."""
     ranks, number, sides = np.array(list(series.calls)), at + 1, []
-    for value in sorted(set(issued.tolist()), key=lambda value: -np.sum(issued == value)):
-        side = ranks[issued == value].tolist()
+    for value in sorted(set(column.tolist()), key=lambda value: -np.sum(column == value)):
+        side = ranks[column == value].tolist()
         what = "nothing"
-        if value != _ABSENT:
+        if value != ABSENT:
             calls, call = job[side[0]], series.calls[side[0]][at]
             what = str(calls.kinds[calls.kind[call]])
             what += f" in step {calls.step[call]}" if calls.steps else ""

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_labgates.alignment.arrays import Ints, selected
+from pytest_labgates.alignment.arrays import Ints, by_group, selected
 from pytest_labgates.alignment.assumptions import copies, guessed_ranks, rests_on_clock
 from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.alignment.capture.records import Records
@@ -148,20 +148,12 @@ def _renumbered(groups: Sequence[Ints]) -> list[Ints]:
 def _iterations(
     records: Records, session: Session, groups: Sequence[Ints], offset: int
 ) -> pa.Table:
-    size = max(int(own.max()) for own in groups) + 1
-    members = np.zeros(size, np.int32)
-    first = np.full(size, np.iinfo(np.int64).max)
-    slowest = np.zeros(size)
-    slowest_rank = np.zeros(size, np.int32)
-    for stream, own in zip(session.streams, groups, strict=True):
-        placed = own >= 0
-        at, duration = own[placed], stream.duration[placed]
-        members[at] += 1
-        first[at] = np.minimum(first[at], records.received_ns[stream.rows[placed]])
-        tied, slower = duration == slowest[at], duration > slowest[at]
-        slowest_rank[at[tied]] = -1
-        slowest_rank[at[slower]] = stream.rank
-        slowest[at[slower]] = duration[slower]
+    streams = session.streams
+    first = by_group(groups, (records.received_ns[own.rows] for own in streams), 2**63 - 1).min(0)
+    durations = by_group(groups, (own.duration for own in streams), 0.0)
+    slowest, members = durations.max(axis=0), (durations > 0).sum(axis=0, dtype=np.int32)
+    is_slowest, size = durations == slowest, len(slowest)
+    slowest_rank = np.array([own.rank for own in streams], np.int32)[is_slowest.argmax(axis=0)]
     return pa.table(
         {
             "group": np.arange(offset, offset + size),
@@ -171,7 +163,7 @@ def _iterations(
             "ranks": members,
             "complete": members == len(session.streams),
             "slowest_wall_time": slowest,
-            "slowest_rank": pa.array(slowest_rank, mask=slowest_rank < 0),
+            "slowest_rank": pa.array(slowest_rank, mask=is_slowest.sum(axis=0) > 1),
         }
     )
 

@@ -10,7 +10,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -43,34 +43,24 @@ REJOIN = "Remove `backend` to align around lost records, or record again."
 Correlation = Annotated[float, Rules(minimum=-1, maximum=1)]
 
 
-@dataclass(frozen=True)
-class Pair:
+class _Pair(NamedTuple):
     """A rank and the reference rank, joined by ordinal as far as the shorter one goes."""
 
     where: str
-    stream: Stream
-    reference: Stream
+    reference: int
     counters: Ints
-
-    def __len__(self) -> int:
-        return min(len(self.stream), len(self.reference))
-
-    @property
-    def durations(self) -> tuple[Floats, Floats]:
-        return self.stream.duration[: len(self)], self.reference.duration[: len(self)]
-
-    @property
-    def arrivals(self) -> tuple[Floats, Floats]:
-        return self.stream.arrival[: len(self)], self.reference.arrival[: len(self)]
+    durations: tuple[Floats, Floats]
+    arrivals: tuple[Floats, Floats]
+    are_equal: bool
+    """Whether the two have equally many records."""
 
     def fault(self, code: str, start: int, stop: int, message: str) -> Finding:
         """A finding at some of the rank's records. A waiver may also name the whole rank."""
         place = f"{self.where} counters {self.counters[start]}-{self.counters[stop - 1]}"
-        return Finding(code, place, message, group=self.where)
+        return Finding(code, place, f"{message} {REJOIN}", group=self.where)
 
 
-@dataclass(frozen=True)
-class Window:
+class _Window(NamedTuple):
     start: int
     stop: int
     correlation: float | None
@@ -98,17 +88,27 @@ def audit_session(
     """The audit of each rank but the lowest, the findings, and whether a rank that has none rests
     on the clock."""
     reference, *others = session.streams
-    audits, findings, needs_clock = [], [], False
+    settings, audits, findings, needs_clock = capture.settings, [], [], False
     for stream in others:
-        pair = Pair(session.where(stream), stream, reference, capture.records.counter[stream.rows])
-        overall, windows = _correlation(*pair.durations), _windows(pair, capture.settings)
-        found = list(_on_counts(pair))
-        if len(pair) >= MIN_RECORDS:
-            faults, confirmed = _check(pair, overall, windows, capture.settings)
-            found += faults
+        count = min(len(stream), len(reference))
+        pair = _Pair(
+            where=session.where(stream),
+            reference=reference.rank,
+            counters=capture.records.counter[stream.rows],
+            durations=(stream.duration[:count], reference.duration[:count]),
+            arrivals=(stream.arrival[:count], reference.arrival[:count]),
+            are_equal=len(stream) == len(reference),
+        )
+        overall, windows = _correlation(*pair.durations), _windows(*pair.durations, settings)
+        found = list(_on_counts(pair, stream, reference))
+        if count >= MIN_RECORDS:
+            faults, confirmed = _local_faults(pair, settings)
+            found += [*faults, *dict.fromkeys(_on_correlations(pair, overall, windows, settings))]
             needs_clock |= not found and not confirmed
         findings += found
-        minima = _minima(windows)
+        values = [window.correlation for window in windows]
+        stride = math.ceil(len(values) / CHART_POINTS)
+        minima = [lowest(values[at : at + stride]) for at in range(0, len(values), stride)]
         audits.append(
             RankAudit(
                 worker_id=session.worker_id,
@@ -124,28 +124,8 @@ def audit_session(
     return audits, findings, needs_clock
 
 
-def _check(
-    pair: Pair, overall: float | None, windows: Sequence[Window], settings: Settings
-) -> tuple[list[Finding], bool]:
-    """The faults, and whether the durations rule out a shift with no help from the clock."""
-    own, other = pair.durations
-    scale = float(np.median(thinned(own / other)))
-    if findings := list(other_units(pair.where, scale)):
-        rescaled = dataclasses.replace(pair.stream, duration=pair.stream.duration / scale)
-        pair = dataclasses.replace(pair, stream=rescaled)
-    tail = _short_tail(len(pair), int(settings.window))
-    local, confirmed = _local_faults(pair, settings.clock != "per_rank", tail)
-    return [*findings, *local, *_on_correlations(pair, overall, windows, settings)], confirmed
-
-
 def lowest(correlations: Sequence[float | None]) -> float | None:
     return min((value for value in correlations if value is not None), default=None)
-
-
-def _minima(windows: Sequence[Window]) -> list[float | None]:
-    values = [window.correlation for window in windows]
-    stride = math.ceil(len(values) / CHART_POINTS)
-    return [lowest(values[at : at + stride]) for at in range(0, len(values), stride)]
 
 
 def shown(correlation: float | None) -> str:
@@ -166,159 +146,43 @@ def _short_tail(count: int, window: int) -> int:
     return count % window if count % window < SHORT_WINDOW else 0
 
 
-def _windows(pair: Pair, settings: Settings) -> list[Window]:
+def _windows(own: Floats, other: Floats, settings: Settings) -> list[_Window]:
     """A short last window is judged as the final `window` records."""
-    count, size = len(pair), int(settings.window)
-    starts = list(range(0, count, size))
-    if _short_tail(count, size):
-        starts[-1] = max(0, count - size)
+    size = int(settings.window)
+    starts = list(range(0, len(own), size))
+    if _short_tail(len(own), size):
+        starts[-1] = max(0, len(own) - size)
     windows = []
     for start in starts:
-        own, other = (durations[start : start + size] for durations in pair.durations)
-        level = _correlation(own, other)
-        lagged = _correlation(own[1:], other[:-1]), _correlation(own[:-1], other[1:])
+        one, two = own[start : start + size], other[start : start + size]
+        level = _correlation(one, two)
+        lagged = _correlation(one[1:], two[:-1]), _correlation(one[:-1], two[1:])
         passed = (
             level is not None
             and level >= settings.min_window_correlation
             and all(lag is None or level > lag for lag in lagged)
         )
-        windows.append(Window(start, start + len(own), level, passed))
+        windows.append(_Window(start, start + len(one), level, passed))
     return windows
 
 
-def _on_counts(pair: Pair) -> Iterator[Finding]:
-    if len(pair.stream) != len(pair.reference):
+def _on_counts(pair: _Pair, stream: Stream, reference: Stream) -> Iterator[Finding]:
+    """A gap in only one rank's counter puts the two out of step, however briefly."""
+    if not pair.are_equal:
         message = (
-            f"has {counted(len(pair.stream), 'timed record')}, and rank {pair.reference.rank} has "
-            f"{len(pair.reference):,}. {REJOIN}"
+            f"has {counted(len(stream), 'timed record')}, and rank {pair.reference} has "
+            f"{len(reference):,}. {REJOIN}"
         )
         yield Finding("unequal_counts", pair.where, message)
-    if len(pair) < MIN_RECORDS:
-        message = f"has {counted(len(pair), 'record')} to compare, and needs {MIN_RECORDS}."
+    if (count := min(len(stream), len(reference))) < MIN_RECORDS:
+        message = f"has {counted(count, 'record')} to compare, and needs {MIN_RECORDS}."
         yield Finding.inconclusive("too_few_records", pair.where, f"{message} Record longer.")
-
-
-def _on_correlations(
-    pair: Pair, overall: float | None, windows: Sequence[Window], settings: Settings
-) -> Iterator[Finding]:
-    reference = f"rank {pair.reference.rank}"
-    failed = [window for window in windows if not window.passed]
-    flat = [window for window in failed if _too_flat(pair, window.start, window.stop)]
-    if overall is None or overall < settings.min_global_correlation:
-        if _too_flat(pair, 0, len(pair)):
-            flat = [Window(0, len(pair), overall, False), *flat]
-        else:
-            message = (
-                f"has a correlation of {shown(overall)} with {reference}, and needs "
-                f"{settings.min_global_correlation:g}. {REJOIN}"
-            )
-            yield Finding("low_correlation", pair.where, message)
-    message = (
-        f"correlates with {reference} under {settings.min_window_correlation:g}, or no better than "
-        f"one step off. {REJOIN}"
-    )
-    for window in failed:
-        if window not in flat:
-            yield pair.fault("window_failed", window.start, window.stop, message)
-    for window in dict.fromkeys(flat):
-        message = (
-            f"has durations that vary too little for correlation to decide "
-            f"({shown(window.correlation)}). Record a more varied load, or remove `backend`, so "
-            "that arrival times count too."
-        )
-        doubt = pair.fault("too_little_variation", window.start, window.stop, message)
-        yield dataclasses.replace(doubt, status=Status.INCONCLUSIVE)
-
-
-def _too_flat(pair: Pair, start: int, stop: int) -> bool:
-    own, other = (durations[start:stop] for durations in pair.durations)
-    return bool(np.std(own - other) <= CLOSE * np.median(other))
-
-
-def _local_faults(pair: Pair, shared_clock: bool, tail: int) -> tuple[list[Finding], bool]:
-    """`tail` is the length of a last window too short for a correlation of its own."""
-    own, other = pair.durations
-    own = own - np.median(thinned(own - other))
-    step = float(np.median(thinned(other)))
-    pooled = shifts.compare(own, other, step)
-    floor, gains = pooled.floor, pooled.gains
-    findings = list(_on_clock(pair, step)) if shared_clock else []
-    if shared_clock and not findings:
-        # Arrivals weigh less, so that a relay that lags cannot outvote durations that agree.
-        for shift, gain in shifts.gains(*pair.arrivals, step / 10, cap=1).items():
-            gains[shift] += gain
-    if not shared_clock and len(pair.stream) == len(pair.reference):
-        findings += other_pace(pair.where, *pair.arrivals, pair.reference.rank)
-    slips = shifts.slips(gains) or pooled.slips
-    findings += [_slip(pair, slip) for slip in slips]
-    unlike = shifts.mismatches(own, other, floor) or _bad_tail(own, other, floor, tail)
-    for start, stop in unlike:
-        if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
-            findings.append(_mismatch(pair, start, stop))
-    findings += _counter_gaps(pair)
-    if not slips and not pooled.confirmed:
-        findings += _on_ties(pair, gains)
-    return findings, pooled.confirmed
-
-
-def _on_clock(pair: Pair, step: float) -> Iterator[Finding]:
-    own, other = pair.arrivals
-    ahead = own - other
-    far = ahead[np.abs(ahead) > max(FAR_S, max(shifts.SHIFTS) * step)]
-    # Ranks that have slipped apart are stamped apart too, and the slip is the fault.
-    if len(far) > MOST_FAR * len(pair) and len(pair.stream) == len(pair.reference):
-        yield clock_mismatch(pair.where, float(np.median(far)), pair.reference.rank)
-
-
-def _slip(pair: Pair, slip: shifts.Slip) -> Finding:
-    name = f"rank {pair.reference.rank}"
-    direction, loser = ("ahead of", "It") if slip.shift > 0 else ("behind", name.capitalize())
-    steps = counted(abs(slip.shift), "step")
-    if abs(slip.shift) == max(shifts.SHIFTS):
-        steps += " or more"
-    message = (
-        f"is {steps} {direction} {name} from about ordinal {slip.start:,} to "
-        f"{slip.stop - 1:,}. {loser} lost records there, or the other has extra ones. {REJOIN}"
-    )
-    return pair.fault("slip", slip.start, slip.stop, message)
-
-
-def _mismatch(pair: Pair, start: int, stop: int) -> Finding:
-    own, other = pair.durations
-    message = (
-        f"has durations unlike rank {pair.reference.rank}'s at the same ordinals, such as "
-        f"{own[start]:.6g} s against {other[start]:.6g} s. Remove them if they are garbage. "
-        f"{REJOIN}"
-    )
-    return pair.fault("duration_mismatch", start, stop, message)
-
-
-def _on_ties(pair: Pair, gains: dict[int, Floats]) -> Iterator[Finding]:
-    if tied := [shift for shift, gain in gains.items() if not shifts.speaks_against(gain)]:
-        message = (
-            f"fits rank {pair.reference.rank} about as well when shifted by "
-            f"{min(tied, key=abs):+d}. Record longer, or with a less regular load."
-        )
-        yield Finding.inconclusive("shifts_indistinct", pair.where, message)
-
-
-def _bad_tail(own: Floats, other: Floats, floor: float, tail: int) -> list[tuple[int, int]]:
-    """The last few records are too few for statistics, so each must be like all before them."""
-    apart, body = np.abs(own - other), len(own) - tail
-    if not tail or not body:
-        return []
-    limit = np.maximum(max(2 * apart[:body].max(), shifts.OUTLIER * floor), other[body:] / 10)
-    bad = body + np.flatnonzero(apart[body:] > limit)
-    return [(int(bad[0]), int(bad[-1]) + 1)] if len(bad) else []
-
-
-def _counter_gaps(pair: Pair) -> Iterator[Finding]:
-    """A gap that only one of the two has puts them out of step, however briefly."""
-    own, other = (_lost(stream, len(pair)) for stream in (pair.stream, pair.reference))
+        return
+    own, other = _lost(stream, count), _lost(reference, count)
     for at in np.flatnonzero(own != other).tolist():
         message = (
             f"lost {counted(int(own[at]), 'record')} here by its counter, and rank "
-            f"{pair.reference.rank} lost {other[at]:,}. {REJOIN}"
+            f"{pair.reference} lost {other[at]:,}."
         )
         yield pair.fault("counter_gap", at, at + 2, message)
 
@@ -326,3 +190,91 @@ def _counter_gaps(pair: Pair) -> Iterator[Finding]:
 def _lost(stream: Stream, count: int) -> Ints:
     silence = np.diff(stream.arrival[:count]) - stream.duration[1:count]
     return np.where(silence < HEARTBEAT_S, np.diff(stream.position[:count]) - 1, 0)
+
+
+def _on_correlations(
+    pair: _Pair, overall: float | None, windows: Sequence[_Window], settings: Settings
+) -> Iterator[Finding]:
+    (own, other), least = pair.durations, settings.min_global_correlation
+    whole = _Window(0, len(own), overall, overall is not None and overall >= least)
+    for window in (window for window in [whole, *windows] if not window.passed):
+        start, stop, level = window.start, window.stop, shown(window.correlation)
+        if np.std(own[start:stop] - other[start:stop]) <= CLOSE * np.median(other[start:stop]):
+            message = (
+                f"has durations that vary too little for correlation to decide ({level}). Record "
+                "a more varied load, or remove `backend`, so that arrival times count too."
+            )
+            doubt = pair.fault("too_little_variation", start, stop, "")
+            yield dataclasses.replace(doubt, message=message, status=Status.INCONCLUSIVE)
+        elif window is whole:
+            message = (
+                f"has a correlation of {level} with rank {pair.reference}, and needs {least:g}."
+            )
+            yield Finding("low_correlation", pair.where, f"{message} {REJOIN}")
+        else:
+            message = (
+                f"correlates with rank {pair.reference} under "
+                f"{settings.min_window_correlation:g}, or no better than one step off."
+            )
+            yield pair.fault("window_failed", start, stop, message)
+
+
+def _local_faults(pair: _Pair, settings: Settings) -> tuple[list[Finding], bool]:
+    """The faults, and whether the durations rule out a shift with no help from the clock."""
+    own, other = pair.durations
+    scale, step = (float(np.median(thinned(values))) for values in (own / other, other))
+    if findings := list(other_units(pair.where, scale)):
+        own = own / scale
+    own = own - np.median(thinned(own - other))
+    pooled = shifts.compare(own, other, step)
+    gains, ahead = pooled.gains, np.subtract(*pair.arrivals)
+    far = ahead[np.abs(ahead) > max(FAR_S, max(shifts.SHIFTS) * step)]
+    if settings.clock == "per_rank":
+        findings += other_pace(pair.where, *pair.arrivals, pair.reference) if pair.are_equal else ()
+    # Ranks that have slipped apart are stamped apart too, and the slip is the fault.
+    elif pair.are_equal and len(far) > MOST_FAR * len(own):
+        findings.append(clock_mismatch(pair.where, float(np.median(far)), pair.reference))
+    else:  # Arrivals weigh less, so that a relay that lags cannot outvote durations that agree.
+        for shift, gain in shifts.gains(*pair.arrivals, step / 10, cap=1).items():
+            gains[shift] += gain
+    slips = shifts.slips(gains) or pooled.slips
+    findings += [_slip(pair, slip) for slip in slips]
+    unlike = shifts.mismatches(own, other, pooled.floor)
+    for start, stop in unlike or _bad_tail(own, other, pooled.floor, int(settings.window)):
+        if not any(shifts.mostly_inside(start, stop, slip) for slip in slips):
+            message = (
+                f"has durations unlike rank {pair.reference}'s at the same ordinals, such as "
+                f"{pair.durations[0][start]:.6g} s against {other[start]:.6g} s. Remove them if "
+                "they are garbage."
+            )
+            findings.append(pair.fault("duration_mismatch", start, stop, message))
+    if not slips and not pooled.confirmed and not all(map(shifts.speaks_against, gains.values())):
+        message = (
+            f"fits rank {pair.reference} about as well when shifted. Record longer, or with a less "
+            "regular load."
+        )
+        findings.append(Finding.inconclusive("shifts_indistinct", pair.where, message))
+    return findings, pooled.confirmed
+
+
+def _slip(pair: _Pair, slip: shifts.Slip) -> Finding:
+    name = f"rank {pair.reference}"
+    direction, loser = ("ahead of", "It") if slip.shift > 0 else ("behind", name.capitalize())
+    steps = counted(abs(slip.shift), "step")
+    if abs(slip.shift) == max(shifts.SHIFTS):
+        steps += " or more"
+    message = (
+        f"is {steps} {direction} {name} from about ordinal {slip.start:,} to "
+        f"{slip.stop - 1:,}. {loser} lost records there, or the other has extra ones."
+    )
+    return pair.fault("slip", slip.start, slip.stop, message)
+
+
+def _bad_tail(own: Floats, other: Floats, floor: float, window: int) -> list[tuple[int, int]]:
+    """The last few records are too few for statistics, so each must be like all before them."""
+    apart, body = np.abs(own - other), len(own) - _short_tail(len(own), window)
+    if not 0 < body < len(own):
+        return []
+    limit = np.maximum(max(2 * apart[:body].max(), shifts.OUTLIER * floor), other[body:] / 10)
+    bad = body + np.flatnonzero(apart[body:] > limit)
+    return [(int(bad[0]), int(bad[-1]) + 1)] if len(bad) else []

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from pytest_labgates.alignment import shifts
-from pytest_labgates.alignment.arrays import Floats, Ints, low_median, thinned
+from pytest_labgates.alignment.arrays import Flags, Floats, Ints, low_median, thinned
 from pytest_labgates.alignment.assumptions import clock_mismatch
-from pytest_labgates.alignment.formats.base import Calls, Group, Kind
+from pytest_labgates.alignment.formats.base import Calls, Group, Kind, on_one_host
 from pytest_labgates.core.results import Finding
 
+ABSENT = -1
 PROBE = 200
 """The calls by whose times two ranks are compared."""
 REACH = 32
@@ -60,6 +61,21 @@ def match(job: Job) -> list[Series]:
     return [series for series in [*found, *unnamed] if len(series.calls) > 1]
 
 
+def issued(job: Job, series: Series) -> Ints:
+    """By rank and meeting: a number for what it issued, or ABSENT."""
+    lengths = [len(own) for own in series.calls.values()]
+    table = np.full((len(lengths), max(lengths)), ABSENT)
+    numbers: dict[str, int] = {}
+    for row, (rank, own) in zip(table, series.calls.items(), strict=True):
+        calls = job[rank]
+        known = [numbers.setdefault(str(kind), len(numbers)) for kind in calls.kinds]
+        row[: len(own)] = np.array(known, int)[calls.kind[own]]
+        if min(lengths) < max(lengths) and calls.steps:
+            # Among calls that are all alike, only the step shows where one was left out.
+            row[: len(own)] += calls.step[own].astype(int) << 32
+    return table
+
+
 def _calls_by_place(job: Job) -> dict[Place, dict[int, Ints]]:
     found: dict[Place, dict[int, Ints]] = {}
     common = list(set.intersection(*(set(calls.steps) for calls in job.values())))
@@ -89,25 +105,69 @@ def _place(rank: int, kind: Kind, groups: Sequence[Group]) -> Place | None:
 def _in_likeliest_groups(job: Job, operation: str, calls: dict[int, Ints]) -> Iterator[Series]:
     """Of the groups that the files list, the largest whose ranks leave these calls together."""
     listed = {group.ranks for rank in calls for group in job[rank].groups if len(group.ranks) > 1}
-    options = [
-        Series(operation, _from_start(job, calls, ranks), is_guess=len(listed) != 1)
-        for ranks in sorted(listed, key=lambda ranks: (-len(ranks), ranks[-1] - ranks[0]))
-        or [tuple(job)]
-    ]
-    options = [series for series in options if len(series.calls) > 1]
-    scatters = [_scatter(job, series) for series in options]
+    layouts: dict[tuple[int, int], list[Series]] = {}
+    for ranks in sorted(listed) or [tuple(job)]:
+        series = Series(operation, _from_start(job, calls, ranks), is_guess=len(listed) != 1)
+        if len(series.calls) > 1:
+            layouts.setdefault((-len(ranks), ranks[-1] - ranks[0]), []).append(series)
+    ordered = [layouts[shape] for shape in sorted(layouts)]
+    if len(listed) > 1 and (found := _call_by_call(job, calls, ordered)):
+        yield from found
+        return
+    options = [(series, _scatter(job, series)) for layout in ordered for series in layout]
     least = dict.fromkeys(job, np.inf)
-    for series, scatter in zip(options, scatters, strict=True):
+    for series, scatter in options:
         least |= {rank: min(least[rank], scatter) for rank in series.calls}
     taken: set[int] = set()
-    for series, scatter in zip(options, scatters, strict=True):
+    for series, scatter in options:
         fits = all(scatter <= 4 * least[rank] + 1e-5 for rank in series.calls)
         if fits and taken.isdisjoint(series.calls):
             taken.update(series.calls)
             yield series
 
 
-def leaves(job: Job, series: Series, count: int | None = None) -> Floats | None:
+def _call_by_call(job: Job, calls: dict[int, Ints], layouts: list[list[Series]]) -> list[Series]:
+    """gloo's ranks leave as the scheduler lets them, and use one operation in several groups.
+
+    On one host, each call goes to the first layout, such as the rows of a mesh, in each of whose
+    groups the ranks were inside like calls at once. Nothing is returned if too few calls fit any.
+    """
+    whole = [own for own in layouts if sorted(r for s in own for r in s.calls) == sorted(calls)]
+    counts = {len(own) for layout in whole for series in layout for own in series.calls.values()}
+    libraries = {job[rank].kinds[job[rank].kind[own[0]]].library for rank, own in calls.items()}
+    if libraries != {"gloo"} or len(counts) != 1 or not on_one_host(job.values()):
+        return []
+    fits = np.array([np.all([_met(job, series) for series in own], axis=0) for own in whole])
+    if (is_known := fits.any(axis=0)).mean() < MOSTLY:
+        return []
+    chosen = fits.argmax(axis=0)
+    chosen[~is_known] = np.bincount(chosen[is_known]).argmax()
+    return [
+        replace(series, calls={rank: own[chosen == at] for rank, own in series.calls.items()})
+        for at in np.unique(chosen)
+        for series in whole[at]
+    ]
+
+
+def _met(job: Job, series: Series) -> Flags:
+    """For each meeting: whether its ranks issued like calls, and were inside them at once."""
+    kinds = issued(job, series)
+    met: Flags = (kinds == kinds[0]).all(axis=0) & _overlap(job, series.calls, len(series))
+    return met
+
+
+def _overlap(job: Job, calls: Mapping[int, Ints], count: int) -> Flags:
+    """For each of the first meetings: whether every rank came before any left."""
+    timings = [(job[rank].timing, own[:count]) for rank, own in calls.items()]
+    spans = [(timing.leave[own], timing.length[own]) for timing, own in timings if timing]
+    if len(spans) < len(calls):
+        return np.zeros(count, bool)
+    leave, length = np.array(spans).swapaxes(0, 1)
+    overlap: Flags = (leave - length).max(axis=0) <= leave.min(axis=0)
+    return overlap
+
+
+def _leaves(job: Job, series: Series, count: int | None = None) -> Floats | None:
     """By rank and meeting: when it left, on its own clock. None if a rank has no times."""
     count = len(series) if count is None else min(count, len(series))
     timings = [(job[rank].timing, own[:count]) for rank, own in series.calls.items()]
@@ -117,7 +177,7 @@ def leaves(job: Job, series: Series, count: int | None = None) -> Floats | None:
 
 def _scatter(job: Job, series: Series) -> float:
     """How far the ranks are from leaving together, whatever their clocks' offsets."""
-    times = leaves(job, series, PROBE)
+    times = _leaves(job, series, PROBE)
     if times is None or len(series) < 2:
         return np.inf if not len(series) else 1e9
     return max(_misfit(own, times[0]) for own in times[1:])
@@ -204,7 +264,7 @@ def _compared(
     name: str, job: Job, series: Series, own_clocks: bool
 ) -> Iterator[tuple[int, int, Finding | Literal["intervals", "clock", ""]]]:
     """Each rank, the typical rank, and a fault or what shows that the two leave together."""
-    times = leaves(job, series)
+    times = _leaves(job, series)
     ranks = list(series.calls)
     is_desync = job[ranks[0]].steps and len(series) < max(map(len, series.calls.values()))
     if times is None or len(series) < 2 or is_desync:
@@ -224,20 +284,14 @@ def _compared(
         elif all(map(shifts.speaks_against, gains.values())):
             yield rank, reference, "intervals"
         else:
-            overlaps = not own_clocks and _overlap(job, series, (rank, reference), own - other)
+            pair = {rank: series.calls[rank], reference: series.calls[reference]}
+            overlaps = not own_clocks and _overlap(job, pair, len(own)).mean() >= MOSTLY
             yield rank, reference, "clock" if overlaps else ""
 
 
 def _gains(own: Floats, other: Floats) -> dict[int, Floats]:
     own, other = np.diff(own), np.diff(other)
     return shifts.gains(own, other, max(shifts.noise_floor(own, other), 1e-6), cap=2)
-
-
-def _overlap(job: Job, series: Series, pair: tuple[int, int], apart: Floats) -> bool:
-    """Whether each came before the other left, in most meetings."""
-    timings = [(job[rank].timing, series.calls[rank][: len(series)]) for rank in pair]
-    own, other = (timing.length[calls] for timing, calls in timings if timing)
-    return bool(np.mean((apart <= own) & (-apart <= other)) >= MOSTLY)
 
 
 def _slipped(where: str, series: Series, slip: shifts.Slip, reference: int) -> Finding:

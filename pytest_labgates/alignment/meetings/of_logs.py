@@ -32,7 +32,7 @@ WORK, BEFORE, AFTER, STAMPS = "work", "before", "after", "stamps"
 WHOLE = 0.001
 """Work within this share of the duration is the duration again, perhaps rounded otherwise."""
 MAX_SCALE = 100.0
-"""A rank with this many times less work than most has another unit, or did not measure it."""
+"""Work this many times under most ranks', or the time between steps, is in another unit."""
 MIN_WORK = 0.1
 """Work under this share of the step on every rank is in another unit, or is the host's alone."""
 MIN_STEPS = 20
@@ -153,8 +153,8 @@ def _check_work(
         )
     usual, totals = np.median(thinned(work.T), axis=0), work.sum(axis=1, dtype=float)
     is_whole = bool(np.all(totals > (1 - WHOLE) * duration.sum(axis=1, dtype=float)))
-    fills_step = np.median(usual) > 0.95 * np.median(_intervals(records, rows[0]))
-    if is_whole and fills_step and np.ptp(totals) < totals.max() / 100:
+    interval = np.median(_intervals(records, rows[0]))
+    if is_whole and np.median(usual) > 0.95 * interval and np.ptp(totals) < totals.max() / 100:
         raise NoArrivalsError(_ONLY_DURATIONS)
     if is_whole and not is_one_column and np.ptp(totals) < totals.max() / 100:
         raise NoArrivalsError(
@@ -167,10 +167,12 @@ def _check_work(
             f"has over {MAX_SCALE:g} times less `work` on rank {rank} than on "
             "most ranks. Measure it on every rank, in the same unit."
         )
-    if shares.max() < MIN_WORK and work.max(axis=0).sum() < MIN_WORK * duration[0].sum():
+    longest = work.max(axis=0).mean()
+    is_slight = shares.max() < MIN_WORK and longest < MIN_WORK * duration[0].mean()
+    if is_slight or longest < interval / MAX_SCALE:
         raise NoArrivalsError(
-            f"has `work` that is at most {shares.max():.2%} of its `duration`, so a late rank may "
-            "not show. Check its unit, and on a GPU take it with CUDA events. Or give traces."
+            f"has {longest:.3g} s of `work` in a step of {interval:.3g} s, so a late rank may not "
+            "show. Check its unit, and on a GPU take it with CUDA events. Or give traces."
         )
     varies = np.ptp(work[0]) or duration[0].std() > duration[0].mean() / 100
     if varies and (work == work[0]).all():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pytest_labgates.alignment.arrays import Ints, connected_sets, ranks_named, selected
-from pytest_labgates.alignment.formats.base import PARTS, Timing
+from pytest_labgates.alignment.formats.base import PARTS, Timing, on_one_host
 from pytest_labgates.alignment.meetings.loss import Meetings, NoArrivalsError, Role, lags_of
 from pytest_labgates.alignment.meetings.matching import Job, Series
 from pytest_labgates.core.text import counted
@@ -63,8 +63,7 @@ def _numbered(
         calls = {rank: own[:size] for rank, own in series.calls.items()}
         leave = np.array([timings[rank].leave[own] for rank, own in calls.items()])
         wait = np.array([timings[rank].wait[own] for rank, own in calls.items()])
-        hosts = {job[rank].host for rank in calls}
-        lags = np.add(*lags_of(leave, wait, one_clock=len(hosts) == 1 and "" not in hosts))
+        lags = np.add(*lags_of(leave, wait, one_clock=on_one_host(job[rank] for rank in calls)))
         numbers = np.where(selected(1e9 * leave.min(axis=0), select), count + np.arange(size), -1)
         for (rank, own), own_lags in zip(calls.items(), lags, strict=True):
             meeting[rank][own], lag[rank][own] = numbers, own_lags

@@ -58,6 +58,18 @@ def test_the_first_meeting_that_differs_is_named_with_both_sides(traced, change,
     assert f"collective 12 of default_pg: {usual}; {says}." in result.findings[0].message
 
 
+@pytest.mark.parametrize(
+    ("change", "says"), [({"Input type": ["int"]}, "16 int"), ({"Input Dims": [[4]]}, "4 float")]
+)
+def test_recorded_shapes_show_a_gloo_call_that_differs(traced, change, says):
+    job = gpu_job.gloo_mesh(["job"])
+    job.groups = {("default_pg", (0, 1, 2, 3)): "0"}
+    job.events[1][-2]["args"] |= change
+    (finding,) = check_collectives(traced(job)).findings
+    assert (finding.code, finding.status) == ("desync", "fail")
+    assert f"rank 1 issued all_reduce of {says} in step 11" in finding.message
+
+
 def test_an_all_to_all_may_differ_in_size(traced):
     job = data_parallel()
     for rank in job.ranks:

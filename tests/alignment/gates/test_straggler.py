@@ -217,6 +217,22 @@ def test_a_kernel_with_no_group_is_matched_in_the_group_that_leaves_it_together(
     assert causes(judged(job)) == ["rank 5"]
 
 
+@pytest.mark.parametrize(
+    ("layouts", "late", "expected"),
+    [
+        (["job"], [1], ["rank 1"]),
+        (["rows", "job"], [2, 3], ["ranks 2-3 (one replica, their all_reduce)"]),
+        (["rows", "columns"], [3], ["rank 3"]),
+        (["rows", "columns", "job"], [], []),
+    ],
+)
+def test_gloo_calls_of_a_mesh_go_to_the_groups_that_were_inside_them(
+    judged, layouts, late, expected
+):
+    result = judged(gpu_job.gloo_mesh(layouts, 0.05 * np.isin(range(4), late)))
+    assert (result.status, causes(result)) == ("fail" if late else "pass", expected)
+
+
 @pytest.mark.parametrize("kernels", [0, 1])
 def test_an_nccl_call_without_its_kernel_has_an_unknown_wait(judged, kernels):
     job = GpuJob(2)
@@ -350,6 +366,12 @@ def test_work_that_shows_no_arrival_proves_nothing(judged, work, says):
     job = simulate_job(late={2: 0.008})
     (finding,) = judged(dataclasses.replace(job, work=work(job))).findings
     assert (finding.code, says in finding.message) == ("straggler_unknown", True)
+
+
+def test_timers_in_a_coarser_unit_than_their_names_prove_nothing(judged):
+    job = simulate_job(late={2: 0.008})
+    (finding,) = judged(Job(job.end * 100, job.duration / 10, job.work / 10)).findings
+    assert (finding.code, "Check its unit" in finding.message) == ("straggler_unknown", True)
 
 
 @pytest.mark.parametrize(("steps", "select"), [(10, None), (20, None), (100, [0, 5])])
