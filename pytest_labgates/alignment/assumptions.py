@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -94,3 +94,14 @@ def guessed_ranks(capture: Capture) -> Iterator[Finding]:
         "`ranks` down to judge these alone."
     )
     yield Finding.inconclusive("guessed_ranks", capture.settings.patterns[0], message, whole=True)
+
+
+def sound_ranks(capture: Capture, findings: Sequence[Finding]) -> int:
+    """The ranks with no fault of the whole rank, where at least two are left to compare."""
+    faulty = {finding.where for finding in findings}
+    counts = [
+        sum(session.where(stream) not in faulty for stream in session.streams)
+        for session in capture.sessions
+        if session.name not in faulty
+    ]
+    return sum(count for count in counts if count >= min(2, len(capture.settings.expected_ranks)))

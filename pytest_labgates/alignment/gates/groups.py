@@ -13,12 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.alignment.arrays import Ints, by_group, selected
-from pytest_labgates.alignment.assumptions import copies, guessed_ranks, rests_on_clock
+from pytest_labgates.alignment.assumptions import copies, guessed_ranks, rests_on_clock, sound_ranks
 from pytest_labgates.alignment.capture.opened import Capture, RankCapture
 from pytest_labgates.alignment.capture.records import Records
 from pytest_labgates.alignment.capture.sessions import Session
-from pytest_labgates.alignment.groups.by_ordinal import audit_session
-from pytest_labgates.alignment.groups.by_step import check_ids, missing_steps
+from pytest_labgates.alignment.gates.correlation import audit_session
 from pytest_labgates.alignment.meetings.matching import check_together
 from pytest_labgates.alignment.sequence.aligner import align
 from pytest_labgates.alignment.sequence.error_rate import (
@@ -26,6 +25,7 @@ from pytest_labgates.alignment.sequence.error_rate import (
     estimate_errors,
     findings_on,
 )
+from pytest_labgates.alignment.step_ids import check_ids, missing_steps
 from pytest_labgates.core.declaration.rules import Count, Share
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import counted
@@ -199,17 +199,6 @@ def join_records(capture: Capture) -> Join:
             join.doubts.extend(rests_on_clock(session, capture))
         join.doubts.extend(copies(capture, session))
     return join
-
-
-def sound_ranks(capture: Capture, findings: Sequence[Finding]) -> int:
-    """The ranks with no fault of the whole rank, where at least two are left to compare."""
-    faulty = {finding.where for finding in findings}
-    counts = [
-        sum(session.where(stream) not in faulty for stream in session.streams)
-        for session in capture.sessions
-        if session.name not in faulty
-    ]
-    return sum(count for count in counts if count >= min(2, len(capture.settings.expected_ranks)))
 
 
 def _by_ordinal(join: Join, capture: Capture, session: Session) -> bool:

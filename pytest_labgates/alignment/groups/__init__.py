@@ -1,1 +1,0 @@
-"""Join a capture's records into groups, and work with those."""
