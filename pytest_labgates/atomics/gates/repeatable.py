@@ -124,6 +124,7 @@ def _judge(
     device: str | None,
 ) -> Measurement[RepeatableEvidence]:
     from pytest_labgates.atomics.operations.search import Search
+    from pytest_labgates.atomics.operations.state import rewinding
     from pytest_labgates.atomics.operations.tensors import leaves
 
     def checked() -> object:
@@ -132,7 +133,7 @@ def _judge(
             raise InputError("bad_code", name, message)
         return returned
 
-    result, overflow = Search(checked, runs, root), Overflow()
+    result, overflow = Search(rewinding(checked), runs, root), Overflow()
     first = result.first
     found = sorted(result.found.values(), key=lambda difference: difference.position)
     accepted = ("summation_order",) if accept_rounding else ()

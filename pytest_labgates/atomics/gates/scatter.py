@@ -15,12 +15,11 @@ from pytest_labgates.atomics.inputs.edges import check_size, scatter_edges
 from pytest_labgates.atomics.inputs.in_memory import (
     as_array,
     check_separate,
-    check_unwritten,
     dtype_name,
     is_list_of_arrays,
 )
 from pytest_labgates.atomics.inputs.positions import refuse
-from pytest_labgates.atomics.numerics.floats import Dtype, Floats, Reduce, holds
+from pytest_labgates.atomics.numerics.floats import IDENTITY, Dtype, Floats, Reduce, holds
 from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Product, Scatter
 from pytest_labgates.atomics.runs.case import Case, Naming
@@ -60,7 +59,6 @@ def check_scatter(
     recorded, is_stack = as_array(outputs, "outputs"), is_list_of_arrays(outputs)
     if terms.ndim == 0:
         raise InputError("bad_value", "values", "is one number. Give one for each of `index`.")
-    check_unwritten(initial, outputs)
     one = recorded.values.shape[1:] if is_stack else recorded.values.shape
     flat_index, dropped, out = shapes.lay_out(targets, terms.shape, one, dim, ignore_index)
     features = terms.shape[flat_index.ndim :]
@@ -71,7 +69,7 @@ def check_scatter(
     if weights is not None:
         edge_axis = flat_index.ndim - 1 if targets.ndim == 1 else 0
         weights = _along(as_array(weights, "weights").values, terms.shape, edge_axis), "weights"
-    edges = scatter_edges((flat_index, "index"), dropped, (terms, "values"), weights, rows)
+    edges = scatter_edges((flat_index, "index"), dropped, (terms, "values"), weights, reduce, rows)
     refuse(edges.faults)
     out_dtype, sum_dtype = _dtypes(recorded.dtype if dtype is None else dtype, accumulate)
     scatter = Scatter(
@@ -99,12 +97,14 @@ def check_matmul(
 ) -> Measurement[ScatterEvidence]:
     """As `check_scatter`, for `a @ b`. Half precision is by default summed in float32."""
     left, right, recorded = _matrix(a, "a"), _matrix(b, "b"), as_array(outputs, "outputs")
+    rows, columns = left.shape[-2:-1], right.shape[1:][-1:]  # A vector has none.
+    left, right = np.atleast_2d(left), right if columns else right[:, None]
     try:
         batch = (left[..., :0, :] @ right[..., :0]).shape[:-2]
     except ValueError:
         message = f"has the shape {right.shape}, which cannot follow {left.shape}. Correct it."
         raise InputError("bad_value", "b", message) from None
-    runs = as_runs(recorded, (*batch, left.shape[-2], right.shape[-1]), "outputs")
+    runs = as_runs(recorded, batch + rows + columns, "outputs")
     check_size(runs[0].size, "outputs")
     if require_deterministic and len(runs) > 1:
         check_separate(outputs)
@@ -140,7 +140,7 @@ def _check_options(reduce: object, weights: object, **integers: object) -> None:
 def _matrix(given: Any, name: str) -> Floats:
     matrix = as_array(given, name).values
     is_real = matrix.dtype.kind in "biuf" and np.isfinite(matrix).all()
-    if matrix.ndim < 2 or not matrix.size or not is_real:
+    if not matrix.ndim or not matrix.size or not is_real:
         message = f"holds {matrix.dtype} of shape {matrix.shape}. Give finite, real matrices."
         raise InputError("bad_value", name, message)
     return matrix.astype(np.float64)
@@ -161,7 +161,7 @@ def _initial(
         return None
     start = as_array(initial, "initial").values
     is_real = start.dtype.kind in "biuf" and start.shape in ((), out)
-    if is_real and (start == {"max": -np.inf, "min": np.inf}.get(reduce, np.nan)).all():
+    if is_real and reduce in ("max", "min") and (start == IDENTITY[reduce]).all():
         return None
     if not is_real or not np.isfinite(start).all():
         message = f"must be finite, and one number or of the shape {out}. Correct it."

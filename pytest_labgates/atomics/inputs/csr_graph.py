@@ -228,4 +228,4 @@ def _read_scatter(lab: Lab, settings: Settings) -> Edges:
         shapes.check_batched(index.shape, values[0].shape, name)
     index, dropped = shapes.unmarked(index, settings.ignore_index)
     weights = array("weights") if settings.weights else None
-    return scatter_edges((index, name), dropped, values, weights)
+    return scatter_edges((index, name), dropped, values, weights, settings.reduce)

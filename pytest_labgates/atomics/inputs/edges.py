@@ -24,7 +24,7 @@ from pytest_labgates.atomics.inputs.positions import (
     non_finite,
     out_of_range,
 )
-from pytest_labgates.atomics.numerics.floats import Floats, Integers, Mask
+from pytest_labgates.atomics.numerics.floats import IDENTITY, Floats, Integers, Mask, Reduce
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.arrays import NPY_ERRORS, read_npy
@@ -186,7 +186,12 @@ def read_npz(file: LabFile) -> Edges:
 
 
 def scatter_edges(
-    index: Named, dropped: Mask, values: Named, weights: Named | None, rows: int | None = None
+    index: Named,
+    dropped: Mask,
+    values: Named,
+    weights: Named | None,
+    reduce: Reduce,
+    rows: int | None = None,
 ) -> Edges:
     """Any scatter is a graph with one source. Without `rows`, the largest index is the last.
 
@@ -199,7 +204,9 @@ def scatter_edges(
     _expect(index, "iu")
     if rows is None:
         rows = int(targets.max(initial=0)) + 1
-    faults = joined(_weight_faults(values, has_features=True), _index_faults(index, values, rows))
+    _expect(values, "biuf", has_features=True)
+    unfinite = non_finite(terms, Positions.of_array(values[1], "edge"), IDENTITY[reduce])
+    faults = joined(unfinite, _index_faults(index, values, rows))
     check_size(rows * math.prod(terms.shape[1:]), values[1] if terms.ndim > 1 else index[1])
     if weights is not None:
         factors = shapes.flat_weights(weights[0], shape, axes, weights[1]).astype(np.float64)
@@ -237,8 +244,8 @@ def _csr(indptr: Named, indices: Named, weights: Named, target_count: int) -> Ed
     return Edges(starts, indices[0], weights[0], sources, Names(target_count), faults)
 
 
-def _weight_faults(weights: Named, has_features: bool = False) -> Sequence[Finding]:
-    _expect(weights, "biuf", has_features)
+def _weight_faults(weights: Named) -> Sequence[Finding]:
+    _expect(weights, "biuf")
     return non_finite(weights[0], Positions.of_array(weights[1], "edge"))
 
 

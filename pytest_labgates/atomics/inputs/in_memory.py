@@ -58,13 +58,6 @@ def check_separate(runs: Any) -> None:
             raise InputError("bad_value", "outputs", message)
 
 
-def check_unwritten(initial: Any, outputs: Any) -> None:
-    runs = outputs if is_list_of_arrays(outputs) else [outputs]
-    if _address(initial) in map(_address, runs):
-        message = "is the output itself, which the scatter overwrote. Give a clone from before."
-        raise InputError("bad_value", "initial", message)
-
-
 def check_callable(function: Any, name: str, role: str = "step", *arguments: str) -> None:
     try:
         inspect.signature(function, follow_wrapped=False).bind(*arguments)

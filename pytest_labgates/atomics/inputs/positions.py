@@ -111,12 +111,13 @@ def out_of_range(indices: NDArray[Any], count: int, places: Positions) -> Sequen
     return places.faults("index_out_of_range", strays, messages)
 
 
-def non_finite(weights: NDArray[Any], places: Positions) -> Sequence[Finding]:
-    """The rows of `weights` that hold NaN or an infinity."""
+def non_finite(weights: NDArray[Any], places: Positions, mask: float = 0) -> Sequence[Finding]:
+    """The rows of `weights` that hold NaN, or an infinity other than `mask`."""
     is_float = weights.size and weights.dtype.kind == "f"
     if not is_float or np.isfinite([weights.min(), weights.max()]).all():
         return []
-    rows = np.flatnonzero(~np.isfinite(weights).reshape(len(weights), -1).all(axis=1))
+    is_usable = np.isfinite(weights) | (weights == mask)
+    rows = np.flatnonzero(~is_usable.reshape(len(weights), -1).all(axis=1))
     message = "has a weight that is missing, NaN or infinite. Correct it, or remove the edge."
     return places.faults("non_finite_weight", rows, [], message)
 

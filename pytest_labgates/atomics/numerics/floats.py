@@ -13,6 +13,8 @@ Mask = NDArray[np.bool_]
 Number = TypeVar("Number", float, Floats)
 Dtype = Literal["float32", "float16", "bfloat16", "float64"]
 Reduce = Literal["sum", "mean", "max", "min"]
+IDENTITY = {"sum": 0.0, "mean": 0.0, "max": -np.inf, "min": np.inf}
+"""The value that adds nothing to each reduction, and so masks an entry."""
 
 
 class Format(NamedTuple):

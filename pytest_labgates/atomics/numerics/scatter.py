@@ -11,6 +11,7 @@ import numpy as np
 
 from pytest_labgates.atomics.numerics.floats import (
     FORMATS,
+    IDENTITY,
     Dtype,
     Floats,
     Integers,
@@ -72,7 +73,7 @@ class Scatter:
         """The values in the type of the sums, before any weight."""
         terms = rounded(self.values, self.sum_dtype)
         terms[~self.kept] = 0
-        return terms
+        return terms if self.adds else self._unmasked(terms)
 
     @property
     def start(self) -> Floats | None:
@@ -101,8 +102,12 @@ class Scatter:
         """`out` is flat. The maximum of nothing is zero in torch, and minus infinity in JAX."""
         if self.adds or self.initial is not None:
             return out
-        identity = -np.inf if self.reduce == "max" else np.inf
-        return np.where((self.writes == 0) & (out == identity), 0, out)
+        return np.where((self.writes == 0) & (out == IDENTITY[self.reduce]), 0, self._unmasked(out))
+
+    def _unmasked(self, values: Floats) -> Floats:
+        """The infinity that masks a value stands as the last finite number on its side."""
+        identity = IDENTITY[self.reduce]
+        return np.where(values == identity, np.sign(identity) * FORMATS[self.dtype].largest, values)
 
     def terms_of(self, target: int) -> Floats:
         """What is added at one target, before any division: the initial value, then each edge."""

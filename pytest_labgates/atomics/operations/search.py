@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
+from torch import UntypedStorage
+
 from pytest_labgates.atomics import switches
 from pytest_labgates.atomics.operations.compare import (
     RESULT,
@@ -36,21 +38,18 @@ class Search:
         self._step, self._runs, self._root = step, runs, root
         self.found: dict[Site, Difference] = {}
         """For each site, the most telling of its differences."""
-        warm_up, sites = Watcher(root), set[Site]()
-        warm_up.run(step)  # It is not judged, and builds an optimizer's state or a cache.
-        known = warm_up.seen | warm_up.state.made
-        del warm_up
-        while True:
-            self.first = FirstRun(root, sites, known)
-            self.stopped_at: int | None = None
-            """The operation from which some run could not be compared."""
-            self.first.run(step)
-            if (wanted := self._compare()) is None:
-                break
-            sites.add(wanted)
-        if not self.found and len({self._run_unwatched() for _ in range(runs)}) > 1:
-            detail = "only when nothing is watched, as in a race between streams"
-            self._add(Difference(RESULT, len(self.first.records), "no_bound", detail))
+        self.stopped_at: int | None = None
+        """The operation from which some run could not be compared."""
+        warm_up = Watcher(root)
+        unstepped = warm_up.state.unstepped
+        try:
+            warm_up.run(step)  # It is not judged, and builds an optimizer's state or a cache.
+            known = warm_up.seen | warm_up.state.made
+            del warm_up
+            self._search(known)
+        finally:
+            for optimizer, parameter in unstepped:  # Its next step is a first one again.
+                optimizer.state.pop(parameter, None)
 
     def cures(self, sites: Set[Site]) -> Iterator[tuple[Site, str]]:
         """Each of these sites that repeats under a cure, with the first such cure."""
@@ -66,6 +65,18 @@ class Search:
             if cured.stopped_at is None:
                 yield from ((site, cure) for site in left - cured.found.keys())
                 left &= cured.found.keys()
+
+    def _search(self, known: Set[UntypedStorage]) -> None:
+        sites: set[Site] = set()
+        while True:
+            self.first, self.stopped_at = FirstRun(self._root, sites, known), None
+            self.first.run(self._step)
+            if (wanted := self._compare()) is None:
+                break
+            sites.add(wanted)
+        if not self.found and len({self._run_unwatched() for _ in range(self._runs)}) > 1:
+            detail = "only when nothing is watched, as in a race between streams"
+            self._add(Difference(RESULT, len(self.first.records), "no_bound", detail))
 
     def _compare(self) -> Site | None:
         """The site whose outputs a new first run must keep, if there is one."""

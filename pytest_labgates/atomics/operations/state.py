@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,21 @@ def seeded() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
+def rewinding(step: Callable[[], object]) -> Callable[[], object]:
+    """The step, after each run of which NumPy's seeded generators are put back."""
+    held = [one.bit_generator for one in gc.get_objects() if type(one) is np.random.Generator]
+    states = [(bits, bits.state) for bits in held if _has_chosen_seed(bits)]
+
+    def rewound() -> object:
+        try:
+            return step()
+        finally:
+            for bits, state in states:
+                bits.state = state
+
+    return rewound
+
+
 class State:
     """What one run changed of what was there before it, so that it can be put back.
 
@@ -53,6 +69,8 @@ class State:
         self._parameters: dict[Tensor, tuple[Tensor, Tensor | None]] = {}
         """The data and the gradient of each leaf, either of which a step may replace."""
         self._undo: list[Callable[[], object]] = []
+        self.unstepped: list[tuple[torch.optim.Optimizer, Tensor]] = []
+        """The parameters for which an optimizer had no state yet."""
 
     @contextmanager
     def hooks(self) -> Iterator[None]:
@@ -87,6 +105,8 @@ class State:
         for held in (*optimizer.param_groups, *optimizer.state.values()):
             if isinstance(held, dict):
                 self._undo.append(partial(_refill, held, _copied(held)))
+        parameters = (one for group in optimizer.param_groups for one in group["params"])
+        self.unstepped += [(optimizer, one) for one in parameters if not optimizer.state.get(one)]
 
     def _note_buffer(self, module: torch.nn.Module, name: str, new: Tensor | None) -> None:
         old = module._buffers.get(name)
@@ -119,7 +139,9 @@ def _refill(held: dict[str, Any], before: dict[str, Any]) -> None:
     held.update(_copied(before))
 
 
-def _has_chosen_seed(generator: torch.Generator) -> bool:
-    """`seed()` draws 53 bits or more. Another process would not get those, so nor does a run."""
+def _has_chosen_seed(generator: torch.Generator | np.random.BitGenerator) -> bool:
+    """A drawn seed has 53 bits or more. Another process would not get those, so nor does a run."""
+    if isinstance(generator, np.random.BitGenerator):
+        return bool(np.all(np.less(getattr(generator.seed_seq, "entropy", np.inf), 2**32)))
     seed = generator.initial_seed()
     return seed < 2**32 or seed == torch.Generator().initial_seed()

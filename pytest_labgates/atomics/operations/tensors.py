@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from fastcrc import crc64
+from numpy.typing import NDArray
 from torch import Tensor, UntypedStorage
 
 Digest = int | str
@@ -34,10 +36,22 @@ def contents(returned: object) -> Iterator[Any]:
             yield from contents(vars(value))
         elif dataclasses.is_dataclass(value):
             yield from contents([getattr(value, f.name, None) for f in dataclasses.fields(value)])
+        elif isinstance(value, Set):
+            yield from sorted(str(digest(item)) for item in contents(list(value)))
+        elif (array := _as_array(value)) is not None:
+            yield from contents(array.tolist()) if array.dtype.hasobject else [array]
         elif value is not None:
             yield value
             held = leaves(getattr(value, "__dict__", None))
             yield from (array for array in held if isinstance(array, Tensor | np.ndarray))
+
+
+def _as_array(value: object) -> NDArray[Any] | None:
+    """A table or another library's array, unless that refuses to leave its device."""
+    if hasattr(type(value), "__array__") and not isinstance(value, Tensor | float):
+        with contextlib.suppress(TypeError):
+            return np.asarray(value)
+    return None
 
 
 def mostly_nan(results: Sequence[object]) -> bool:

@@ -4,34 +4,28 @@ Threads that race for real depend on the machine's load, so most faults here com
 stands below the watcher and does to an operation what a card's atomics do.
 """
 
-import copy
 import dataclasses
-import functools
-import inspect
 import itertools
 import random
 import types
-import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
 
 from pytest_labgates import InputError
 from pytest_labgates.atomics import FAMILY, Function, Settings, check_function, check_repeatable
 from pytest_labgates.atomics.operations import search
-from pytest_labgates.atomics.operations.tensors import digest
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.verdict import decide
 from pytest_labgates.testing import assert_repeatable
 from tests.atomics.reading import codes, refused, reported, waiver
+from tests.atomics.steps import INDEX, VALUES, added, found, line_of, reseeds
 
 aten = torch.ops.aten
-INDEX = torch.arange(600) % 20
-VALUES = torch.randn(600, 4, generator=torch.Generator().manual_seed(0))
 
 
 class Atomics(TorchDispatchMode):
@@ -40,7 +34,7 @@ class Atomics(TorchDispatchMode):
     def __init__(self, lossy=lambda call: False, dtype=torch.float32, curable=True):
         super().__init__()
         self.lossy, self.dtype, self.curable = lossy, dtype, curable
-        self.random, self.calls = np.random.default_rng(0), itertools.count()
+        self.random, self.calls = np.random.RandomState(0), itertools.count()
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         is_cured = self.curable and torch.are_deterministic_algorithms_enabled()
@@ -52,19 +46,6 @@ class Atomics(TorchDispatchMode):
                 out.index_add_(0, args[2][part], args[3][part])
             return out
         return func(*args, **kwargs or {})
-
-
-def added(values=VALUES, index=INDEX):
-    return values.new_zeros(20, 4).index_add_(0, index, values)
-
-
-def line_of(function, text):
-    lines, first = inspect.getsourcelines(function)
-    return f"test_repeatable.py:{first + next(n for n, line in enumerate(lines) if text in line)}"
-
-
-def found(judged):
-    return [(one.operation, one.cause) for one in judged.evidence.differences]
 
 
 class Gathers(nn.Module):
@@ -169,18 +150,6 @@ def test_a_waiver_for_one_operation_hides_no_later_one():
     assert decide(judged, [first, second]).status == "waived"
 
 
-def test_a_generator_is_put_back_only_if_its_seed_was_chosen():
-    chosen, drawn = torch.Generator().manual_seed(1), torch.Generator().manual_seed(2**50)
-    assert_repeatable(lambda: torch.rand(4, generator=chosen) + torch.rand(4, generator=chosen))
-    judged = check_repeatable(lambda: torch.rand(4, generator=drawn))
-    assert (judged.status, found(judged)) == ("fail", [("aten.rand", "unseeded")])
-
-
-def reseeds():
-    torch.seed()
-    return nn.functional.dropout(VALUES)
-
-
 def pads():
     batch = torch.empty(8, 4)
     batch[torch.arange(6)] = VALUES[:6]
@@ -249,20 +218,19 @@ class Holder:
         self.logits, self.made_at = logits, random.SystemRandom().random()
 
 
-@pytest.mark.parametrize("kind", [Output, types.SimpleNamespace, Holder])
+def as_table(logits):
+    return pd.DataFrame({"name": "a", "logit": logits.flatten().numpy()})
+
+
+def as_set(logits):
+    return set(logits.flatten().tolist())
+
+
+@pytest.mark.parametrize("kind", [Output, types.SimpleNamespace, Holder, as_table, as_set])
 def test_an_array_in_a_returned_object_is_compared(kind):
     judged = check_repeatable(lambda: (VALUES + 1, kind(logits=fills_from_outside())), runs=2)
     assert (judged.status, found(judged)) == ("fail", [("the result", "outside_input")])
     assert_repeatable(lambda: kind(logits=VALUES + 1), runs=2)
-
-
-def test_a_tensor_can_be_resized_in_a_step_and_after_it():
-    kept = torch.ones(4)
-    assert_repeatable(lambda: torch.add(kept, 1, out=torch.empty(0)), runs=2)
-    assert_repeatable(lambda: (kept + 1).resize_(900)[:4].sum(), runs=2)
-    assert kept.resize_(900).shape == (900,)
-    observer = torch.ao.quantization.PerChannelMinMaxObserver()
-    assert_repeatable(lambda: observer(VALUES), runs=2)
 
 
 def test_a_step_that_ends_in_nan_proves_nothing():
@@ -341,124 +309,6 @@ def test_memory_that_is_overwritten_or_masked_is_no_fault():
     assert_repeatable(step)
 
 
-def models():
-    tokens = torch.randint(9, (3, 5))
-    yield (
-        nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.MaxPool2d(2)),
-        torch.randn(2, 2, 6, 6),
-    )
-    yield nn.Sequential(nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 8)), tokens
-    yield nn.LSTM(4, 4, 2, dropout=0.5), torch.randn(5, 3, 4)
-    yield nn.EmbeddingBag(9, 8, sparse=True), tokens
-
-
-@pytest.mark.parametrize(
-    ("model", "batch"), list(models()), ids=["conv", "attention", "lstm", "bag"]
-)
-def test_a_whole_training_step_repeats_and_leaves_the_model_as_it_was(model, batch):
-    is_sparse = isinstance(model, nn.EmbeddingBag)
-    optimizer = (torch.optim.SGD if is_sparse else torch.optim.AdamW)(model.parameters())
-    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
-    before = {name: value.clone() for name, value in model.state_dict().items()}
-    generator = torch.get_rng_state()
-
-    def step():
-        out = checkpoint(model, batch, use_reentrant=False)
-        loss = (out[0] * np.random.rand() * random.random()).square().mean()
-        loss.backward()
-        optimizer.step()
-        scheduler.step()
-        return loss.item()
-
-    judged = check_repeatable(step, runs=2)
-    assert (judged.findings, judged.evidence.unwatched) == ([], [])
-    assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
-    assert all(parameter.grad is None for parameter in model.parameters())
-    assert torch.equal(generator, torch.get_rng_state())
-
-
-class Centres(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.mean, self.linear = nn.Buffer(torch.zeros(4)), nn.Linear(4, 2)
-
-    def forward(self, x):
-        self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
-        return self.linear(x - self.mean).square().mean()
-
-
-class Assigns(torch.optim.SGD):
-    """Counts in Python, and replaces its momentum and the parameters' data."""
-
-    def step(self, closure):
-        closure()
-        for parameter in self.param_groups[0]["params"]:
-            state = self.state[parameter]
-            state["step"] = state.get("step", 0) + 1
-            state["momentum"] = 0.9 * state.get("momentum", 0) + parameter.grad
-            parameter.data = parameter.data - state["momentum"] / state["step"]
-
-
-@pytest.mark.parametrize("kind", [Assigns, functools.partial(torch.optim.LBFGS, max_iter=2)])
-def test_state_that_is_replaced_and_not_overwritten_is_put_back_too(kind):
-    model = Centres()
-    optimizer, before = kind(model.parameters()), copy.deepcopy(model.state_dict())
-
-    def closure():
-        optimizer.zero_grad()
-        (loss := model(VALUES)).backward()
-        return loss
-
-    assert_repeatable(lambda: optimizer.step(closure), runs=2)
-    assert all(torch.equal(before[name], value) for name, value in model.state_dict().items())
-    judged = check_repeatable(lambda: (optimizer.step(closure), reseeds()), runs=2)
-    assert found(judged) == [("aten.bernoulli_", "unseeded")]
-
-
-def test_a_lazy_module_keeps_the_parameters_that_it_builds():
-    model = nn.LazyLinear(3)
-    assert_repeatable(lambda: model(VALUES).sum().backward(), runs=2)
-
-
-@pytest.mark.filterwarnings("ignore:.*(nested|Sparse CSR)")
-def test_tensors_of_every_layout_are_compared():
-    layouts = [
-        lambda x: torch.nested.nested_tensor([x[:2], x[:3]]),
-        lambda x: torch.nested.nested_tensor([x[:2], x[:3]], layout=torch.jagged),
-        lambda x: x.to_sparse_csr(),
-        lambda x: x.T[None].expand(2, -1, -1),
-        lambda x: nn.Parameter(x).data,
-        lambda x: x.bfloat16()[-1],
-        lambda x: (x * 1j).conj(),
-    ]
-    for lay_out in layouts:
-        assert (
-            digest(lay_out(VALUES)) == digest(lay_out(VALUES.clone())) != digest(lay_out(-VALUES))
-        )
-        assert_repeatable(lambda lay_out=lay_out: lay_out(VALUES) * 2, runs=2)
-
-
-def test_a_digest_covers_a_view_and_no_more():
-    changed = VALUES.clone()
-    changed[[4, 9], [-1, 0]] = 0
-    assert digest(changed[5:9]) == digest(VALUES[5:9].clone())
-    assert digest(changed[4:9]) != digest(VALUES[4:9])
-    assert digest(changed[5:10]) != digest(VALUES[5:10])
-
-
-def test_digests_are_kept_and_not_the_tensors():
-    alive = []
-
-    def step():
-        x = VALUES
-        for _ in range(5):
-            x = x.sin()
-            alive.append(weakref.ref(x.untyped_storage()))
-        assert sum(storage() is not None for storage in alive) == 1
-
-    assert check_repeatable(step).evidence.operations == 5
-
-
 @pytest.mark.parametrize("allocate", [torch.empty, torch.zeros])
 def test_code_outside_the_dispatcher_is_listed(allocate):
     def step():
@@ -493,18 +343,6 @@ def test_what_is_no_step_is_refused():
             check_repeatable(step)
     with refused("bad_value", "runs"):
         check_repeatable(added, runs=1)
-
-
-def test_the_steps_own_exception_is_raised_and_its_state_put_back():
-    counter = torch.zeros(1)
-
-    def step():
-        counter.add_(1)
-        raise KeyError("the lab's")
-
-    with pytest.raises(KeyError, match="the lab's"):
-        check_repeatable(step)
-    assert counter == 0
 
 
 def builds(device):

@@ -216,11 +216,11 @@ def test_values_that_were_cast_down_are_not_called_a_race(narrow):
     assert_scatter(index, cast, out)
 
 
-@pytest.mark.parametrize("reduce", ["sum", "max"])
-def test_an_initial_that_is_the_output_itself_is_refused(reduce):
+@pytest.mark.parametrize(("reduce", "said"), [("sum", "clone from before"), ("max", "no target")])
+def test_an_initial_that_is_the_output_itself_is_red(reduce, said):
     out = torch.full((1,), 9.0)
-    with refused("bad_value", "initial: is the output itself"):
-        check_scatter([0, 0], [1, 2], out, initial=out.detach(), reduce=reduce)
+    with pytest.raises(AssertionError, match=said):
+        assert_scatter([0, 0], [1, 2], out, initial=out.detach(), reduce=reduce)
 
 
 def test_a_count_that_was_kept_in_a_narrow_type_is_named():
@@ -306,6 +306,26 @@ def test_a_matrix_product(dtype, batch):
         assert_matmul(a, b, a[..., 1:] @ b[1:])
 
 
+@pytest.mark.parametrize("shapes", [[(2, 5, 30), (30,)], [(30,), (2, 30, 5)], [(30,), (30,)]])
+def test_a_product_with_a_vector(shapes):
+    a, b = map(torch.randn, shapes)
+    assert_matmul(a, b, a @ b)
+    assert codes(check_matmul(a, b, a @ b + 1)) == ["outside_bound"]
+
+
+@pytest.mark.parametrize(("reduce", "mask"), [("max", -torch.inf), ("min", torch.inf)])
+def test_an_extreme_may_have_masked_values(opened, reduce, mask):
+    index, values = torch.arange(40) % 4, torch.randn(40)
+    values[::4] = values[1] = mask
+    out = torch.zeros(4).scatter_reduce(0, index, values, f"a{reduce}", include_self=False)
+    assert_scatter(index, values, out, reduce=reduce)
+    for wrong in (out.nan_to_num(posinf=0, neginf=0), out.index_fill(0, index[1], mask)):
+        assert codes(check_scatter(index, values, wrong, reduce=reduce)) == ["outside_bound"]
+    assert check_bound(opened(index=index.numpy(), values=values.numpy(), reduce=reduce, runs=1))
+    with refused("bad_value", "infinite"):
+        check_scatter(index, -values, out, reduce=reduce)
+
+
 def test_a_product_of_rounded_factors_is_not_called_a_race():
     a, b = torch.randn(20, 64), torch.randn(64, 30)
     cut = [(side.view(torch.int32) & -8192).view(torch.float32) for side in (a, b)]
@@ -317,7 +337,7 @@ def test_a_product_of_rounded_factors_is_not_called_a_race():
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [
-        ("a", [(3,), (3, 2), (2,)]),
+        ("a", [(), (3, 2), (2,)]),
         ("b", [(2, 3), (4, 2), (2, 2)]),
         ("outputs", [(2, 3), (3, 2), (3, 2)]),
     ],
