@@ -12,9 +12,8 @@ from torch import Tensor
 from benchmarks.atomics_models import MODELS, Plant
 from pytest_labgates.atomics import check_repeatable, check_scatter
 from pytest_labgates.atomics.numerics.floats import FORMATS
-from pytest_labgates.atomics.numerics.scatter import Scatter
-from pytest_labgates.atomics.runs.outputs import Outputs
-from pytest_labgates.atomics.runs.probes import probe
+from pytest_labgates.atomics.numerics.scatter import Outputs, Scatter
+from pytest_labgates.atomics.runs.kernels import probe
 
 TRIALS = 20
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
+from pytest_labgates.atomics.inputs.csr_graph import TRANSMITTER
 from pytest_labgates.atomics.inputs.edges import CSR_FILES, csr_files
-from pytest_labgates.atomics.inputs.signs import TRANSMITTER
 from pytest_labgates.atomics.inputs.spikes import NEURON_COLUMNS, TIME_COLUMNS
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark, recognised
 from pytest_labgates.core.lab import Lab
@@ -29,21 +29,34 @@ _MODEL = re.compile(r"(?i)\.ya?ml$")
 _MEANT = re.compile(r"(?i)spike|neuron|^model\.")
 _SPIKES = re.compile(r"(?i)(^|/)spike(s|[-_]events)\.[^/]*$")
 _POLICY = re.compile(r"(?m)^sign_policy *:")
+_ASSUMED = {
+    "kernel": "Torch's scatter_add is judged, in float32. Name the one that you use.",
+    "model": "No sign policy was found, so weights count as signed and unscaled.",
+    "events": "No spikes were found, so every neuron fires once.",
+}
 
 
 def discover(lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
     folders = [folder for folder, names in listing.items() if _holds_graph(names)]
-    graphs = folders[:MAX_GRAPHS]
-    if not graphs:
+    if not (graphs := folders[:MAX_GRAPHS]):
         return
     events, more_events = _nearest(lab, listing, graphs, _EVENTS, _has_spikes, "tables of spikes")
     neurons, more_neurons = _nearest(lab, listing, graphs, _NEURONS, _has_signs, "neuron tables")
     models, more_models = _nearest(lab, listing, graphs, _MODEL, _has_policy, "model files")
 
     def subjects(candidate: Candidate) -> Iterator[Found]:
+        """One for each table of spikes."""
         graph = candidate.pattern
-        bare = _without_spikes(lab, graph, listing[graph], neurons[graph], models[graph])
-        return _with_spikes(lab, bare, events[graph])
+        trials, name = events[graph], _name(graph or lab.root.name)
+        for trial in trials or [""]:
+            nearest = {"neurons": neurons[graph], "model": models[graph], "events": [trial]}
+            files = {key: escape(paths[0]) for key, paths in nearest.items() if any(paths)}
+            yield Found(
+                f"{name}-{_name(_trial(trial, trials))}" if len(trials) > 1 else name,
+                {"graph": escape(graph) or ".", **files},
+                _ASSUMED | dict.fromkeys(files, "It is the nearest such file. Is it this graph's?"),
+                _lacks(lab, listing[graph], files),
+            )
 
     candidates = [Candidate(folder, [folder]) for folder in folders]
     yield from recognised(candidates, subjects, noun="CSR folders", most=MAX_GRAPHS)
@@ -54,39 +67,6 @@ def _holds_graph(names: Sequence[str]) -> bool:
     """`indices.npy` alone may be anything, unless its name says that it is CSR."""
     said = [name for name in csr_files(names, "indices") if "csr" in name.lower()]
     return bool(said or csr_files(names, "indptr"))
-
-
-def _without_spikes(
-    lab: Lab, graph: str, names: Sequence[str], neurons: Sequence[str], models: Sequence[str]
-) -> Found:
-    settings = {"graph": escape(graph) or "."}
-    guesses = {"kernel": "Torch's scatter_add is judged, in float32. Name the one that you use."}
-    for key, paths in (("neurons", neurons), ("model", models)):
-        if paths:
-            settings[key] = escape(paths[0])
-            guesses[key] = "It is the nearest such file. Is it this graph's?"
-    if not models:
-        guesses["model"] = "No sign policy was found, so weights count as signed and unscaled."
-    guesses["events"] = "No spikes were found, so every neuron fires once."
-    lacks = _lacks(names, policy_without_neurons=bool(models) and not neurons)
-    return Found(_name(graph or lab.root.name), settings, guesses, lacks)
-
-
-def _with_spikes(lab: Lab, bare: Found, events: Sequence[str]) -> Iterator[Found]:
-    """A subject for each table of spikes."""
-    if not events:
-        yield bare
-    advice = "No graph is nearer to it. Was it recorded on this one?"
-    for path in events:
-        name = f"{bare.name}-{_name(_trial(path, events))}" if len(events) > 1 else bare.name
-        lacks = bare.lacks
-        with contextlib.suppress(InputError):  # The gates say what is wrong with the file.
-            columns = header(lab.file(escape(path)))
-            has_times = any(locate(columns, name) for name in TIME_COLUMNS)
-            if not lacks and has_times and not locate(columns, "step"):
-                lacks = "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
-        settings = {**bare.settings, "events": escape(path)}
-        yield Found(name, settings, {**bare.guesses, "events": advice}, lacks)
 
 
 def _nearest(
@@ -148,12 +128,16 @@ def _has_policy(file: LabFile) -> bool:
     return bool(_POLICY.search(read_text(file, MAX_BYTES)))
 
 
-def _lacks(names: Sequence[str], policy_without_neurons: bool) -> str:
+def _lacks(lab: Lab, names: Sequence[str], files: Mapping[str, str]) -> str:
     for part, words in CSR_FILES.items():
         if len(csr_files(names, part)) != 1:
             return f"the folder needs exactly one *{words[0]}*.npy"
-    if policy_without_neurons:
+    if "model" in files and "neurons" not in files:
         return f"the sign policy needs `neurons`, a table with the column {TRANSMITTER}"
+    with contextlib.suppress(InputError):  # The gates say what is wrong with the file.
+        columns = header(lab.file(files["events"])) if "events" in files else []
+        if any(locate(columns, name) for name in TIME_COLUMNS) and not locate(columns, "step"):
+            return "the spikes are times, so it needs `dt_s`, the length of a step in seconds"
     return ""
 
 

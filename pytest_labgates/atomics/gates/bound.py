@@ -8,14 +8,15 @@ from typing import Literal
 
 import pyarrow as pa
 
+from pytest_labgates.atomics.inputs.arrays import as_runs, check_dtype
 from pytest_labgates.atomics.inputs.csr_graph import Arrivals, CsrGraph
 from pytest_labgates.atomics.inputs.edges import check_size
 from pytest_labgates.atomics.inputs.positions import UNKNOWN, joined
 from pytest_labgates.atomics.numerics.floats import Integers, rounded
 from pytest_labgates.atomics.numerics.reductions import exact_sums
+from pytest_labgates.atomics.numerics.scatter import Outputs
 from pytest_labgates.atomics.runs.case import Case, Naming
 from pytest_labgates.atomics.runs.kernels import run_kernel
-from pytest_labgates.atomics.runs.outputs import Outputs, as_runs, check_dtype
 from pytest_labgates.atomics.runs.verdict import ScatterEvidence, TargetError, errors_at, judge
 from pytest_labgates.atomics.steps.scan import ScanEvidence, scan_run
 from pytest_labgates.atomics.switches import Switches

@@ -9,15 +9,7 @@ import numpy as np
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.positions import spelled
 from pytest_labgates.atomics.numerics.floats import Dtype
-from pytest_labgates.atomics.steps.scan import (
-    CURE,
-    Scan,
-    ScanEvidence,
-    chunks,
-    counts_sum_exactly,
-    deliveries,
-    scan_run,
-)
+from pytest_labgates.atomics.steps.scan import Scan, ScanEvidence, chunks, deliveries, scan_run
 from pytest_labgates.core.declaration.rules import Count, NonNegative
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.results import Finding, Status
@@ -56,7 +48,7 @@ def check_budget(graph: CsrGraph) -> Measurement[BudgetEvidence]:
         steps_that_can_overflow=len(scan.steps) - len(bounds),
         scan=scan.evidence(),
     )
-    findings, sound = _faults(scan, limit)
+    findings, sound = _faults(graph, scan, limit)
     if not scan.rows["terms"].any():
         message = "adds no non-zero term at any step. Check the events, signs and weight scale."
         findings.extend([Finding.inconclusive("empty", graph.run_name, message, whole=True)])
@@ -66,15 +58,15 @@ def check_budget(graph: CsrGraph) -> Measurement[BudgetEvidence]:
     return Measurement(summary, evidence, findings, {"steps": scan.table()}, sound=sound)
 
 
-def _faults(scan: Scan, limit: float) -> tuple[FindingTable, int]:
+def _faults(graph: CsrGraph, scan: Scan, limit: float) -> tuple[FindingTable, int]:
     """A fault is one target at one step. At least as many sums as are counted have none."""
-    graph, findings = scan.graph, FindingTable()
+    findings = FindingTable()
     sound = int(((scan.bounds <= limit) & (scan.rows["terms"] > 0)).sum())
     red = scan.worst_first()[: (scan.bounds > limit).sum()]
-    if not len(red):
-        return findings, sound
-    cure = CURE if counts_sum_exactly(graph, scan.steps) else "Accumulate in a wider dtype"
-    over = f"can be moved by more than {limit:g} by rounding. {cure}, or raise `max_error`."
+    over = (
+        f"can be moved by more than {limit:g} by rounding. Accumulate in a wider dtype, add counts "
+        "as integers and scale afterwards, or raise `max_error`."
+    )
     overflows = f"can overflow {graph.dtype}. Use a wider dtype, or smaller weights."
     # The scan kept only each step's worst sum. The worst step comes first.
     for steps in (scan.steps[red[:1]], np.sort(scan.steps[red[1:]])):

@@ -5,22 +5,46 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.positions import joined
 from pytest_labgates.atomics.inputs.spikes import Parting, Spikes, first_difference
-from pytest_labgates.atomics.numerics.floats import Integers
-from pytest_labgates.atomics.steps.explanation import DifferingNeuron, explain
+from pytest_labgates.atomics.numerics.floats import FORMATS, Floats, Integers, finite
 from pytest_labgates.atomics.steps.recording import Inputs, Recording
+from pytest_labgates.atomics.steps.scan import chunks, deliveries
 from pytest_labgates.core.capping import LIST_CAP, Overflow
 from pytest_labgates.core.declaration.rules import Count
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted, listed
 from pytest_labgates.core.verdict import Measurement
 
+Verdict = Literal["explained", "may_be_rounding", "not_rounding"]
+
 STEPS_AROUND = 20
+SMALL_SHARE = 0.01
+"""Of the range of a potential. Within a wider margin of the threshold it could lie by chance."""
+_ELSEWHERE = "Look for a lost update, or another seed, input or model."
+
+
+@dataclass(frozen=True, kw_only=True)
+class DifferingNeuron:
+    neuron: str
+    """Its name."""
+    fires_in: Literal["events", "other_events"]
+    """The run in which it fires."""
+    order_sensitive_sums: Count
+    """How many of its inputs, up to there, the order of summation can change."""
+    input_difference: float | None
+    """The differences between the two runs' inputs to it, up to there, added up."""
+    threshold_distance: float | None
+    """How far its recorded potential lay from the threshold."""
+    verdict: Verdict
+    """Whether rounding explains the difference."""
+    reason: str
+    """Why, and what to do."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +99,7 @@ def check_divergence(graph: CsrGraph) -> Measurement[DivergenceEvidence]:
         if getattr(settings, role)
     }
     potentials = Recording(graph, "potentials") if settings.potentials else None
-    neurons = list(explain(graph, parting, inputs, potentials)) if parting else []
+    neurons = list(_explain(graph, parting, inputs, potentials)) if parting else []
     shared = graph.spikes.before(parting.step) if parting else graph.spikes
     evidence = DivergenceEvidence(
         spikes=len(graph.spikes.steps),
@@ -108,6 +132,98 @@ def _second_run(graph: CsrGraph) -> Spikes:
         )
         raise InputError("bad_format", graph.name, message)
     return graph.other_spikes
+
+
+def _explain(
+    graph: CsrGraph, parting: Parting, inputs: Mapping[str, Inputs], potentials: Recording | None
+) -> Iterator[DifferingNeuron]:
+    """`inputs` are by setting. A recording that ends before the runs part is as good as none."""
+    recorded = {
+        role: kept.columns(parting.neurons, parting.step)
+        for role, kept in {**inputs, "potentials": potentials}.items()
+        if kept and 0 <= parting.step < kept.steps
+    }
+    lacking = [role for role in ("inputs", "other_inputs", "potentials") if role not in recorded]
+    differences = _input_differences(graph, parting, recorded)
+    levels = recorded.get("potentials", np.full_like(differences[:1], np.nan))
+    with np.errstate(invalid="ignore"):
+        apart, spread = differences.sum(axis=0), np.ptp(levels, axis=0)
+    distance = np.abs(levels[-1] - (graph.settings.threshold or 0))
+    # Each input that differs can make the potential itself round the other way.
+    last_place = 2 * FORMATS[graph.dtype].unit * np.abs(levels).max(axis=0)
+    margin = apart + (np.count_nonzero(differences, axis=0) + 1) * last_place
+    in_first = set(graph.spikes.at(parting.step).tolist())
+
+    def judged(at: int, sums: int, run: str) -> tuple[Verdict, str]:
+        silent = inputs.get("other_inputs" if run == "events" else "inputs")
+        if silent and silent.shows_unrecorded_spike:
+            return "not_rounding", "The other run's inputs show that spike: mend its recorder."
+        if sums == 0:
+            return "not_rounding", f"No sum into it until then depends on order. {_ELSEWHERE}"
+        if apart[at] == 0:
+            return "not_rounding", "Its inputs are equal so far. Look for another drive or seed."
+        if lacking:
+            wanted = ", ".join(f"`{role}`" for role in lacking)
+            return "may_be_rounding", f"To tell, record {wanted} for steps 0 to {parting.step}."
+        if any(recorded.faults for recorded in inputs.values()):
+            return "may_be_rounding", "Correct what `outside_bound` reports first."
+        if not distance[at] <= margin[at]:
+            return "may_be_rounding", (
+                f"Its inputs differ by {apart[at]:.2g}, but its potential lay {distance[at]:.2g} "
+                "from the threshold. Record it before the reset, in the units of the inputs, or "
+                "look for another drive or seed."
+            )
+        if not margin[at] < SMALL_SHARE * spread[at]:
+            return "may_be_rounding", (
+                f"Rounding may have moved its potential by {margin[at]:.2g}, which would explain "
+                "almost any spike. Record runs in a wider dtype."
+            )
+        return "explained", "Its potential lay within the inputs' difference of the threshold."
+
+    for at, (neuron, sums) in enumerate(_reorderable_sums(graph, parting).items()):
+        run: Literal["events", "other_events"] = "events" if neuron in in_first else "other_events"
+        verdict, reason = judged(at, sums, run)
+        yield DifferingNeuron(
+            neuron=graph.edges.targets.of(neuron),
+            fires_in=run,
+            order_sensitive_sums=sums,
+            input_difference=finite(apart[at]),
+            threshold_distance=finite(distance[at]),
+            verdict=verdict,
+            reason=reason,
+        )
+
+
+def _reorderable_sums(graph: CsrGraph, parting: Parting) -> dict[int, int]:
+    """For each differing neuron, how many sums into it until then could depend on their order.
+
+    A run that records its inputs sums them from zero. Any other may add each to the potential,
+    and then two that meet are enough.
+    """
+    wanted = np.zeros(graph.edges.targets.count, np.bool_)
+    wanted[parting.neurons] = True
+    from_zero = graph.settings.inputs or graph.settings.other_inputs
+    counts = np.zeros(len(wanted), np.int64)
+    spikes = graph.scheduled(graph.spikes.before(parting.step))
+    steps = np.unique(spikes.steps)
+    for chunk in chunks(graph, spikes, steps[steps + graph.lag <= parting.step]):
+        delivered = deliveries(graph, chunk.onto(wanted))
+        sums = delivered.sums
+        np.add.at(counts, delivered.targets, sums.order_sensitive if from_zero else sums.terms > 1)
+    return {neuron: int(counts[neuron]) for neuron in parting.neurons.tolist()}
+
+
+def _input_differences(graph: CsrGraph, parting: Parting, recorded: Mapping[str, Floats]) -> Floats:
+    """Steps × differing neurons. They are NaN without both recordings."""
+    neurons, step = parting.neurons, parting.step
+    if not recorded.keys() >= {"inputs", "other_inputs"}:
+        return np.full((1, len(neurons)), np.nan)
+    with np.errstate(invalid="ignore"):
+        differences = np.abs(recorded["inputs"] - recorded["other_inputs"])
+    # With no delay, the differing spikes are themselves in the last row.
+    differing = graph.scheduled(Spikes(np.full(len(neurons), step), neurons))
+    differences[-1, np.isin(neurons, graph.arrivals(differing.at(step - graph.lag)).targets)] = 0
+    return differences
 
 
 def _unexplained(

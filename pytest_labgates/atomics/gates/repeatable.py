@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pytest_labgates.atomics import switches
-from pytest_labgates.atomics.inputs.in_memory import check_callable
+from pytest_labgates.atomics.inputs.arrays import check_callable
 from pytest_labgates.atomics.settings import Settings
 from pytest_labgates.core.capping import Overflow
 from pytest_labgates.core.declaration.rules import Count, PositiveInt

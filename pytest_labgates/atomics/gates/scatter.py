@@ -11,19 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_labgates.atomics.inputs import shapes
-from pytest_labgates.atomics.inputs.edges import check_size, scatter_edges
-from pytest_labgates.atomics.inputs.in_memory import (
+from pytest_labgates.atomics.inputs.arrays import (
     as_array,
+    as_runs,
+    check_dtype,
     check_separate,
     dtype_name,
     is_list_of_arrays,
 )
+from pytest_labgates.atomics.inputs.edges import check_size, scatter_edges
 from pytest_labgates.atomics.inputs.positions import refuse
 from pytest_labgates.atomics.numerics.floats import IDENTITY, Dtype, Floats, Reduce, holds
 from pytest_labgates.atomics.numerics.reductions import exact_sums
-from pytest_labgates.atomics.numerics.scatter import Product, Scatter
+from pytest_labgates.atomics.numerics.scatter import Outputs, Product, Scatter
 from pytest_labgates.atomics.runs.case import Case, Naming
-from pytest_labgates.atomics.runs.outputs import Outputs, as_runs, check_dtype
 from pytest_labgates.atomics.runs.verdict import ScatterEvidence, judge
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.verdict import Measurement

@@ -1,13 +1,15 @@
-"""One scatter: what is added where and in which types, and what plain additions must give."""
+"""One scatter: what is added where and in which types, what that must give, and what it gave."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_labgates.atomics.numerics.floats import (
     FORMATS,
@@ -175,6 +177,42 @@ class Sums:
             difference, residue = two_sum(np.asarray(outputs, np.float64), -self.high)
             error = np.abs(difference + (residue - self.low))
         return np.where(np.isnan(error), np.inf, error)
+
+
+class Outputs:
+    """Each target's lowest and highest output, which is all that a bound needs of any runs."""
+
+    def __init__(self, scatter: Scatter, runs: Iterable[NDArray[Any]]) -> None:
+        self.runs = 0
+        self.ends = np.full((2, scatter.size), [[np.inf], [-np.inf]])
+        """The lowest outputs, then the highest. Any that is not finite counts as +inf."""
+        self.first_runs = np.zeros(self.ends.shape, np.int32)
+        """The first run that gave each of those."""
+        self.add(scatter, runs)
+
+    def add(self, scatter: Scatter, runs: Iterable[NDArray[Any]]) -> None:
+        for run in runs:
+            flat = scatter.without_identity(run.ravel())
+            moved = np.flatnonzero(~((flat >= self.ends[0]) & (flat <= self.ends[1])))
+            values = np.where(np.isfinite(flat[moved]), flat[moved], np.inf)
+            for end, beyond in enumerate((np.less, np.greater)):
+                new = beyond(values, self.ends[end, moved])
+                self.ends[end, moved[new]] = values[new]
+                self.first_runs[end, moved[new]] = self.runs
+            self.runs += 1
+
+    @property
+    def varies(self) -> Mask:
+        return np.asarray(self.ends[1] > self.ends[0])
+
+    @property
+    def widest_range(self) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.ptp(self.ends[:, self.varies], axis=0).max(initial=0))
+
+    def outside(self, sums: Sums) -> Mask:
+        """The targets that some run puts outside their bound."""
+        return np.maximum(sums.error(self.ends[0]), sums.error(self.ends[1])) > sums.bound
 
 
 def add_up(scatter: Scatter, terms: Floats, start: Floats | None = None) -> Sums:

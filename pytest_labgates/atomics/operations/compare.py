@@ -14,7 +14,6 @@ from torch import Tensor, UntypedStorage
 
 from pytest_labgates.atomics import switches
 from pytest_labgates.atomics.operations import bounds
-from pytest_labgates.atomics.operations.places import Place
 from pytest_labgates.atomics.operations.state import State
 from pytest_labgates.atomics.operations.tensors import (
     Digest,
@@ -23,7 +22,7 @@ from pytest_labgates.atomics.operations.tensors import (
     mostly_nan,
     storage_of,
 )
-from pytest_labgates.atomics.operations.watch import Operation, Record, Watcher, holds_poison
+from pytest_labgates.atomics.operations.watch import Operation, Place, Record, Watcher, holds_poison
 
 Cause = Literal[
     "race", "unseeded", "uninitialised", "outside_input", "no_bound", "summation_order", "unkept"

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from pytest_labgates.atomics.inputs.positions import Positions, joined
 from pytest_labgates.atomics.numerics.floats import Dtype, Integers, Reduce, finite
-from pytest_labgates.atomics.runs import power
-from pytest_labgates.atomics.runs.case import WORST_TARGETS, Case
+from pytest_labgates.atomics.runs.case import WORST_TARGETS, Case, doubts, more_power
 from pytest_labgates.atomics.runs.causes import innocent_causes
 from pytest_labgates.core.declaration.rules import Count, NonNegative, PositiveInt
 from pytest_labgates.core.findings import FindingTable
@@ -182,7 +181,7 @@ def _faults(case: Case, outside: Integers, advice: str) -> Iterator[tuple[str, I
         yield "can_overflow", np.flatnonzero(case.overflows), message
     if case.blind.any():
         message = f"has a {case.scatter.sum_dtype} bound that hides lost updates. "
-        yield "bound_too_wide", np.flatnonzero(case.blind), message + power.more_power(case)
+        yield "bound_too_wide", np.flatnonzero(case.blind), message + more_power(case)
 
 
 def _at_targets(case: Case, code: str, targets: Integers, first: str) -> FindingTable:
@@ -203,7 +202,7 @@ def _conclusions(case: Case, needs_collision: bool) -> Iterator[Finding]:
         )
         yield Finding.inconclusive("no_collision", where, message, whole=True)
     if case.kernel is None:
-        yield from power.doubts(case)
+        yield from doubts(case)
     if not case.require_deterministic:
         return
     if case.given.runs < 2:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_labgates.atomics.inputs.arrays import check_dtype
 from pytest_labgates.atomics.inputs.csr_graph import CsrGraph
 from pytest_labgates.atomics.inputs.positions import spelled
 from pytest_labgates.atomics.inputs.spikes import Parting, Spikes
 from pytest_labgates.atomics.numerics.floats import Floats, Integers
 from pytest_labgates.atomics.numerics.scatter import Sums
-from pytest_labgates.atomics.runs.outputs import check_dtype
 from pytest_labgates.atomics.steps.scan import chunks, deliveries
 from pytest_labgates.core.findings import FindingTable
 from pytest_labgates.core.reading.tensors import read_tensor
@@ -45,11 +45,11 @@ class Recording:
         tensor = read_tensor(self._file, self._role) if is_mapped else self._tensor
         return tensor.values[first : last + 1]
 
-    def columns(self, neurons: Integers, last: int) -> Iterator[Floats]:
-        """These neurons from step 0 to `last`, in blocks."""
-        for first in range(0, last + 1, self.block_steps):
-            rows = self.rows(first, min(first + self.block_steps - 1, last))
-            yield rows[:, neurons].astype(np.float64)
+    def columns(self, neurons: Integers, last: int) -> Floats:
+        """These neurons from step 0 to `last`."""
+        firsts = range(0, last + 1, self.block_steps)
+        blocks = [self.rows(at, min(at + self.block_steps - 1, last))[:, neurons] for at in firsts]
+        return np.concatenate(blocks, dtype=np.float64)
 
 
 class Inputs(Recording):

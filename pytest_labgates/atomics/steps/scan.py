@@ -22,7 +22,6 @@ CHUNK_EDGES = 2**17
 STEP = np.dtype([("bound", np.float64), ("terms", np.int64), ("collisions", np.int64)])
 """A step's largest bound, its terms, and those of them that meet an earlier one."""
 PROFILE_POINTS = 200
-CURE = "Sum the signed integer counts, which is exact in every order, and scale afterwards"
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,6 @@ class ScanEvidence:
 class Scan:
     """For each step at which a neuron fires, a row of `STEP`."""
 
-    graph: CsrGraph
     steps: Integers
     rows: NDArray[Any]
 
@@ -127,39 +125,21 @@ class Scan:
         return pa.table({"step": self.steps} | {key: self.rows[key] for key in STEP.names or ()})
 
 
-def _adds_plainly(graph: CsrGraph) -> bool:
-    """Whether every value is added as it is, in the type of the output."""
-    settings = graph.settings
-    is_plain = settings.weights is None and settings.ignore_index is None
-    return is_plain and settings.reduce == "sum" and settings.accumulate in (None, graph.dtype)
-
-
 def scan_run(graph: CsrGraph) -> Scan:
-    steps = np.unique(graph.schedule.steps)
-    parts = [np.empty(0, STEP)]
-    for chunk in chunks(graph, graph.schedule, steps):
-        if _adds_plainly(graph):
-            terms = rounded(chunk.counts, graph.dtype, graph.scale)
-            parts.append(_worst_of_additions(graph, chunk, terms))
-        else:
-            parts.append(_worst_of_reductions(graph, chunk))
-    return Scan(graph, steps, np.concatenate(parts))
+    settings, steps = graph.settings, np.unique(graph.schedule.steps)
+    is_plain = settings.weights is None and settings.ignore_index is None
+    is_plain &= settings.reduce == "sum" and settings.accumulate in (None, graph.dtype)
+    worst_of = _worst_of_additions if is_plain else _worst_of_reductions
+    parts = [worst_of(graph, chunk) for chunk in chunks(graph, graph.schedule, steps)]
+    return Scan(steps, np.concatenate([np.empty(0, STEP), *parts]))
 
 
-def counts_sum_exactly(graph: CsrGraph, steps: Integers) -> bool:
-    """Whether, at these steps, the unscaled weights are integers whose sums never round."""
-    return _adds_plainly(graph) and all(
-        (chunk.counts == np.rint(chunk.counts)).all()
-        and not _worst_of_additions(graph, chunk, chunk.counts)["bound"].any()
-        for chunk in chunks(graph, graph.schedule, steps)
-    )
-
-
-def _worst_of_additions(graph: CsrGraph, chunk: Chunk, terms: Floats) -> NDArray[Any]:
+def _worst_of_additions(graph: CsrGraph, chunk: Chunk) -> NDArray[Any]:
     """A row for each step, from compiled code that keeps no sum longer than its step."""
     from pytest_labgates.atomics.numerics import rounding
 
     count, format_ = graph.edges.targets.count, FORMATS[graph.dtype]
+    terms = rounded(chunk.counts, graph.dtype, graph.scale)
     slots = np.full(count, rounding.NOBODY)
     table = np.empty(min(count, np.diff(chunk.offsets).max()), rounding.TALLY)
     rows = np.zeros(len(chunk.steps), STEP)

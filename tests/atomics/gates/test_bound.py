@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from pytest_labgates.atomics import check_bound, check_budget, switches
-from pytest_labgates.atomics.runs import probes
+from pytest_labgates.atomics.runs import kernels
 from tests.atomics.reading import codes, refused, reported
 
 RANDOM = np.random.default_rng(0)
@@ -113,7 +113,7 @@ def test_a_kernel_gets_the_marks_of_dropped_tokens_and_must_heed_them(opened, ma
 
 
 def test_a_target_with_more_edges_than_the_probes_cover_is_inconclusive(opened, monkeypatch):
-    monkeypatch.setattr(probes, "MOST_ROUNDS", 2)
+    monkeypatch.setattr(kernels, "MOST_ROUNDS", 2)
     for count, found in ((64, []), (65, ["bound_too_wide"])):
         subject = {"index": np.zeros(count, int), "values": np.full(count, 0.3), "runs": 1}
         assert codes(check_bound(opened(**subject, dtype="bfloat16"))) == found

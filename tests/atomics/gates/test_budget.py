@@ -1,4 +1,4 @@
-"""The scan of every step, `atomics.budget`, delays, and the cure."""
+"""The scan of every step, `atomics.budget`, and delays."""
 
 from fractions import Fraction
 
@@ -155,19 +155,6 @@ def test_a_step_that_can_overflow_is_inconclusive_and_hides_no_other(run):
     judged = check_budget(run(**subject, max_error=0))
     assert codes(judged) == ["can_overflow", "over_budget"]
     assert reported(judged, "budget")["steps_that_can_overflow"] == 2
-
-
-@pytest.mark.parametrize(
-    ("keys", "curable"),
-    [
-        ({}, True),
-        ({"weights": (3, 7, 11, 9, 0.5)}, False),
-        ({"dtype": "bfloat16"}, False),
-        ({"dtype": "bfloat16", "weights": (3, 7, 11, 9, 200)}, True),
-    ],
-)
-def test_the_cure_is_offered_only_where_it_is_exact(run, keys, curable):
-    assert (scan.CURE in check_budget(run(**keys, max_error=0)).findings[0].message) == curable
 
 
 def test_a_lone_scatter_is_over_budget_with_no_talk_of_steps(opened):

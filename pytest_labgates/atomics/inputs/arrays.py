@@ -1,17 +1,27 @@
-"""Take and check arrays, dtypes and functions as they are handed over, without importing torch."""
+"""Take and check what is handed over, without importing torch: arrays, recorded runs, functions."""
 
 from __future__ import annotations
 
 import inspect
 import sys
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype
+from pytest_labgates.atomics.numerics.floats import FORMATS, Dtype, fits, holds
 from pytest_labgates.core.reading.tensors import StoredTensor
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
+
+_SET_DTYPE = (
+    "Set `dtype` to the type of the output, and `accumulate` if the sums ran in a wider one."
+)
+_NOT_FLOATS = {
+    **dict.fromkeys("biu", "Give floats: sums of integers can be compared exactly."),
+    "c": "Judge the real and the imaginary parts, each by itself.",
+}
 
 
 def as_array(value: Any, name: str) -> StoredTensor:
@@ -100,3 +110,28 @@ def _from_torch(tensor: Any, name: str) -> StoredTensor:
     if dtype.startswith(("bfloat16", "float8")):
         tensor = tensor.float()
     return StoredTensor(tensor.numpy(force=True), dtype)
+
+
+def as_runs(
+    recorded: StoredTensor, out: tuple[int, ...], name: str, hint: str = ""
+) -> NDArray[Any]:
+    """One output of the shape `out`, or a stack of them, as a stack."""
+    values = recorded.values
+    if values.dtype.kind != "f":
+        remedy = _NOT_FLOATS.get(values.dtype.kind, "Give an array of floats, or a list of them.")
+        raise InputError("bad_value", name, f"holds {recorded.dtype}. {remedy}")
+    runs = values[None] if values.shape == out else values
+    if runs.shape[1:] != out or not runs.shape or len(runs) == 0:
+        message = f"has the shape {values.shape}. Give one output of {out}, or a stack of them."
+        raise InputError("bad_value", name, f"{message} {hint}".strip())
+    return runs
+
+
+def check_dtype(runs: Iterable[NDArray[Any]], stored_as: str, dtype: str, name: str) -> None:
+    """The bound of another dtype would raise false alarms, or be too wide to mean anything."""
+    if stored_as in FORMATS and not holds(stored_as, dtype):
+        message = f"holds {stored_as}, which cannot keep a {dtype} result. {_SET_DTYPE}"
+        raise InputError("bad_setting", name, message)
+    if stored_as != dtype and not all(fits(run, dtype) for run in runs):
+        message = f"has values that are not {dtype} numbers. {_SET_DTYPE}"
+        raise InputError("bad_setting", name, message)
