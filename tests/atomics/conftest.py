@@ -1,8 +1,18 @@
+import gc
+
 import numpy as np
 import pytest
 
 from pytest_labgates.atomics import Settings, open_graph
 from pytest_labgates.core.lab import Lab
+
+
+@pytest.fixture(scope="module")
+def small_heap():
+    """Each check of a step looks through every object for generators. Hide the suite's own."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

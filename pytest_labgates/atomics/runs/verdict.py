@@ -258,7 +258,8 @@ def _probed(case: Case) -> str:
     elif np.isclose(update.observed, 2 * update.expected, rtol=0.05, atol=0):
         fault = f"is added twice to target {target}"
     edge = update.edge if case.naming.edges is None else case.naming.edges[update.edge]
-    return f"In an exact probe, edge {edge} {fault}: add each once, in one atomic operation."
+    remedy = "Check the kernel's ranges, and make each update one atomic operation."
+    return f"In an exact probe, edge {edge} {fault}. {remedy}"
 
 
 def _varying(case: Case, target: int) -> str:

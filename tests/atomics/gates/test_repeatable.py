@@ -25,6 +25,7 @@ from pytest_labgates.testing import assert_repeatable
 from tests.atomics.reading import codes, refused, reported, waiver
 from tests.atomics.steps import INDEX, VALUES, added, found, line_of, reseeds
 
+pytestmark = pytest.mark.usefixtures("small_heap")
 aten = torch.ops.aten
 
 

@@ -17,6 +17,8 @@ from pytest_labgates.testing import assert_repeatable
 from tests.atomics.reading import codes
 from tests.atomics.steps import VALUES, found, reseeds
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 
 def test_a_generator_is_put_back_only_if_its_seed_was_chosen():
     chosen, drawn = torch.Generator().manual_seed(1), torch.Generator().manual_seed(2**50)
