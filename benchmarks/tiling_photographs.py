@@ -22,11 +22,10 @@ from scipy.ndimage import gaussian_filter
 
 from pytest_labgates.tiling import Settings
 from pytest_labgates.tiling.compare.judgement import Outcome
-from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.gates.parity import Trial
 from pytest_labgates.tiling.runtime import loading
 from pytest_labgates.tiling.runtime.backend import Backend
-from pytest_labgates.tiling.runtime.pictures import Array, Picture
+from pytest_labgates.tiling.runtime.pictures import Array, Picture, Seams
 from pytest_labgates.tiling.subject import Live
 
 SIDE = 320

@@ -20,7 +20,7 @@ from pytest_labgates.tiling import Settings, open_decoder
 from pytest_labgates.tiling.gates.parity import Trial
 from pytest_labgates.tiling.runtime.cost import returning_memory
 from pytest_labgates.tiling.runtime.decoder import Decoder
-from pytest_labgates.tiling.tuning.search import Search
+from pytest_labgates.tiling.tuning import Search
 
 SUBJECTS = {
     "kl": ([64, 4], [64, 64], 45e6),

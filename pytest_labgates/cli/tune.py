@@ -18,7 +18,7 @@ from pytest_labgates.core.text import listed, printable
 
 if TYPE_CHECKING:
     from pytest_labgates.tiling import TiledDecoder
-    from pytest_labgates.tiling.tuning.search import Candidate, Search
+    from pytest_labgates.tiling.tuning import Candidate, Search
 
 _TITLE = "labgates tune"
 _UNITS = {"KB": 1e3, "MB": 1e6, "GB": 1e9, "KIB": 2**10, "MIB": 2**20, "GIB": 2**30}
@@ -54,7 +54,7 @@ def execute(options: argparse.Namespace) -> int:
     from pytest_labgates.output import plotting
     from pytest_labgates.output.templates import templates
     from pytest_labgates.tiling.runtime.cost import returning_memory
-    from pytest_labgates.tiling.tuning.search import Search
+    from pytest_labgates.tiling.tuning import Search
 
     page = outputs.new_file(options.output, ours=f"<title>{_TITLE}</title>")
     with returning_memory():

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_labgates.demo.section import Section
 
-VIDEO = {"decoder": "demo_tiling:smoothing_decoder", "latent_shape": [4, 2, 16, 24]}
+VIDEO = {"decoder": "demo_tiling:smoothing_decoder", "latent_shape": [4, 1, 16, 16]}
 BANDS = {"framework": "torch", "latent_shape": [1, 4, 32, 40], "tile_rows": [8], "mode": "close"}
 BLEND = {
     "decoder": "demo_tiling:centring_decoder",
@@ -24,10 +24,9 @@ CHUNKS = {
 }
 
 SOUND: dict[str, dict[str, Any]] = {
-    "squares": {**VIDEO, "tiler": "demo_tiling:squares", "threads": 2},
     "strips": {**VIDEO, "loop": "demo_tiling:StripLoop"},
     "bands": {"decoder": "demo_tiling:convolutional_decoder", **BANDS, "halo": "auto"},
-    "blend": {**BLEND, "tiler": "demo_tiling:blended_bands"},
+    "blend": {**BLEND, "tiler": "demo_tiling:blended_bands", "threads": 2},
     "chunks": {**CHUNKS, "halo": "auto"},
 }
 BROKEN: dict[str, dict[str, Any]] = {

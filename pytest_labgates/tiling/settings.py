@@ -52,7 +52,7 @@ class Settings(SubjectSettings):
     """Or a folder in the lab or a hub id, with a VAE's safetensors weights. Needs the `diffusers`
     extra."""
     subfolder: Text | None = None
-    """Where the VAE is within `diffusers`, such as `vae`."""
+    """Where the VAE is within `diffusers`, such as `vae`, the default in a local pipeline."""
     direction: Literal["decode", "encode"] = "decode"
     """With `encode`, `decoder` names an encoder and the latent is its input picture."""
     framework: Literal["numpy", "torch"] | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.tiling.compare.judgement import Reference
 from pytest_labgates.tiling.compare.visibility import Display
-from pytest_labgates.tiling.diagnose.halo import Diagnosis, diagnose
+from pytest_labgates.tiling.diagnose.causes import Diagnosis, diagnose
 from pytest_labgates.tiling.runtime import loading, vae
 from pytest_labgates.tiling.runtime.axes import (
     BATCH,
@@ -27,10 +28,16 @@ from pytest_labgates.tiling.runtime.axes import (
     orders_of,
     saved_axes,
 )
-from pytest_labgates.tiling.runtime.bands import Bands
-from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
+from pytest_labgates.tiling.runtime.decoder import (
+    Bands,
+    Decoded,
+    Decoder,
+    Tiling,
+    described,
+    is_out_of_memory,
+)
 from pytest_labgates.tiling.runtime.loops import Loop
-from pytest_labgates.tiling.runtime.pictures import Array, Picture, read_picture
+from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions, read_picture
 from pytest_labgates.tiling.settings import Settings
 
 Result = TypeVar("Result")
@@ -39,6 +46,9 @@ CORNER = 16
 """The rows and columns of the latent on which the real decoder shows its axes and its scale."""
 ENCODER_CORNER, ENCODER_PERIOD = 128, 64
 """An encoder's corner keeps the picture's remainder by 64, to show how it treats a ragged edge."""
+
+_DEVICE_CLASH = re.compile(r"same device|expected device|cuda\.\w+Tensor|CUDA\w+Type")
+"""How torch words weights and an input that are on different devices."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +188,17 @@ def on_a_corner(latent: Array, settings: Settings, learn: Callable[[Array], Resu
 def _layout(decoder: Decoder, settings: Settings, latent: Array) -> Layout:
     usual = fitting("", latent.ndim)
     decoder = dataclasses.replace(decoder, layout=Layout(usual, usual, settings.encodes))
-    output = decoder.oneshot(ordered(latent, usual)).picture.shape
+    try:
+        output = decoder.oneshot(ordered(latent, usual)).picture.shape
+    except (RuntimeError, ValueError) as error:
+        fact = f"raises {described(error)} on {dimensions(latent.shape)} in one piece."
+        if _DEVICE_CLASH.search(str(error)):
+            cure = "Give the factory a parameter `device` and put the weights there."
+            raise InputError("bad_code", decoder.name, f"{fact} {cure}") from None
+        if is_out_of_memory(error) or not vae.is_vae(decoder.model):
+            raise
+        cure = f"Give what `vae.{settings.direction}` takes with its tiling off, or saved pictures."
+        raise InputError("bad_setting", decoder.name, f"{fact} {cure}") from None
     picture = latent.shape if settings.encodes else output
     _check_axes(settings, picture, decoder.name)
     orders = [settings.axes] if settings.axes else orders_of(len(picture), settings.channels_last)

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_labgates.tiling import measure_geometry, measure_isolation, measure_parity
-from pytest_labgates.tiling.tuning.search import Search
+from pytest_labgates.tiling.tuning import Search
 from tests.tiling.support import TORCH, verdict
 
 torch = pytest.importorskip("torch")

@@ -10,7 +10,7 @@ from pytest_labgates.cli import main
 from pytest_labgates.tiling import measure_geometry, measure_parity
 from pytest_labgates.tiling.runtime.backend import Backend
 from pytest_labgates.tiling.runtime.cost import returning_memory, with_cost
-from pytest_labgates.tiling.tuning.search import Search
+from pytest_labgates.tiling.tuning import Search
 from tests.tiling.support import held
 from tests.tiling.tilers import enlarge, noise
 

@@ -16,13 +16,12 @@ from pytest_labgates.core.declaration.rules import Count, NonNegative, PositiveI
 from pytest_labgates.core.results import Finding
 from pytest_labgates.core.text import beside_limit, counted
 from pytest_labgates.tiling.compare import visibility
-from pytest_labgates.tiling.compare.places import Place, Seams, Span
-from pytest_labgates.tiling.compare.symptoms import Pair
+from pytest_labgates.tiling.compare.difference import Pair
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails, thumbnails_of
 from pytest_labgates.tiling.compare.visibility import Display
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, COLUMNS, FRAMES, ROWS, Shape
 from pytest_labgates.tiling.runtime.cost import Cost
-from pytest_labgates.tiling.runtime.pictures import Array, Picture, dimensions
+from pytest_labgates.tiling.runtime.pictures import Array, Picture, Place, Seams, Span, dimensions
 from pytest_labgates.tiling.settings import Settings
 
 MAX_TINT = 2.3

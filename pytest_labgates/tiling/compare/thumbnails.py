@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_labgates.core.declaration.rules import NonNegative
-from pytest_labgates.tiling.compare.places import Place
-from pytest_labgates.tiling.runtime.pictures import Array
+from pytest_labgates.tiling.runtime.pictures import Array, Place
 
 SIDE = 80
 """The longer side of a whole picture, at most."""

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.runtime.axes import BATCH, COLUMNS, FRAMES, ROWS, Shape
-from pytest_labgates.tiling.runtime.pictures import Array
+from pytest_labgates.tiling.runtime.pictures import Array, Seams
 
 STEP = 16
 """The pixels from one window to the next."""
@@ -185,8 +184,6 @@ def worst_detail(tiled: Array, oneshot: Array, display: Display) -> tuple[Spot, 
     The first is the loss of SSIM's terms for contrast and structure. A speck is too small to move
     a window's mean: it is one square's spread of the error, less the picture's own around it.
     """
-    from scipy.ndimage import maximum_filter
-
     spots, specks = [], []
     for (item, frame), given, right in _frames(tiled, oneshot, display):
         if len(right) == 3:
@@ -197,7 +194,9 @@ def worst_detail(tiled: Array, oneshot: Array, display: Display) -> tuple[Spot, 
         sizes = 100 * _squares(losses.mean(axis=0, keepdims=True), STEP // 4)
         spots.append(_spot(sizes, item, frame, oneshot.shape))
         own, error = np.sqrt(np.maximum(variances[1:], 0))
-        size, (channel, row, column) = _largest(error - maximum_filter(own, (1, 3, 3)))
+        padded = np.pad(own, [(0, 0), (1, 1), (1, 1)], "edge")
+        around = sliding_window_view(padded, own.shape).max(axis=(0, 1, 2))
+        size, (channel, row, column) = _largest(error - around)
         specks.append(Spot(100 * size, (item, channel, frame, 4 * row, 4 * column)))
     return max(spots), max(specks)
 

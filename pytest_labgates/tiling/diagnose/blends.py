@@ -11,11 +11,10 @@ import numpy as np
 
 from pytest_labgates.core.capping import LIST_CAP
 from pytest_labgates.core.declaration.rules import Count
-from pytest_labgates.tiling.compare.places import Place, Seams, Span
-from pytest_labgates.tiling.diagnose.stand_in import Extent, StandIn
+from pytest_labgates.tiling.diagnose.stand_in import Network, Probe, StandIn
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, Shape
 from pytest_labgates.tiling.runtime.decoder import Call, Tiling
-from pytest_labgates.tiling.runtime.pictures import Array, rounding_of
+from pytest_labgates.tiling.runtime.pictures import Array, Place, Seams, Span, rounding_of
 
 Kind = Literal["ramp", "average", "hard_cut", "backwards"]
 
@@ -50,7 +49,6 @@ class Shading:
     volume: Array
     """The shade in each frame, row and column."""
     calls: Sequence[Call]
-    tiles: Sequence[Extent]
     shades: Array
     rounding: float
 
@@ -126,13 +124,12 @@ class Shading:
 
 
 def shading_of(stand_in: StandIn, tiling: Tiling, shape: Shape, axis: int) -> Shading:
-    probe = stand_in.probe(shape, axis)
-    extents: list[Extent] = []
-    decoded = stand_in.decoder_for(probe, extents).run(tiling, probe.values())
+    probe = Probe.of(shape, axis)
+    network = Network(stand_in, probe, paints=True)
+    decoded = network.decoder.run(tiling, probe.values())
     volume = stand_in.in_probe_units(decoded.values[0, 0])
-    shades = np.unique([extent.shade(probe) for extent in extents])
-    rounding = rounding_of(decoded.picture.dtype)
-    return Shading(axis, volume, decoded.calls, sorted(set(extents)), shades, rounding)
+    shades = np.unique([probe.shade(extent) for extent in network.extents[axis]])
+    return Shading(axis, volume, decoded.calls, shades, rounding_of(decoded.picture.dtype))
 
 
 def find_seams(stand_in: StandIn, tiling: Tiling, shape: Shape, cut_axes: Sequence[int]) -> Seams:

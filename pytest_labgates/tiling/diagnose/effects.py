@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from pytest_labgates.core.results import Finding
@@ -15,9 +13,13 @@ from pytest_labgates.tiling.diagnose.survey import Survey
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import BATCH, ROWS, resized
 from pytest_labgates.tiling.runtime.decoder import Decoded, Decoder, Tiling
-from pytest_labgates.tiling.runtime.pictures import random_latent
 
 Setting = Mapping[str, Any]
+
+_LARGER_OR_SAVED = (
+    "Use a latent that is larger than a tile. If it is, this class ignores `enable_tiling` or "
+    "tiles between its layers: use `tile_rows`, or save pictures as `tiled` and `oneshot`."
+)
 
 
 def not_tiled(decoder: Decoder, tiling: Tiling, tiled: Decoded, oneshot: Decoded) -> Finding | None:
@@ -30,48 +32,16 @@ def not_tiled(decoder: Decoder, tiling: Tiling, tiled: Decoded, oneshot: Decoded
         return Finding.inconclusive("oneshot_tiled", decoder.name, message, whole=True)
     if tiled.was_tiled(oneshot):
         return None
-    model = type(decoder.model).__name__
-    verb = "encode" if decoder.layout.encodes else "decode"
-    if _ignores_its_switch(decoder, tiling, tiled):
-        message = (
-            f"{model}.{verb} never reads `use_tiling`, so `enable_tiling` does nothing to it at "
-            f"any size. {vae.CUT_IT_YOURSELF}"
-        )
-    elif tiled.calls:
-        cure = "Use a larger latent, or a smaller tile or halo."
-        if tiling.setting is None and all(call.shape != tiled.latent_shape for call in tiled.calls):
-            cure = (
-                f"If it cuts frames, correct `axes`, which is taken to be {decoder.layout.output}."
-            )
-        message = (
-            f"gave the {verb}r every row, column and frame of {decoder.shown(tiled.latent_shape)} "
-            f"at once. {vae.unset_twins(decoder.model, tiling.setting) or cure}"
-        )
-    elif tiling.setting is not None:
-        message = (
-            f"{model} tiles between the layers of its {verb}r, where tiles cannot be watched. "
-            "Save a picture with tiling and one without, and give them as `tiled` and `oneshot`."
-        )
-    else:
-        message = "never called the decoder that it was given. Decode each tile through it."
-    return Finding.inconclusive("not_tiled", tiling.name, message)
-
-
-def _ignores_its_switch(decoder: Decoder, tiling: Tiling, tiled: Decoded) -> bool:
-    if tiling.setting is None or not hasattr(decoder.model, "use_tiling"):
-        return False
-    watched = dataclasses.replace(tiling, setting={**tiling.setting, "use_tiling": _Tripwire()})
-    with suppress(InterruptedError):
-        decoder.run(watched, random_latent(tiled.latent_shape, seed=0))
-        return True
-    return False
-
-
-class _Tripwire:
-    """Takes the place of `use_tiling = True`, and ends the decode that reads it."""
-
-    def __bool__(self) -> bool:
-        raise InterruptedError
+    latent = decoder.shown(tiled.latent_shape)
+    fact = f"gave the network every row, column and frame of {latent} at once."
+    cure = "Use a larger latent, or a smaller tile or halo."
+    if not tiled.calls:
+        fact, cure = "never called the network that it was given.", "Decode each tile through it."
+    elif all(call.shape != tiled.latent_shape for call in tiled.calls):
+        cure = f"If it cuts frames, correct `axes`, which is taken to be {decoder.layout.output}."
+    if tiling.setting is not None:
+        cure = vae.unset_twins(decoder.model, tiling.setting) or _LARGER_OR_SAVED
+    return Finding.inconclusive("not_tiled", tiling.name, f"{fact} {cure}")
 
 
 def idle_keys(survey: Survey) -> list[str]:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ from pytest_labgates.tiling.runtime.pictures import Array, as_picture
 BYTE_LEVELS = 256
 """The stand-in for a uint8 decoder multiplies its values, which are under 1, by this."""
 
+Extent = tuple[int, int]
+"""A tile's first and last position along an axis, counted from 1."""
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -45,6 +49,13 @@ class Probe:
     axes: Sequence[int]
     """The axis that channel 0 counts, then that of channel 1, and so on."""
 
+    @classmethod
+    def of(cls, shape: Shape, first_axis: int = ROWS) -> Probe:
+        """A still picture's one frame is counted too, which sets its third channel apart."""
+        axes = (ROWS, COLUMNS, FRAMES)
+        first = axes.index(first_axis)
+        return cls(shape, axes[first:] + axes[:first])
+
     @property
     def unit(self) -> float:
         """The step between positions: a power of two, so exact, and within a VAE's ±1."""
@@ -52,6 +63,10 @@ class Probe:
 
     def axis_of(self, channel: int) -> int:
         return self.axes[channel % len(self.axes)]
+
+    def shade(self, extent: Extent) -> float:
+        """Later tiles are lighter."""
+        return sum(extent) / 2 * self.unit
 
     def values(self) -> Array:
         latent = np.empty(self.shape, np.float32)
@@ -128,46 +143,29 @@ class StandIn:
         given = fitting(layout.given, count)
         return given, layout.output if given == layout.given else given
 
-    def probe(self, shape: Shape, first_axis: int = ROWS) -> Probe:
-        """A still picture's one frame is counted too, which sets its third channel apart."""
-        axes = (ROWS, COLUMNS, FRAMES)
-        first = axes.index(first_axis)
-        return Probe(shape, axes[first:] + axes[:first])
-
     def probes(self, shape: Shape) -> Iterator[Probe]:
         """Enough latents of this shape for each axis to be counted in some channel."""
         channels = min(shape[CHANNELS], self.outer_scale.channels)
-        yield from (self.probe(shape, axis) for axis in self.real.layout.tileable[::channels])
+        yield from (Probe.of(shape, axis) for axis in self.real.layout.tileable[::channels])
         if shape[BATCH] > 1:  # Frames are counted too, by which a causal network knows the first.
             yield Probe(shape, (BATCH, FRAMES))
 
-    def decoder_for(self, probe: Probe, extents: list[Extent] | None = None) -> Decoder:
-        """The subject's decoder in float32, with the stand-in for its network.
-
-        With `extents`, each tile is painted in one shade, and is noted there.
-        """
-        backend = dataclasses.replace(self.real.backend, dtype="float32")
-        network = _Network(self, probe, extents)
-        return dataclasses.replace(self.real, backend=backend, stand_in=network)
-
-
-@dataclass(frozen=True, order=True)
-class Extent:
-    """A tile by its first and last position along the probe's first axis, counted from 1."""
-
-    first: int
-    last: int
-
-    def shade(self, probe: Probe) -> float:
-        """Later tiles are lighter."""
-        return (self.first + self.last) / 2 * probe.unit
-
 
 @dataclass(frozen=True)
-class _Network:
+class Network:
+    """The stand-in for one probe. It notes where each tile lies, and may paint it in one shade."""
+
     stand_in: StandIn
     probe: Probe
-    extents: list[Extent] | None
+    paints: bool = False
+    extents: dict[int, set[Extent]] = field(default_factory=lambda: defaultdict(set))
+    """For each axis that the probe counts."""
+
+    @property
+    def decoder(self) -> Decoder:
+        """The subject's decoder in float32, with this in its network's place."""
+        backend = dataclasses.replace(self.stand_in.real.backend, dtype="float32")
+        return dataclasses.replace(self.stand_in.real, backend=backend, stand_in=self)
 
     def __call__(self, tile: Any, *arguments: Any, **options: Any) -> Any:
         scale, layout = self.stand_in.scale, self.stand_in.real.layout
@@ -176,8 +174,10 @@ class _Network:
         # Wan 2.2 folds each patch of pixels into channels before its encoder. Keep one of each.
         values = values[:, :: max(values.shape[CHANNELS] // self.probe.shape[CHANNELS], 1)]
         single_first_frame = scale.causal and (not self.stand_in.streams or self._begins(values))
-        if self.extents is not None:
-            values = self._painted(values, self.extents)
+        extents = self._noted(values)
+        if self.paints:
+            shades = np.array([self.probe.shade(extent) for extent in extents], np.float32)
+            values = np.broadcast_to(shades.reshape(-1, 1, 1, 1, 1), values.shape)
         values = values.take(np.arange(scale.channels) % values.shape[CHANNELS], CHANNELS)
         for axis in reversed(layout.tileable):
             values = self._scaled(values, axis, causal=axis == FRAMES and single_first_frame)
@@ -195,16 +195,20 @@ class _Network:
                 return bool(values[:, channel, 0].max() <= self.probe.unit)
         return True
 
-    def _painted(self, values: Array, extents: list[Extent]) -> Array:
-        """A tiler may pad its tiles with zeros, and may stack several in a batch."""
-        painted = np.empty_like(values)
-        for item in range(len(values)):
-            positions = values[item, 0] / self.probe.unit
-            last = positions.max()
-            first = positions.min(where=positions > 0, initial=last)
-            extents.append(Extent(round(first), round(last)))
-            painted[item] = extents[-1].shade(self.probe)
-        return painted
+    def _noted(self, values: Array) -> list[Extent]:
+        """Each item along the first axis. A tiler may stack tiles, and may pad them with zeros."""
+        counts, unit = values[:, : len(self.probe.axes)], self.probe.unit
+        is_position, space = (counts > 0) & (counts < 1), (FRAMES, ROWS, COLUMNS)
+        firsts = counts.min(space, where=is_position, initial=1).tolist()
+        lasts = counts.max(space, where=is_position, initial=0).tolist()
+        items = [
+            [(round(min(ends) / unit), round(ends[1] / unit)) for ends in zip(*item, strict=True)]
+            for item in zip(firsts, lasts, strict=True)
+        ]
+        for item in items:
+            for axis, extent in zip(self.probe.axes, item, strict=False):
+                self.extents[axis].add(extent)
+        return [item[0] for item in items]
 
     def _scaled(self, values: Array, axis: int, causal: bool) -> Array:
         factor, length = self.stand_in.scale.along(axis).factor, values.shape[axis]

@@ -1,4 +1,4 @@
-"""Run one tiler on the stand-in: to learn how it cuts, and at the sizes where tilers go wrong."""
+"""Learn how a tiler cuts, and choose the sizes to try: many on the stand-in, a few for real."""
 
 from __future__ import annotations
 
@@ -9,14 +9,27 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_labgates.core.results import InputError
+import numpy as np
+
 from pytest_labgates.tiling.compare.difference import compare
-from pytest_labgates.tiling.compare.places import Place
-from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
-from pytest_labgates.tiling.diagnose.stand_in import Probe, StandIn
-from pytest_labgates.tiling.runtime.axes import BATCH, COLUMNS, FRAMES, ROWS, Shape, resized
+from pytest_labgates.tiling.diagnose.stand_in import Extent, Network, Probe, StandIn
+from pytest_labgates.tiling.runtime.axes import (
+    BATCH,
+    CHANNELS,
+    COLUMNS,
+    FRAMES,
+    ROWS,
+    Shape,
+    resized,
+)
 from pytest_labgates.tiling.runtime.decoder import Tiling, described
-from pytest_labgates.tiling.runtime.pictures import dimensions, rounding_of
+from pytest_labgates.tiling.runtime.pictures import (
+    Array,
+    Place,
+    dimensions,
+    random_latent,
+    rounding_of,
+)
 
 MAX_OFFSET = 0.01
 """In latent cells. A misplaced pixel is off by 1 or more, and blending rounds by far less."""
@@ -32,20 +45,33 @@ MOST_CELLS = 320
 BATCHES = (3, 5)
 """Odd, for a tiler that takes the items two or four at a time."""
 
+JOINT_SHARE = 2
+"""Of the latent that is cut along every axis at once. Past it, each new axis gets its own."""
+ITEM_SHARE = 0.25
+"""Of each item of the batch."""
+
 
 @dataclass(frozen=True)
 class Run:
     """One latent size through the tiler. `code` and `detail` say what is wrong, if anything is."""
 
     shape: Shape
-    code: str | None = None
-    detail: str = ""
-    offset: float | None = None
-    """The largest error, in latent cells. For an encoder, in pixels."""
     dtype: str = ""
     cut_axes: Sequence[int] = ()
     longest: Mapping[int, int] = field(default_factory=dict)
     """For each axis, the longest tile."""
+    extents: Mapping[int, Sequence[Extent]] = field(default_factory=dict)
+    """For each axis, where the tiles lie, in order."""
+    code: str | None = None
+    detail: str = ""
+    offset: float | None = None
+    """The largest error, in latent cells. For an encoder, in pixels."""
+
+    def overlap(self, axis: int) -> int | None:
+        """The least that a tile shares with the next. None if the axis is not cut."""
+        tiles = self.extents.get(axis, ())
+        pairs = (pair for pair in itertools.pairwise(tiles) if pair[0][1] < self.shape[axis])
+        return min((last - first + 1 for (_, last), (first, _) in pairs), default=None)
 
 
 @dataclass(frozen=True)
@@ -56,7 +82,6 @@ class Cut:
     tile: int
     stride: int
     long: Shape
-    blend: Blend | None
 
     @property
     def classes(self) -> list[int]:
@@ -83,8 +108,8 @@ class Survey:
     def __init__(self, stand_in: StandIn, tiling: Tiling, shape: Shape) -> None:
         self.stand_in, self.tiling, self.shape = stand_in, tiling, shape
         self.axes = stand_in.real.layout.tileable
-        self._run = functools.cache(self._worst_probe)
-        self.configured = self._run(shape)
+        self.run = functools.cache(self._worst_probe)
+        self.configured = self.run(shape)
 
     @functools.cached_property
     def cuts(self) -> list[Cut]:
@@ -110,7 +135,7 @@ class Survey:
 
     def attempt(self, shape: Shape) -> Run | None:
         try:
-            return self._run(shape)
+            return self.run(shape)
         except Exception:
             return None
 
@@ -153,14 +178,12 @@ class Survey:
         runs = map(self.attempt, [*self.long_shapes(axis), *self._large_shapes(axis)])
         if not (run := next((run for run in runs if run and axis in run.cut_axes), None)):
             return None
-        shading = shading_of(self.stand_in, self.tiling, run.shape, axis)
         stride = tile = self._tile_cells(axis, run)
-        starts = sorted({extent.first for extent in shading.tiles})
+        starts = sorted({first for first, _ in run.extents[axis]})
         if gaps := collections.Counter(b - a for a, b in itertools.pairwise(starts)):
             commonest = max(gaps, key=lambda gap: (gaps[gap], gap))
             stride = self.stand_in.outer_scale.along(axis).cells(commonest)
-        blend = None if run.code else shading.blend()
-        return Cut(axis, tile, min(stride, tile), run.shape, blend)
+        return Cut(axis, tile, min(stride, tile), run.shape)
 
     def _slim_shapes(self, axis: int) -> Iterator[Shape]:
         """The subject's shape with both other axes slim, and then with one."""
@@ -188,32 +211,31 @@ class Survey:
 
     def _size(self, shape: Shape) -> Run | None:
         """None where the size says nothing of the tiler."""
-        probe = self.stand_in.probe(shape)
         try:
-            run = self._run(shape)
-        except InputError as error:
-            return Run(shape, "tiler_raised", error.finding.message.rstrip("."))
+            run = self.run(shape)
         except Exception as error:
-            # A VAE may need some frames whether it tiles or not.
-            taken = self.stand_in.decoder_for(probe).oneshot_if_taken(probe.values())
-            return Run(shape, "tiler_raised", f"raises {described(error)}") if taken else None
+            return Run(shape, code="tiler_raised", detail=f"raises {described(error)}")
         if run.dtype != (own := self.configured.dtype):
-            return Run(shape, "wrong_dtype", f"gives {run.dtype}, and {own} at the subject's size")
+            detail = f"gives {run.dtype}, and {own} at the subject's size"
+            return Run(shape, code="wrong_dtype", detail=detail)
         larger = any(shape[axis] > self.shape[axis] for axis in self.axes)
-        if larger and run.code and (run.offset or math.inf) <= rounding_of(run.dtype) / probe.unit:
+        rounding = rounding_of(run.dtype) / Probe.of(shape).unit
+        if larger and run.code and (run.offset or math.inf) <= rounding:
             return None  # A canvas of 8 or 16 bits cannot tell so many positions apart.
         return run
 
     def _worst_probe(self, shape: Shape) -> Run:
-        runs = map(self._run_probe, self.stand_in.probes(shape))
-        return max(runs, key=lambda run: (run.code is not None, run.offset or 0))
+        runs = [self._run_probe(probe) for probe in self.stand_in.probes(shape)]
+        worst = max(runs, key=lambda run: (run.code is not None, run.offset or 0))
+        return replace(worst, extents={a: run.extents[a] for run in runs for a in run.extents})
 
     def _run_probe(self, probe: Probe) -> Run:
-        decoder, latent = self.stand_in.decoder_for(probe), probe.values()
-        tiled, oneshot = decoder.run(self.tiling, latent), decoder.oneshot(latent)
+        network, latent = Network(self.stand_in, probe), probe.values()
+        tiled = network.decoder.run(self.tiling, latent)
+        extents = {axis: sorted(tiles) for axis, tiles in network.extents.items()}
+        oneshot = network.decoder.oneshot(latent)
         given, right = tiled.picture, oneshot.picture
-        cut_axes = tiled.cut_axes(oneshot)
-        run = Run(probe.shape, dtype=given.dtype, cut_axes=cut_axes, longest=tiled.longest)
+        run = Run(probe.shape, given.dtype, tiled.cut_axes(oneshot), tiled.longest, extents)
         if given.shape != right.shape:
             detail = f"gives {dimensions(given.shape)} for {dimensions(right.shape)}"
             return replace(run, code="wrong_shape", detail=detail)
@@ -231,3 +253,82 @@ class Survey:
 
     def _tile_cells(self, axis: int, run: Run) -> int:
         return self.stand_in.scale.along(axis).cells(run.longest[axis])
+
+
+def other_sizes(survey: Survey) -> list[list[Shape]]:
+    """Latents with a short last tile along each axis that the tiler can cut.
+
+    Each is a list of the shapes that would do, the cheapest first: the decoder may refuse some.
+    Their sizes are shares of the subject's picture, which bounds what parity costs.
+    """
+    own = [cut for cut in survey.cuts if cut.axis in survey.configured.cut_axes]
+    new = [cut for cut in survey.cuts if cut not in own]
+    joint = _ragged(survey, survey.cuts, 1) if new else []
+    if joint and survey.pixels(joint[0]) <= JOINT_SHARE * survey.pixels(survey.shape):
+        return [joint]
+    latents = [_ragged(survey, [cut], 1 / len(new)) for cut in new]
+    if not all(cut.is_ragged(survey.own_cells(cut.axis)) for cut in own):
+        latents.insert(0, _ragged(survey, own, 0.5))
+    return latents
+
+
+def batch_of_two(survey: Survey) -> list[Shape]:
+    """Nothing if the subject's latent has no batch, or already has several items."""
+    if "B" not in survey.stand_in.real.layout.given or survey.shape[BATCH] > 1:
+        return []
+    shapes = []
+    for cut in survey.cuts:
+        cells = min(cut.tile + cut.stride, survey.own_cells(cut.axis))
+        if survey.is_cut(shape := _slim(survey, {cut.axis: cells}, ITEM_SHARE), [cut.axis]):
+            shapes.append(shape)
+    return [resized(shape, {BATCH: 2}) for shape in (*shapes[:1], survey.shape)]
+
+
+def _ragged(survey: Survey, cuts: Sequence[Cut], share: float) -> list[Shape]:
+    """A tile and a part along these axes, or as much more as the tiler needs before it cuts them.
+
+    After the slim shape come one as wide as the subject's, and one of whole tiles.
+    """
+    cells = {cut.axis: cut.ragged_from(cut.tile + cut.stride // 2) for cut in cuts}
+    while not survey.is_cut(shape := _slim(survey, cells, share), [*cells]):
+        if all(shape[cut.axis] >= cut.long[cut.axis] for cut in cuts):
+            longest = np.max([cut.long for cut in cuts], axis=0).tolist()
+            return [resized(longest, {BATCH: 1})]
+        cells = {cut.axis: cut.ragged_from(cells[cut.axis] * 3 // 2 + 1) for cut in cuts}
+    whole = {c.axis: cells[c.axis] + (c.tile - cells[c.axis]) % c.stride for c in cuts}
+    item = resized(survey.shape, {BATCH: 1})
+    return [shape, survey.with_cells(item, cells), survey.with_cells(item, whole)]
+
+
+def _slim(survey: Survey, cells: Mapping[int, int], share: float) -> Shape:
+    """One item of these lengths. Its other axes are left uncut, and shrink to fit the share.
+
+    Frames go first, since a narrow picture changes what a decoder's tiles look like.
+    """
+    strides = {cut.axis: cut.stride for cut in survey.cuts}
+    others = {axis: survey.own_cells(axis) for axis in survey.axes if axis not in cells}
+    others = {axis: min(own, strides.get(axis, own)) for axis, own in others.items()}
+    while True:
+        shape = survey.with_cells(resized(survey.shape, {BATCH: 1}), {**others, **cells})
+        wide = [axis for axis in others if others[axis] > SLIM]
+        if not wide or survey.pixels(shape) <= share * survey.pixels(survey.shape):
+            return shape
+        axis = FRAMES if FRAMES in wide else max(wide, key=others.__getitem__)
+        others[axis] = others[axis] * 3 // 4
+
+
+def latent_like(latent: Array, shape: Shape, keep_content: bool = False) -> Array:
+    """The latent cropped or mirrored to a shape, or else noise with its channels' mean and spread.
+
+    Noise shows a misplaced tile best. Only real content says what a person would see.
+    """
+    growth = [max(new - old, 0) for old, new in zip(latent.shape, shape, strict=True)]
+    if keep_content and all(latent.shape[axis] > 1 for axis in np.flatnonzero(growth[1:]) + 1):
+        mirrored = np.pad(latent[:1], [(0, 0), *((0, more) for more in growth[1:])], "reflect")
+        item = mirrored[tuple(map(slice, (1, *shape[1:])))]
+        return np.concatenate([item, item[..., ::-1, ::-1]][: shape[BATCH]])
+    others = tuple(axis for axis in range(5) if axis != CHANNELS)
+    values = latent.astype(np.float32)
+    noise = random_latent(shape, seed=1) * values.std(others, keepdims=True)
+    like: Array = noise + values.mean(others, keepdims=True)
+    return like

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +18,11 @@ from pytest_labgates.core.verdict import Measurement
 from pytest_labgates.tiling.compare.judgement import CHECK_THE_CUTS, KEEP_THE_DTYPE
 from pytest_labgates.tiling.diagnose.blends import Blend, shading_of
 from pytest_labgates.tiling.diagnose.effects import not_tiled
-from pytest_labgates.tiling.diagnose.served import latent_like
-from pytest_labgates.tiling.diagnose.stand_in import StandIn
-from pytest_labgates.tiling.diagnose.survey import Survey
+from pytest_labgates.tiling.diagnose.stand_in import Network, Probe, StandIn
+from pytest_labgates.tiling.diagnose.survey import Run, Survey, latent_like
+from pytest_labgates.tiling.gates.parity import Trial
 from pytest_labgates.tiling.runtime import vae
-from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Scale
+from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Scale, Shape
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, dimensions
 from pytest_labgates.tiling.subject import Live, TiledDecoder, on_a_corner
@@ -33,6 +34,7 @@ _CURES = {
     "wrong_shape": f"{CHECK_THE_CUTS} Each must come to whole latent cells.",
     "wrong_pixels": "Check each tile's offset and crop, and that blend weights sum to 1.",
     "wrong_dtype": KEEP_THE_DTYPE,
+    "lost_halo": "Give every tile its whole halo, up to the latent's edge on that axis.",
     "tiler_raised": "The decoder takes this size, so handle it in the tiler.",
 }
 _JOINS = {
@@ -117,8 +119,8 @@ def _stand_in(live: Live, tiling: Tiling, latent: Array) -> StandIn:
             tiled.append(decoder.run(tiling, latent))
     shape = oneshot.picture.shape
     if stand_in := StandIn.learnt_from(decoder, oneshot, tiled):
-        probe = stand_in.probe(latent.shape)
-        if stand_in.decoder_for(probe).oneshot(probe.values()).picture.shape == shape:
+        probe = Probe.of(latent.shape)
+        if Network(stand_in, probe).decoder.oneshot(probe.values()).picture.shape == shape:
             return stand_in
     message = (
         f"turns {decoder.shown(latent.shape)} into {dimensions(shape)}, which no scaling by whole "
@@ -128,8 +130,8 @@ def _stand_in(live: Live, tiling: Tiling, latent: Array) -> StandIn:
 
 
 def judge(live: Live, survey: Survey) -> tuple[TilingGeometry, list[Finding]]:
-    tiling, probe = survey.tiling, survey.stand_in.probe(survey.shape)
-    decoder, latent = survey.stand_in.decoder_for(probe), probe.values()
+    tiling, probe = survey.tiling, Probe.of(survey.shape)
+    decoder, latent = Network(survey.stand_in, probe).decoder, probe.values()
     if untiled := not_tiled(decoder, tiling, decoder.run(tiling, latent), decoder.oneshot(latent)):
         return TilingGeometry(tiling.name), [untiled]
 
@@ -140,6 +142,15 @@ def judge(live: Live, survey: Survey) -> tuple[TilingGeometry, list[Finding]]:
             refused += 1
         else:
             tested.append(size)
+    blends = {
+        cut.axis: blend
+        for cut in survey.cuts
+        if not survey.run(cut.long).code
+        and (blend := shading_of(survey.stand_in, tiling, cut.long, cut.axis).blend())
+    }
+    for axis in (axis for axis, blend in blends.items() if blend.kind == "hard_cut"):
+        lost = _lost_halos(live, survey, tested, axis)
+        tested = [lost.get(size.shape, size) for size in tested]
     twins = vae.unset_twins(live.decoder.model, tiling.setting)
     findings = [
         Finding(
@@ -157,15 +168,35 @@ def judge(live: Live, survey: Survey) -> tuple[TilingGeometry, list[Finding]]:
         sizes_failed=len(findings),
         sizes_refused=refused,
         max_offset=max((size.offset for size in tested if size.offset is not None), default=None),
-        blends=[cut.blend for cut in survey.cuts if cut.blend],
+        blends=[*blends.values()],
     )
-    return evidence, [*findings, *_wrong_weights(survey)]
+    return evidence, [*findings, *_wrong_weights(survey, evidence.blends)]
 
 
-def _wrong_weights(survey: Survey) -> Iterator[Finding]:
+def _lost_halos(live: Live, survey: Survey, sizes: Sequence[Run], axis: int) -> dict[Shape, Run]:
+    """The sizes at which tiles overlap least, if the real decoder fails there and not at most."""
+    shapes: dict[int, list[Shape]] = {}
+    for size in sizes:
+        if not size.code and (overlap := size.overlap(axis)) is not None:
+            shapes.setdefault(overlap, []).append(size.shape)
+    if len(shapes) < 2 or survey.shape in shapes[least := min(shapes)]:
+        return {}
+    trial = Trial(live, survey.tiling, explains=False, stand_in=survey.stand_in)
+    ends = [sorted(shapes[overlap], key=math.prod) for overlap in (least, max(shapes))]
+    outcomes = trial.on_each(ends)
+    if [bool(outcome.findings) for outcome in outcomes] != [True, False]:
+        return {}
+    detail = (
+        f"tiles share only {counted(least, AXIS_NAMES[axis])}. The real decoder passes with "
+        f"{max(shapes)}, and on the smallest such latent has {outcomes[0].summary}"
+    )
+    return {shape: Run(shape, code="lost_halo", detail=detail) for shape in shapes[least]}
+
+
+def _wrong_weights(survey: Survey, blends: Sequence[Blend]) -> Iterator[Finding]:
     name = survey.tiling.name
-    for blend in (cut.blend for cut in survey.cuts):
-        if blend and blend.kind == "backwards":
+    for blend in blends:
+        if blend.kind == "backwards":
             message = (
                 f"The blend at {blend.axis} {blend.start} jumps to the later tile, fades to the "
                 "earlier one, and jumps again. Swap the two weights."

@@ -24,8 +24,7 @@ from pytest_labgates.tiling.runtime.axes import (
 from pytest_labgates.tiling.runtime.backend import Platform
 from pytest_labgates.tiling.runtime.decoder import Tiling
 from pytest_labgates.tiling.runtime.pictures import Array, random_latent
-from pytest_labgates.tiling.runtime.processes import in_new_process
-from pytest_labgates.tiling.runtime.requests import Answer, Job, Served, Server
+from pytest_labgates.tiling.runtime.requests import Answer, Job, Served, Server, in_new_process
 from pytest_labgates.tiling.subject import Live, TiledDecoder
 
 _KEEP_APART = "Keep what belongs to a request in its own state, and seed any noise."

@@ -22,19 +22,18 @@ from pytest_labgates.tiling.compare.judgement import (
     Reference,
     TilingParity,
 )
-from pytest_labgates.tiling.compare.places import Seams
 from pytest_labgates.tiling.compare.thumbnails import Thumbnails
-from pytest_labgates.tiling.diagnose import effects, served
+from pytest_labgates.tiling.diagnose import effects
 from pytest_labgates.tiling.diagnose.blends import find_seams
-from pytest_labgates.tiling.diagnose.ramp import ramp_advice
+from pytest_labgates.tiling.diagnose.causes import ROUNDING_ADVICE, is_rounding, ramp_advice
 from pytest_labgates.tiling.diagnose.stand_in import StandIn
-from pytest_labgates.tiling.diagnose.survey import Survey
+from pytest_labgates.tiling.diagnose.survey import Survey, batch_of_two, latent_like, other_sizes
 from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import AXIS_NAMES, FRAMES, Shape, as_given, given_shape
 from pytest_labgates.tiling.runtime.backend import Platform
 from pytest_labgates.tiling.runtime.cost import Cost, returning_memory, with_cost
 from pytest_labgates.tiling.runtime.decoder import Decoded, Tiling, described, is_out_of_memory
-from pytest_labgates.tiling.runtime.pictures import Array
+from pytest_labgates.tiling.runtime.pictures import Array, Seams
 from pytest_labgates.tiling.subject import Live, Saved, TiledDecoder
 
 _BESIDE_THE_PICTURE = {"seam", "over_memory"}
@@ -124,9 +123,10 @@ def parity_of(live: Live) -> Measurement[ParityEvidence]:
 class Trial:
     """One way of tiling with the real decoder: on the subject's latent, and then on others."""
 
-    def __init__(self, live: Live, tiling: Tiling, explains: bool = True) -> None:
-        self._live, self._tiling, self._explains = live, tiling, explains
-        self._stand_in: StandIn | None = None
+    def __init__(
+        self, live: Live, tiling: Tiling, explains: bool = True, stand_in: StandIn | None = None
+    ) -> None:
+        self._live, self._tiling, self._explains, self._stand_in = live, tiling, explains, stand_in
         self._untiled: Finding | None = None
         self._ramp_advice = ""
         self.refused: list[Shape] = []
@@ -152,18 +152,12 @@ class Trial:
     def derived(self) -> list[Outcome]:
         if not self.survey or self._untiled:
             return []
-        latents = [*served.other_sizes(self.survey), served.batch_of_two(self.survey)]
-        return [outcome for shapes in latents if (outcome := self.at_first_taken(shapes))]
+        return self.on_each([*other_sizes(self.survey), batch_of_two(self.survey)])
 
-    def at_first_taken(self, shapes: Sequence[Shape]) -> Outcome | None:
-        """On a latent of the first of these shapes that the decoder takes in one piece."""
-        live = self._live
-        for shape in dict.fromkeys(shapes):
-            latent = served.latent_like(live.latent, shape, live.settings.mode == "blended")
-            if oneshot := live.decoder.oneshot_if_taken(latent):
-                return self._on(latent, oneshot)
-            self.refused.append(shape)
-        return None
+    def on_each(self, latents: Sequence[Sequence[Shape]]) -> list[Outcome]:
+        """Each latent has the first of its shapes that the decoder takes."""
+        tries = (filter(None, map(self.at, dict.fromkeys(shapes))) for shapes in latents)
+        return [outcome for outcomes in tries if (outcome := next(outcomes, None))]
 
     @functools.cached_property
     def survey(self) -> Survey | None:
@@ -173,9 +167,14 @@ class Trial:
                 return Survey(self._stand_in, self._tiling, self._live.latent.shape)
         return None
 
-    def _on(self, latent: Array, oneshot: Decoded) -> Outcome:
-        decoder, group = self._live.decoder, self._tiling.name
-        name = f"{group} at {decoder.shown(latent.shape)}"
+    def at(self, shape: Shape) -> Outcome | None:
+        """On another latent. None if the decoder does not take it in one piece."""
+        live, decoder, group = self._live, self._live.decoder, self._tiling.name
+        latent = latent_like(live.latent, shape, live.settings.mode == "blended")
+        if not (oneshot := decoder.oneshot_if_taken(latent)):
+            self.refused.append(shape)
+            return None
+        name = f"{group} at {decoder.shown(shape)}"
         try:
             decoded = decoder.run(self._tiling, latent).copy()
         except Exception as error:
@@ -187,7 +186,7 @@ class Trial:
             )
             finding = Finding("tiler_raised", name, message, group=group)
             return Outcome(TilingParity(name), "the tiler raises", [finding])
-        if len(latent) > len(self._live.latent) and self._live.settings.mode == "blended":
+        if len(latent) > len(live.latent) and live.settings.mode == "blended":
             oneshot = self._one_by_one(latent, decoded, oneshot)
         return self._judged(name, latent, decoded, oneshot)[0]
 
@@ -221,6 +220,9 @@ class Trial:
         live, axis = self._live, failed.axis_at_fault()
         if not self._explains or self._untiled:
             return ""
+        wants_bits = live.own_tilings and live.settings.mode == "exact"
+        if wants_bits and is_rounding(failed.difference, "float32"):
+            return ROUNDING_ADVICE
         if live.settings.mode == "blended" and len(latent) > len(live.latent):
             return "Each item looks otherwise when tiled alone. Check how a batch is put together."
         if live.settings.mode == "blended" and self.survey and axis != FRAMES:
@@ -228,7 +230,7 @@ class Trial:
                 return "The tiler misplaces pixels. Follow tiling.geometry's finding first."
             with suppress(Exception):  # The decoder may refuse a tile that the tiler pads.
                 self._ramp_advice = self._ramp_advice or ramp_advice(
-                    self.survey.stand_in, self._tiling, latent, live.reference_for(oneshot), failed
+                    self.survey, latent, live.reference_for(oneshot), failed
                 )
                 return self._ramp_advice
         return live.diagnosis(axis, latent, oneshot).advice

@@ -1,11 +1,10 @@
-"""A decoder that is ready to run, with a record of every tile that reaches it."""
+"""A decoder that records every tile that reaches it, and the built-in way to cut tiles."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,23 +14,25 @@ import numpy as np
 
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped
-from pytest_labgates.tiling.runtime import switches, vae
+from pytest_labgates.tiling.runtime import vae
 from pytest_labgates.tiling.runtime.axes import (
     AXIS_NAMES,
     FRAMES,
+    AxisScale,
     Layout,
     Shape,
     as_given,
+    axis_scale,
     given_shape,
+    ordered,
     ordered_shape,
+    part,
 )
-from pytest_labgates.tiling.runtime.backend import Backend
+from pytest_labgates.tiling.runtime.backend import Backend, pinned
 from pytest_labgates.tiling.runtime.pictures import Array, Picture, as_picture, dimensions, is_array
 
 Decode = Callable[..., Any]
 
-_DEVICE_CLASH = re.compile(r"same device|expected device|cuda\.\w+Tensor|CUDA\w+Type")
-"""How torch words weights and an input that are on different devices."""
 _CHANNEL_MIXERS = ("post_quant_conv", "quant_conv")
 """A VAE's weights outside its network, which would spoil the positions that a stand-in reads."""
 
@@ -113,8 +114,6 @@ class Decoder:
     layout: Layout
     tiles_itself: bool = False
     """Whether the tiles are those that a VAE gives to its own network."""
-    was_placed: bool = True
-    """Whether the model was moved to the device, or its factory was told the device."""
     stand_in: Decode | None = None
     """Takes the place of the network, weights and all."""
 
@@ -126,17 +125,7 @@ class Decoder:
         return Decoded(latent.shape, picture, calls)
 
     def oneshot(self, latent: Array) -> Decoded:
-        try:
-            return self.run(Tiling(self.name), latent).copy()
-        except NotImplementedError as error:
-            if not self.tiles_itself:
-                raise
-            message = (
-                f"{type(self.model).__name__} does not run with its tiling off "
-                f"({clipped(str(error))}), so there is nothing to compare its tiles with. Save "
-                "pictures from two tile sizes, and give them as `tiled` and `oneshot`."
-            )
-            raise InputError("bad_setting", self.name, message) from None
+        return self.run(Tiling(self.name), latent).copy()
 
     def oneshot_if_taken(self, latent: Array) -> Decoded | None:
         """None if the decoder refuses a latent of this size."""
@@ -164,7 +153,7 @@ class Decoder:
         network = getattr(model, "encoder" if encodes else "decoder", None)
         with ExitStack() as stack:
             if self.backend.uses_torch:
-                stack.enter_context(switches.pinned())
+                stack.enter_context(pinned())
             stack.enter_context(self.backend.pinned_in_thread())
             if vae.is_vae(model):
                 whole = functools.partial(vae.encode if encodes else vae.decode, model)
@@ -202,17 +191,7 @@ class Decoder:
         if self.backend.uses_torch and isinstance(tile, np.ndarray):
             output = self._decode(whole, self.backend.array(tile), *arguments, **options)
             return as_picture(output, self.name).values
-        try:
-            return whole(tile, *arguments, **options)
-        except RuntimeError as error:
-            if self.was_placed or not _DEVICE_CLASH.search(str(error)):
-                raise
-            message = (
-                f"returns no torch module, so it could not be moved to {self.backend.device} "
-                f"({clipped(str(error), 120)}). Give the factory a parameter `device` and put the "
-                "weights there, or name the one device that they are on in `devices`."
-            )
-            raise InputError("bad_code", self.name, message) from None
+        return whole(tile, *arguments, **options)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -222,3 +201,68 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def described(error: BaseException) -> str:
     return clipped(f"{type(error).__name__}: {error}", 160)
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Cuts rows or frames. Lengths and halos are in the input's own rows or frames."""
+
+    layout: Layout
+    backend: Backend
+    axis: int
+    scale: AxisScale
+
+    @classmethod
+    def along(cls, axis: int, decoder: Decoder, oneshot: Decoded) -> Bands:
+        given, output, layout = oneshot.latent_shape, oneshot.values.shape, decoder.layout
+        scale = axis_scale(given, output, axis, layout.encodes)
+        # A strided decoder rounds an odd length up, and its bands can still be joined.
+        if scale is None and not layout.encodes and output[axis] > given[axis]:
+            scale = AxisScale(output[axis] // given[axis])
+        if scale is None or axis not in layout.tileable:
+            message = (
+                f"turns {decoder.shown(given)} into {dimensions(oneshot.picture.shape)}, so it has "
+                f"no {AXIS_NAMES[axis]}s that scale by a whole number. Check the latent's "
+                "length, `direction` and `axes`, or give a `tiler`."
+            )
+            raise InputError("bad_setting", decoder.name, message)
+        return cls(layout, decoder.backend, axis, scale)
+
+    def tiling(self, length: int, halo: int) -> Tiling:
+        name = f"tile_{AXIS_NAMES[self.axis]}s={length}"
+        if length % self.scale.input_step:
+            message = f"is no whole number of latent cells. Use a multiple of {self.scale.factor}."
+            raise InputError("bad_setting", name, message)
+        return Tiling(name, functools.partial(self._tiled, self.scale.cells(length), halo))
+
+    def _tiled(self, cells: int, halo: int, decode: Decode, latent: Any) -> Any:
+        latent = ordered(latent, self.layout.given)
+        total = self.scale.cells(latent.shape[self.axis])
+        bands = [
+            self._band(decode, latent, first, min(first + cells, total), halo)
+            for first in range(0, total, cells)
+        ]
+        return as_given(self.backend.join(bands, self.axis), self.layout.output)
+
+    def _band(self, decode: Decode, latent: Any, first: int, stop: int, halo: int) -> Any:
+        """Decode the cells from `first` to `stop` with their halo, and crop the halo off."""
+        scale, layout = self.scale, self.layout
+        copy = self.backend.copy  # A decoder may work in place, or reuse its output.
+        total = scale.cells(latent.shape[self.axis])
+        margin = scale.cells(halo)
+        end = min(stop + margin, total)
+        # Rounded down to a cell's edge, which gives a causal encoder its single first frame.
+        start = max(scale.input_length(first) // scale.input_step - margin, 0)
+        extent = part(self.axis, start * scale.input_step, scale.input_length(end))
+        output = ordered(decode(copy(as_given(latent[extent], layout.given))), layout.output)
+
+        wanted = scale.output_length(stop) - scale.output_length(first)
+        if scale.causal:  # The chunk's first cell is not like the others, so count from its end.
+            after = scale.output_length(end) - scale.output_length(stop)
+            skip = output.shape[self.axis] - after - wanted
+        else:
+            skip = scale.output_length(first - start)
+        if skip < 0:  # With no halo, a causal decoder gives one frame for the first cell's several.
+            padding = [output[part(self.axis, 0, 1)]] * -skip
+            output, skip = self.backend.join([*padding, output], self.axis), 0
+        return copy(output[part(self.axis, skip, None if stop == total else skip + wanted)])

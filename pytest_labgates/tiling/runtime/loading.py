@@ -63,24 +63,21 @@ def load_decoder(lab: Lab, settings: Settings, device: str) -> Decoder:
             if settings.diffusers
             else lab.load(name)
         )
-    was_placed = callable(factory) and "device" in inspect.signature(factory).parameters
-    options = {"device": device} if was_placed else {}
+    takes_device = callable(factory) and "device" in inspect.signature(factory).parameters
+    options = {"device": device} if takes_device else {}
     with _seeded(settings.uses_torch):
         model = _checked(factory, name, **options)(**options)
 
     threads = 1
     if torch and isinstance(model, torch.nn.Module):
         torch.nn.Module.to(model.eval(), device, getattr(torch, settings.dtype))
-        was_placed = True
         if sum(weight.numel() for weight in model.parameters()) >= HEAVY_PARAMETERS:
             threads = lab.workers
     backend = Backend(settings.uses_torch, settings.dtype, device, threads)
-    return decoder_around(model, name, settings, backend, was_placed)
+    return decoder_around(model, name, settings, backend)
 
 
-def decoder_around(
-    model: Any, name: str, settings: Settings, backend: Backend, was_placed: bool = True
-) -> Decoder:
+def decoder_around(model: Any, name: str, settings: Settings, backend: Backend) -> Decoder:
     """A decoder whose layout is yet to be found."""
     method = settings.direction
     if not callable(getattr(model, method, model)):
@@ -98,7 +95,7 @@ def decoder_around(
         message = f"{type(model).__name__} has no `{method}`. Remove `direction`."
         raise InputError("bad_code", name, message)
     layout = Layout("", "", settings.encodes)
-    return Decoder(name, model, backend, layout, bool(settings.tile_settings), was_placed)
+    return Decoder(name, model, backend, layout, bool(settings.tile_settings))
 
 
 def load_code(lab: Lab, settings: Settings, reference: str) -> Any:

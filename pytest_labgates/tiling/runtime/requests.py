@@ -1,30 +1,46 @@
-"""Serve requests through a tiler or through step loops, and note what each one returns."""
+"""Serve requests, in a new process, by turns or in threads, and note what each one returns."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import hashlib
+import importlib
 import itertools
+import multiprocessing
+import os
+import random
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pytest_labgates.core.lab import Lab
+from pytest_labgates.core.processes.sandbox import Sandbox
 from pytest_labgates.core.results import InputError
-from pytest_labgates.tiling.runtime import loading, schedules
+from pytest_labgates.tiling.runtime import loading
 from pytest_labgates.tiling.runtime.axes import Layout
 from pytest_labgates.tiling.runtime.decoder import Decode, Decoder, Tiling, described
 from pytest_labgates.tiling.runtime.loops import Loop, Model, Outputs, Steps, finish
-from pytest_labgates.tiling.runtime.pictures import Array, as_picture, dimensions, is_array
+from pytest_labgates.tiling.runtime.pictures import Array, as_picture, is_array
 from pytest_labgates.tiling.settings import Settings
 
-SHUFFLES: dict[str, schedules.Schedule] = {
-    "round-robin": schedules.round_robin,
-    **{f"random {seed}": schedules.at_random(seed) for seed in range(6)},
-}
+Result = TypeVar("Result")
+
+PATIENCE_S = 0.01
+"""A thread that reaches no line for so long may be waiting for a lock, so another goes on."""
+
+_NOT_THE_LABS = sys.stdlib_module_names | {"numpy", "scipy", "torch", "pytest_labgates"}
+
+Schedule = Callable[[int], Iterator[int]]
+"""Takes a number of requests, and yields for ever the one whose turn it is."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +53,9 @@ class Job:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a request returned: the size, type and a hash of each array, by its key."""
+    """What a request returned: the type, shape and hash of each array, by its key."""
 
-    arrays: Mapping[str, tuple[str, str]]
+    arrays: Mapping[str, object]
     finite: bool = True
     raised: str = ""
     overwritten: bool = False
@@ -53,7 +69,7 @@ class Answer:
         for key, array in _arrays_in(outputs):
             picture = as_picture(array, where)
             digest = hashlib.sha256(picture.values.tobytes()).hexdigest()
-            arrays[key] = f"{dimensions(picture.shape)} {picture.dtype}", digest
+            arrays[key] = picture.dtype, picture.shape, digest
             finite &= bool(np.isfinite(picture.values).all())
         return cls(arrays, finite)
 
@@ -61,13 +77,9 @@ class Answer:
         """The first way in which this is not the reference, bit for bit."""
         if self.raised:
             return f"raises {self.raised}"
-        for key in sorted({*reference.arrays, *self.arrays}):
-            old, new = (one.arrays.get(key, ("absent", "")) for one in (reference, self))
-            if old[0] != new[0]:
-                return f"has its {key} as {new[0]} in place of {old[0]}"
-            if old != new:
-                return f"gets another {key}"
-        return None
+        keys = sorted({*reference.arrays, *self.arrays})
+        changed = (key for key in keys if self.arrays.get(key) != reference.arrays.get(key))
+        return next((f"gets another {key}" for key in changed), None)
 
 
 Served = list[tuple[Job, Answer]]
@@ -120,8 +132,9 @@ class Server:
         """Each loop serves all the requests, first among its own kind and then with the others."""
         yield "serial", self._served(own, _in_series)
         groups = {"": own, "mixed ": jobs} if len(jobs) > len(own) else {"": own}
-        for (kind, group), (name, order) in itertools.product(groups.items(), SHUFFLES.items()):
-            yield kind + name, self._served(group, functools.partial(schedules.in_turns, order))
+        orders = {"round-robin": round_robin, **{f"random {n}": at_random(n) for n in range(6)}}
+        for (kind, group), (name, order) in itertools.product(groups.items(), orders.items()):
+            yield kind + name, self._served(group, functools.partial(in_turns, order))
 
     def _in_threads(self, own: Sequence[Job], threads: int) -> Iterator[tuple[Job, Answer]]:
         """Two requests of one size share the most, and meet in five rounds. Then each other one."""
@@ -130,12 +143,12 @@ class Server:
             with self._decoder.backend.pinned_in_thread():
                 return finish(steps)
 
-        orders = (schedules.round_robin, *map(schedules.at_random, (1, 3, 6)), None)
+        orders = (round_robin, *map(at_random, (1, 3, 6)), None)
         rounds = [(own[1], order) for order in orders]
-        rounds += [(other, schedules.at_random(2)) for other in own[2:]]
+        rounds += [(other, at_random(2)) for other in own[2:]]
         for other, order in rounds:
             jobs = ([own[0], other] * threads)[:threads]
-            yield from self._served(jobs, functools.partial(schedules.in_threads, order, pinned))
+            yield from self._served(jobs, functools.partial(in_threads, order, pinned))
 
     def _served(self, jobs: Sequence[Job], run: Runner) -> Served:
         outputs = self._outputs(jobs, run)
@@ -182,3 +195,135 @@ def _arrays_in(value: object, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         for name, item in value.items():
             yield from _arrays_in(item, f"{key}.{name}" if key else str(name))
+
+
+def round_robin(requests: int) -> Iterator[int]:
+    return itertools.cycle(range(requests))
+
+
+def at_random(seed: int) -> Schedule:
+    """Turns come in bursts that grow with the seed, so requests also arrive in mid-decode."""
+
+    def turns(requests: int) -> Iterator[int]:
+        generator = random.Random(seed)
+        while True:
+            request = generator.randrange(requests)
+            yield from itertools.repeat(request, generator.randint(1, 2**seed))
+
+    return turns
+
+
+def in_turns(schedule: Schedule, requests: Sequence[Steps]) -> list[Outputs]:
+    """The outputs of each request. A turn is one call of a loop's protocol."""
+    finished: dict[int, Outputs] = {}
+    turns = schedule(len(requests))
+    while len(finished) < len(requests):
+        turn = next(turns)
+        if turn not in finished and (outputs := next(requests[turn])) is not None:
+            finished[turn] = outputs
+    return [finished[index] for index in range(len(requests))]
+
+
+def in_threads(
+    schedule: Schedule | None, serve: Callable[[Any], Result], requests: Sequence[Any]
+) -> list[Result]:
+    """Each request in its own thread. A turn is one line of the lab's code.
+
+    With no schedule they run freely, which lets compiled code overlap.
+    """
+    start = threading.Barrier(len(requests))
+    turns = _Turns(len(requests), schedule) if schedule else None
+
+    def in_thread(thread: int) -> Result:
+        start.wait()
+        with turns.taken_by(thread) if turns else nullcontext():
+            return serve(requests[thread])
+
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(in_thread, range(len(requests))))
+
+
+class _Turns:
+    """Lets one thread run at a time, and stops it at each line to ask the schedule who is next."""
+
+    def __init__(self, threads: int, schedule: Schedule) -> None:
+        self._order = schedule(threads)
+        self._changed = threading.Condition()
+        self._waiting = set(range(threads))
+        self._count = 0
+        self._running: int | None = next(self._order)
+
+    @contextmanager
+    def taken_by(self, thread: int) -> Iterator[None]:
+        def trace(frame: FrameType, event: str, argument: Any) -> Any:
+            if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_LABS:
+                return None
+            self._wait(thread)
+            return trace
+
+        self._wait(thread)
+        sys.settrace(trace)
+        try:
+            yield
+        finally:
+            sys.settrace(None)
+            with self._changed:
+                if self._running == thread:
+                    self._hand_on()
+
+    def _wait(self, thread: int) -> None:
+        with self._changed:
+            self._waiting.add(thread)
+            if self._running in (thread, None):
+                self._hand_on()
+            while self._running != thread:
+                count = self._count
+                if not self._changed.wait(PATIENCE_S) and count == self._count:
+                    self._hand_on()
+            self._waiting.remove(thread)
+
+    def _hand_on(self) -> None:
+        ready = (thread for thread in self._order if thread in self._waiting)
+        self._running = next(ready) if self._waiting else None
+        self._count += 1
+        self._changed.notify_all()
+
+
+def in_new_process(decoder: Decoder, function: Callable[[], Result]) -> Result:
+    """Call it where none of the lab's code has run. It and its result hold no class of the lab's.
+
+    Importing torch takes seconds, so the process is forked from one that has only the libraries.
+    """
+    backend = decoder.backend
+    libraries = ["torch"] if backend.uses_torch else []
+    if not backend.on_card:  # Importing diffusers looks for a card.
+        modules = (base.__module__ for base in type(decoder.model).__mro__)
+        libraries += [name for name in modules if name.startswith("diffusers.")]
+    prepared = functools.partial(_call, function, os.getcwd(), dict(os.environ))
+    result: Result = _template(backend.device).call(_forked, prepared, libraries, sys.path)
+    return result
+
+
+@functools.cache
+def _template(device: str) -> Sandbox:
+    """One for each device, since a library that looks for a card spoils CUDA in a later fork."""
+    return Sandbox()
+
+
+def _forked(function: Callable[[], Result], libraries: Sequence[str], path: list[str]) -> Result:
+    sys.path[:] = path
+    for library in libraries:
+        importlib.import_module(library)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function).result()
+
+
+def _call(function: Callable[[], Result], folder: str, environment: dict[str, str]) -> Result:
+    os.chdir(folder)
+    os.environ.update(environment)
+    try:
+        return function()
+    except InputError:
+        raise
+    except BaseException as error:  # Its class may be the lab's.
+        raise RuntimeError("".join(traceback.format_exception(error))) from None

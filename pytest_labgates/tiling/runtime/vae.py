@@ -14,8 +14,6 @@ from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed, nearest
 
-CUT_IT_YOURSELF = "Replace `tile_settings` with `tile_rows`, `tile_frames` or a `tiler`."
-
 _SWITCHES = ("use_tiling", "use_framewise_decoding", "use_framewise_encoding")
 """HunyuanVideo tiles in time by the last two, even with the first off."""
 _OUTPUT_FIELDS = ("sample", "latents", "latent")
@@ -32,7 +30,9 @@ def is_vae(model: object) -> bool:
 def load_vae(lab: Lab, source: str, subfolder: str | None) -> Any:
     """From a folder or the hub, with a class of diffusers' own and safetensors weights alone."""
     diffusers = require("diffusers", extra="diffusers")
-    location = _locate(lab, source, subfolder or "")
+    if subfolder is None and (lab.root / source / "model_index.json").exists():
+        subfolder = "vae"
+    location, variant = _locate(lab, source, subfolder or "")
     try:
         config = diffusers.AutoencoderKL.load_config(location, subfolder=subfolder)
         name = str(config.get("_class_name"))
@@ -41,6 +41,7 @@ def load_vae(lab: Lab, source: str, subfolder: str | None) -> Any:
         vae, loading = getattr(diffusers, name).from_pretrained(
             location,
             subfolder=subfolder,
+            variant=variant,
             use_safetensors=True,
             low_cpu_mem_usage=False,
             output_loading_info=True,
@@ -58,14 +59,17 @@ def load_vae(lab: Lab, source: str, subfolder: str | None) -> Any:
     return vae
 
 
-def _locate(lab: Lab, source: str, subfolder: str) -> str:
-    """A mistyped folder is reported as one, and is not sent to the hub."""
+def _locate(lab: Lab, source: str, subfolder: str) -> tuple[str, str | None]:
+    """Where the VAE is, and the variant of its weights, such as `fp16`, if it has no plain ones.
+
+    A mistyped folder is reported as one, and is not sent to the hub.
+    """
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not (lab.root / source).parent.exists():
-        return source
+        return source, None
     folder = lab.file(Path(source, subfolder, "config.json")).path.parent
-    for weights in sorted(folder.glob("*.safetensors")):
-        lab.file(weights)
-    return str(lab.root / source)
+    names = [lab.file(path).name for path in sorted(folder.glob("*.safetensors"))]
+    variants = re.findall(r"diffusion_pytorch_model\.?(\w*)[-of\d]*\.safetensors", " ".join(names))
+    return str(lab.root / source), min(variants, default="") or None
 
 
 def decode(vae: Any, latent: Any, *arguments: Any, **options: Any) -> Any:
@@ -173,5 +177,5 @@ def unset_twins(vae: Any, setting: Mapping[str, Any] | None) -> str:
 
 
 def _no_tiling(vae: Any, where: str) -> InputError:
-    message = f"{type(vae).__name__} has no tiling of its own. {CUT_IT_YOURSELF}"
+    message = f"{type(vae).__name__} has no tiling of its own. Use `tile_rows` or a `tiler`."
     return InputError("bad_setting", where, message)

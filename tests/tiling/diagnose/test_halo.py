@@ -29,7 +29,7 @@ def test_auto_never_passes_by_growing_a_band_to_the_whole_latent(opened):
     parity = measure_parity(opened(decoder="reads_two_rows_up", **keys))
     assert verdict(parity) == ("fail", "mismatch")
     assert parity.evidence.min_halo is None
-    assert "taller latent" in parity.findings[0].message
+    assert "larger latent" in parity.findings[0].message
 
 
 def test_a_decoder_that_reads_everything_has_no_halo(opened):
@@ -57,6 +57,11 @@ def test_rounding_is_told_from_a_short_halo(opened):
     assert measure_parity(
         opened(decoder="depends_on_height", tile_rows=[4], mode="close", atol=2e-5)
     )
+
+
+def test_a_tiler_whose_error_is_rounding_is_not_told_to_add_a_halo(opened):
+    (finding, *_) = measure_parity(opened(decoder="depends_on_height", tiler="bands")).findings
+    assert ("is rounding" in finding.message, "halo" in finding.message) == (True, False)
 
 
 def test_a_large_error_is_never_called_rounding():

@@ -156,6 +156,48 @@ def test_faults_at_sizes_unlike_the_subjects_are_found(shape, wrong_if):
     assert not geometry.findings[0].where.endswith(f"3×{shape[0]}×{shape[1]}")
 
 
+def with_halo(ends):
+    """Squares of 4 cells. `ends(y, x, height, width)` is each one's halo on its four sides."""
+
+    def tiler(decode, latent):
+        def tile(y, x):
+            up, down, left, right = ends(y, x, *latent.shape[1:])
+            up, left = min(up, y), min(left, x)
+            picture = decode(latent[:, y - up : y + 4 + down, x - left : x + 4 + right])
+            return picture[:, up : up + 4, left : left + 4]
+
+        tops, lefts = (range(0, length, 4) for length in latent.shape[1:])
+        return np.block([[tile(y, x) for x in lefts] for y in tops])
+
+    return tiler
+
+
+def blur(latent):
+    padded = np.pad(latent, [(0, 0), (1, 1), (1, 1)])
+    return padded[:, :-2, :-2] + padded[:, 2:, 2:]
+
+
+@pytest.mark.parametrize(
+    ("shape", "ends"),
+    [
+        ((8, 8), lambda y, x, height, width: (1, 1, 1, x + 4 < height)),
+        ((8, 8), lambda y, x, height, width: (1, y + 5 < height, 1, 1)),
+        ((8, 8), lambda y, x, height, width: (y < 8, 1, 1, 1)),
+        ((8, 2), lambda y, x, height, width: (not (y and x),) * 4),
+    ],
+    ids=["landscape", "a last row", "a third tile", "a corner that a strip lacks"],
+)
+def test_a_halo_that_is_lost_only_at_other_sizes_is_found(shape, ends):
+    geometry = geometry_of(held(blur, noise(3, *shape), tiler=with_halo(ends)))
+    assert verdict(geometry) == ("fail", "lost_halo")
+
+
+@pytest.mark.parametrize("decoder", [blur, lambda z: z - z.mean()], ids=["enough", "not local"])
+def test_a_halo_that_varies_is_no_fault_unless_it_decides_the_picture(decoder):
+    tiler = with_halo(lambda y, x, height, width: (1 + (height == 8), 1, 1, 1))
+    assert verdict(geometry_of(held(decoder, noise(3, 8, 2), tiler=tiler))) == ("pass",)
+
+
 def test_a_tiler_with_a_largest_size_fails_if_its_decoder_has_none():
     def tiler(decode, latent):
         assert latent.shape[-2] <= 13

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_labgates.tiling import measure_isolation, measure_parity
-from pytest_labgates.tiling.runtime.schedules import at_random, in_threads, round_robin
+from pytest_labgates.tiling.runtime.requests import at_random, in_threads, round_robin
 from tests.tiling.support import TORCH, refusal, verdict
 
 

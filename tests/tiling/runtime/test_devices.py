@@ -16,7 +16,7 @@ pytest.importorskip("torch")
 SWITCHES = """
 import torch
 from torch import backends
-from pytest_labgates.tiling.runtime.switches import pinned
+from pytest_labgates.tiling.runtime.backend import pinned
 
 NEW = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
 OLD = [
@@ -58,8 +58,8 @@ def test_a_module_and_its_latent_go_to_the_device(opened):
 
 def test_a_factory_that_takes_the_device_is_given_it(lab, opened):
     settings = opened(decoder="placed", tile_rows=[4], **TORCH).settings
-    decoder = load_decoder(Lab(lab), settings, "meta")
-    assert (models.MEMORY["device"], decoder.was_placed) == ("meta", True)
+    load_decoder(Lab(lab), settings, "meta")
+    assert models.MEMORY["device"] == "meta"
 
 
 def test_a_factory_that_cannot_be_placed_is_told_what_to_do(opened):

@@ -104,6 +104,11 @@ def test_a_misspelt_setting_is_an_error(vae):
     assert "'tile_overlap_factor'" in finding.message
 
 
+def test_a_packed_latent_is_an_error_and_no_crash(opened):
+    subject = opened(decoder="tests.tiling.vaes:tiny", latent_shape=[1, 9, 16], tile_settings=[{}])
+    assert "on 1×9×16 in one piece" in refusal(subject.oneshot).message
+
+
 FRAME_SIZES = {"tile_sample_min_num_frames": 16, "tile_sample_stride_num_frames": 8}
 
 
@@ -150,6 +155,12 @@ class TestLoading:
     def test_a_folder_loads(self, load):
         picture = load(diffusers="models/pipe", subfolder="vae", dtype="float64").oneshot()
         assert (picture.shape, picture.dtype) == ((1, 3, 96, 96), "float64")
+
+    def test_a_pipeline_with_only_fp16_weights_loads(self, lab, load):
+        (lab / "models/pipe/model_index.json").write_text("{}")
+        (weights,) = (lab / "models/pipe/vae").glob("*.safetensors")
+        weights.rename(weights.with_suffix(".fp16.safetensors"))
+        assert load(diffusers="models/pipe").live.decoder.model.config.sample_size == 512
 
     def test_a_mistyped_folder_is_not_taken_for_a_hub_id(self, load):
         finding = refusal(load(diffusers="models/pipf").oneshot)
