@@ -186,18 +186,17 @@ class Trial:
             )
             finding = Finding("tiler_raised", name, message, group=group)
             return Outcome(TilingParity(name), "the tiler raises", [finding])
-        if len(latent) > len(live.latent) and live.settings.mode == "blended":
-            oneshot = self._one_by_one(latent, decoded, oneshot)
-        return self._judged(name, latent, decoded, oneshot)[0]
+        outcome, _ = self._judged(name, latent, decoded, oneshot)
+        if outcome.findings and len(latent) > len(live.latent) and live.settings.mode == "blended":
+            outcome, _ = self._judged(name, latent, decoded, self._one_by_one(latent, oneshot))
+        return outcome
 
-    def _one_by_one(self, batch: Array, decoded: Decoded, oneshot: Decoded) -> Decoded:
+    def _one_by_one(self, batch: Array, oneshot: Decoded) -> Decoded:
         """The batch is no real picture. It need only look as each item does when tiled alone."""
-        live = self._live
         with suppress(Exception):
-            if not live.reference_for(oneshot).compared(decoded.values, Seams()).passes:
-                items = [live.decoder.run(self._tiling, one[None]).values.copy() for one in batch]
-                values = as_given(np.concatenate(items), oneshot.picture.axes)
-                return replace(oneshot, picture=replace(oneshot.picture, values=values))
+            items = [self._live.decoder.run(self._tiling, one[None]).values.copy() for one in batch]
+            values = as_given(np.concatenate(items), oneshot.picture.axes)
+            return replace(oneshot, picture=replace(oneshot.picture, values=values))
         return oneshot
 
     def _judged(

@@ -252,6 +252,18 @@ def test_a_blended_batch_need_only_look_as_its_items_do_alone():
     assert verdict(parity_of(live)) == ("pass",)
 
 
+def test_a_seam_that_each_item_has_alone_is_not_blamed_on_the_batch():
+    def decoder(latent):
+        padded = np.pad(latent, [(0, 0)] * 3 + [(1, 1), (0, 0)])
+        mixed = latent + np.float32(0.3) * (padded[..., :-2, :] + padded[..., 2:, :])
+        return mixed.repeat(2, -1).repeat(2, -2)
+
+    latent = noise(1, 3, 1, 24, 24)
+    parity = parity_of(held(decoder, latent, tiler=joined(3, 8, lambda *_: 0), mode="blended"))
+    assert verdict(parity)[:2] == ("fail", "seam")
+    assert not [finding for finding in parity.findings if "batch" in finding.message]
+
+
 def test_a_derived_latent_that_the_decoder_refuses_is_a_fact():
     def decoder(latent):
         assert len(latent) == 1
