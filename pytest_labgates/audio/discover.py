@@ -231,14 +231,11 @@ def _completed(lab: Lab, layout: str, found: Found, claims: _Claims) -> Found:
     with contextlib.suppress(InputError):  # It is the corpus's own, and its gates will report it.
         _survey(lab, settings, survey)
     claims.add(survey)
-    for key, values in {
-        "sample_rate": [header.rate for header in survey.headers],
-        "channels": [header.channels for header in survey.headers],
-    }.items():
-        common = _common(values)
-        if isinstance(common, list) or (common and key in LAYOUTS[layout].usual):
-            settings[key] = common
-            guesses[key] = f"{_basis(values)}. Is it what every clip must have?"
+    for key, name in {"sample_rate": "rate", "channels": "channels"}.items():
+        common, basis = _guessed([getattr(header, name) for header in survey.headers])
+        if common[1:] or (common and key in LAYOUTS[layout].usual):
+            settings[key] = common if common[1:] else common[0]
+            guesses[key] = f"{basis}. Is it what every clip must have?"
     if survey.needs_ffmpeg:
         settings["decoder"] = "ffmpeg"
         guesses["decoder"] = "Some clips need it. Does your loader use FFmpeg?"
@@ -293,18 +290,13 @@ def _headers(manifest: Manifest, table: pa.Table) -> list[Header | ClipError]:
     return headers_of(manifest.job("headers"), chosen.sort_by("shard"))
 
 
-def _common(values: Sequence[int]) -> int | list[int] | None:
-    """The values that many clips have. A lone exception is no second kind of clip."""
-    counts = collections.Counter(values)
-    least = min(max(COMMON_SHARE * len(values), 2), max(counts.values(), default=0))
-    common = sorted(value for value, count in counts.items() if count >= least)
-    return common if len(common) > 1 else next(iter(common), None)
-
-
-def _basis(values: Sequence[int]) -> str:
+def _guessed(values: Sequence[int]) -> tuple[list[int], str]:
+    """The values that many clips have, and the evidence. A lone exception is no second kind."""
     counts = collections.Counter(values).most_common()
+    least = min(max(COMMON_SHARE * len(values), 2), counts[0][1] if counts else 0)
     shares = listed(f"{count} with {value}" for value, count in counts)
-    return f"Read from {counted(len(values), 'clip')}" + (f": {shares}" if counts[1:] else "")
+    basis = f"Read from {counted(len(values), 'clip')}" + (f": {shares}" if counts[1:] else "")
+    return sorted(value for value, count in counts if count >= least), basis
 
 
 def _upwards(folder: str) -> Iterator[str]:

@@ -284,6 +284,16 @@ def test_a_column_of_any_name_may_hold_the_paths(lab):
     assert (subject.settings["columns"], subject.settings["root"]) == ({"path": "slice"}, "sounds")
 
 
+def test_a_table_in_meta_names_the_clips_of_one_folder_beside_it(checker, lab):
+    for name in ("esc/audio/1", "urban/audio/fold1/3", "urban/audio/fold2/4"):
+        made.write(lab / f"{name}.wav", WAV)
+    made.write(lab / "esc/meta/esc50.csv", "filename,target\n1.wav,0\n2.wav,1\n")
+    made.write(lab / "urban/metadata/sounds.csv", "filename,fold\n3.wav,1\n4.wav,2\n")
+    found = found_in(lab)
+    assert found.keys() == {"esc50", "urban"}
+    assert checker.faults(lab, found["esc50"].settings) == {"esc/meta/esc50.csv:3": "missing_clip"}
+
+
 def test_images_and_kaldis_own_copies_are_no_subjects(lab):
     made.kaldi(lab)
     made.write(lab / "s5/data/train/split2/1/wav.scp", "u0 wav/u0.wav\n")

@@ -78,7 +78,8 @@ def test_lhotse_manifests_pass(shared, check, name):
 @pytest.mark.parametrize("gate", ["manifest", "headers", "decode"])
 def test_tars_with_no_audio_are_neither_corrupt_nor_a_pass(shared, check, keys, gate):
     found = check(gate, **keys, within=Lab(shared / "data/audio"))
-    assert [(code, status) for code, _, status in findings(found)] == [("no_clips", "inconclusive")]
+    fault = ("no_audio", "fail") if "shards" in keys else ("no_clips", "inconclusive")
+    assert {(code, status) for code, _, status in findings(found)} == {fault}
 
 
 def test_the_lab_is_discovered(shared, check):

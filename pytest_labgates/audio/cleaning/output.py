@@ -14,9 +14,13 @@ from pathlib import Path
 from typing import IO, cast
 
 from pytest_labgates.audio import numbering
-from pytest_labgates.audio.storage.tar import Member
+from pytest_labgates.audio.codes import UNJUDGED, ClipError
+from pytest_labgates.audio.storage.session import Session
+from pytest_labgates.audio.storage.shard import Shard
+from pytest_labgates.audio.storage.tar import Member, walk
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.patterns import escape
+from pytest_labgates.core.results import InputError
 from pytest_labgates.core.storage.urls import is_foreign_url, is_url
 
 
@@ -137,3 +141,14 @@ class Output:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
+
+
+def members_of(session: Session, name: str) -> list[Member]:
+    """What a copy can keep of a tar: its whole files, up to any damage. An absent one has none."""
+    try:
+        with Shard(session, name) as shard:
+            return walk(shard)[0]
+    except ClipError as error:
+        if error.code == "io":
+            raise InputError("io", name, f"{error.detail}. {UNJUDGED['io']}") from None
+        return []

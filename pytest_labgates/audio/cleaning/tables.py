@@ -8,7 +8,6 @@ import functools
 import io
 import itertools
 import json
-import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -44,7 +43,10 @@ def copy_table(file: LabFile, stream: IO[bytes], dropped: Container[int], rename
         stream.writelines(line + b"\n" for line in lines)
 
 
-def _renamed(stored: Any, rename: Rename) -> Any:
+def _renamed(stored: Any, rename: Rename, keys: Sequence[str] = ()) -> Any:
+    """`keys` lead to the path, or to a list of paths, through records."""
+    if keys:
+        return stored and stored | {keys[0]: _renamed(stored[keys[0]], rename, keys[1:])}
     if isinstance(stored, list):
         return [_renamed(each, rename) for each in stored]
     return rename(stored) if isinstance(stored, str) and stored.strip() else stored
@@ -58,15 +60,12 @@ def _located(file: LabFile, renames: Renames) -> dict[tuple[str, ...], Rename]:
 
 def _rename_in_record(renames: Renames, record: dict[str, Any]) -> bool:
     """Change a JSON object, and say whether it is different now."""
-    changed = False
+    before = dict(record)
     for column, rename in renames.items():
         filled = (name for name in column.candidates if lookup(record, name) is not None)
         if keys := next((locate(record, name) for name in filled), None):
-            parent = functools.reduce(operator.getitem, keys[:-1], record)
-            stored = parent[keys[-1]]
-            parent[keys[-1]] = _renamed(stored, rename)
-            changed |= parent[keys[-1]] != stored
-    return changed
+            record.update(_renamed(record, rename, keys))
+    return record != before
 
 
 def json_lines(
@@ -187,18 +186,9 @@ def _without(batch: pa.RecordBatch, first: int, dropped: Container[int]) -> pa.T
 
 
 def _renamed_column(values: pa.Array, keys: Sequence[str], rename: Rename) -> pa.Array:
-    """`keys` lead to the paths, through structs."""
-    if keys:
-        fields = list(values.type)
-        children = [
-            _renamed_column(child, keys[1:], rename) if field.name == keys[0] else child
-            for field, child in zip(fields, values.flatten(), strict=True)
-        ]
-        return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
-    if pa.types.is_string_view(values.type):
-        return _renamed_column(values.cast(pa.string()), keys, rename).cast(values.type)
-    encoded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+    """A plain column is renamed once for each distinct path, as it may have far more rows."""
+    if values.type.num_fields or pa.types.is_string_view(values.type):
+        return pa.array([_renamed(each, rename, keys) for each in values.to_pylist()], values.type)
+    encoded = values.dictionary_encode()
     paths = pa.array(_renamed(encoded.dictionary.to_pylist(), rename), encoded.dictionary.type)
-    if encoded is values:
-        return pa.DictionaryArray.from_arrays(values.indices, paths, ordered=values.type.ordered)
-    return paths.take(encoded.indices)
+    return pa.DictionaryArray.from_arrays(encoded.indices, paths).cast(values.type)

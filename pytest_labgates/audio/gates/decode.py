@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import secrets
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,21 +17,19 @@ from pytest_labgates.audio.codes import SHARD_FAULTS, SKIPPED, UNJUDGED
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline import sampling
 from pytest_labgates.audio.pipeline.workers import Workers
-from pytest_labgates.audio.verdicts import bounds, conclusions
+from pytest_labgates.audio.verdicts import bounds
 from pytest_labgates.audio.verdicts.corpus import copied_shards, tallied
 from pytest_labgates.audio.verdicts.tally import Counts, Tally
 from pytest_labgates.core.declaration.rules import Count, NonNegative, Share
-from pytest_labgates.core.results import Status
+from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.verdict import Measurement
-
-Method = Literal["all", "fixed", "sequential", "ratio"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecodeEvidence(Counts):
     """Evidence of audio.decode."""
 
-    method: Method
+    method: Literal["all", "fixed", "sequential", "ratio"]
     """Every row, a sample of fixed size, one that grew until it decided, or its plain ratio."""
     samples_tested: Count
     """The clips on which the bounds rest."""
@@ -43,49 +42,9 @@ class DecodeEvidence(Counts):
     audio_hours_decoded: NonNegative
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    """With no `risk`, the plain ratio decides. With no `seed`, every row was decoded."""
-
-    tally: Tally
-    rows: int
-    method: Method = "all"
-    risk: float | None = None
-    seed: int | None = None
-
-
 def decode_sample(manifest: Manifest, executor: Executor) -> Measurement[DecodeEvidence]:
     """At least `min_success` of the clips decode as their rows declare them."""
-    settings = manifest.settings
-    workers = passes.examiners(manifest, executor, "decode")
-    outcome = _decode(manifest, workers)
-    tally, risk = outcome.tally, outcome.risk
-    if outcome.method == "all":
-        unmet = list(conclusions.of_size(manifest, tally.success, tally.seconds))
-    else:
-        unmet = list(conclusions.of_size(manifest, outcome.rows - tally.failed, None))
-        if tally.timed < tally.success:
-            unmet += conclusions.of_unmeasured_hours(manifest)
-    return conclusions.measurement(
-        manifest,
-        tally,
-        DecodeEvidence,
-        "in a sample decode" if outcome.method == "ratio" else "decode",
-        [*unmet, *conclusions.of_silence(manifest, tally, risk)],
-        risk,
-        rows=outcome.rows,
-        method=outcome.method,
-        samples_tested=tally.judged,
-        upper_bound=bounds.share_bounds(tally.success, tally.failed, risk)[1],
-        confidence=None if risk is None else settings.confidence,
-        seed=outcome.seed,
-        audio_hours_decoded=round(tally.seconds / 3600, 4),
-        **workers.traffic(),
-    )
-
-
-def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
-    settings = manifest.settings
+    settings, workers = manifest.settings, passes.examiners(manifest, executor, "decode")
     if looks := bounds.plan(settings):
         seed = secrets.randbits(32) if settings.seed == "random" else int(settings.seed)
         with workers.on_a_sample():
@@ -93,19 +52,35 @@ def _decode(manifest: Manifest, workers: Workers) -> _Outcome:
             listed = manifest.layout.read((), workers)
             drawn = sampling.draw(listed, looks[-1].samples, seed, is_sharded)
             if drawn.rows > looks[-1].samples:
-                return _decode_drawn(manifest, workers, drawn, looks, seed)
+                return _of_sample(manifest, workers, drawn, looks, seed)
         rows = clips.replaced(drawn.sample.sort_by("row"), rank=pa.nulls(drawn.rows, pa.int64()))
         tables = itertools.chain([rows], drawn.aside.tables())
         verdicts = passes.Pass(manifest, workers, tables).examined()
     else:
         verdicts = passes.all_decoded(manifest, workers)
     tally = tallied(manifest, workers, verdicts.tables)
-    return _Outcome(tally, tally.judged + tally.unjudged)
+    unmet = tally.of_size(tally.success, tally.seconds)
+    return _measured(tally, workers, unmet, None, method="all", confidence=None, seed=None)
 
 
-def _decode_drawn(
+def _measured(
+    tally: Tally, workers: Workers, unmet: Iterable[Finding], risk: float | None, **fields: Any
+) -> Measurement[DecodeEvidence]:
+    return tally.measurement(
+        DecodeEvidence,
+        "in a sample decode" if fields["method"] == "ratio" else "decode",
+        [*unmet, *tally.of_silence(risk)],
+        risk,
+        samples_tested=tally.judged,
+        upper_bound=bounds.share_bounds(tally.success, tally.failed, risk)[1],
+        audio_hours_decoded=round(tally.seconds / 3600, 4),
+        **fields | workers.traffic(),
+    )
+
+
+def _of_sample(
     manifest: Manifest, workers: Workers, drawn: sampling.Draw, looks: list[bounds.Look], seed: int
-) -> _Outcome:
+) -> Measurement[DecodeEvidence]:
     rows = clips.sorted_by(clips.joined([drawn.sample, drawn.ends]), "shard")
     rows = clips.joined(workers.located([rows]))
     ranks, done = clips.numbers(rows["rank"]), 0
@@ -131,8 +106,16 @@ def _decode_drawn(
         tally.add_uncounted(table)
         _, named = clips.split(table, clips.has_code(table, [SKIPPED]))
         total += len(named) - named["row"].null_count
-    method: Method = "sequential" if len(looks) > 1 else "ratio" if look.risk is None else "fixed"
-    return _Outcome(tally, total, method, look.risk, seed)
+    settings, unmet = manifest.settings, list(tally.of_size(total - tally.failed, None))
+    if "min_hours" in settings.expect and settings.scan == "none" and tally.timed < tally.success:
+        message = (
+            "does not state every duration, so no gate could add up `expect.min_hours`. "
+            "Set `scan: headers` or `samples: all`."
+        )
+        unmet.append(Finding.inconclusive("hours_unknown", manifest.name, message, whole=True))
+    method = "sequential" if len(looks) > 1 else "ratio" if look.risk is None else "fixed"
+    fields = {"rows": total, "method": method, "confidence": settings.confidence, "seed": seed}
+    return _measured(tally, workers, unmet, look.risk, **fields)
 
 
 def _is_decided(manifest: Manifest, tally: Tally, look: bounds.Look) -> bool:
@@ -142,5 +125,5 @@ def _is_decided(manifest: Manifest, tally: Tally, look: bounds.Look) -> bool:
     if upper < settings.min_success:
         would_pass = bounds.share_bounds(tally.success, 0, look.risk)[0] >= settings.min_success
         return would_pass or tally.failed > tally.success
-    silence = conclusions.status_of_silence(settings, tally, look.risk)
-    return lower >= settings.min_success and silence is not Status.INCONCLUSIVE
+    is_open = any(each.status is Status.INCONCLUSIVE for each in tally.of_silence(look.risk))
+    return lower >= settings.min_success and not is_open

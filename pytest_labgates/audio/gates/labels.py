@@ -31,6 +31,7 @@ _UNREAD = (*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"})
 _MINUS_ONE = pa.array(["-1", "-1.0"])
 _NO_TEXT = {
     r"^([\s\pZ\p{Cc}\p{Cf}\x{FFFD}]*|\[\]|\{\})$": "its transcript has no readable text",
+    r"[\x00\x{FFFD}]": "its transcript has NUL or U+FFFD, as after a wrong decoding",
     r"(?i)^\x{FEFF}?<(!doctype html|html)[\s>]": "its transcript is an HTML page",
 }
 """What a failed step or download leaves in place of a transcript."""
@@ -69,11 +70,11 @@ def check_labels(manifest: Manifest, executor: Executor) -> Measurement[LabelsEv
         message = "has no transcripts to hold to the limits. Set `columns: {text: NAME}`."
         raise InputError("bad_setting", manifest.name, message)
     findings, sound = found.faults.findings(), found.rows - found.errors.total()
-    if found.unread:
-        shards = listed(sorted(found.unread), 3)
+    if found.unread or not found.rows:
+        shards = listed(sorted(found.unread), 3) or "its rows"
         message = f"the labels of {shards} cannot be read. See audio.manifest."
         findings.extend([Finding.inconclusive("blocked", manifest.name, message, whole=True)])
-    names = listed(sorted(found.labels), 4) or "no row has any"
+    names = listed(sorted(found.labels), 4) or "none has any, so none lacks one"
     allowed = bounds.most_misses(
         sound, found.faults.tolerable_rows, manifest.settings.min_success, None
     )

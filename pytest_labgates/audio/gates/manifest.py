@@ -17,7 +17,6 @@ from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.passes import Pass
 from pytest_labgates.audio.pipeline.comparing import with_declared_formats_checked
 from pytest_labgates.audio.pipeline.workers import Workers
-from pytest_labgates.audio.verdicts import conclusions
 from pytest_labgates.audio.verdicts.tally import Counts, Tally
 from pytest_labgates.core.declaration.rules import Count, NonNegative
 from pytest_labgates.core.results import Finding
@@ -53,16 +52,11 @@ def check_manifest(manifest: Manifest, executor: Executor) -> Measurement[Manife
             seconds += pc.sum(table["duration"].filter(table["code"].is_null())).as_py() or 0
         digest += _digest(_stamps(table))
         tally.add(table)
-    is_timed = tally.timed == tally.success
-    return conclusions.measurement(
-        manifest,
-        tally,
+    too_small = tally.of_size(tally.success, seconds if tally.timed == tally.success else None)
+    return tally.measurement(
         ManifestEvidence,
         "are in place",
-        [
-            *_lost_rows(manifest, int(last_row) + 1),
-            *conclusions.of_size(manifest, tally.success, seconds if is_timed else None),
-        ],
+        [*_lost_rows(manifest, int(last_row) + 1), *too_small],
         format=settings.format,
         rows_timed=tally.timed,
         declared_hours=round(seconds / 3600, 4),

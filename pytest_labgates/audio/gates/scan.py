@@ -13,7 +13,7 @@ from pytest_labgates.audio import clips, passes
 from pytest_labgates.audio.containers.verdict import Depth
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline.workers import Workers
-from pytest_labgates.audio.verdicts import bounds, conclusions
+from pytest_labgates.audio.verdicts import bounds
 from pytest_labgates.audio.verdicts.corpus import tallied
 from pytest_labgates.audio.verdicts.tally import Counts
 from pytest_labgates.core.declaration.rules import NonNegative
@@ -39,12 +39,10 @@ def scan_clips(manifest: Manifest, executor: Executor) -> Measurement[ScanEviden
     else:
         verdicts = passes.Pass(manifest, workers).examined()
     tally = tallied(manifest, workers, verdicts.tables)
-    return conclusions.measurement(
-        manifest,
-        tally,
+    return tally.measurement(
         ScanEvidence,
         f"have sound {depth}",
-        list(conclusions.of_size(manifest, tally.success, tally.seconds)),
+        tally.of_size(tally.success, tally.seconds),
         depth=depth,
         audio_hours=round(tally.seconds / 3600, 4),
         **workers.traffic(),

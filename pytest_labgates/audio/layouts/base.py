@@ -161,7 +161,7 @@ class Layout:
         return (int(least), "`expect.min_rows`") if least else None
 
     def has_labels(self) -> bool:
-        """Whether the subject has `audio.labels`: unless a quick look shows that it needs none."""
+        """Whether the subject has `audio.labels`: if any row has a label or a pointer."""
         return False
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:

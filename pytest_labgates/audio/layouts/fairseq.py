@@ -88,8 +88,8 @@ class Fairseq(Listed):
                 detail = f"it has {count:,} lines, and {file.name} has {wanted:,} rows"
                 yield rows.fault(each.name, "unpaired", detail)
 
-    def may_have_labels(self, file: LabFile) -> bool:
-        return bool(self._labels[file.name])
+    def has_labels(self) -> bool:
+        return any(self._labels.values())
 
     @classmethod
     def recognise(cls, lab: Lab, listing: Listing, file: LabFile) -> dict[str, Any] | None:

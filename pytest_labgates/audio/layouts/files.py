@@ -22,7 +22,7 @@ from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
 from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.listed import PEEKED_FILES, byte_order_marks
+from pytest_labgates.audio.layouts.listed import byte_order_marks
 from pytest_labgates.audio.layouts.recognising import is_audio
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Found, Listing, subject_name
@@ -33,10 +33,10 @@ from pytest_labgates.core.results import InputError
 _MOST_SIBLINGS = 8
 """More folders of audio side by side are speakers or classes of one corpus."""
 _CHAPTER = ".trans.txt"
-_SIDECARS = (".txt", ".lab", ".normalized.txt")
+_SIDECARS = (".txt", ".TXT", ".lab", ".normalized.txt")
+_GLOBS = ("*.txt", "*.TXT", "*.lab")
 _DIGITS = re.compile(r"[0-9]+")
 _LISTS = (".txt", ".csv", ".tsv", ".jsonl", ".lst", ".list")
-_PEEKED_NAMES = 2**14
 
 
 class Files(Layout):
@@ -117,7 +117,7 @@ class Files(Layout):
 
     def _list_texts(self, folder: str) -> tuple[list[str], set[str]]:
         """A folder's trans.txt files, and all that are named as sidecars are."""
-        names = {name for end in ("*.txt", "*.lab") for name in paths.inside(self.lab, folder, end)}
+        names = {name for glob in _GLOBS for name in paths.inside(self.lab, folder, glob)}
         return sorted(name for name in names if name.endswith(_CHAPTER)), names
 
     def _sources(self, clip: str) -> list[str]:
@@ -142,13 +142,7 @@ class Files(Layout):
         return "" if sources else None
 
     def has_labels(self) -> bool:
-        folders = set()
-        for count, name in enumerate(self._files()):
-            folders.add(os.path.dirname(name))
-            is_large = count == _PEEKED_NAMES or len(folders) > PEEKED_FILES
-            if is_large or (is_audio(name) and self._sources(name)):
-                return True
-        return False
+        return any(map(self._sources, filter(is_audio, self._files())))
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
         for table in self.read((), executor):

@@ -128,11 +128,11 @@ class Kaldi(Listed):
         """Their ids tell utterances apart."""
         return self.read((), executor)
 
-    def may_have_labels(self, file: LabFile) -> bool:
-        return bool(_beside(self.lab, file, ["text", "feats.scp"]))
+    def has_labels(self) -> bool:
+        return any(_beside(self.lab, file, ["text", "feats.scp"]) for file in self.files)
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
-        problem = sidecars.checker(self.lab)
+        problem = sidecars.checker(self.lab, self.settings)
 
         def with_features_found(file: LabFile) -> Iterator[pa.Table]:
             resolve = self._archives(file)

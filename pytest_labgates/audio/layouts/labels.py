@@ -19,6 +19,8 @@ from pytest_labgates.core.reading.columns import tidied
 from pytest_labgates.core.reading.fields import canonical
 
 LABEL, TAG = "label:", "tag:"
+POINTER = f"{TAG}file:"
+"""A tag that names a further file."""
 TEXT, SPEAKER = f"{LABEL}text", f"{TAG}speaker"
 ALL = f"{LABEL}*"
 """Among the columns that `read` is asked for: every label and tag."""
@@ -34,22 +36,21 @@ _OTHER_TEXTS = (
 )
 """The first of these is the transcript of a corpus that has none by a usual name."""
 _SPEAKERS = ("speaker", "speaker_id", "spk_id", "spk", "client_id")
-POINTERS = (
+_POINTERS = (
     *(f"{role}_audio_{end}" for role in ("target", "context") for end in ("filepath", "path")),
     *(f"{role}_audio_codes_path" for role in ("target", "context")),
     *(f"{role}_filepath" for role in ("target", "reference", "feature", "text", "rttm")),
     "feature_file",
 )
-"""The fields in which a row names a further file."""
 _TAGS = ("target_lang", "taskname", "task", "question", "context", "prompt", "instruction")
-NAMES = (*_LABELS, *_OTHER_TEXTS, *_SPEAKERS, *POINTERS, *_TAGS)
+NAMES = (*_LABELS, *_OTHER_TEXTS, *_SPEAKERS, *_POINTERS, *_TAGS)
 
 
 def sources(present: Collection[str], settings: Settings) -> dict[str, str]:
     """Each label and tag among a row's fields, by its column, with the field that has it."""
     spelled = {canonical(name): name for name in present}
-    found = {LABEL + name: spelled[name] for name in _LABELS if name in spelled}
-    found |= {TAG + name: spelled[name] for name in (*POINTERS, *_TAGS) if name in spelled}
+    kinds = {LABEL: _LABELS, POINTER: _POINTERS, TAG: _TAGS}
+    found = {kind + n: spelled[n] for kind, names in kinds.items() for n in names if n in spelled}
     others = [spelled[name] for name in _OTHER_TEXTS if name in spelled]
     if others and spelled.keys().isdisjoint(TRANSCRIPTS):
         found[TEXT] = others[0]
@@ -65,7 +66,7 @@ def is_transcript(name: str) -> bool:
 
 def is_checked(column: str) -> bool:
     """Whether `audio.labels` has to see it: it is a label, or names a further file."""
-    return column.startswith(LABEL) or column.removeprefix(TAG) in POINTERS
+    return column.startswith((LABEL, POINTER))
 
 
 def added(table: pa.Table, columns: Mapping[str, pa.Array | Sequence[object]]) -> pa.Table:
@@ -106,10 +107,10 @@ def _as_text(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, "NaN"), None, text)
 
 
-def of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """The labels of a table, by name."""
-    names = (name for name in table.column_names if name.startswith(LABEL))
-    return {name.removeprefix(LABEL): table[name] for name in names}
+def of(table: pa.Table, kind: str = LABEL) -> dict[str, pa.ChunkedArray]:
+    """The labels or the pointers of a table, by name."""
+    names = (name for name in table.column_names if name.startswith(kind))
+    return {name.removeprefix(kind): table[name] for name in names}
 
 
 def transcripts(table: pa.Table) -> pa.Array | pa.ChunkedArray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -29,9 +30,9 @@ from pytest_labgates.core.reading import tables
 from pytest_labgates.core.reading.columns import Column, Kind
 from pytest_labgates.core.reading.fields import lookup
 from pytest_labgates.core.reading.files import BLOCK_BYTES, LabFile, line_blocks
+from pytest_labgates.core.results import InputError
 
-PEEKED_FILES = 64
-"""A corpus of more files or shards is not looked into for labels, and is taken to have some."""
+_MAY_NAME_CLIPS = re.compile(r"(?i)(path|file|file_?name|wav|.audio|clean|noisy|source|target)$")
 _MAY_BE_NO_TEXT = r"^(true|false|-?[0-9][0-9.e+-]*)$"
 
 
@@ -71,13 +72,6 @@ class Listed(Layout):
     def faults(self) -> Iterator[rows.Entry]:
         yield from self.absent
         yield from byte_order_marks(self.plain_text())
-
-    def has_labels(self) -> bool:
-        return len(self.files) > PEEKED_FILES or any(map(self.may_have_labels, self.files))
-
-    def may_have_labels(self, file: LabFile) -> bool:
-        """Whether a quick look finds a label, or does not reach the file's end."""
-        raise NotImplementedError
 
     def plain_text(self) -> Iterable[LabFile]:
         """The files that the loader reads as bare UTF-8."""
@@ -150,39 +144,59 @@ class Tabular(Listed):
         return batches
 
     def _label_columns(self, file: LabFile) -> list[Column]:
-        present = list(tables.header(file))
+        present = list(shape := tables.header(file))
         if file.suffix in tables.JSONL:
             present += _mentioned(file, set(labels.NAMES).difference(present))
         named = self.settings.columns.values()
+        found = labels.sources(present, self.settings)
+        taken = {*found.values(), *(self.path.locate_in(shape) or ())}
+        others = [name for name in shape if name not in taken and not isinstance(shape[name], dict)]
+        found |= self._further_clips(file, others)
         return [
             Column(column, "any", self.stand_ins(name), required=name in named)
-            for column, name in labels.sources(present, self.settings).items()
+            for column, name in found.items()
         ]
+
+    def _further_clips(self, file: LabFile, others: Iterable[str]) -> dict[str, str]:
+        """The columns in which most first rows name a clip that exists, such as a target.
+
+        One whose clips are not here says where each row came from.
+        """
+        columns = [Column(name, "any") for name in others if _MAY_NAME_CLIPS.search(name)]
+        found, resolve = {}, self.resolver(file)
+        for batch in itertools.islice(tables.read_batches(file, columns), bool(columns)):
+            for name, cells in rows.spread(batch.data, 16).to_pydict().items():
+                stored = [cell for cell in cells if isinstance(cell, str)]
+                named = map(resolve, filter(recognising.is_audio, stored))
+                with contextlib.suppress(InputError):  # As for a bucket that no setting names.
+                    if 2 * sum(map(self.lab.is_file, named)) > len(stored):
+                        found[labels.POINTER + name] = name
+        return found
 
     def stand_ins(self, label: str) -> tuple[str, ...]:
         """The fields of which a row needs one, to have this label."""
         return (label,)
 
-    def may_have_labels(self, file: LabFile) -> bool:
+    def has_labels(self) -> bool:
         """A column that is empty in every row is no label."""
-        if file.suffix in tables.JSONL and list(itertools.islice(line_blocks(file), 1, 2)):
-            return True
-        columns = [each for each in self._label_columns(file) if labels.is_checked(each.name)]
-        for index, batch in enumerate(tables.read_batches(file, columns) if columns else ()):
-            if index or any(values.null_count < len(values) for values in batch.data.columns):
-                return True
-        return False
+        return any(
+            values.null_count < len(values)
+            for file in self.files
+            if (columns := [c for c in self._label_columns(file) if labels.is_checked(c.name)])
+            for batch in tables.read_batches(file, columns)
+            for values in batch.data.columns
+        )
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
-        problem = sidecars.checker(self.lab)
+        problem = sidecars.checker(self.lab, self.settings)
 
         def pointing(file: LabFile) -> Iterator[pa.Table]:
             resolve = self.resolver(file)
             for table in self.rows_of(file, [labels.ALL]):
                 faults = {}
-                for name in (n for n in labels.POINTERS if labels.TAG + n in table.column_names):
+                for name, values in labels.of(table, labels.POINTER).items():
                     least = 0 if name == "rttm_filepath" else 1  # It is empty if nobody speaks.
-                    for at, stored in enumerate(table[labels.TAG + name].to_pylist()):
+                    for at, stored in enumerate(values.to_pylist()):
                         is_path = stored and stored[0] not in "[…"
                         if is_path and (found := problem(resolve(stored), least)):
                             faults[at] = ("missing_reference", f"its {name} {found}")
@@ -202,8 +216,7 @@ class Tabular(Listed):
     ) -> None:
         """`rename` gives the path of each clip in the copy. Other paths become absolute."""
         locate = output.locator(self.resolver(file))
-        present = {column.candidates[0] for column in self._label_columns(file)}
-        renames = {Column(each, "text"): locate for each in labels.POINTERS if each in present}
+        renames = {c: locate for c in self._label_columns(file) if labels.POINTER in c.name}
         with output.create(name) as stream:
             copy_table(file, stream, bad.lines(file.name), {self.path: rename, **renames})
 

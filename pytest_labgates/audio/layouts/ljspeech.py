@@ -80,8 +80,8 @@ class LJSpeech(Listed):
             found = dict(zip(shape.columns, others, strict=True))
             yield self.with_wanted(table, found, wanted)
 
-    def may_have_labels(self, file: LabFile) -> bool:
-        return any(column.startswith(labels.LABEL) for column in _shape(file).columns)
+    def has_labels(self) -> bool:
+        return any(labels.is_checked(name) for file in self.files for name in _shape(file).columns)
 
     def stored_paths(self, file: LabFile) -> Iterator[str]:
         shape = _shape(file)

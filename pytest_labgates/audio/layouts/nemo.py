@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
-from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.cleaning.output import Output, members_of
 from pytest_labgates.audio.cleaning.tables import json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths, recognising, rows, tars
+from pytest_labgates.audio.layouts import paths, recognising, rows
 from pytest_labgates.audio.layouts.listed import Tabular, clips_of, unread
 from pytest_labgates.audio.pipeline.job import Pairing
 from pytest_labgates.audio.settings import Settings
@@ -226,7 +226,7 @@ class Nemo(Tabular):
 
     def _repacked(self, shard: str, stored: list[str]) -> list[Member]:
         """The members that the rows name, each once, in the order of the tar."""
-        members = tars.members_of(self.job(), shard)
+        members = members_of(self.job().session, shard)
         found = pair(pa.table({"member": stored}), members, complete=False).found
         stems = {_stem(member.name) for member in found if isinstance(member, Member)}
         sidecars = [m for m in members if m.name.endswith(_SIDECARS) and _stem(m.name) in stems]

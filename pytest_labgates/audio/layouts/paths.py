@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -90,14 +91,11 @@ def _of_same_series(lab: Lab, names: Sequence[str]) -> Iterator[str]:
 
 def _named_by_any_subject(lab: Lab) -> set[str]:
     """One series may be split between a training set and a test set."""
-    given = (each for other in lab.siblings.values() for each in (other.manifest, other.shards))
-    written = (
-        path for each in given for pattern in _each(each) for path in _without_braces(pattern)
-    )
     names = set()
-    for path in written:
-        found = lab.find(path, strict=False) if _is_glob(path) else []
-        names |= {lab.name(unescape(path)), *(lab.name(match.path) for match in found)}
+    for other in lab.siblings.values():
+        for pattern in (*_each(other.manifest), *_each(other.shards)):
+            with contextlib.suppress(InputError):  # That subject's own gates will report it.
+                names.update(expand(lab, pattern))
     return names
 
 

@@ -6,6 +6,7 @@ A manifest is recognised by its start alone, however damaged. Its gates then say
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -102,12 +103,12 @@ def opened(
 
 def series(listing: Listing, names: re.Pattern[str]) -> list[Candidate]:
     """The files with such names. Those of a folder that differ only in a number are one."""
-    found: dict[str, list[str]] = {}
-    for folder, each in listing.items():
-        for name in filter(names.search, each):
-            pattern = os.path.join(escape(folder), _NUMBER.sub("*", escape(name)))
-            found.setdefault(pattern, []).append(os.path.join(folder, name))
-    return [Candidate(key if each[1:] else escape(each[0]), each) for key, each in found.items()]
+    as_glob = functools.partial(_NUMBER.sub, "*")
+    return [
+        candidate
+        for folder, each in listing.items()
+        for candidate in discovery.candidates_in(folder, filter(names.search, each), as_glob)
+    ]
 
 
 def setting_of(lab: Lab, candidate: Candidate) -> str | list[str]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
+from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.reading.columns import converted
 from pytest_labgates.core.reading.files import LabFile, line_blocks, parse_record
 from pytest_labgates.core.reading.tables import JSONL
@@ -113,6 +114,10 @@ def count(table: pa.Table, before: int) -> int:
 def fault(shard: str, code: str, detail: str) -> Entry:
     """A fault of a whole shard or file."""
     return {"shard": shard, "code": code, "detail": detail}
+
+
+def member(shard: str, found: Member) -> Entry:
+    return {"shard": shard, "member": found.name, "offset": found.offset, "nbytes": found.size}
 
 
 def where(mask: pa.Array, code: str, detail: str) -> Faults:

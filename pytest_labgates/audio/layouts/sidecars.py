@@ -13,6 +13,12 @@ from typing import Any
 import numpy as np
 
 from pytest_labgates.audio.codes import ClipError
+from pytest_labgates.audio.containers.verdict import judge
+from pytest_labgates.audio.layouts.recognising import is_audio
+from pytest_labgates.audio.settings import Settings
+from pytest_labgates.audio.storage.shard import Window
+from pytest_labgates.audio.storage.sources import Read
+from pytest_labgates.audio.storage.tar import Member
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading.arrays import NPY_ERRORS
 from pytest_labgates.core.reading.files import LabFile
@@ -44,30 +50,30 @@ def parsed(name: str, data: bytes) -> Any:
         raise ClipError("bad_sidecar", f"{name} cannot be read ({clipped(str(error))})") from None
 
 
-def require_whole(name: str, size: int, read: Callable[[int, int], bytes]) -> None:
-    """Raise if a sidecar is an array that is cut or damaged. `read` takes an offset and a size."""
+def require_whole(member: Member, read: Read) -> None:
+    """Raise if a sidecar is an array that is cut or damaged."""
+    extension, data = _extension(member.name), Window(read, member.offset, member.size, b"")
     with contextlib.suppress(*NPY_ERRORS):
-        if _extension(name) not in _ARRAYS or not size or not _is_cut(_extension(name), size, read):
+        if extension not in _ARRAYS or not member.size or not _is_cut(extension, data):
             return
-    raise ClipError("bad_sidecar", f"{name} is cut short, or is no array")
+    raise ClipError("bad_sidecar", f"{member.name} is cut short, or is no array")
 
 
 def _extension(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def _is_cut(extension: str, size: int, read: Callable[[int, int], bytes]) -> bool:
+def _is_cut(extension: str, data: Window) -> bool:
     """A `.npy` states its size. The others are zip files, unless an old torch wrote them."""
-    step = min(size, _END_BYTES)
-    start = io.BytesIO(read(0, step))
+    start = io.BytesIO(data[:_END_BYTES])
     if extension != "npy":
         is_zip = extension == "npz" or start.read(2) == b"PK"
-        return is_zip and b"PK\x05\x06" not in read(size - step, step)[:-18]
+        return is_zip and b"PK\x05\x06" not in data[-_END_BYTES:][:-18]
     npy = np.lib.format
     is_first_version = npy.read_magic(start) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, _, dtype = read_header(start)
-    return not dtype.hasobject and size < start.tell() + math.prod(shape) * dtype.itemsize
+    return not dtype.hasobject and len(data) < start.tell() + math.prod(shape) * dtype.itemsize
 
 
 def unlisted(lab: Lab, name: str) -> LabFile:
@@ -75,7 +81,7 @@ def unlisted(lab: Lab, name: str) -> LabFile:
     return Lab(lab.root, storage=lab.storage).file(name)
 
 
-def checker(lab: Lab) -> Callable[[str, int], str]:
+def checker(lab: Lab, settings: Settings) -> Callable[[str, int], str]:
     """Says what is wrong with a file that a row points at, given its least size, or nothing."""
 
     @functools.lru_cache(maxsize=2**16)
@@ -91,7 +97,13 @@ def checker(lab: Lab) -> Callable[[str, int], str]:
 
         if _extension(name) == "txt" and is_parsed(name, file.size):
             parsed(name, read(0, file.size))
-        require_whole(name, file.size, read)
+        elif is_audio(name):
+            clip = Window(read, 0, file.size, read(0, _END_BYTES))
+            try:
+                judge(clip, "headers", settings.decoder, lambda: None, name)
+            except ClipError as error:
+                raise ClipError(error.code, f"{name} is bad: {error.detail}") from None
+        require_whole(Member(name, 0, file.size), read)
         return file.size
 
     def problem(name: str, least: int) -> str:

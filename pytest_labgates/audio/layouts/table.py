@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -35,6 +36,8 @@ _USUAL = {
     "start": ("start", "offset", "start_time", "start_s", "start_ms", "begin", "begin_time"),
     "end": ("end", "stop", "end_time", "end_s", "end_ms"),
 }
+_META = r"(^|/)meta(data)?$"
+"""A folder of tables that lies beside that of their clips."""
 
 
 class Table(Tabular):
@@ -118,7 +121,7 @@ class Table(Tabular):
         is_manifest |= any(locate(first[0], label) for label in labels.TRANSCRIPTS)
         start: Path | None = resolve.start
         if not any(lab.exists(resolve(path)) for path in stored.to_pylist()):
-            within = "" if is_manifest else os.path.dirname(file.name)
+            within = "" if is_manifest else re.sub(_META, "", os.path.dirname(file.name))
             start = _folder_with(lab, listing, stored.to_pylist(), within)
         if start is None and not is_manifest:
             return None
@@ -165,14 +168,16 @@ def _usual_starts(lab: Lab, file: LabFile) -> list[Path]:
 
 
 def _folder_with(lab: Lab, listing: Listing, stored: list[str], within: str) -> Path | None:
-    """The folder, at or below `within`, from which one of these paths leads to a file."""
-    for path in rows.spread([path for path in stored if not os.path.isabs(path)], 3):
+    """A folder, at or below `within`, at which all of these paths start that are found at all."""
+    near = [folder for folder in listing if f"{folder}/".startswith(os.path.join(within, ""))]
+    found = []
+    for path in rows.spread([path for path in stored if not os.path.isabs(path)], 8):
         tail, base = os.path.split(os.path.normpath(path))
-        for folder, names in listing.items():
-            fits = f"/{folder}".endswith(f"/{tail}" if tail else "")
-            if fits and f"{folder}/".startswith(os.path.join(within, "")) and base in names:
-                return lab.root / folder.removesuffix(tail)
-    return None
+        fitting = (each for each in near if f"/{each}".endswith(f"/{tail}" if tail else ""))
+        if starts := {each.removesuffix(tail) for each in fitting if base in listing[each]}:
+            found.append(starts)
+    common = set.intersection(*found) if found else ()
+    return lab.root / min(common) if common else None
 
 
 def _lacks_extensions(listing: Listing, file: LabFile, first: list[Any], column: str) -> bool:

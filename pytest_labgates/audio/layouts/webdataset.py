@@ -17,15 +17,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips, numbering
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
-from pytest_labgates.audio.cleaning.output import Output
-from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars, tars
+from pytest_labgates.audio.cleaning.output import Output, members_of
+from pytest_labgates.audio.codes import SKIPPED, UNJUDGED, ClipError
+from pytest_labgates.audio.layouts import labels, paths, recognising, rows, sidecars
 from pytest_labgates.audio.layouts.base import Layout
-from pytest_labgates.audio.layouts.listed import PEEKED_FILES
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.workers import map_shards
 from pytest_labgates.audio.settings import Settings
@@ -48,8 +46,7 @@ _LISTS = re.compile(r"(\.list|_list|_list\.txt)$")
 """How WeNet's files end that name one tar on each line."""
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
-_PEEKED_MEMBERS = 256
-_MOST_HELD = 2**18
+_PEEKED_TARS, _PEEKED_MEMBERS = 64, 256
 _MOST_LABELS = 32
 _TASKS, _MOST_PER_TASK = 64, 16
 """Shards share a task where there would be more tasks than this."""
@@ -91,7 +88,7 @@ class WebDataset(Layout):
 
     def read(self, wanted: Sequence[str], executor: Executor | None) -> Iterator[pa.Table]:
         first = 0
-        for table in _skipped_if_no_audio(self._listings(wanted, executor)):
+        for table in self._listings(wanted, executor):
             is_row = np.asarray(table["position"].is_valid())
             for name in self.own(wanted) if not first and is_row.any() else ():
                 if table[clips.OWN + name].null_count == len(table):
@@ -122,14 +119,14 @@ class WebDataset(Layout):
             self.lab.progress(min(done * per_task, total), total, "shards listed")
 
     def has_labels(self) -> bool:
-        return len(self.shards) > PEEKED_FILES or any(map(self._may_have_labels, self.shards))
+        """Only a listing of every tar shows that there is none. A long one is left to the gate."""
+        return len(self.shards) > _PEEKED_TARS or any(map(self._may_have_labels, self.shards))
 
     def _may_have_labels(self, shard: str) -> bool:
-        """Whether a tar's first members show a label, or are not all that it has."""
         members = [tar.Member(name, 0, 0) for name in _first_members(self.lab, shard)]
         samples = (sample for sample in _samples(members, self.settings) if sample.audio)
-        is_long = len(members) == _PEEKED_MEMBERS
-        return is_long or any(_is_label(suffix) for each in samples for suffix in each.suffixes)
+        suffixes = {suffix for sample in samples for suffix in sample.suffixes}
+        return len(members) == _PEEKED_MEMBERS or any("." in s or not _is_clip(s) for s in suffixes)
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
@@ -162,7 +159,7 @@ class WebDataset(Layout):
             if shard not in bad.shards:
                 kept.append(output.refer(names[shard], shard))
                 continue
-            samples = _samples(tars.members_of(job, shard), self.settings)
+            samples = _samples(members_of(job.session, shard), self.settings)
             sound = [each for at, each in enumerate(samples) if at not in positions[shard]]
             if sound:
                 output.write_tar(names[shard], shard, (m for each in sound for m in each.members))
@@ -179,25 +176,12 @@ class WebDataset(Layout):
         """The positions of the samples that have a bad row, by shard."""
         positions = collections.defaultdict(set)
         for table in self.read((), output.executor):
-            tars.refuse_unread(table)
+            for lost in table.filter(clips.has_code(table, ["io", "crash"])).to_pylist():
+                message = f"{lost['detail']}. {UNJUDGED[lost['code']]}"
+                raise InputError("io", lost["shard"] or "executor", message)
             for entry in bad.among(table).select(["shard", "position"]).to_pylist():
                 positions[entry["shard"]].add(entry["position"])
         return positions
-
-
-def _skipped_if_no_audio(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Tars that hold no audio at all are the wrong corpus, and not a damaged one."""
-    held: list[pa.Table] = []
-    count = 0
-    for table in tables:
-        held.append(table)
-        count += len(table)
-        has_no_audio = pc.all(clips.has_code(table, ["no_audio"]), min_count=0).as_py()
-        if count > _MOST_HELD or not has_no_audio:
-            yield from held
-            yield from tables
-            return
-    yield from (clips.replaced(table, code=[SKIPPED] * len(table)) for table in held)
 
 
 def list_samples(job: Job, shards: pa.Table) -> pa.Table:
@@ -214,15 +198,23 @@ def _listed(job: Job, name: str, own: Sequence[str], labelled: bool) -> pa.Table
     table = rows.with_own(clips.from_rows(entries), values, name, required=False)
     if not labelled:
         return table
-    found = [dict(_labels(record, job.settings)) for record in records]
+    has_roles = any("." in suffix and _is_clip(suffix) for record in records for suffix in record)
+    found = [dict(_labels(record, job.settings, has_roles)) for record in records]
     columns = collections.Counter(itertools.chain(*found)).most_common(_MOST_LABELS)
     return labels.added(table, {key: [each.get(key) for each in found] for key, _ in columns})
 
 
-def _labels(values: dict[str, Any], settings: Settings) -> Iterator[tuple[str, object]]:
-    """Each sidecar is a label, and so are the fields of a JSON one that have a label's name."""
+def _labels(
+    values: dict[str, Any], settings: Settings, has_roles: bool
+) -> Iterator[tuple[str, object]]:
+    """Each sidecar is a label, and so are the fields of a JSON one that have a label's name.
+
+    So is each clip, in any codec, if clips have roles such as that of `target.wav`.
+    """
     for suffix, value in values.items():
-        if _is_label(suffix):
+        if has_roles and _is_clip(suffix):
+            yield f"{labels.LABEL}{suffix.rpartition('.')[0] or 'main'} clip", "…"
+        elif not _is_clip(suffix):
             is_unlabelled = suffix.endswith(("cls", "cls2")) and value == -1
             yield labels.LABEL + suffix, None if is_unlabelled else value
         if isinstance(value, dict):
@@ -239,13 +231,13 @@ def _entries(job: Job, name: str, own: Sequence[str] = ()) -> list[rows.Entry]:
             entries = []
             for position, sample in enumerate(samples):
                 found = _sample(job.settings, shard, sample, own) | {"position": position}
-                found |= tars.fault(name, faults[position]) if position in faults else {}
+                found |= faults.get(position, {})
                 entries += [
-                    tars.entry(name, each) | found for each in sample.audio or sample.members[:1]
+                    rows.member(name, each) | found for each in sample.audio or sample.members[:1]
                 ]
     except ClipError as error:
-        return [tars.fault(name, error)]
-    return entries + ([tars.fault(name, damage)] if damage else [])
+        return [rows.fault(name, error.code, error.detail)]
+    return entries + ([rows.fault(name, damage.code, damage.detail)] if damage else [])
 
 
 def _sample(settings: Settings, shard: Shard, sample: Sample, own: Sequence[str]) -> rows.Entry:
@@ -262,7 +254,7 @@ def _sample(settings: Settings, shard: Shard, sample: Sample, own: Sequence[str]
                 values[suffix] = sidecars.parsed(member.name, data)
                 digest = zlib.crc32(data, digest)
             else:
-                tars.require_whole(shard, member)
+                sidecars.require_whole(member, shard.read)
                 values[suffix] = "…" if member.size else None
     except ClipError as error:
         return {"code": error.code, "detail": error.detail}
@@ -288,23 +280,23 @@ def _samples(members: list[tar.Member], settings: Settings) -> list[Sample]:
     return samples
 
 
-def _key_faults(samples: list[Sample]) -> dict[int, ClipError]:
+def _key_faults(samples: list[Sample]) -> dict[int, rows.Entry]:
     """The samples whose key comes twice: whole each time, or in pieces."""
     places = collections.defaultdict(list)
     for position, sample in enumerate(samples):
         if len(set(sample.suffixes)) < len(sample.suffixes):
             continue
         places[sample.key].append(position)
-    faults: dict[int, ClipError] = {}
+    faults: dict[int, rows.Entry] = {}
     for key, positions in places.items():
         if len(positions) == 1 or not any(samples[at].audio for at in positions):
             continue
         if all(samples[at].suffixes == samples[positions[0]].suffixes for at in positions):
             detail = f"an earlier sample has the key {key}"
-            faults |= dict.fromkeys(positions[1:], ClipError("duplicate", detail))
+            faults |= {at: {"code": "duplicate", "detail": detail} for at in positions[1:]}
         else:
             detail = f"the files of {key} are apart, so a loader makes {len(positions)} samples"
-            faults |= dict.fromkeys(positions, ClipError("split_sample", detail))
+            faults |= {at: {"code": "split_sample", "detail": detail} for at in positions}
     return faults
 
 
@@ -317,8 +309,8 @@ def _may_be_video(name: str) -> bool:
     return name.lower().endswith(_MAY_BE_VIDEO)
 
 
-def _is_label(suffix: str) -> bool:
-    return not recognising.is_audio(f"a.{suffix}") and not _may_be_video(f".{suffix}")
+def _is_clip(suffix: str) -> bool:
+    return recognising.is_audio(f"a.{suffix}") or _may_be_video(f".{suffix}")
 
 
 def _first_members(lab: Lab, name: str) -> Iterator[str]:

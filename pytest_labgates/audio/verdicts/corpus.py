@@ -136,19 +136,18 @@ def _unbound(table: pa.Table, key: str) -> NDArray[np.int64]:
 def _with_repeats(
     manifest: Manifest, workers: Workers, tables: Tables, is_sample: bool
 ) -> Iterator[pa.Table]:
-    """With a fault in each row that has the name, bytes and labels of one in an earlier shard."""
+    """With a fault in each row that has the name, bytes and labels of an earlier one."""
     if not len(identical := _identical(workers, tables).sort_by("row")):
         yield from tables()
         return
     rows, unread = clips.split(identical, identical["code"].is_null())
     faults = {row["row"]: (row["code"], row["detail"]) for row in unread.to_pylist()}
-    keys = _examples(_labelled(manifest, workers, rows), "digest", "label").tolist()
-    firsts: dict[int, str] = {}
-    places = zip(rows["row"].to_pylist(), rows["shard"].to_pylist(), keys, strict=True)
+    keys = _examples(_labelled(manifest, workers, rows), "digest", "label")
+    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    firsts, places, shards = firsts[kinds], _places(rows), rows["shard"].to_pylist()
     copies = {
-        row: (shard, first)
-        for row, shard, key in places
-        if (first := firsts.setdefault(key, shard)) != shard
+        rows["row"][at].as_py(): (shards[at], shards[firsts[at]])
+        for at in np.flatnonzero(places != places[firsts]).tolist()
     }
     shared, sizes = Counter(copies.values()), Counter[str]()
     for table in () if is_sample else tables():
@@ -164,17 +163,17 @@ def _with_repeats(
 
 
 def _identical(workers: Workers, tables: Tables) -> pa.Table:
-    """The rows whose name and bytes occur in several shards, and any that could not be compared.
+    """The rows whose name and bytes occur in several places, and any that could not be compared.
 
-    Only those that are alike in name, size and first bytes have all their bytes read.
+    Only those that are alike in name and first bytes have all their bytes read.
     """
     examples = Index.of(_examples(_named(table)) for table in tables())
     if not (alike := examples.repeated()):
         return clips.joined([])
     rows = clips.joined(t.filter(alike.has(_examples(t))) for t in map(_named, tables()))
-    rows = clips.joined(workers.digested([_in_several_shards(rows)]))
+    rows = clips.joined(workers.digested([_in_several_places(rows)]))
     rows, unread = clips.split(rows, rows["code"].is_null())
-    return clips.joined([_in_several_shards(rows, "digest"), unread])
+    return clips.joined([_in_several_places(rows, "digest"), unread])
 
 
 def _named(table: pa.Table) -> pa.Table:
@@ -184,15 +183,19 @@ def _named(table: pa.Table) -> pa.Table:
 
 
 def _examples(table: pa.Table, *more: str) -> Keys:
-    return hashed(*table.select(["example", "nbytes", "start", "duration", *more]).columns)
+    return hashed(*table.select(["example", "start", "duration", *more]).columns)
 
 
-def _in_several_shards(rows: pa.Table, *more: str) -> pa.Table:
-    """Repeats within one shard are for the gate that reads no audio."""
+def _in_several_places(rows: pa.Table, *more: str) -> pa.Table:
+    """Rows that name the very same bytes are for the gate that reads no audio."""
     keys = _examples(rows, *more)
-    pairs = pa.table({"key": keys, "shard": rows["shard"]}).group_by(["key", "shard"]).aggregate([])
-    found, shards = np.unique(clips.numbers(pairs["key"]), return_counts=True)
-    return rows.filter(np.isin(keys, found[shards > 1]))
+    pairs = np.unique(np.column_stack([keys, _places(rows)]), axis=0)
+    found, places = np.unique(pairs[:, 0], return_counts=True)
+    return rows.filter(np.isin(keys, found[places > 1]))
+
+
+def _places(rows: pa.Table) -> Keys:
+    return hashed(rows["shard"], rows["position"], rows["offset"])
 
 
 def _labelled(manifest: Manifest, workers: Workers, rows: pa.Table) -> pa.Table:

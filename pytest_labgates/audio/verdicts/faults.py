@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -37,8 +36,8 @@ class Faults:
     A fault of a whole shard is one finding, however many rows it costs.
     """
 
-    def __init__(self, corpus: str, loose: bool, remedies: Mapping[str, str] = REMEDIES) -> None:
-        self._corpus, self._loose, self._remedies = corpus, loose, remedies
+    def __init__(self, corpus: str, loose: bool) -> None:
+        self._corpus, self._loose = corpus, loose
         self._grave, self._single = FindingTable(), FindingTable()
         self._lost_rows: Counter[tuple[str, str]] = Counter()
         self._lost_details: dict[tuple[str, str], str] = {}
@@ -103,7 +102,7 @@ class Faults:
         findings.add(
             code,
             pc.coalesce(clip, line, group),
-            pc.binary_join_element_wise(told, self._remedies[code], ". "),
+            pc.binary_join_element_wise(told, REMEDIES[code], ". "),
             status_of(code),
             group=group,
             also=[line, member, pc.if_else(shard.is_null(), self._corpus, None)],
@@ -124,7 +123,7 @@ class Faults:
     def _lost_shard(self, shard: str, code: str) -> Finding:
         rows = self._lost_rows[shard, code]
         cost = f", which loses {counted(rows, 'row')}" if rows > 1 else ""
-        message = f"{self._lost_details[shard, code]}{cost}. {self._remedies[code]}"
+        message = f"{self._lost_details[shard, code]}{cost}. {REMEDIES[code]}"
         return Finding(code, shard, message, group=os.path.dirname(shard) or ".")
 
 

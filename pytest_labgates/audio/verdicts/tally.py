@@ -1,11 +1,13 @@
-"""Count the verdicts on rows as they arrive."""
+"""Count the verdicts on rows as they arrive, and hold them to `min_success` and `expect`."""
 
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +17,22 @@ from pytest_labgates.audio import clips
 from pytest_labgates.audio.codes import SKIPPED, TRAITS, UNJUDGED
 from pytest_labgates.audio.manifest import Manifest
 from pytest_labgates.audio.pipeline import known
+from pytest_labgates.audio.verdicts import bounds
+from pytest_labgates.audio.verdicts.bounds import percent, share_bounds
 from pytest_labgates.audio.verdicts.faults import Faults
 from pytest_labgates.core.capping import LIST_CAP
 from pytest_labgates.core.declaration.rules import Count, Rules, Share
+from pytest_labgates.core.results import Finding, Status, status_of_bounds
 from pytest_labgates.core.spool import Spool
+from pytest_labgates.core.text import beside_limit, counted
+from pytest_labgates.core.verdict import Measurement
+
+Evidence = TypeVar("Evidence", bound="Counts")
 
 NO_LANGUAGE = "unknown"
 
+_ROUNDING = 1e-9
+_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60)]
 _CAPPED = Rules(maxProperties=LIST_CAP)
 _OK_AND_FAIL = Rules(required=["ok", "fail"], maxProperties=2)
 
@@ -63,7 +74,10 @@ class Counts:
 
 
 class Tally:
+    """Every conclusion rests on the sound rows. With no `risk`, their plain ratio decides."""
+
     def __init__(self, manifest: Manifest) -> None:
+        self._name, self._settings = manifest.name, manifest.settings
         self.faults = Faults(manifest.name, loose=manifest.layout.storage == "files")
         self.success = self.failed = self.skipped = self.unjudged = 0
         self.reused, self.oldest = 0, math.inf
@@ -122,11 +136,50 @@ class Tally:
             self._failed_groups.update(clips.counts(self.faults.groups(bad)))
             self._failed_languages.update(clips.counts(bad["language"], NO_LANGUAGE))
 
-    def artifacts(self) -> dict[str, object]:
-        kept = {} if self.sound_clips is None else {known.ARTIFACT: self.sound_clips}
-        return self.faults.artifacts() | kept
+    def measurement(
+        self,
+        kind: type[Evidence],
+        claim: str,
+        unmet: Iterable[Finding],
+        risk: float | None = None,
+        **fields: Any,
+    ) -> Measurement[Evidence]:
+        """`claim` is what sound clips do, and `fields` are the gate's own part of the evidence."""
+        limit, sound, bad = self._settings.min_success, self.success, self.faults.tolerable_rows
+        lower, upper = share_bounds(sound, self.failed, risk)
+        allowed = bounds.most_misses(sound, bad, limit, risk)
+        is_undecided = allowed < bad and share_bounds(sound, bad, risk)[1] >= limit
+        findings = self.faults.findings()
+        if not self.judged and not findings:
+            message = "names no audio, so nothing was checked. Is it the right corpus and `format`?"
+            findings.extend([Finding.inconclusive("no_clips", self._name, message, whole=True)])
+        elif sound and (is_undecided or allowed < 0):
+            findings.extend([self._too_few_samples(bad * is_undecided, risk)])
+        findings.extend(unmet)
 
-    def counts(self) -> dict[str, Any]:
+        if risk is None:
+            share = f" ({percent(lower)})" if self.judged else ""
+            summary = f"{sound:,} of {counted(self.judged, 'clip')} {claim}{share}"
+        else:
+            bound = f"at least {percent(lower)}" if upper >= limit else f"at most {percent(upper)}"
+            summary = f"{sound:,} of {self.judged:,} sampled clips {claim}: {bound} of all"
+        facts = [
+            f"{summary}, limit {percent(limit)}",
+            f"{self.unjudged:,} not checked" if self.unjudged else "",
+            f"{self.traits['silence']:,} silent" if self.traits["silence"] else "",
+            self._reuse() if self.reused else "",
+        ]
+        kept = {} if self.sound_clips is None else {known.ARTIFACT: self.sound_clips}
+        return Measurement(
+            "; ".join(filter(None, facts)),
+            kind(**self._counts() | fields, min_success=limit, lower_bound=lower),
+            findings,
+            self.faults.artifacts() | kept,
+            sound=sound,
+            allowed=bad if is_undecided else max(allowed, 0),
+        )
+
+    def _counts(self) -> dict[str, Any]:
         """The fields of Counts that need no limit. Where a list is capped, the worst stay."""
         sound, failed = self._sound_languages, self._failed_languages
         languages = sorted(sound + failed, key=lambda name: (-failed[name], -sound[name], name))
@@ -147,3 +200,58 @@ class Tally:
             },
             "failed_by_shard": dict(groups[:LIST_CAP]),
         }
+
+    def _reuse(self) -> str:
+        seconds = max(time.time() - self.oldest, 0)
+        unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), _UNITS[-1])
+        age = counted(int(seconds // size), unit)
+        return f"{self.judged - self.reused:,} read now, and the oldest verdict is {age} old"
+
+    def _too_few_samples(self, bad: int, risk: float | None) -> Finding:
+        limit, remedy = self._settings.min_success, "Set `samples: all`"
+        if risk and limit < 1 and self._settings.samples != "auto":
+            needed = bounds.clean_samples_needed(limit, risk)
+            remedy = f"It takes {needed:,} with no failure. Set `samples: auto` or `samples: all`"
+        seen = counted(self.success, "sound sample") + (f" beside {bad:,} bad" if bad else "")
+        proven = percent(share_bounds(self.success, bad, risk)[0])
+        message = f"{seen} prove only {proven}, and the limit is {percent(limit)}. {remedy}."
+        return Finding.inconclusive("too_few_samples", self._name, message, whole=True)
+
+    def of_size(self, usable: int, seconds: float | None) -> Iterator[Finding]:
+        """`usable` and `seconds` leave out the rows that are known to be bad."""
+        expected, remedy = self._settings.expect, "Restore what was lost, or lower"
+        if usable < (least := expected.get("min_clips", 0)):
+            message = f"has {counted(usable, 'usable clip')}, and {int(least):,} are expected. "
+            message += f"{remedy} `expect.min_clips`."
+            yield Finding("too_few_clips", self._name, message, whole=True)
+        least = expected.get("min_hours", 0)
+        if seconds is not None and (hours := seconds / 3600) < least * (1 - _ROUNDING):
+            message = f"has {beside_limit(hours, least)} hours of usable audio, not {least:g}. "
+            message += f"{remedy} `expect.min_hours`."
+            yield Finding("too_few_hours", self._name, message, whole=True)
+
+    def of_silence(self, risk: float | None) -> Iterator[Finding]:
+        """The limit holds for the share of the clips, and for the share of their time."""
+        if not self.success:
+            return
+        silent, limit = self.traits["silence"], self._settings.max_silent_pct
+        of_clips = share_bounds(silent, self.success - silent, risk)
+        # Clips of unequal lengths say as much of time as fewer equal ones (Kish's effective size).
+        per_second = self.seconds / self.squared_seconds
+        heard = max(self.seconds - self.silent_seconds, 0)
+        of_time = share_bounds(self.silent_seconds * per_second, heard * per_second, risk)
+        lower, upper = map(max, of_clips, of_time)
+        status = status_of_bounds(lower, upper, limit / 100 * (1 + _ROUNDING))
+        shares = {"clips": silent / self.success, "time": self.silent_seconds / self.seconds}
+        of = max(shares, key=lambda name: round(shares[name], 9))
+        share = f"{beside_limit(100 * shares[of], limit)}% of the {of}"
+        seen = f"{silent:,} of {counted(self.success, 'decoded clip')} are silent ({share})"
+        if status is Status.INCONCLUSIVE:
+            message = f"{seen}, too few to prove the limit of {limit:g}%. Set `samples: all`."
+            yield Finding.inconclusive("silence_unknown", self._name, message, whole=True)
+        elif status is Status.FAIL:
+            message = (
+                f"{seen}, over the limit of {limit:g}%. Check the step that wrote them (trait_rows "
+                "lists them), or set `expect.max_silent_pct`."
+            )
+            yield Finding("too_much_silence", self._name, message, whole=True)

@@ -10,7 +10,6 @@ import pytest
 
 from pytest_labgates import audio
 from pytest_labgates.audio.gates.labels import has_labels
-from pytest_labgates.audio.layouts.listed import PEEKED_FILES
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import files
@@ -55,7 +54,8 @@ def test_a_label_that_others_have_is_present_and_not_empty(checker, lab, name):
 @pytest.mark.parametrize("name", ["m.json", "m.parquet"])
 def test_what_a_failed_step_leaves_is_no_transcript(checker, lab, name):
     lost = ["\u200b", "\ufeff", "\0\0", "\ufffd \ufffd", "[]", "<!DOCTYPE html>\n<html>404"]
-    kept = ["<unk>", "[noise]", "?", "می\u200cروم", "caf\ufffd"]
+    lost += ["caf\ufffd", "h\0i\0"]
+    kept = ["<unk>", "[noise]", "?", "می\u200cروم", "café"]
     found = checker.labelled(lab, said(lab, lost + kept, name))
     assert bad_rows(found) == dict.fromkeys(range(len(lost)), "missing_label")
     assert bad_rows(checker.labelled(lab, said(lab, [["a"], []], name))) == {1: "missing_label"}
@@ -146,13 +146,14 @@ def test_a_lost_transcript_is_named_and_cleaned(
     assert [r.evidence.rows for r in checker.everything(tmp_path / "copy", cleaned) if r] == [3] * 3
 
 
-def test_transcripts_beside_clips(checker, lab):
+@pytest.mark.parametrize("end", ["lab", "TXT"])
+def test_transcripts_beside_clips(checker, lab, end):
     for name in "abc":
         write(lab / f"{name}.wav", WAV)
     settings = {"format": "files", "files": "."}
     assert checker.labelled(lab, settings) is None
-    write(lab / "a.lab", "hello")
-    write(lab / "b.lab", "")
+    write(lab / f"a.{end}", "hello")
+    write(lab / f"b.{end}", "")
     assert checker.faults(lab, settings) == dict.fromkeys(["b.wav", "c.wav"], "missing_label")
 
 
@@ -196,6 +197,7 @@ def test_kaldis_features_exist_in_the_corpus_and_in_its_copy(checker, lab, tmp_p
 
 def test_what_a_cut_points_at_exists_and_is_whole(checker, lab):
     write(lab / "a.wav", WAV)
+    write(lab / "cut.wav", WAV[:-99])
     write(lab / "feats/a.lca", bytes(100))
 
     def stored(kind, path, key):
@@ -209,10 +211,11 @@ def test_what_a_cut_points_at_exists_and_is_whole(checker, lab):
         stored("numpy_files", "feats", "b.npy"),
         stored("numpy_hdf5", "feats.h5", "a"),
         {"custom": {"target_audio": recording("b.wav")}},
+        {"custom": {"target_audio": recording("cut.wav")}},
     ]
     cuts = [cut(str(number), "a.wav") | change for number, change in enumerate(changes)]
     found = checker.labelled(lab, write_rows(lab, cuts, "cuts.jsonl") | {"format": "lhotse"})
-    assert bad_rows(found) == dict.fromkeys(range(3, 7), "missing_reference")
+    assert bad_rows(found) == dict.fromkeys(range(3, 8), "missing_reference")
 
 
 def test_a_cuts_supervision_may_pass_the_cut_but_not_the_recording(checker, lab):
@@ -245,9 +248,7 @@ def sample(lab, number, **sidecars):
     return {"format": "webdataset", "shards": "*.tar"}
 
 
-@pytest.mark.parametrize(
-    ("layout", "count"), [("webdataset", 10), ("table", 10), ("files", PEEKED_FILES + 1)]
-)
+@pytest.mark.parametrize(("layout", "count"), [("webdataset", 10), ("table", 10), ("files", 10)])
 def test_labels_in_one_file_of_many_are_missed_in_the_others(checker, lab, layout, count):
     write(lab / "a.wav", WAV)
     for number in range(count):
@@ -263,17 +264,64 @@ def test_labels_in_one_file_of_many_are_missed_in_the_others(checker, lab, layou
     assert checker.labelled(lab, settings).evidence.errors == {"missing_label": count - 1}
 
 
-def test_a_corpus_too_large_for_a_quick_look_passes_if_it_has_no_label(checker, lab):
+def test_only_tars_too_long_to_list_have_the_gate_with_no_label(checker, lab, monkeypatch):
     pack(lab / "long.tar", {f"{number}.wav": WAV[:50] for number in range(300)})
     found = checker.labelled(lab, {"format": "webdataset", "shards": "long.tar"})
     assert (found.status, found.evidence.labels) == ("pass", {})
-    for number in range(PEEKED_FILES + 1):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 100)
+    for number in range(70):
         write(lab / f"c/{number}/a.wav", b"")
-    assert checker.labelled(lab, {"format": "files", "files": "c"}).status == "pass"
-    settings = {"format": "huggingface", "manifest": "*.parquet"}
-    for number in range(PEEKED_FILES + 1):
         write_rows(lab, [{"audio": b""}], f"{number}.parquet")
-    assert checker.labelled(lab, settings).status == "pass"
+    write_rows(lab, [recording("a.wav")] * 1100, "r.jsonl")
+    for settings in (
+        {"format": "files", "files": "c"},
+        {"format": "huggingface", "manifest": "*.parquet"},
+        {"format": "lhotse", "manifest": "r.jsonl"},
+        said(lab, [None] * 9),
+    ):
+        assert checker.labelled(lab, settings) is None
+
+
+def test_labels_of_rows_that_are_all_bad_are_blocked(checker, lab):
+    settings = made.kaldi(lab)
+    write(lab / "s5/data/train/text", "")
+    assert [each.code for each in checker.labelled(lab, settings).findings] == ["blocked"]
+
+
+def test_a_sample_has_each_clip_that_others_have_in_any_codec(checker, lab):
+    names = "a.wav a.target.wav b.flac b.target.flac c.wav d.target.wav"
+    pack(lab / "0.tar", dict.fromkeys(names.split(), WAV))
+    found = checker.labelled(lab, {"format": "webdataset", "shards": "0.tar"})
+    assert [(each.where, each.message[:12]) for each in found.findings] == [
+        ("0.tar:c.wav", "its target c"),
+        ("0.tar:d.target.wav", "its main cli"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet"])
+def test_a_further_column_of_clips_names_whole_ones(checker, lab, tmp_path, name):
+    for clip, data in {"a": WAV, "cut": WAV[:-99]}.items():
+        write(lab / f"{clip}.wav", data)
+    rows = [
+        {"path": "a.wav", "source_1_path": f"{clip}.wav", "raw_file": f"/old/{clip}.wav"}
+        for clip in ("a", "cut", "gone")
+    ]
+    settings = write_rows(lab, rows, name) | {"format": "table"}
+    found = checker.labelled(lab, settings)
+    assert bad_rows(found) == dict.fromkeys([1, 2], "missing_reference")
+    assert "its source_1_path cut.wav is bad: the WAV header" in found.findings[0].message
+    cleaned = checker.clean(lab, settings, tmp_path / "copy")
+    assert checker.labelled(tmp_path / "copy", cleaned).sound == 1
+
+
+def test_a_declared_class_of_any_name_is_one_of_its_classes(checker, lab):
+    feature = {"_type": "ClassLabel", "names": ["on", "off"]}
+    about = {"huggingface": json.dumps({"info": {"features": {"intent": feature}}})}
+    columns = {"audio": [WAV] * 4, "intent": [0, -1, 1, 2]}
+    pq.write_table(pa.table(columns, metadata=about), lab / "a.parquet")
+    found = checker.labelled(lab, {"format": "huggingface", "manifest": "a.parquet"})
+    assert bad_rows(found) == dict.fromkeys([1, 3], "missing_label")
+    assert "its intent is past the last of its 2 classes" in found.findings[1].message
 
 
 def test_a_field_that_only_late_lines_have_is_a_label(checker, lab, monkeypatch):

@@ -92,6 +92,14 @@ def test_a_copy_of_a_table_is_found_though_its_clips_have_no_names(lab, check):
     assert findings(found) == {("copied_shard", "b.parquet", "fail")}
 
 
+def test_a_row_that_is_repeated_within_one_file_is_found(lab, check):
+    examples = [(ONE, "hi"), (TWO, "hi"), (ONE, "ho"), (ONE, "hi")]
+    rows = [{"audio": {"bytes": data, "path": "a.wav"}, "text": text} for data, text in examples]
+    pq.write_table(pa.Table.from_pylist(rows), lab / "a.parquet", row_group_size=3)
+    found = check("headers", format="huggingface", manifest="a.parquet")
+    assert bad_rows(found) == {3: "duplicate"}
+
+
 def test_an_example_is_repeated_only_with_the_same_name_and_all_its_bytes(lab, check):
     pack(lab / "0.tar", {"a.wav": ONE, "b.wav": TWO, "c.wav": THREE})
     pack(lab / "1.tar", {"a.wav": ONE[:-2] + b"!!", "b.wav": TWO, "d.wav": THREE})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -109,15 +110,14 @@ class HuggingFace(Listed):
             for field in stored.schema
             if not (field.type.num_fields or embedded.holds_bytes(field.type))
         }
+        classes, found = embedded.declared(stored.schema, "ClassLabel"), {}
+        columns |= {labels.LABEL + name: name for name in classes}
         columns |= labels.sources(stored.schema.names, self.settings)
-        declared, found = embedded.declared_features(stored.schema), {}
         with embedded.damage_as_invalid():
             for column, name in columns.items():
                 values = _required(file, stored, name)
                 values.validate(full=True)
-                if declared.get(name) == "ClassLabel":  # `datasets` writes -1 for no label.
-                    values = pc.if_else(pc.less(values, 0), None, values)
-                found[column] = values
+                found[column] = _classes(values, classes[name]) if name in classes else values
         return found
 
     def _optional(
@@ -129,9 +129,11 @@ class HuggingFace(Listed):
         chosen = self.settings.column(name) or present or (name if name in wanted else None)
         return _required(file, stored, chosen) if chosen else None
 
-    def may_have_labels(self, file: LabFile) -> bool:
-        found = (labels.of(table) for table in self.rows_of(file, [labels.ALL]))
-        return any(values.null_count < len(values) for each in found for values in each.values())
+    def has_labels(self) -> bool:
+        """Every file has the columns of the first."""
+        found = (labels.of(t) for file in self.files for t in self.rows_of(file, [labels.ALL]))
+        columns = (values for each in itertools.takewhile(bool, found) for values in each.values())
+        return any(values.null_count < len(values) for values in columns)
 
     def stated_rows(self) -> tuple[int, str] | None:
         """`load_dataset` refuses a split that has another size than the dataset's card states."""
@@ -201,6 +203,14 @@ class HuggingFace(Listed):
                 output.write_lines(os.path.join(new, "state.json"), [text.encode()])
 
 
+def _classes(values: pa.Array, feature: dict[str, Any]) -> pa.Array:
+    """`datasets` writes -1 for no label, and refuses a class that has no name."""
+    numbers, count = converted(values, "float"), len(feature.get("names") or ()) or np.inf
+    past = f"{labels.UNUSABLE}is past the last of its {count} classes"
+    named = pc.if_else(pc.less(numbers, count), values.cast(pa.string()), past)
+    return pc.if_else(pc.less(numbers, 0), None, named)
+
+
 def _in_card(card: LabFile, folder: str, split: str) -> int | None:
     """The size of a split, by the YAML at the top of a dataset's README.md."""
     with contextlib.suppress(
@@ -250,11 +260,11 @@ def _with_audio(file: LabFile) -> list[str] | None:
     Images are stored in the same way, and so are paths that have no bytes.
     """
     with contextlib.suppress(pa.ArrowInvalid), embedded.opened(file) as stored:
-        declared, found = embedded.declared_features(stored.schema), []
+        declared, found = embedded.declared(stored.schema, "Audio"), []
         for name in embedded.audio_columns(stored.schema):
             if not sum(group.rows for group in stored.groups):
                 return None
-            is_named = name == "audio" or declared.get(name) == "Audio"
+            is_named = name == "audio" or name in declared
             cells = embedded.first_cells(file, stored, name)
             if (is_named and cells != []) or any(_AUDIO.search(data[:12]) for data in cells or ()):
                 found.append(name)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.settings import Settings
+from pytest_labgates.core.reading.fields import lookup
 from pytest_labgates.core.reading.files import LabFile
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
@@ -173,27 +174,21 @@ def holds_bytes(kind: pa.DataType) -> bool:
     return kind in _BINARY
 
 
-def declared_features(schema: pa.Schema) -> dict[str, Any]:
-    """The type that `datasets` recorded for each column, such as `Audio` or `Image`."""
+def declared(schema: pa.Schema, kind: str) -> dict[str, Any]:
+    """The columns that `datasets` recorded as of a kind, such as `Audio`, with their features."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {
-            name: each.get("_type") for name, each in features.items() if isinstance(each, dict)
-        }
+        return {n: features[n] for n in schema.names if lookup(features.get(n), "_type") == kind}
     except (TypeError, KeyError, ValueError, AttributeError):
         return {}
 
 
 def audio_columns(schema: pa.Schema) -> list[str]:
     """The columns that are declared as audio or, failing that, that may be."""
-    declared = declared_features(schema)
-    names = [field.name for field in schema if holds_bytes(field.type)]
-    possible = [name for name in names if declared.get(name) in (None, "Value")]
-    return (
-        [name for name in names if declared.get(name) == "Audio"]
-        or [name for name in possible if name == "audio"]
-        or possible
-    )
+    others = {name for kind in ("Image", "Video", "Pdf") for name in declared(schema, kind)}
+    names = [field.name for field in schema if holds_bytes(field.type) and field.name not in others]
+    audio = declared(schema, "Audio").keys() or {"audio"}
+    return [name for name in names if name in audio] or names
 
 
 def audio_column(where: str, schema: pa.Schema, settings: Settings) -> str:

@@ -33,7 +33,6 @@ Line = tuple[LabFile, int | None, Any, list[Entry]]
 """A file, a line of it, the entry there, and its clips. With no line, the faults of a shard."""
 
 _LABELS = (supervisions.SUPERVISION, labels.TEXT, labels.SPEAKER)
-_PEEKED_ENTRIES = 1000
 
 
 class Lhotse(Listed):
@@ -94,10 +93,9 @@ class Lhotse(Listed):
         folders = [self.resolver(file).start, *self.starts(file)]
         return paths.Resolver(self.lab, folders, first_paths)
 
-    def may_have_labels(self, file: LabFile) -> bool:
-        found = entries.entries_of(file)
-        peeked = (at > _PEEKED_ENTRIES or supervisions.has_any(entry) for at, entry in found)
-        return bool(self._supervisions) or any(peeked)
+    def has_labels(self) -> bool:
+        found = (entry for file in self.files for _, entry in entries.entries_of(file))
+        return bool(self._supervisions) or any(map(supervisions.has_any, found))
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
         """A supervision is a row here, and so is a cut or a recording that has none."""
@@ -107,7 +105,7 @@ class Lhotse(Listed):
             yield labels.added(clips.from_rows(batch), columns)
 
     def _checker(self, file: LabFile) -> supervisions.Problem:
-        problem, resolve = sidecars.checker(self.lab), self._stored_resolver(file)
+        problem, resolve = sidecars.checker(self.lab, self.settings), self._stored_resolver(file)
         return lambda stored, least: problem(resolve(stored), least)
 
     def _in_cuts(self) -> Iterator[Line]:

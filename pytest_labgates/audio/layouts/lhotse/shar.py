@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
-from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.cleaning.output import Output, members_of
 from pytest_labgates.audio.cleaning.tables import json_lines
 from pytest_labgates.audio.codes import SKIPPED, ClipError
-from pytest_labgates.audio.layouts import paths, rows, sidecars, tars
+from pytest_labgates.audio.layouts import paths, rows, sidecars
 from pytest_labgates.audio.layouts.lhotse import entries
 from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.pipeline.job import Job
@@ -128,10 +128,10 @@ class _Field:
     def take(self, cut_id: str) -> Entry:
         """The cut's item, or the fault that it has none."""
         if not self._waiting.get(cut_id):
-            absent = ClipError("lost_member", "nothing here has the cut's id")
+            absent = "lost_member", "nothing here has the cut's id"
             if cut_id in self._waiting:
-                absent = ClipError("repeated_cut", "an earlier cut has its id, and its member")
-            return self._faults[0] if self._faults else tars.fault(self.name, absent)
+                absent = "repeated_cut", "an earlier cut has its id, and its member"
+            return self._faults[0] if self._faults else rows.fault(self.name, *absent)
         position = self._waiting[cut_id].popleft()
         if position < self._last and not self._disorder:
             detail = "its cut comes later than those of the members after it"
@@ -222,7 +222,9 @@ def list_items(job: Job, shards: pa.Table) -> pa.Table:
                 items += [_item(name, shard, pair, is_audio) for pair in _pairs(members)]
         except ClipError as error:
             damage = error
-        items.append(tars.fault(name, damage or ClipError(SKIPPED, "the end of the tar")))
+        items.append(
+            rows.fault(name, *(damage.args if damage else (SKIPPED, "the end of the tar")))
+        )
     return clips.from_rows(items)
 
 
@@ -240,7 +242,7 @@ def _pairs(members: list[tar.Member]) -> list[list[tar.Member]]:
 
 
 def _item(name: str, shard: Shard, pair: list[tar.Member], is_audio: bool) -> Entry:
-    item = tars.entry(name, pair[0])
+    item = rows.member(name, pair[0])
     if len(pair) == 1 and pair[0].name.endswith(_METADATA):
         return item | rows.fault(name, "lost_member", f"{pair[0].name} has no data before it")
     if len(pair) == 1:
@@ -249,7 +251,7 @@ def _item(name: str, shard: Shard, pair: list[tar.Member], is_audio: bool) -> En
         metadata = None
         if sidecars.is_parsed(pair[1].name, pair[1].size):
             metadata = sidecars.parsed(pair[1].name, shard.read(pair[1].offset, pair[1].size))
-        tars.require_whole(shard, pair[0])
+        sidecars.require_whole(pair[0], shard.read)
         if not is_audio or pair[0].name.endswith(".nodata"):
             return item | {"code": SKIPPED}
         return item | _recording(pair[1].name, metadata)
@@ -327,7 +329,7 @@ def _write_field(
 ) -> None:
     waiting: dict[str, deque[Any]] = defaultdict(deque)
     if _is_tar(source):
-        for pair in _pairs(tars.members_of(job, source)):
+        for pair in _pairs(members_of(job.session, source)):
             if len(pair) == 2:
                 waiting[_cut_id(pair[0].name)].append(pair)
         output.write_tar(name, source, (each for key in ids for each in waiting[key].popleft()))
