@@ -294,6 +294,13 @@ def test_a_table_in_meta_names_the_clips_of_one_folder_beside_it(checker, lab):
     assert checker.faults(lab, found["esc50"].settings) == {"esc/meta/esc50.csv:3": "missing_clip"}
 
 
+def test_a_manifest_takes_the_clips_near_it_before_their_namesakes(lab):
+    for name in ("de/1", "de/2", "en/audio/train/1"):
+        made.write(lab / f"{name}.wav", WAV)
+    made.write(lab / "en/train.csv", "path\n1.wav\n2.wav\n")
+    assert found_in(lab)["train"].settings["root"] == "en/audio/train"
+
+
 def test_images_and_kaldis_own_copies_are_no_subjects(lab):
     made.kaldi(lab)
     made.write(lab / "s5/data/train/split2/1/wav.scp", "u0 wav/u0.wav\n")

@@ -121,8 +121,10 @@ class Table(Tabular):
         is_manifest |= any(locate(first[0], label) for label in labels.TRANSCRIPTS)
         start: Path | None = resolve.start
         if not any(lab.exists(resolve(path)) for path in stored.to_pylist()):
-            within = "" if is_manifest else re.sub(_META, "", os.path.dirname(file.name))
-            start = _folder_with(lab, listing, stored.to_pylist(), within)
+            near = re.sub(_META, "", os.path.dirname(file.name))
+            start = _folder_with(lab, listing, stored.to_pylist(), near)
+            if start is None and is_manifest:
+                start = _folder_with(lab, listing, stored.to_pylist(), "")
         if start is None and not is_manifest:
             return None
         settings: dict[str, Any] = {} if usual[:1] == [name] else {"columns": {"path": name}}
