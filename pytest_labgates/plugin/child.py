@@ -234,7 +234,7 @@ def answer(request: Request) -> Answer:
         measurement = call.with_thread_errors(measurement)
     del call
     gc.collect()  # A model holds cycles, and would stay in memory through the next gate.
-    if len(sys.modules) > modules:
+    if len(sys.modules) > modules or not gc.get_freeze_count():
         gc.freeze()  # Imports stay, and walking torch's again takes longer than a small gate.
     os.chdir(folder)
     os.environ.clear()

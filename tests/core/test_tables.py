@@ -231,3 +231,13 @@ def test_whole_lines_read_by_arrow_are_what_the_splitter_gives(tmp_path, monkeyp
         ]
         (path := tmp_path / f"t{suffix}").write_text("\n".join(map(delimiter.join, ["xyz", *rows])))
         assert read(path, quick) == read(path, lambda *_: None), rows
+
+
+def test_a_pandas_index_is_a_column_though_parquet_holds_only_its_range(tmp_path, saved):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"x": [1, 2, 3]}, pandas.RangeIndex(10, 16, 2, name="step"))
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=2)
+    file, step = LabFile.at(tmp_path / "t.parquet", "t.parquet"), Column("step", "int")
+    assert read_table(file, [step]).to_pydict() == {"step": [10, 12, 14]}
+    assert read_table(file, [step, Column("x", "int")]).to_pylist()[2] == {"step": 14, "x": 3}
+    assert list(header(saved("cut.parquet", pq.read_table(file.path)[1:]))) == ["x"]

@@ -29,7 +29,7 @@ def test_every_type_and_shape_keeps_its_values(lab, dtype, shape):
 
 
 def test_a_files_only_array_needs_no_name(lab):
-    save_file({"anything": ONES}, lab / "T.SafeTensors")
+    save_file({"anything": ONES, "an_empty_mark": torch.tensor([])}, lab / "T.SafeTensors")
     np.save(lab / "t.npy", ONES.numpy())
     for name in ("T.SafeTensors", "t.npy"):
         values = read_tensor(Lab(lab).file(name), "index").values

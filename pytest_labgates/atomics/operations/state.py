@@ -42,6 +42,7 @@ def seeded() -> Iterator[None]:
 
 def rewinding(step: Callable[[], object]) -> Callable[[], object]:
     """The step, after each run of which NumPy's seeded generators are put back."""
+    gc.unfreeze()  # What an earlier gate imported is frozen, and would not be listed.
     held = [one.bit_generator for one in gc.get_objects() if type(one) is np.random.Generator]
     states = [(bits, bits.state) for bits in held if _has_chosen_seed(bits)]
 

@@ -28,7 +28,7 @@ from pytest_labgates.core.text import clipped, counted, listed
 from pytest_labgates.core.verdict import Measurement
 
 _UNREAD = (*WHOLE_SHARD, *UNJUDGED.keys() - {"unsupported_source"})
-_MINUS_ONE = pa.array(["-1", "-1.0"])
+_MINUS_ONE = ("-1", "-1.0")
 _NO_TEXT = {
     r"^([\s\pZ\p{Cc}\p{Cf}\x{FFFD}]*|\[\]|\{\})$": "its transcript has no readable text",
     r"[\x00\x{FFFD}]": "its transcript has NUL or U+FFFD, as after a wrong decoding",
@@ -127,7 +127,8 @@ class _Reading:
         present = labels.of(table)
         for name, values in present.items():
             if name in self._unlabelled:
-                present[name] = values = pc.if_else(pc.is_in(values, _MINUS_ONE), None, values)
+                is_absent = pc.is_in(values, pa.array(_MINUS_ONE))
+                present[name] = values = pc.if_else(is_absent, None, values)
             is_meant = self._manifest.layout.has_label_files and name in labels.TRANSCRIPTS
             if values.null_count < len(values) or is_meant:
                 self.labels[name] += len(values) - values.null_count

@@ -87,7 +87,7 @@ def added(table: pa.Table, columns: Mapping[str, pa.Array | Sequence[object]]) -
 
 def _of_json(value: object, must_be_text: bool) -> str | None:
     if isinstance(value, str):
-        return value.encode(errors="replace").decode()  # Half a surrogate pair is no UTF-8.
+        return value.encode(errors="surrogatepass").decode(errors="replace")
     if must_be_text and isinstance(value, int | float):
         return NO_TEXT
     if value and isinstance(value, dict | list):

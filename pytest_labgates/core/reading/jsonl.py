@@ -146,5 +146,5 @@ def _field(record: dict[str, Any] | None, candidates: Sequence[str]) -> Any:
 
 def _as_text(value: Any) -> str | None:
     if isinstance(value, str):
-        return value.encode(errors="replace").decode()
+        return value.encode(errors="surrogatepass").decode(errors="replace")
     return None if value is None else json.dumps(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,8 +114,10 @@ def header(file: LabFile) -> dict[str, Any]:
     """The shape of a row, for `fields.locate`: column names, nested as they are in the file."""
     if file.suffix in ARROW:
         with _arrow_errors(file), file.open() as stream:
-            parquet = file.suffix in PARQUET
-            return _shape(pq.read_schema(stream) if parquet else pa.ipc.open_file(stream).schema)
+            if file.suffix not in PARQUET:
+                return _shape(pa.ipc.open_file(stream).schema)
+            parquet = pq.ParquetFile(stream)
+            return _shape(parquet.schema_arrow) | dict.fromkeys(_ranges(parquet))
     with naming_foreign(file, READS):
         if file.suffix in CSV:
             return next((dict.fromkeys(row) for _, row in csv_rows(file)), {})
@@ -126,6 +128,17 @@ def header(file: LabFile) -> dict[str, Any]:
 
 def _shape(fields: pa.Schema | pa.StructType) -> dict[str, Any]:
     return {f.name: _shape(f.type) if pa.types.is_struct(f.type) else None for f in fields}
+
+
+def _ranges(parquet: pq.ParquetFile) -> dict[str, range]:
+    """pandas stores an index of evenly spaced numbers, such as steps, only in the metadata."""
+    schema = parquet.schema_arrow
+    with suppress(ValueError, TypeError, KeyError):  # Any other metadata has no such index.
+        (index,) = schema.pandas_metadata["index_columns"]
+        values = range(index["start"], index["stop"], index["step"])
+        if len(values) == parquet.metadata.num_rows and index["name"] not in (None, *schema.names):
+            return {str(index["name"]): values}
+    return {}
 
 
 @contextmanager
@@ -198,13 +211,16 @@ def _arrow_batches(
                 stream, read_dictionary=encoded, pre_buffer=False, buffer_size=2**20
             )
             batches = parquet.iter_batches(PARQUET_ROWS, columns=names, use_threads=False)
+            ranges = _ranges(parquet)
         else:
-            feather = pa.ipc.open_file(stream)
+            feather, ranges = pa.ipc.open_file(stream), {}
             batches = map(feather.get_batch, range(feather.num_record_batches))
         first = 0
         for batch in batches:
-            stored = {name: jsonl.nested(batch, keys) for name, keys in paths.items()}
-            yield stored, np.arange(first, first + batch.num_rows), {}
+            rows = np.arange(first, first + batch.num_rows)
+            for name, index in ranges.items():
+                batch = batch.append_column(name, pa.array(index.start + index.step * rows))
+            yield {name: jsonl.nested(batch, keys) for name, keys in paths.items()}, rows, {}
             first += batch.num_rows
 
 

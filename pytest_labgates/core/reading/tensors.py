@@ -62,7 +62,9 @@ def _read_safetensors(file: LabFile, role: str) -> StoredTensor:
     with file.open() as stream:
         try:
             with safe_open(file.local_path, "numpy") as tensors:
-                name = _choose(tensors.keys(), file, role)
+                names = tensors.keys()  # ComfyUI adds an empty one, as a mark of its version.
+                filled = [name for name in names if all(tensors.get_slice(name).get_shape())]
+                name = _choose(names if role in names else filled or names, file, role)
         except SafetensorError as error:
             message = (
                 f"is not a whole safetensors file ({clipped(str(error))}). "

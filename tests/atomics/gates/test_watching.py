@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import random
 import weakref
 
@@ -29,6 +30,7 @@ def test_a_generator_is_put_back_only_if_its_seed_was_chosen():
 
 def test_a_numpy_generator_is_put_back_only_if_its_seed_was_chosen():
     chosen, drawn = np.random.default_rng([1, 2]), np.random.default_rng()
+    gc.freeze()  # As a gate's process does with the modules that an earlier gate imported.
     assert_repeatable(lambda: VALUES * chosen.random(), runs=2)
     assert chosen.random() == np.random.default_rng([1, 2]).random()
     assert codes(check_repeatable(lambda: VALUES * drawn.random(), runs=2)) == ["outside_input"]

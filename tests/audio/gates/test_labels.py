@@ -54,7 +54,7 @@ def test_a_label_that_others_have_is_present_and_not_empty(checker, lab, name):
 @pytest.mark.parametrize("name", ["m.json", "m.parquet"])
 def test_what_a_failed_step_leaves_is_no_transcript(checker, lab, name):
     lost = ["\u200b", "\ufeff", "\0\0", "\ufffd \ufffd", "[]", "<!DOCTYPE html>\n<html>404"]
-    lost += ["caf\ufffd", "h\0i\0"]
+    lost += ["caf\ufffd", "h\0i\0"] + ["caf\udce9"] * name.endswith(".json")
     kept = ["<unk>", "[noise]", "?", "می\u200cروم", "café"]
     found = checker.labelled(lab, said(lab, lost + kept, name))
     assert bad_rows(found) == dict.fromkeys(range(len(lost)), "missing_label")
