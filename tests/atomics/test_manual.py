@@ -35,7 +35,7 @@ def test_the_kernel_is_red_and_then_cured(lab, run_gates, monkeypatch):
     assert run.exit_code == 1
     lines = [" ".join(line.strip(" …").split()) for line in console.splitlines()[2:]]
     assert [line for line in lines if line not in shown] == []
-    (cure,) = re.findall("Replace its body with `(.*?)`", (ROOT / PAGE).read_text())
+    (cure,) = re.findall("With `(.*?)`, the run is green", (ROOT / PAGE).read_text())
     (lab / "cured_kernels.py").write_text(KERNELS.replace("out[index] += values", cure))
     cured = settings_of(FIRST.replace("kernels:", "cured_kernels:"))
     assert check_bound(open_graph(Lab(lab), cured)).status == "pass"

@@ -178,12 +178,15 @@ def _finding(difference: Difference, cure: str | None, accept_rounding: bool) ->
     message = {
         "summation_order": f"{differs}.",
         "race": f"{differs}.",
-        "unseeded": "draws from a generator that is not seeded. Call `manual_seed` on it.",
+        "unseeded": (
+            "draws from a generator that has no fixed seed. Call `manual_seed` on it, with a "
+            "constant below 2**32."
+        ),
         "uninitialised": (
             f"brings memory into the result that was allocated at {detail} and never written. "
             "Allocate zeros, or write every element."
         ),
-        "outside_input": f"{detail}. Seed or fix that source, or create it inside the step.",
+        "outside_input": f"{detail}. Seed that source inside the step, or make it constant.",
         "no_bound": f"{differs}, and has no bound that could show this to be rounding.",
         "unkept": "differed on equal inputs, but not again once its output was kept. Raise `runs`.",
     }[cause]
@@ -214,8 +217,8 @@ def _doubts(name: str, device: str | None, result: Search) -> Iterator[Finding]:
     elif device and device not in used:
         message = f"runs nothing on {device}. Give it a parameter `device`, or correct `devices`."
         yield Finding.inconclusive("empty", name, message, whole=True)
-    elif result.first.ends_in_nan:
-        message = "ends in NaN, which hides any difference. Give a step whose results are numbers."
+    elif result.first.ends_not_finite:
+        message = "ends in NaN or infinity, which hides any difference. Make its results finite."
         yield Finding.inconclusive("empty", name, message, whole=True)
     if (stopped_at := result.stopped_at) is not None and stopped_at < operations:
         message = (

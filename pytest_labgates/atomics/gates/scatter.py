@@ -26,6 +26,7 @@ from pytest_labgates.atomics.numerics.reductions import exact_sums
 from pytest_labgates.atomics.numerics.scatter import Outputs, Product, Scatter
 from pytest_labgates.atomics.runs.case import Case, Naming
 from pytest_labgates.atomics.runs.verdict import ScatterEvidence, judge
+from pytest_labgates.core.reading.tensors import StoredTensor
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.verdict import Measurement
 
@@ -62,6 +63,9 @@ def check_scatter(
         raise InputError("bad_value", "values", "is one number. Give one for each of `index`.")
     one = recorded.values.shape[1:] if is_stack else recorded.values.shape
     flat_index, dropped, out = shapes.lay_out(targets, terms.shape, one, dim, ignore_index)
+    if one[1:] == out == (1,) and terms.ndim == 1 and np.count_nonzero(flat_index):
+        # A column of targets, as SciPy gives, and no stack of runs of one target.
+        recorded, out = StoredTensor(recorded.values[..., 0], recorded.dtype), one[:1]
     features = terms.shape[flat_index.ndim :]
     leading = out[: max(len(out) - len(features), 0)]
     runs, rows = as_runs(recorded, leading + features, "outputs", _OTHER_AXIS), math.prod(leading)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from pytest_labgates.atomics.operations.tensors import (
     Digest,
     digest,
     leaves,
-    mostly_nan,
+    mostly_not_finite,
     storage_of,
 )
 from pytest_labgates.atomics.operations.watch import Operation, Place, Record, Watcher, holds_poison
@@ -57,7 +58,7 @@ class FirstRun(Watcher):  # type: ignore[no-untyped-call]
         self._last: WeakKeyDictionary[UntypedStorage, tuple[object, Digest]] = WeakKeyDictionary()
         self.records: list[Record] = []
         self.kept: dict[int, list[Any]] = {}
-        self.ends_in_nan = False
+        self.ends_not_finite = False
 
     def observe(self, operation: Operation) -> None:
         record = operation.record
@@ -65,6 +66,8 @@ class FirstRun(Watcher):  # type: ignore[no-untyped-call]
             outputs = [x.clone() if isinstance(x, Tensor) else x for x in operation.outputs]
             self.kept[len(self.records)] = outputs
         self.records.append(record)
+        if record.generator is not None and 0 <= time.time() - torch.initial_seed() < 1:
+            time.sleep(1)  # A seed from the clock would last through all the runs of a short step.
         written = {id(output) for output in operation.outputs}
         inputs = zip(operation.inputs, record.inputs, strict=True)
         if any(id(x) not in written and self._is_foreign(x, bits) for x, bits in inputs):
@@ -74,7 +77,7 @@ class FirstRun(Watcher):  # type: ignore[no-untyped-call]
                 self._last[storage] = (_layout(output), bits)
 
     def finish(self, results: Sequence[object]) -> None:
-        self.ends_in_nan = mostly_nan(results)
+        self.ends_not_finite = mostly_not_finite(results)
         if any(map(self._is_foreign, results, self.results)):
             self.unwatched["a result of the step"] = None
 

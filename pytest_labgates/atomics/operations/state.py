@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 from torch.nn.modules.module import register_module_buffer_registration_hook
+from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_map
 
@@ -41,17 +42,26 @@ def seeded() -> Iterator[None]:
 
 
 def rewinding(step: Callable[[], object]) -> Callable[[], object]:
-    """The step, after each run of which NumPy's seeded generators are put back."""
+    """The step, after each run of which schedulers and NumPy's seeded generators are put back."""
     gc.unfreeze()  # What an earlier gate imported is frozen, and would not be listed.
-    held = [one.bit_generator for one in gc.get_objects() if type(one) is np.random.Generator]
-    states = [(bits, bits.state) for bits in held if _has_chosen_seed(bits)]
+    kinds = (np.random.Generator, np.random.RandomState, LRScheduler)
+    undos: list[Callable[[], object]] = []
+    for one in [one for one in gc.get_objects() if issubclass(type(one), kinds)]:
+        if isinstance(one, LRScheduler):
+            undos.append(partial(_refill, vars(one), _copied(vars(one))))
+        elif isinstance(one, np.random.RandomState):
+            bits = one._bit_generator  # A seed that is given as a number leaves no sequence.
+            if bits.seed_seq is None or _has_chosen_seed(bits):
+                undos.append(partial(one.set_state, one.get_state(legacy=False)))
+        elif _has_chosen_seed(bits := one.bit_generator):
+            undos.append(partial(setattr, bits, "state", bits.state))
 
     def rewound() -> object:
         try:
             return step()
         finally:
-            for bits, state in states:
-                bits.state = state
+            for undo in undos:
+                undo()
 
     return rewound
 
@@ -94,6 +104,8 @@ class State:
             storage = storage_of(tensor)
             if storage is not None and storage not in self.made and storage not in self._memory:
                 self._memory[storage] = self._copy_of(storage)
+            elif tensor.is_sparse and not (tensor.requires_grad or tensor.is_inference()):
+                self._undo.append(partial(tensor.copy_, tensor.clone()))
 
     def _copy_of(self, storage: UntypedStorage) -> Tensor:
         copy = self._copies.get(storage)

@@ -54,12 +54,12 @@ def _as_array(value: object) -> NDArray[Any] | None:
     return None
 
 
-def mostly_nan(results: Sequence[object]) -> bool:
-    """Whether most of the results that are floats hold nothing but NaN."""
+def mostly_not_finite(results: Sequence[object]) -> bool:
+    """Whether most of the results that are floats hold nothing but NaN and infinity."""
     floats = [torch.tensor(x) for x in results if isinstance(x, float)]
     floats += [part for x in results if isinstance(x, Tensor) for part in _parts(x)]
     floats = [x for x in floats if x.is_floating_point() and x.numel()]
-    return 2 * sum(bool(x.isnan().all()) for x in floats) > len(floats)
+    return 2 * sum(bool((x.isnan() | x.isinf()).all()) for x in floats) > len(floats)
 
 
 def storage_of(value: object) -> UntypedStorage | None:

@@ -28,8 +28,8 @@ from pytest_labgates.atomics.operations.tensors import (
 )
 
 Step = Callable[[], object]
-POISONS = (torch.nan, torch.inf)
-"""NaN spreads through arithmetic, but is no greater than zero, and `nan_to_num` makes it zero."""
+POISONS = (torch.inf, -torch.inf)
+"""Both spread through arithmetic, and one of them passes any comparison, which NaN does not."""
 
 _ALLOCATING = ("aten.empty", "aten.new_empty")
 _COPYING = ("aten._to_copy", "aten.copy_")
@@ -190,6 +190,7 @@ class Watcher(TorchDispatchMode):
         self.unwatched: dict[str, None] = {}
         self.devices: set[str] = set()
         self.results: list[Digest] = []
+        self._losses: list[Tensor] = []
         self._within: list[str] = []
 
     @classmethod
@@ -208,7 +209,7 @@ class Watcher(TorchDispatchMode):
                 self,
             ):
                 returned = step()
-            results = results_of(returned, self.state)
+            results = [*results_of(returned, self.state), *self._losses]
             self.results = [digest(result) for result in results]
             self.finish(results)
         finally:
@@ -264,6 +265,8 @@ class Watcher(TorchDispatchMode):
         given = [args[at] if at < len(args) else kwargs.get(name) for at, name in traits.writes]
         written = [leaf for leaf in leaves(given) if isinstance(leaf, Tensor)]
         self.state.note(inputs, written)
+        if traits.name == "aten.ones_like" and args[0].grad_fn and args[0].numel() == 1:
+            self._losses.append(args[0].detach())  # This is how a backward pass starts.
         digests = [digest(value) for value in inputs]
         generator = _generator(inputs) if traits.is_random else None
         before = args, kwargs

@@ -7,6 +7,7 @@ stands below the watcher and does to an operation what a card's atomics do.
 import dataclasses
 import itertools
 import random
+import time
 import types
 
 import numpy as np
@@ -35,13 +36,14 @@ class Atomics(TorchDispatchMode):
     def __init__(self, lossy=lambda call: False, dtype=torch.float32, curable=True):
         super().__init__()
         self.lossy, self.dtype, self.curable = lossy, dtype, curable
-        self.random, self.calls = np.random.RandomState(0), itertools.count()
+        self.random, self.calls = random.Random(0), itertools.count()
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         is_cured = self.curable and torch.are_deterministic_algorithms_enabled()
         is_add = func.overloadpacket in (aten.index_add, aten.index_add_)
         if is_add and args[0].dtype == self.dtype and not is_cured:
-            order = self.random.permutation(len(args[2]))[self.lossy(next(self.calls)) :]
+            order = self.random.sample(range(len(args[2])), len(args[2]))
+            order = order[self.lossy(next(self.calls)) :]
             out = args[0] if func is aten.index_add_.default else args[0].clone()
             for part in np.array_split(order, 40):
                 out.index_add_(0, args[2][part], args[3][part])
@@ -169,6 +171,15 @@ def logs_garbage():
     print(torch.empty(3).sum().item())
 
 
+def has_garbage_in_its_loss_alone():
+    (nn.Linear(4, 1)(VALUES).sum() + torch.empty(3).mean()).backward()
+
+
+def seeds_from_the_clock():
+    torch.manual_seed(int(time.time()))
+    return torch.rand(9)
+
+
 def fills_from_outside():
     out = torch.empty(4)
     out.numpy()[:] = np.random.default_rng().random(4)
@@ -184,6 +195,9 @@ def fills_from_outside():
         (refuses_garbage, "aten.mul", "uninitialised"),
         (logs_garbage, "aten.sum", "uninitialised"),
         (lambda: torch.empty(9) > 0.5, "aten.gt", "uninitialised"),
+        (lambda: torch.empty(9) < 0, "aten.lt", "uninitialised"),
+        (has_garbage_in_its_loss_alone, "aten.mean", "uninitialised"),
+        (seeds_from_the_clock, "aten.rand", "unseeded"),
         (lambda: torch.empty(9).nan_to_num(), "aten.nan_to_num", "uninitialised"),
         (lambda: torch.ones(2).resize_(900) + 1, "aten.add", "uninitialised"),
         (lambda: (VALUES + 1, torch.empty(3)), "torch.empty", "uninitialised"),
@@ -234,9 +248,10 @@ def test_an_array_in_a_returned_object_is_compared(kind):
     assert_repeatable(lambda: kind(logits=VALUES + 1), runs=2)
 
 
-def test_a_step_that_ends_in_nan_proves_nothing():
+@pytest.mark.parametrize("factor", [torch.nan, torch.inf])
+def test_a_step_that_ends_in_nan_or_infinity_proves_nothing(factor):
     model = nn.Linear(4, 2)
-    judged = check_repeatable(lambda: (model(VALUES) * torch.nan).sum().backward(), runs=2)
+    judged = check_repeatable(lambda: (model(VALUES.abs()) * factor).sum().backward(), runs=2)
     assert (judged.status, codes(judged)) == ("inconclusive", ["empty"])
     assert_repeatable(VALUES.log, runs=2)
 

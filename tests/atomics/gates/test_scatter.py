@@ -56,6 +56,12 @@ def test_an_untouched_target_must_keep_its_value(opened, value, run):
     assert reported(judged, "bound")["worst_targets"][0]["target"] == "21"
 
 
+def test_a_column_holds_targets_unless_there_is_only_one():
+    assert check_scatter([0, 1, 1], [1.0, 2.0, 3.0], [[1.0], [5.0]]).status == "pass"
+    assert codes(check_scatter([0, 1, 1], [1.0, 2.0, 3.0], [[1.0], [3.0]])) == ["outside_bound"]
+    assert check_scatter([0, 0, 0], [1.0, 2.0, 3.0], [[6.0], [6.0]]).status == "pass"
+
+
 def test_the_initial_value_is_a_term():
     arguments = ([0, 0], [1.0, 2.0])
     assert check_scatter(*arguments, [13.0, 7.0], initial=[10, 7]).status == "pass"

@@ -28,11 +28,12 @@ def test_a_generator_is_put_back_only_if_its_seed_was_chosen():
     assert (judged.status, found(judged)) == ("fail", [("aten.rand", "unseeded")])
 
 
-def test_a_numpy_generator_is_put_back_only_if_its_seed_was_chosen():
-    chosen, drawn = np.random.default_rng([1, 2]), np.random.default_rng()
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState])
+def test_a_numpy_generator_is_put_back_only_if_its_seed_was_chosen(kind):
+    chosen, drawn = kind([1, 2]), kind()
     gc.freeze()  # As a gate's process does with the modules that an earlier gate imported.
-    assert_repeatable(lambda: VALUES * chosen.random(), runs=2)
-    assert chosen.random() == np.random.default_rng([1, 2]).random()
+    assert_repeatable(lambda: VALUES * chosen.normal(), runs=2)
+    assert chosen.normal() == kind([1, 2]).normal()
     assert codes(check_repeatable(lambda: VALUES * drawn.random(), runs=2)) == ["outside_input"]
 
 
@@ -62,7 +63,7 @@ def models():
 def test_a_whole_training_step_repeats_and_leaves_the_model_as_it_was(model, batch):
     is_sparse = isinstance(model, nn.EmbeddingBag)
     optimizer = (torch.optim.SGD if is_sparse else torch.optim.AdamW)(model.parameters())
-    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=5)
     before = {name: value.clone() for name, value in model.state_dict().items()}
     generator = torch.get_rng_state()
 
@@ -80,6 +81,7 @@ def test_a_whole_training_step_repeats_and_leaves_the_model_as_it_was(model, bat
     assert all(parameter.grad is None for parameter in model.parameters())
     assert torch.equal(generator, torch.get_rng_state())
     assert not optimizer.state
+    assert scheduler.last_epoch == 0
 
 
 class Centres(nn.Module):
