@@ -41,8 +41,9 @@ class Document:
 
 
 def read_document(file: LabFile) -> Any:
-    """In a profile, a section or subject that is left blank overrides nothing. `null` drops it."""
-    return read_yaml(file, lambda keys: keys[:1] == ("profiles",) and len(keys) in (3, 4))
+    """A blank is empty, and not `null`, where that would drop a subject or widen a waiver."""
+    depths = {"profiles": [3, 4], "waivers": [3]} | {name: [2] for name in families.names()}
+    return read_yaml(file, lambda keys: bool(keys) and len(keys) in depths.get(keys[0], []))
 
 
 def with_sections(schema: dict[str, Any], subjects: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,8 @@ def load(lab):
         ("audio: {a: m.parquet}", "audio.a must be a mapping"),
         ("reports: {a: {files: x}}", "reports.a needs 'schema'"),
         ("waivers: [{result: r, reason: why, expires: soon}]", "expires must be a date"),
+        ("waivers: [{result: r, reason: why, code: }]", "code must be text, not empty"),
+        ("reports:\n  a: {files: x, schema: y}\n  b:\n", "reports.b needs 'files'"),
         ("audio: {a: null}", "has no subject"),
         ("profiles: {pr: {audio: {a: {manifest: m, seeed: 1}}}}", "profile pr: audio.a has the"),
         ("profiles: {pr: {audio: {typo: null}}}", "leaves out 'typo', which is not a subject"),

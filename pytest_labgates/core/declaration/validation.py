@@ -82,7 +82,8 @@ def _explain(error: ValidationError, description: str = "") -> Iterator[str]:
     elif of_right_kind:
         yield from _explain(of_right_kind[0], description)
     elif wanted := " or ".join(dict.fromkeys(map(_wanted, alternatives or [error]))):
-        yield f"{place} must be {wanted}, not {clipped(repr(instance))}"
+        given = "empty" if instance == {} else clipped(repr(instance))
+        yield f"{place} must be {wanted}, not {given}"
     else:
         yield f"{place}: {clipped(error.message, 160)}. {description}".strip()
 
