@@ -10,16 +10,16 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterator
+from datetime import datetime, time
 from fractions import Fraction
 from typing import Any
 
 from jsonschema import (
+    Draft4Validator,
     Draft7Validator,
     Draft202012Validator,
     FormatChecker,
-    SchemaError,
     ValidationError,
     validators,
 )
@@ -44,8 +44,9 @@ _ASSERTIONS = {word: kind for kind, words in _ASSERTED_OF.items() for word in wo
 _TYPES: dict[str, Any] = {"object": dict, "array": list, "string": str}
 _TYPES |= dict.fromkeys(["number", "integer"], (int, float))
 _BOUNDS = re.compile(r"(min|max|exclusive).*|pattern|multipleOf|required")
-_SHORT_NAMES = {"min": "minimum", "ge": "minimum", "gt": "exclusiveMinimum"}
-_SHORT_NAMES |= {"max": "maximum", "le": "maximum", "lt": "exclusiveMaximum"}
+_OTHER_NAMES = {"min": "minimum", "ge": "minimum", "gt": "exclusiveMinimum"}
+_OTHER_NAMES |= {"max": "maximum", "le": "maximum", "lt": "exclusiveMaximum"}
+_OTHER_NAMES |= {"choices": "enum", "allowed": "enum", "regex": "pattern"}
 
 _RULES = sorted({*Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS})
 _NO_RULES = re.compile(
@@ -58,12 +59,20 @@ _FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "regex", "uuid"])
 """Those that need no further package, so that a verdict does not depend on what is installed."""
 
 
-@_FORMATS.checks("date-time", ValueError)
-def _is_date_time(value: object) -> bool:
-    """The zone may be left out, as `datetime.now().isoformat()` leaves it."""
-    if not isinstance(value, str):
-        return True
-    return bool(re.match(r"\d{4}-\d\d-\d\d[Tt ]", value) and datetime.fromisoformat(value.upper()))
+def _add_format(name: str, form: str, parse: Callable[[str], object] = str) -> None:
+    """Text in this format fits `form`, and `parse` raises no ValueError for it."""
+
+    @_FORMATS.checks(name, ValueError)
+    def conforms(value: object) -> bool:
+        text = str(value).upper()
+        return not isinstance(value, str) or bool(re.fullmatch(form, text) and parse(text))
+
+
+# The zone may be left out, as `datetime.now().isoformat()` leaves it.
+_add_format("date-time", r"\d{4}-\d\d-\d\d[T ].*", datetime.fromisoformat)
+_add_format("time", r"\d\d:\d\d.*", time.fromisoformat)
+_add_format("duration", r"-?P(?=.)([\d.]+[YMWD])*(T([\d.]+[HMS])+)?")
+_add_format("uri", r"[A-Z][A-Z\d+.-]*:\S*")
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[ValidationError]:
@@ -115,28 +124,56 @@ class Checker:
         return noted
 
     def _dialect(self, schema: Any) -> Any:
-        dialect: Any = Draft202012Validator
+        """The draft that the schema names, or else the newest in which it is valid."""
+        drafts: list[Any] = [Draft202012Validator, Draft7Validator, Draft4Validator]
         if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
-            dialect = validators.validator_for(schema, default=dialect)
-        try:
-            dialect.check_schema(schema)
-        except SchemaError as error:
-            reason = f"{error.json_path}: {clipped(error.message, 200)}"
-            raise self._unusable(f"is not a JSON Schema ({reason}). Correct it.") from None
+            drafts = [validators.validator_for(schema, default=drafts[0])]
+        dialect = next((each for each in drafts if not any(_invalid(schema, each))), drafts[0])
+        if mistake := next(_mistakes(schema, dialect), None):
+            raise self._unusable(mistake)
         if not isinstance(schema, dict) or not schema.keys() & dialect.VALIDATORS.keys():
             raise self._unusable("has no rule that a file could break. Is it the right file?")
-        if ignored := next(_ignored_rules(schema, dialect, json.dumps(schema)), None):
-            raise self._unusable(ignored)
         return dialect
 
     def _unusable(self, message: str) -> InputError:
         return InputError("bad_value", self._name, message)
 
 
-def _ignored_rules(schema: Any, dialect: Any, whole: str) -> Iterator[str]:
-    """What is wrong with each key, at any depth, that is meant as a rule and would be ignored."""
-    if not isinstance(schema, dict):
-        return
+def _invalid(schema: Any, dialect: Any) -> Iterator[str]:
+    """Each reason for which the schema is none in this draft."""
+    meta = dialect(dialect.META_SCHEMA, format_checker=dialect.FORMAT_CHECKER)
+    for error in meta.iter_errors(schema):
+        reason = f"{error.json_path}: {clipped(error.message, 200)}"
+        yield f"is not a JSON Schema ({reason}). Correct it."
+
+
+def _mistakes(schema: Any, dialect: Any) -> Iterator[str]:
+    """Those of each part of the schema, and of each that only a `$ref` makes a part of it."""
+    yield from _invalid(schema, dialect)
+    draft = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
+    whole, seen = json.dumps(schema), set()
+    parts = [(schema, schemas.REGISTRY.resolver_with_root(draft.create_resource(schema)))]
+    while parts:
+        part, resolver = parts.pop()
+        if not isinstance(part, dict) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        yield from _ignored_rules(part, dialect, whole)
+        inner = [draft.create_resource(p) for p in draft.subresources_of(part) if type(p) is dict]
+        parts += [(each.contents, resolver.in_subresource(each)) for each in inner]
+        if str(part.get("$ref")).startswith("#"):
+            try:
+                target = resolver.lookup(part["$ref"])
+            except Unresolvable:
+                yield f"refers to {part['$ref']!r}, which it does not hold. Correct the `$ref`."
+                continue
+            if id(target.contents) not in seen:
+                yield from _invalid(target.contents, dialect)
+                parts.append((target.contents, target.resolver))
+
+
+def _ignored_rules(schema: dict[str, Any], dialect: Any, whole: str) -> Iterator[str]:
+    """What is wrong with each key that is meant as a rule and would be ignored."""
     yield from _idle_rules(schema)
     for key, value in schema.items():
         if key in dialect.VALIDATORS or _NO_RULES.fullmatch(key):
@@ -147,9 +184,6 @@ def _ignored_rules(schema: Any, dialect: Any, whole: str) -> Iterator[str]:
             yield f"has rules under {key!r}, where they are ignored. Move it into 'properties'."
         elif meant := _misspelled(key):
             yield f"has {key!r}, which is no keyword and is ignored. Did you mean {meant!r}?"
-    draft = specification_with(dialect.ID_OF(dialect.META_SCHEMA))
-    for part in draft.subresources_of(schema):
-        yield from _ignored_rules(part, dialect, whole)
 
 
 def _idle_rules(schema: dict[str, Any]) -> Iterator[str]:
@@ -159,6 +193,9 @@ def _idle_rules(schema: dict[str, Any]) -> Iterator[str]:
     for key in filter(_BOUNDS.fullmatch, schema):
         if key in _ASSERTIONS and _ASSERTIONS[key] not in kinds:
             yield f"has {key!r} beside the type {stated!r}, to which it never applies. Replace it."
+    for key in ("additionalProperties", "unevaluatedProperties"):
+        if schema.get("properties", {}).get(key) is False:
+            yield f"has {key!r} inside 'properties', where it is no rule. Move it one level up."
     if "if" not in schema and schema.keys() & {"then", "else"}:
         yield "has 'then' or 'else' with no 'if', so it is ignored. Add the 'if'."
     if re.fullmatch(r"(?i)date[_ ]?time", str(schema.get("format"))):
@@ -172,4 +209,4 @@ def _holds_rules(value: object) -> bool:
 def _misspelled(key: str) -> str | None:
     """The keyword that `key` is a slip for."""
     close = difflib.get_close_matches(key, _RULES, n=1, cutoff=0.8)
-    return close[0] if close else _SHORT_NAMES.get(key)
+    return close[0] if close else _OTHER_NAMES.get(key)

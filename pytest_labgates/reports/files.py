@@ -8,6 +8,7 @@ from typing import Any
 from pytest_labgates.core.declaration import schemas
 from pytest_labgates.core.lab import Lab, no_match
 from pytest_labgates.core.reading.files import LabFile, read_json
+from pytest_labgates.core.reading.yaml_file import read_yaml
 from pytest_labgates.reports.settings import Settings
 
 
@@ -30,4 +31,6 @@ def open_reports(lab: Lab, settings: Settings) -> JsonReports:
     files = [file for file in lab.files(settings.files) if file.name != schema.name]
     if not files:
         raise no_match(settings.files)
+    if schema.suffix in (".yaml", ".yml"):
+        return JsonReports(settings, files, read_yaml(schema))
     return JsonReports(settings, files, read_json(schema, unique_keys=True))

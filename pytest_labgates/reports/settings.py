@@ -13,4 +13,4 @@ class Settings(SubjectSettings):
     files: Text
     """A path or pattern of JSON files. No match is an `error`."""
     schema: Text
-    """A JSON Schema in the lab, or the name of a shipped one, such as `labgates.report.v1`."""
+    """A JSON Schema in the lab, as JSON or YAML, or a shipped one, such as `labgates.report.v1`."""

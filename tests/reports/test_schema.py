@@ -75,6 +75,11 @@ def test_the_schema_is_not_one_of_the_files(judge):
         ({"type": "object", "then": {"required": ["a"]}}, "with no 'if'"),
         ({"type": "string", "format": "datetime"}, "Did you mean 'date-time'"),
         ({"type": "object", "ms": {"maximum": 0}}, "Move it into 'properties'"),
+        ({"properties": {"ms": {"choices": [2]}}}, "Did you mean 'enum'"),
+        ({"properties": {"ms": True, "additionalProperties": False}}, "one level up"),
+        ({"properties": {"absent": {"$ref": "#/$defs/a"}}}, "which it does not hold"),
+        (DRAFT_7 | {"$ref": "#/$defs/a", "$defs": {"a": {"max": 0}}}, "Did you mean 'maximum'"),
+        ({"$ref": "#/Run", "Run": {"type": "thing"}}, "is not a JSON Schema"),
         ({"type": "object", "dependencies": {"ms": ["a"]}}, "its draft ignores"),
         (DRAFT_7 | {"type": "object", "unevaluatedProperties": False}, "its draft ignores"),
         (DRAFT_7 | {"type": "object", "dependentRequired": {"ms": ["a"]}}, "its draft ignores"),
@@ -99,6 +104,23 @@ def test_a_schema_that_cannot_judge_is_an_error(judge, schema, message):
 )
 def test_notes_and_older_drafts_are_no_mistakes(judge, schema):
     assert judge('{"ms": 1}', schema=schema).status == "pass"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [{"items": [{"maximum": 1}]}, {"items": {"maximum": 2, "exclusiveMaximum": True}}],
+)
+def test_a_schema_that_names_no_draft_is_read_in_one_that_fits(judge, schema):
+    assert [finding.where for finding in judge("[1]", "[2]", schema=schema).findings] == [
+        "1.json $[0]"
+    ]
+
+
+def test_a_schema_may_be_yaml(lab):
+    (lab / "schema.yml").write_text("properties:\n  lr: {maximum: 1e-3}\n")
+    (lab / "run.json").write_text('{"lr": 0.01}')
+    seen = check_schema(open_reports(Lab(lab), Settings(files="*.json", schema="schema.yml")))
+    assert [(f.code, f.where) for f in seen.findings] == [("schema_violation", "run.json $.lr")]
 
 
 def test_a_rule_beside_a_reference_applies_in_an_older_draft_too(judge):
@@ -130,6 +152,12 @@ def test_a_file_to_which_no_rule_applies_proves_nothing(judge, schema, text):
         ("date-time", "2030-01-31", "fail"),
         ("date", "31/01/2030", "fail"),
         ("uuid", "None", "fail"),
+        ("time", "10:00:00.5z", "pass"),
+        ("time", "25:00:00", "fail"),
+        ("duration", "P1DT0.5S", "pass"),
+        ("duration", "1:30:00", "fail"),
+        ("uri", "s3://bucket/run-1", "pass"),
+        ("uri", "None", "fail"),
     ],
 )
 def test_formats_are_checked(judge, kind, value, status):
