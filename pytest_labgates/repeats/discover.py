@@ -149,7 +149,9 @@ def _series(lab: Lab, asked: Asked | None, candidate: Candidate) -> Iterator[Fou
         keys = head_of(lab, paths[0], asked).keys
         if len(paths) < 2 or not any(asked or is_metric(key) for key in keys):
             return
-        kind = Recognised({}, {"metrics": "Which values must repeat?"}, lacks=_NO_FORMAT)
+        kind = _kind_of_series(lab, paths, asked or Asked())
+        if kind is None or kind.may_be_settings:
+            kind = Recognised({}, {"metrics": "Which values must repeat?"}, lacks=_NO_FORMAT)
     folder, fixed = _folder_pattern(paths)
     name, axes = _name_pattern([posixpath.basename(path) for path in paths])
     settings: dict[str, Any] = {"files": posixpath.join(folder, name)}

@@ -31,10 +31,12 @@ def within(value: float | None, limit: float) -> bool:
 
 
 def population_cv(values: Sequence[float]) -> float | None:
-    """The CV of positive values, or None if there are fewer than two."""
+    """The CV of positive or equal values, or None if there are fewer than two."""
     if len(values) < 2:
         return None
-    mean = values[0] if min(values) == max(values) else fmean(values)
+    if min(values) == max(values):
+        return 0.0
+    mean = fmean(values)
     return 100 * math.sqrt(fmean([((value - mean) / mean) ** 2 for value in values]))
 
 
@@ -161,6 +163,12 @@ def unpaired(before: LogMoments, after: LogMoments, sign: int) -> Contrast:
     worse = sign * (after.mean - before.mean) + 0.0  # Adding 0 turns -0.0 into 0.0.
     alone = Difference(worse, math.sqrt(sum(parts)), freedom(parts if any(parts) else weights))
     return Contrast(alone, sum(weights), freedom(weights))
+
+
+def beside_zero(before: LogMoments, after: LogMoments, sign: int) -> Contrast:
+    """A side that is 0 has no ratio. A rise from it counts as 100%, and a fall to it as -100%."""
+    rise = 0 if after.mean == before.mean else min(max(after.mean - before.mean, -50), math.log(2))
+    return unpaired(LogMoments(before.repeats, 0, 0), LogMoments(after.repeats, rise, 0), sign)
 
 
 def paired(

@@ -153,3 +153,10 @@ def test_saved_pytest_benchmark_runs_are_found_and_judged_by_their_medians(lab, 
     (subject,) = discovery.discover(Lab(lab)).found["repeats"]
     measured = measure_cv(open_grid(Lab(lab), Settings(**subject.settings)))
     assert (measured.status, measured.evidence.cells[0].values) == ("pass", [1.01, 1.02, 1.03])
+
+
+def test_numbered_runs_with_measured_times_are_judged(lab, write):
+    for repeat in (1, 2):
+        write(f"mine/run{repeat}.json", {"latency_ms": 10 + repeat / 7})
+    subject = found_in(lab)["mine"]
+    assert (subject.lacks, list(subject.settings["metrics"])) == ("", ["latency_ms"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean, median
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pytest_labgates.core.results import Finding, Status
 from pytest_labgates.core.text import clipped, counted, listed
 from pytest_labgates.repeats.formats import Fault, RepeatUnit
+from pytest_labgates.repeats.formats.fields.guessing import is_count
 from pytest_labgates.repeats.formats.values import cell_name, scale_of
 from pytest_labgates.repeats.settings import Metric, Settings
 
@@ -24,7 +25,7 @@ _REMEDIES = {
     "duplicate_row": "A copy is no repeat: delete it, and run the benchmark again.",
     "failed_run": "The time of a failed run proves nothing. Mend it and run it again.",
     "invalid_value": "A measurement is a bare, finite number above 0. Record one, on more work if "
-    "it is too fast to time. A count that must stay 0 goes in `expect`.",
+    "it is too fast to time.",
     "missing_field": "Have it recorded, or leave this result out of `files`.",
     "unexpected_value": "Run it again, or correct `expect`.",
 }
@@ -59,6 +60,8 @@ class Reading:
     faults: list[Fault]
     samples: Mapping[str, list[float]] = field(default_factory=dict)
     """Each metric's finite numbers, valid or not, so that they can be shown."""
+    blank: Sequence[str] = ()
+    """The metrics that are absent or null."""
     units: Mapping[str, str] = field(default_factory=dict)
     work: Mapping[str, str] = field(default_factory=dict)
     sizes: Mapping[str, float] = field(default_factory=dict)
@@ -111,6 +114,8 @@ class Series:
     """Every finite value, valid or not."""
     unit: str | None
     faults: Sequence[Finding]
+    is_empty: bool = False
+    """Whether the cell has none of this, and that is no fault: no values, or only zeros."""
 
     def source(self, index: int) -> str:
         run = self.runs[index]
@@ -150,7 +155,7 @@ class Cell:
     @property
     def valid_repeats(self) -> int:
         """The count of the metric that has fewest."""
-        return min(len(series.values) for series in self.series.values())
+        return min(_counts(self.series).values(), default=len(self.runs))
 
     @property
     def all_faults(self) -> list[Finding]:
@@ -172,11 +177,21 @@ def build_cell(
     metrics: Sequence[Metric],
     kind: RepeatKind,
     settings: Settings,
+    is_compared: bool,
 ) -> Cell:
     """Take each metric's values from the runs, and find the faults among them."""
     name = cell_name(fields)
     readings = [reading for run in runs for reading in run.readings]
     series = {m.name: _series(name, m, runs, readings, kind.is_listed) for m in metrics}
+    # Beside a measured metric, the other side of a comparison shows whether one is missing.
+    is_checked = is_compared and any(own.values for own in series.values())
+    for metric in metrics:
+        own = series[metric.name]
+        if own.faults and _has_none(metric, readings, settings, is_checked):
+            owners = [runs[0]] * len(own.seen) if kind.is_listed else runs[: len(own.seen)]
+            series[metric.name] = replace(
+                own, values=own.seen, runs=owners, faults=(), is_empty=True
+            )
     faults = [
         *_of_records(name, readings, metric=None),
         *_disagreements(name, readings, settings.same),
@@ -193,6 +208,22 @@ def missing_cell(fields: Mapping[str, str], metrics: Sequence[Metric], message: 
     series = {metric.name: _series(name, metric, [], [], False) for metric in metrics}
     fault = Finding("missing_cell", name, message)
     return Cell(name, fields, Identity(name), [], series, [fault], {})
+
+
+def _has_none(
+    metric: Metric, readings: Sequence[Reading], settings: Settings, is_checked: bool
+) -> bool:
+    """Whether every repeat leaves the metric out, or has 0, as a sound benchmark may."""
+    name, reader = metric.name, settings.reader
+    if all(name in reading.blank for reading in readings):
+        return is_checked or (reader.names_cells and name != reader.metric)
+    is_zero = all(set(reading.samples.get(name, ())) == {0} for reading in readings)
+    return is_zero and metric.better != "higher" and (is_checked or is_count(name))
+
+
+def _counts(series: Mapping[str, Series]) -> dict[str, int]:
+    """The valid repeats of each metric that the cell reports."""
+    return {name: len(own.values) for name, own in series.items() if own.values or not own.is_empty}
 
 
 def _series(
@@ -286,9 +317,9 @@ def _uneven_components(cell: str, readings: Sequence[Reading]) -> Iterator[Findi
 def _shortage(
     name: str, runs: Sequence[Run], series: Mapping[str, Series], needed: int, remedy: str
 ) -> Iterator[Finding]:
-    counts = {metric: len(own.values) for metric, own in series.items()}
-    metric = min(counts, key=counts.__getitem__)
+    counts = _counts(series)
     if short := [series[m].where for m, count in counts.items() if count < needed]:
+        metric = min(counts, key=counts.__getitem__)
         which = f" of {metric}" if len(set(counts.values())) > 1 else ""
         yield Finding(
             "too_few_repeats",

@@ -143,9 +143,10 @@ def _chance(samples: Sequence[float]) -> float:
     values = sorted({value for value in samples if value > 0})
     if not values or (len(values) == 1 and values[0].is_integer()):
         return 1.0  # A count may well be the same in every run.
-    middle = values[len(values) // 4 : len(values) - len(values) // 4]
-    # The middle half of normal noise is 1.35 deviations wide, whatever stalls there are.
-    spread = (middle[-1] - middle[0]) / 1.35 or ASSUMED_SPREAD * values[0]
+    # Timings crowd above their floor, and ties fall there: take normal noise with such a peak.
+    gaps = min(max(len(values) // 4, 3), len(values) - 1)
+    width = min(high - low for low, high in zip(values, values[gaps:], strict=False))
+    spread = width * len(values) / max(gaps, 1) / math.sqrt(math.tau) or ASSUMED_SPREAD * values[0]
     return min(_timer_step(values) / (2 * math.sqrt(math.pi) * spread), 1.0)
 
 

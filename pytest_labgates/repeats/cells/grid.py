@@ -115,7 +115,10 @@ def read_grid(
     metrics = [metric for metric in metrics if metric.name not in lacked]
     groups = grouping.group_by_cell(parts, settings, by_file)
     kind = _repeat_kind(settings, by_file, groups)
-    cells = [build_cell(*group, metrics, kind, settings) for group in groups]
+    readings = [reading for part in parts for reading in part.readings]
+    has_all = all(any(r.samples.get(metric.name) for r in readings) for metric in metrics)
+    is_compared = has_all and (is_baseline or settings.has_baseline)
+    cells = [build_cell(*group, metrics, kind, settings, is_compared) for group in groups]
     for cell, absences in zip(cells, grouping.absences(groups, settings.path_fields), strict=True):
         cell.faults.extend(absences)
     for fields in _absent_from_grid(settings, cells):

@@ -151,6 +151,7 @@ def take_reading(record: Record, metrics: Sequence[str], settings: Settings) -> 
         source=record.source,
         faults=faults,
         samples=samples,
+        blank=[m for m in metrics if not samples[m] and value_at(record.data, m) in (ABSENT, None)],
         units=record.units,
         work=work,
         sizes=_without(record.sizes, settings.may_differ),

@@ -28,7 +28,7 @@ LONGEST_VALUE = 120
 NARROW = 1.5
 """Where no value is over this many times another, the logs give the mean to about 0.1%."""
 _SINCE_THE_FIRST_RELEASE: Mapping[str, Any] = {
-    key: {} for key in ("trimmed_log_moments", "mean_moments", "same_values", "identities")
+    key: {} for key in ("trimmed_log_moments", "mean_moments", "same_values", "identities", "empty")
 }
 _READING = ["format", "metrics", "components", "cell_by", "split", "same", "may_differ", "expect"]
 _READING += ["max_failed_requests_pct", "min_repeats"]
@@ -56,6 +56,9 @@ class Kept:
     """By `same` field, machine or build, and cell: its value, or a digest of a long one."""
     identities: Mapping[str, Identity]
     """The work of each cell whose format names any."""
+    empty: Mapping[str, Mapping[str, int]]
+    """By metric, for each complete cell that has none of it, and so no moments: the number of
+    repeats that are 0, or 0 where the cell does not report it."""
 
 
 def keep(grid: RepeatGrid, cells: Sequence[Cell]) -> Kept:
@@ -63,12 +66,15 @@ def keep(grid: RepeatGrid, cells: Sequence[Cell]) -> Kept:
     trimmed: dict[str, dict[str, LogMoments]] = {}
     means: dict[str, dict[str, dict[str, LogMoments]]] = {"lower": {}, "higher": {}}
     same: dict[str, dict[str, str]] = {}
+    empty: dict[str, dict[str, int]] = {}
     for cell in cells:
         for path, value in cell.same.items():
             same.setdefault(path, {})[cell.name] = kept_value(value)
         for metric in grid.metrics:
             name, series = metric.name, cell.series[metric.name]
-            if not cell.is_sound(name):
+            if series.is_empty and cell.is_sound(name):
+                empty.setdefault(name, {})[cell.name] = len(series.values)
+            if series.is_empty or not cell.is_sound(name):
                 logs[name][cell.name] = None
                 continue
             own, scale = series.values, scale_of(series.unit)
@@ -81,7 +87,7 @@ def keep(grid: RepeatGrid, cells: Sequence[Cell]) -> Kept:
                 mean = stats.mean_moments(own, scale, sign_of(way))
                 means[way].setdefault(name, {})[cell.name] = mean
     identities = {c.name: c.identity for c in cells if c.identity != Identity(c.name)}
-    return Kept(grid.repeat_unit, logs, trimmed, means, same, identities)
+    return Kept(grid.repeat_unit, logs, trimmed, means, same, identities, empty)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +133,8 @@ class Baseline(Kept):
         tables = [kept.log_moments, kept.trimmed_log_moments, *kept.mean_moments.values()]
         moments = [own for table in tables for cells in table.values() for own in cells.values()]
         is_whole = sum(map(len, kept.log_moments.values())) == evidence["cells_total"]
+        zeros = [count for cells in kept.empty.values() for count in cells.values() if count]
+        moments += [LogMoments(count, 0, 0) for count in zeros]
         if not is_whole or not all(own is None or own.is_possible for own in moments):
             raise ValueError
         return kept
@@ -140,6 +148,10 @@ class Baseline(Kept):
 
     def same_value(self, cell: str, path: str) -> str | None:
         return self.same_values.get(path, {}).get(cell)
+
+    def zeros(self, cell: str, metric: str) -> int | None:
+        """None where the cell has some of the metric, and 0 where it does not report it."""
+        return self.empty.get(metric, {}).get(cell)
 
     def mean(self, cell: str, metric: str, better: Better) -> LogMoments | None:
         """Where the mean was not kept, as before 0.3, it follows from the moments of the logs."""

@@ -15,9 +15,11 @@ from pytest_labgates.repeats.cells.cell import Cell, Identity
 from pytest_labgates.repeats.cells.grid import COMMAND_FAILED, RepeatGrid
 from pytest_labgates.repeats.comparison.baseline import Baseline, kept_value, sign_of
 from pytest_labgates.repeats.comparison.rules import Pair
+from pytest_labgates.repeats.formats.fields.guessing import is_count
 from pytest_labgates.repeats.formats.fields.serving import lost_requests
 from pytest_labgates.repeats.formats.values import cell_name, scale_of
 from pytest_labgates.repeats.settings import Metric
+from pytest_labgates.repeats.statistics import LogMoments
 
 SIZE_TOLERANCE = 0.05
 """How far the mean sizes of the same work may differ."""
@@ -124,15 +126,22 @@ def _pair(
 ) -> Pair | None:
     assert metric.better is not None
     series, sign = cell.series[metric.name], sign_of(metric.better)
-    before = baseline.mean(old, metric.name, metric.better)
+    zeros = baseline.zeros(old, metric.name)
+    before = (
+        LogMoments(zeros, -math.inf, 0) if zeros else baseline.mean(old, metric.name, metric.better)
+    )
     if before is None or len(series.values) < grid.settings.min_repeats:
         return None
     # Where only one side states its unit, the other is taken to have the same.
     old_unit = baseline.units.get(metric.name)
     scale = scale_of(series.unit or old_unit) if old_unit else 1.0
-    after = stats.mean_moments(series.values, scale, sign)
+    after = LogMoments(len(series.values), -math.inf, 0)
+    if not series.is_empty:
+        after = stats.mean_moments(series.values, scale, sign)
     old_values = baseline.values.get((old, metric.name), ())
-    if grid.settings.is_paired and len(old_values) == len(series.values):
+    if zeros or series.is_empty:
+        mean, middle = stats.beside_zero(before, after, sign), None
+    elif grid.settings.is_paired and len(old_values) == len(series.values):
         mean, middle = stats.paired(old_values, series.values, after.mean - before.mean, sign)
     else:
         mean = stats.unpaired(before, after, sign)
@@ -174,12 +183,19 @@ def _weaknesses(
     cell: Cell, old: str, metrics: Sequence[Metric], baseline: Baseline
 ) -> Iterator[Finding]:
     for metric in metrics:
-        if not baseline.log_moments[metric.name].get(old):
+        series, zeros = cell.series[metric.name], baseline.zeros(old, metric.name)
+        had_some = baseline.log_moments[metric.name].get(old)
+        if series.is_empty and not series.values and (had_some or zeros):
+            message = "is in the baseline and in no repeat now. Record it, or renew the baseline."
+            yield Finding("vanished_cell", series.where, message)
+        elif series.is_empty and had_some and not is_count(metric.name):
+            message = "has fallen to 0 in every repeat. Mend the timer, or renew the baseline."
+            yield Finding.inconclusive("invalid_value", series.where, message)
+        elif not had_some and zeros is None:
             message = "was not complete in the baseline. Renew the baseline."
             if fault := baseline.faults.get(old):
                 message = f"is not complete in the baseline: {fault.where} {fault.message}"
-            where = cell.series[metric.name].where
-            yield Finding.inconclusive("weak_baseline", where, message, group=cell.name)
+            yield Finding.inconclusive("weak_baseline", series.where, message, group=cell.name)
 
 
 def _differences(grid: RepeatGrid, cell: Cell, old: str, baseline: Baseline) -> Iterator[Finding]:

@@ -168,7 +168,9 @@ def _table_rows(file: LabFile, wanted: Sequence[str]) -> Iterator[Record]:
             message = f"{fault.detail}. Look for a decimal comma, or a title above the header."
             raise InputError("bad_format", batch.where(fault.row), message)
         for index, row in enumerate(batch.data.to_pylist()):
-            yield Record(batch.where(index), {name: _tidied(value) for name, value in row.items()})
+            data = {name: _tidied(value) for name, value in row.items()}
+            if any(value != name for name, value in data.items()):  # `>>` repeats the header.
+                yield Record(batch.where(index), data)
 
 
 def _usable_names(file: LabFile, wanted: Sequence[str]) -> list[str]:

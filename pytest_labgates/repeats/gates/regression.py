@@ -107,10 +107,10 @@ def _beside_machine(pair: Pair, change: Change) -> Change:
 
 
 def _suite(grid: RepeatGrid, standing: Sequence[Pair]) -> Iterator[SuiteChange]:
-    """A cell that was given a looser limit is meant to be able to use it, and is left out."""
+    """Left out are a cell that is meant to use a looser limit, and one that is 0 on a side."""
     for metric in grid.metrics:
         limit = metric.max_regression_pct
-        own = [pair for pair in standing if pair.metric.name == metric.name]
+        own = [p for p in standing if p.metric.name == metric.name and p.before and p.after]
         pairs = [pair for pair in own if pair.metric.max_regression_pct <= limit]
         if len(pairs) < 2:
             continue

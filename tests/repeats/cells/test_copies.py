@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pytest_labgates.repeats import check_complete, measure_cv
+from pytest_labgates.repeats.cells.copies import across_sides
 from tests.repeats.support import codes, lines, places
 
 
@@ -121,3 +122,16 @@ def test_equal_values_prove_no_bound(one_cell):
     measured = measure_cv(one_cell(10, 10, 10, confidence=0.95))
     assert (measured.status, codes(measured)) == ("inconclusive", ["equal_values"])
     assert (measured.evidence.cells_stable, measured.evidence.cells[0].cv_upper_pct) == (0, None)
+
+
+def test_runs_that_crowd_above_their_floor_may_share_a_nanosecond():
+    old = [5040217, 5087398, 5087578, 5092215, 5102120, 5103281, 5112085, 5773711, 6805079, 7182173]
+    new = [5087578, 5088479, 5094188, 5104223, 5117783, 5119406, 5636267, 7397062, 7955045, 7963557]
+    assert across_sides([(old, new)]) == [False]
+    assert across_sides([(old, [*old[:4], *new[4:]])]) == [True]
+
+
+def test_a_table_that_was_appended_with_its_header_has_more_repeats(grid, write):
+    write("a.csv", "op,ms\na,10.1\nop,ms\na,10.2\n")
+    found = grid(files="a.csv", cell_by=["op"], metrics=["ms"])
+    assert [cell.values("ms") for cell in found.cells] == [[10.1, 10.2]]

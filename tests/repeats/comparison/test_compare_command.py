@@ -326,3 +326,39 @@ def test_a_unit_in_brackets_is_converted(compare, write):
     write("old.csv", "name,time (ms)\na,10.01\na,10.12\na,10.23\n")
     write("new.csv", "name,time [s]\na,0.01002\na,0.01014\na,0.01021\n")
     assert compare("old.csv", "new.csv")[0] == 0
+
+
+def go(shift, figures):
+    """Three runs of a benchmark that reports these figures, and of one that has `MB/s`."""
+    return "".join(
+        f"BenchmarkA-2 100 {run}.{shift} ns/op {figures}\n"
+        f"BenchmarkB-2 100 {run}.{shift} ns/op {run}.{shift} MB/s 0 allocs/op\n"
+        for run in (500, 501, 502)
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "before", "after", "code", "words"),
+    [
+        ("--lower=allocs/op", "0 allocs/op", "0 allocs/op", 0, "0 of 2 regressed"),
+        ("--lower=allocs/op", "2 allocs/op", "0 allocs/op", 0, "-100.0%"),
+        ("--lower=allocs/op", "0 allocs/op", "2 allocs/op", 1, "[regressed] BenchmarkA-2"),
+        ("--higher=MB/s", "", "", 0, "0 of 1 regressed"),
+        ("--higher=MB/s", "9 MB/s", "", 1, "[vanished_cell] BenchmarkA-2 (MB/s)"),
+        ("--higher=MB/s", "0 MB/s", "0 MB/s", 1, "[invalid_value]"),
+    ],
+)
+def test_a_benchmark_may_have_none_of_a_metric(compare, write, option, before, after, code, words):
+    result = compare(write("old.txt", go(1, before)), write("new.txt", go(2, after)), option)
+    assert (result[0], words in result[1]) == (code, True)
+
+
+@pytest.mark.parametrize(("name", "new"), [("bwd_ms", 20), ("busbw", 5)])
+def test_a_metric_that_the_first_row_lacks_is_compared(compare, write, name, new):
+    for side, level, shift in (("old", 10, 0.01), ("new", new, 0.02)):
+        rows = [{"op": op, "ms": ms + shift} for op in "ab" for ms in (9.9, 10, 10.1)]
+        for row in rows[3:]:
+            row[name] = row["ms"] * level
+        write(f"{side}.json", rows)
+    code, output = compare("old.json", "new.json")
+    assert (code, f"[regressed] op=b ({name})" in output, "op=a:" in output) == (1, True, False)

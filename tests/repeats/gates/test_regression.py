@@ -236,3 +236,37 @@ def test_a_baseline_in_the_report_folder_is_refused_and_kept(
     assert run.exit_code == pytest.ExitCode.USAGE_ERROR
     assert "inside the report folder" in run.output
     assert report.read_bytes() == before
+
+
+def beside(values):
+    """Repeats of `ms`, each with one of the values as `bwd_ms`. An ellipsis leaves it out."""
+    rows = zip(STEADY, values, strict=True)
+    return [{"ms": ms} | ({} if own is ... else {"bwd_ms": own}) for ms, own in rows]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ([...] * 4, [None] * 4, []),
+        ([0] * 4, [0] * 4, []),
+        ([...] * 4, STEADY, []),
+        ([0] * 4, STEADY, ["regressed"]),
+        (STEADY, [0] * 4, ["invalid_value"]),
+        (STEADY, [None] * 4, ["vanished_cell"]),
+        ([0] * 4, [...] * 4, ["vanished_cell"]),
+        ([0] * 4, [0, 0, 0, None], ["invalid_value"] * 4 + ["too_few_repeats"]),
+    ],
+)
+def test_a_cell_may_have_none_of_a_metric_if_the_baseline_had_none(
+    keep, grid, write_runs, before, after, expected
+):
+    metrics = {name: {"better": "lower"} for name in ("ms", "bwd_ms")}
+    settings = {"metrics": metrics, "baseline": "old.json"}
+    keep(write_runs(a=beside(before), b=beside(STEADY)) | settings)
+    runs = {"a": beside(after), "b": beside(times(1.001))}
+    runs = {cell: [row | {"ms": row["ms"] + 0.01} for row in own] for cell, own in runs.items()}
+    assert codes(measure_regression(grid(**write_runs(**runs) | settings), "s")) == expected
+
+
+def test_a_cells_only_time_may_not_be_zero_on_both_sides(compare):
+    assert "invalid_value" in codes(compare({"a": [0, 0]}, {"a": [0, 0]}))

@@ -44,7 +44,9 @@ SETTINGS_COLUMNS = frozenset({"config", "args", "params", "parameters", "setting
 _SECOND = _set("s sec second")
 _DURATIONS = _set("time times latency latencies elapsed runtime duration")
 _TIMES = _DURATIONS | SECONDS.keys() | _set("walltime ttft tpot")
-_RATES = _set("throughput qps rps fps tps gflops tflops gbps bandwidth speed speedup")
+_RATES = _set("throughput goodput qps rps fps tps gflops tflops mfu hfu speed speedup")
+_RATES |= _set("bandwidth busbw algbw gbps mbps iops")
+_COUNTS = re.compile(r"\b(alloc\w*|b per op|bytes|errors|failures|faults|misses|retries)\b")
 _COUNTED = _set(
     "tok toks tokens img imgs images samples frames items rows it iters req reqs requests ops mb "
     "mib gb gib kb bytes flops steps batches examples seqs sequences words queries evals messages "
@@ -101,6 +103,11 @@ def is_metric(name: str) -> bool:
 def may_be_metric(name: str) -> bool:
     """Among results, `p99` is a measurement, although it does not say which way is good."""
     return is_metric(name) or _MAY_MEASURE.fullmatch(canonical(name)) is not None
+
+
+def is_count(name: str) -> bool:
+    """Whether it counts something of which there may be none, as `allocs/op` does."""
+    return not is_metric(name) and _COUNTS.search(" ".join(_words(name))) is not None
 
 
 def direction_of(name: str) -> Better | None:
@@ -186,7 +193,8 @@ def guess_columns(head: Head) -> Recognised | None:
         return _unreadable(head, str(error))
     if not rows:
         return _unreadable(head, f"{head.file.name} holds no result. Run the benchmark again.")
-    columns = {name: [row.get(name) for row in rows] for name in rows[0]}
+    later = filter(may_be_metric, dict.fromkeys(itertools.chain.from_iterable(rows)))
+    columns = {name: [row.get(name) for row in rows] for name in [*rows[0], *later]}
     metrics = {
         name: {"better": better} if (better := direction_of(name)) else None
         for name, values in columns.items()
@@ -198,9 +206,9 @@ def guess_columns(head: Head) -> Recognised | None:
         return None
     # The other fields of a lone object describe the run as much as the cell.
     is_lone = bool(head.keys) and len(rows) == 1
-    cell_by = [] if is_lone else _cell_by(columns, measured)
+    cell_by = [] if is_lone else [name for name in _cell_by(columns, measured) if name in rows[0]]
     sizes = _sizes(columns, cell_by)
-    has_lists = any(items_of(rows[0][name]) for name in measured)
+    has_lists = any(items_of(columns[name][0]) for name in measured)
     has_repeats = has_lists or len(rows) >= 1.5 * len(sizes)
     if not _is_likely(head, columns, has_repeats and len(set(sizes)) == 1):
         return None
@@ -272,15 +280,14 @@ def _is_worth_reading(file: LabFile) -> bool:
 
 def _are_measurements(values: Sequence[Any], head: Head) -> bool:
     """Mostly numbers, and not a clock. The gates refuse a decimal comma, and say why."""
-    if items_of(values[0]):
+    if any(map(items_of, values)):
         return True
     texts = [label(value) for value in values]
     numbers = [float(text) for text in texts if re.match(NUMBER, text)]
     with_comma = sum(bool(re.match(COMMA_NUMBER, text)) for text in texts)
     if head.asked:
-        return bool(
-            numbers or with_comma
-        )  # The rest, such as `OOM`, are then faults of their rows.
+        # The rest, such as `OOM`, are then faults of their rows.
+        return bool(numbers or with_comma)
     only_rises = len(set(numbers)) > 50 and numbers == sorted(numbers)  # As the clock in a log.
     return not only_rises and 2 * (len(numbers) + with_comma) > len(values)
 
