@@ -169,7 +169,7 @@ def _check(rows: Rows, ranks: pa.Array) -> None:
 def _columns(rows: Rows, file: int, workers: dict[str, int]) -> dict[str, Any]:
     """The valid rows, as the fields of `Records`."""
     data = pa.record_batch(rows.data)
-    data = data.filter(rows.valid) if rows.faults else data
+    data = data if rows.valid.all() else data.filter(rows.valid)
     lengths = filter(rows.data.__contains__, ("duration", "work", "waited"))
     seconds = {f: data[f].to_numpy() / (10**9 // rows.nanoseconds.get(f, 1)) for f in lengths}
     ids = data["worker"] if "worker" in rows.data else pa.nulls(len(data), pa.string())

@@ -74,19 +74,6 @@ def _loaded(file: LabFile) -> Any:
         raise InputError("bad_format", file.name, message) from None
 
 
-def _calls_in(file: LabFile) -> tuple[Calls, int]:
-    """Also when the last was issued."""
-    dump = _loaded(file)
-    try:
-        times = np.array([entry["time_created_ns"] for entry in dump.get("entries", ())], np.int64)
-        return _calls(dump), int(times.max(initial=0))
-    except _NOT_A_DUMP as error:
-        message = (
-            f"is not as the flight recorder writes it ({clipped(repr(error))}). Dump it again."
-        )
-        raise InputError("bad_format", file.name, message) from None
-
-
 def _calls(dump: dict[str, Any]) -> Calls:
     """The operations of a coalesced call share a number, and only the last has the call's state.
     That one stands for them all, unless they are sends and receives."""
@@ -109,6 +96,14 @@ def _calls(dump: dict[str, Any]) -> Calls:
         from_start=bool(recorded) and recorded[0].get("record_id") == 0,
         stack=_stack(entries[-1].get("frames") or ()) if entries else "",
     )
+
+
+def _gathered(entry: dict[str, Any]) -> int:
+    """gloo lists no ranks, but an all-gather has an output for each, and DDP starts with one."""
+    given, got = (
+        sum(map(math.prod, entry.get(key, ()))) for key in ("input_sizes", "output_sizes")
+    )
+    return min(int(got // given), MOST_RANKS) if given else 0
 
 
 def _number(entry: dict[str, Any]) -> tuple[Any, ...]:
@@ -162,9 +157,16 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
     if rank is None:
         message = "has a name that does not end in its rank. Put `{rank}` in `capture`."
         raise InputError("missing_column", source.file.name, message)
-    calls, last_ns = _calls_in(source.file)
-    data = {"time": last_ns, "rank": rank, "step": 0, "duration": 1.0}
-    world_size = max((group.ranks[-1] + 1 for group in calls.groups), default=0)
+    dump = _loaded(source.file)
+    try:
+        calls, entries = _calls(dump), dump.get("entries", ())
+        times = np.array([entry["time_created_ns"] for entry in entries], np.int64)
+        sizes = [_gathered(own) for own in entries if own["profiling_name"] == "gloo:all_gather"]
+    except _NOT_A_DUMP as error:
+        message = f"is not as the flight recorder writes it ({clipped(repr(error))})."
+        raise InputError("bad_format", source.file.name, f"{message} Dump it again.") from None
+    data = {"time": int(times.max(initial=0)), "rank": rank, "step": 0, "duration": 1.0}
+    world_size = max([0, *sizes, *(group.ranks[-1] + 1 for group in calls.groups)])
     columns = {name: pa.array([value]) for name, value in data.items()}
     yield Rows(columns, np.zeros(1, int), world_size=world_size, calls=calls)
 

@@ -24,6 +24,7 @@ _ON_HOST = (_STEP, _LOADER, "gloo:", "nccl:", "c10d::", "_c10d_functional::wait"
 _LAUNCHES = ("cuda_runtime", "cuda_driver", "Runtime")
 _KERNELS = ("kernel", "Kernel")
 _NCCL = re.compile(r"(?:nccl|rccl|msccl)(?:Dev|Symk?Dev|_main_)?[Kk]ernel_?([A-Za-z]*)")
+_OPERATOR = re.compile(r"c10d::_?(allreduce|allgather|broadcast)_")
 _OTHER_WAITS = (
     r"cross_device_reduce",
     r"(?:one|two)_?shot_?all_?reduce",
@@ -63,6 +64,8 @@ class Events:
         """A correlation id and a time for each call of the CUDA runtime."""
         self._kernels, self._operators, self._loads = (array.array("d") for _ in range(3))
         self._dispatches = array.array("d")
+        self._asked: dict[tuple[str, int | None], list[float]] = {}
+        """When the operators ran, by their operation and size."""
         self._lone_calls = 0
 
     @property
@@ -120,6 +123,9 @@ class Events:
             self._queued.extend((start, length, self._kind_of(name.split(" ")[0], _tensor(args))))
         else:
             self._dispatches.append(start)
+            if found := _OPERATOR.match(name):
+                elements = _elements(args, at=int(found[1] == "allgather"))  # Its output is first.
+                self._asked.setdefault((found[1], elements), []).append(start)
             is_call = args.get("Collective name") not in ("wait", "init", "send", "recv")
             self._lone_calls += is_call and args.get("Group size") == 1  # These need no kernel.
 
@@ -172,6 +178,8 @@ class Events:
             issued = np.where(has_id & (launches[at, 0] == rows[:, 2]), launches[at, 1], issued)
             issued[has_id & (rows[:, 2] < launches[0, 0])] = -np.inf  # Before the recording.
         kind = rows[:, 3].astype(int)
+        if all(own.library == "gloo" for own in kinds):
+            self._order_as_asked(issued, kind, kinds)
         is_nccl = np.array([own.library == "nccl" for own in kinds], bool)[kind]
         is_collective = np.array([not own.is_point_to_point for own in kinds], bool)
         wanted = int(is_collective[queued[:, 2].astype(int)].sum()) - self._lone_calls
@@ -186,6 +194,17 @@ class Events:
             during = is_bare & (call[:, 0] <= issued) & (issued <= call[:, 0] + call[:, 1])
             rows[during, 3] = call[during, 2]
         return rows, issued, max(0, wanted - int(is_nccl.sum()))
+
+    def _order_as_asked(self, issued: Floats, kind: Ints, kinds: Sequence[Kind]) -> None:
+        """gloo's threads may start queued calls out of turn. Their operators give the order."""
+        asked = np.full(len(issued), np.inf)
+        keys = [(own.operation.replace("_", ""), own.elements) for own in kinds]
+        for wanted in self._asked.keys() & keys:
+            alike = np.array([key == wanted for key in keys])
+            if len(calls := np.flatnonzero(alike[kind])) == len(times := self._asked[wanted]):
+                asked[calls] = np.sort(times)
+        known = np.flatnonzero(asked <= issued)
+        issued[known[np.argsort(asked[known])]] = issued[known]
 
     def _timing(self, calls: Floats, origin_s: float) -> tuple[Timing, float]:
         """Also the seconds of compute after the last call."""
@@ -225,10 +244,16 @@ class Events:
 
 def _tensor(args: dict[str, Any], has_type: bool = False) -> dict[str, Any]:
     """What `record_shapes` gives of a call on the host, under the names that a kernel has."""
-    shape, dtype = ((args.get(key) or [None])[0] for key in ("Input Dims", "Input type"))
-    is_shape = shape and all(isinstance(size, int) for size in shape)
-    elements = math.prod(shape) if is_shape else None
-    return {"In msg nelems": elements, "dtype": dtype if has_type else None}
+    dtype = (args.get("Input type") or [None])[0] if has_type else None
+    return {"In msg nelems": _elements(args, 0), "dtype": dtype}
+
+
+def _elements(args: dict[str, Any], at: int) -> int | None:
+    """Of an input that is a tensor, or a list of one."""
+    shape = next(iter((args.get("Input Dims") or ())[at:]), None)
+    if shape and len(shape) == 1 and isinstance(shape[0], list):
+        shape = shape[0]
+    return math.prod(shape) if shape and all(isinstance(size, int) for size in shape) else None
 
 
 def _kind(key: tuple[Any, ...], groups: Sequence[Group]) -> Kind:

@@ -66,6 +66,7 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
     shape = _shape_of(first_row) or (_RECORDER if locate(first_row, "metrics.wall_time") else _FLAT)
     names, columns = _columns(source, settings, first_row, shape)
     has_ids = names.get("step", "counter_id") != "counter_id"
+    earlier: list[Rows] = []
     try:
         batches = itertools.chain(tables.read_batches(file, columns), [None])
         for batch, following in itertools.pairwise(batches):
@@ -73,7 +74,12 @@ def read(source: Source, settings: Settings) -> Iterator[Rows]:
             data = {name: batch.data[name] for name in batch.data.schema.names}
             data.setdefault("rank", pa.repeat(source.rank, len(batch.data)))
             rows = Rows(data, batch.places, names, has_ids=has_ids)
+            if data["time"].type == pa.string() and batch.faults:  # The header, written again.
+                rows.valid[pc.indices_nonzero(pc.equal(data["time"], names["time"]))] = False
             _reject_unreadable(rows, batch.faults, is_last=following is None)
+            if has_ids and data["duration"].null_count:
+                _skip_other_metrics(rows, earlier)
+            earlier = [rows]
             if shape.mode:
                 rows.require(
                     "sampled_trace", "capture_mode", pc.equal(data["capture_mode"], "full")
@@ -127,7 +133,7 @@ def _columns(
 
 def _reject_unreadable(rows: Rows, faults: Sequence[tables.Fault], is_last: bool) -> None:
     by_code: dict[str, list[tables.Fault]] = {}
-    for fault in faults:
+    for fault in (fault for fault in faults if rows.valid[fault.row]):
         is_torn = is_last and fault.column is None and fault.row == len(rows.lines) - 1
         code = "bad_duration" if fault.column in _LENGTHS else "bad_record"
         by_code.setdefault("torn_line" if is_torn else code, []).append(fault)
@@ -135,6 +141,15 @@ def _reject_unreadable(rows: Rows, faults: Sequence[tables.Fault], is_last: bool
         column = own[0].column or ""
         detail = rows.names.get(column, column) + own[0].detail.removeprefix(column)
         rows.reject(code, np.unique([fault.row for fault in own]), detail)
+
+
+def _skip_other_metrics(rows: Rows, earlier: Sequence[Rows]) -> None:
+    """A row with no duration for a step that has one holds something else, such as a loss."""
+    near = [own.data for own in (rows, *earlier)]
+    keys = [pc.add(pc.multiply(own["step"], MOST_RANKS), own["rank"]) for own in near]
+    timed = [key.filter(own["duration"].is_valid()) for key, own in zip(keys, near, strict=True)]
+    is_again = pc.is_in(keys[0], pa.concat_arrays(timed), skip_nulls=True)
+    rows.valid[pc.indices_nonzero(pc.and_(is_again, rows.data["duration"].is_null()))] = False
 
 
 def _set_units(rows: Rows, settings: Settings, where: str) -> None:

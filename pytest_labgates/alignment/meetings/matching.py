@@ -28,6 +28,8 @@ Place = Group | tuple[str, int, int] | str
 FAR_S = 1.0
 """The clocks of one cluster's hosts are closer than this."""
 MOSTLY = 0.75
+ROOTED = ("broadcast", "gather", "reduce", "scatter")
+"""In these, one rank may leave before another comes."""
 
 
 @dataclass(frozen=True)
@@ -158,26 +160,23 @@ def _met(job: Job, series: Series) -> Flags:
 
 def _overlap(job: Job, calls: Mapping[int, Ints], count: int) -> Flags:
     """For each of the first meetings: whether every rank came before any left."""
-    timings = [(job[rank].timing, own[:count]) for rank, own in calls.items()]
-    spans = [(timing.leave[own], timing.length[own]) for timing, own in timings if timing]
-    if len(spans) < len(calls):
+    if (leave := _leaves(job, calls, count)) is None:
         return np.zeros(count, bool)
-    leave, length = np.array(spans).swapaxes(0, 1)
+    length = [t.length[own[:count]] for rank, own in calls.items() if (t := job[rank].timing)]
     overlap: Flags = (leave - length).max(axis=0) <= leave.min(axis=0)
     return overlap
 
 
-def _leaves(job: Job, series: Series, count: int | None = None) -> Floats | None:
+def _leaves(job: Job, calls: Mapping[int, Ints], count: int) -> Floats | None:
     """By rank and meeting: when it left, on its own clock. None if a rank has no times."""
-    count = len(series) if count is None else min(count, len(series))
-    timings = [(job[rank].timing, own[:count]) for rank, own in series.calls.items()]
+    timings = [(job[rank].timing, own[:count]) for rank, own in calls.items()]
     times = [timing.leave[own] for timing, own in timings if timing]
     return np.array(times) if len(times) == len(timings) else None
 
 
 def _scatter(job: Job, series: Series) -> float:
     """How far the ranks are from leaving together, whatever their clocks' offsets."""
-    times = _leaves(job, series, PROBE)
+    times = _leaves(job, series.calls, min(PROBE, len(series)))
     if times is None or len(series) < 2:
         return np.inf if not len(series) else 1e9
     return max(_misfit(own, times[0]) for own in times[1:])
@@ -264,7 +263,7 @@ def _compared(
     name: str, job: Job, series: Series, own_clocks: bool
 ) -> Iterator[tuple[int, int, Finding | Literal["intervals", "clock", ""]]]:
     """Each rank, the typical rank, and a fault or what shows that the two leave together."""
-    times = _leaves(job, series)
+    times = _leaves(job, series.calls, len(series))
     ranks = list(series.calls)
     is_desync = job[ranks[0]].steps and len(series) < max(map(len, series.calls.values()))
     if times is None or len(series) < 2 or is_desync:
@@ -285,8 +284,17 @@ def _compared(
             yield rank, reference, "intervals"
         else:
             pair = {rank: series.calls[rank], reference: series.calls[reference]}
-            overlaps = not own_clocks and _overlap(job, pair, len(own)).mean() >= MOSTLY
-            yield rank, reference, "clock" if overlaps else ""
+            met = _overlap(job, pair, len(own)) | _near(job[rank], pair[rank], own, other)
+            yield rank, reference, "clock" if not own_clocks and met.mean() >= MOSTLY else ""
+
+
+def _near(calls: Calls, chosen: Ints, own: Floats, other: Floats) -> Flags:
+    """For each meeting: whether it is rooted, and the two left it within a quarter of a step."""
+    rooted = np.array([kind.operation in ROOTED for kind in calls.kinds])[calls.kind[chosen]]
+    per_step = max(1, len(own) // max(2, len(calls.steps) or len(own)))
+    step = np.median(np.diff(other[::per_step]))
+    near: Flags = rooted[: len(own)] & (np.abs(own - other) < step / 4)
+    return near
 
 
 def _gains(own: Floats, other: Floats) -> dict[int, Floats]:

@@ -107,6 +107,21 @@ def test_a_bad_cell_is_named_by_its_line_and_column(read, change, code, says):
     assert result.findings[0].message.startswith(says)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_row_of_other_metrics_is_skipped_if_its_step_is_timed(read, suffix):
+    none = "" if suffix == "csv" else None
+    steps = [(0, 20), (0, none), (1, 20), (2, none)]
+    rows = [{"t": 1 + at, "n": n, "d_ms": length} for at, (n, length) in enumerate(steps)]
+    assert read(rows[:3], suffix).table()["counter_id"].to_pylist() == [0, 1]
+    assert [code for code, _ in places(check_capture(read(rows, suffix)))] == ["bad_duration"]
+
+
+def test_a_header_that_is_written_again_is_skipped(read):
+    rows = [{"t": 1, "n": 0, "d_ms": 20}, {"t": "t", "n": "n", "d_ms": "d_ms"}]
+    (finding,) = check_capture(read([*rows, {"t": 2, "n": 1, "d_ms": "x"}])).findings
+    assert (finding.where, finding.message[:11]) == ("r0.csv:4", "d_ms is 'x'")
+
+
 @pytest.mark.parametrize("backend", ["sglang", "vllm"])
 def test_columns_serve_a_log_with_no_step(opened, backend):
     truth = simulate(Scenario(iterations=500, stalls=0), seed=0)

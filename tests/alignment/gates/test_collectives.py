@@ -70,6 +70,40 @@ def test_recorded_shapes_show_a_gloo_call_that_differs(traced, change, says):
     assert f"rank 1 issued all_reduce of {says} in step 11" in finding.message
 
 
+@pytest.mark.parametrize(("operators", "expected"), [((16, 4), set()), ((4, 16), {"desync"})])
+def test_gloo_calls_are_in_the_order_of_their_operators(traced, operators, expected):
+    """Rank 1's threads start its second broadcast first."""
+    job = GpuJob(2)
+    for rank, asked, started in [(0, (16, 4), (16, 4)), (1, operators, (4, 16))]:
+        for at, size in enumerate(asked):
+            job.record(rank, "cpu_op", "c10d::broadcast_", at, at + 0.5, {"Input Dims": [[[size]]]})
+        for at, size in enumerate(started):
+            job.record(
+                rank, "user_annotation", "gloo:broadcast", 2 + at, 5, {"Input Dims": [[size]]}
+            )
+    job.time += 6
+    job.step()
+    assert codes(check_collectives(traced(job))) == expected
+
+
+@pytest.mark.parametrize(
+    ("operation", "late", "status"),
+    [
+        ("scatter", 0.01, "pass"),
+        ("scatter", 0.1, "inconclusive"),
+        ("barrier", 0.01, "inconclusive"),
+    ],
+)
+def test_a_rank_may_leave_a_rooted_call_before_another_comes(traced, operation, late, status):
+    job = GpuJob(2)
+    for step in range(4):
+        for rank in job.ranks:
+            start = 0.1 * step + 0.01 + late * rank
+            job.record(rank, "user_annotation", f"gloo:{operation}", start, start + 0.001)
+            job.record(rank, "user_annotation", f"ProfilerStep#{step}", start - 0.01, start + 0.08)
+    assert group_records(traced(job)).status == status
+
+
 def test_an_all_to_all_may_differ_in_size(traced):
     job = data_parallel()
     for rank in job.ranks:
@@ -223,6 +257,14 @@ def test_only_nccl_can_gather_uneven_sizes(dumped, library, expected):
         entries[3].update(profiling_name=f"{library}:all_gather", input_sizes=[[2 + rank // 2]])
 
     assert codes(dumped([5] * 3, edit)) == expected
+
+
+@pytest.mark.parametrize(("world_size", "expected"), [(2, set()), (3, {"guessed_ranks"})])
+def test_an_all_gather_shows_that_the_last_gloo_rank_left_no_dump(dumped, world_size, expected):
+    def edit(rank, entries):
+        entries[0].update(profiling_name="gloo:all_gather", output_sizes=[[world_size, 4096]])
+
+    assert codes(dumped([5, 5], edit, guessed=["ranks"])) == expected
 
 
 def test_a_collective_that_timed_out_on_every_rank_never_ended(dumped):

@@ -233,6 +233,17 @@ def test_gloo_calls_of_a_mesh_go_to_the_groups_that_were_inside_them(
     assert (result.status, causes(result)) == ("fail" if late else "pass", expected)
 
 
+def test_a_ring_of_sends_is_no_pipeline(judged):
+    job = GpuJob(3)
+    for _ in range(8):
+        job.work([0.05, 0.1, 0.05], category="cpu_op")
+        job.work(1e-4, category="user_annotation", name="gloo:send")
+        job.collective()
+        job.step()
+    result = judged(job)
+    assert (codes(result), causes(result)) == ({"straggler"}, ["rank 1"])
+
+
 @pytest.mark.parametrize("kernels", [0, 1])
 def test_an_nccl_call_without_its_kernel_has_an_unknown_wait(judged, kernels):
     job = GpuJob(2)
