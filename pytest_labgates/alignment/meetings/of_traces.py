@@ -9,7 +9,7 @@ import numpy as np
 from pytest_labgates.alignment.arrays import Ints, connected_sets, ranks_named, selected
 from pytest_labgates.alignment.formats.base import PARTS, Timing, on_one_host
 from pytest_labgates.alignment.meetings.loss import Meetings, NoArrivalsError, Role, lags_of
-from pytest_labgates.alignment.meetings.matching import PROBE, Job, Series
+from pytest_labgates.alignment.meetings.matching import Job, Series
 from pytest_labgates.core.text import counted
 
 NETWORK = "network"
@@ -85,19 +85,17 @@ def _in_table(job: Job, rank: int, meeting: np.ndarray, matched: Sequence[Series
 
 def _pipelines(job: Job) -> list[tuple[int, ...]]:
     """The sets of ranks that send to each other, unless all send first, as in a ring."""
-    found, send_first = set(), set()
+    found = set()
+    sends_first: dict[int, bool] = {}
     for rank, calls in job.items():
-        kinds = (calls.kinds[at] for at in calls.kind[:PROBE])
-        if next((kind[:2] for kind in kinds if kind.is_point_to_point), ()) == ("gloo", "send"):
-            send_first.add(rank)
-        for at in np.unique(calls.kind):
-            kind = calls.kinds[at]
+        for kind in (calls.kinds[at] for at in dict.fromkeys(calls.kind.tolist())):
             if kind.is_point_to_point:
+                sends_first.setdefault(rank, kind[:2] == ("gloo", "send"))
                 group = kind.group.ranks if kind.group else tuple(job)
                 found.add(group if kind.peer is None else (rank, kind.peer))
     recorded = {tuple(rank for rank in ranks if rank in job) for ranks in found}
-    linked = _linked(job, list(recorded))
-    return [tuple(ranks) for ranks in linked if len(ranks) > 1 and not send_first >= set(ranks)]
+    linked = (tuple(ranks) for ranks in _linked(job, list(recorded)) if len(ranks) > 1)
+    return [ranks for ranks in linked if not all(map(sends_first.get, ranks))]
 
 
 def _roles(
