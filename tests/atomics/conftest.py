@@ -7,11 +7,13 @@ from pytest_labgates.atomics import Settings, open_graph
 from pytest_labgates.core.lab import Lab
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def small_heap():
     """Each check of a step looks through every object for generators. Hide the suite's own."""
     gc.freeze()
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gc, "unfreeze", lambda: None)
+        yield patch
     gc.unfreeze()
 
 

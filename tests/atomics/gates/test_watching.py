@@ -29,7 +29,8 @@ def test_a_generator_is_put_back_only_if_its_seed_was_chosen():
 
 
 @pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState])
-def test_a_numpy_generator_is_put_back_only_if_its_seed_was_chosen(kind):
+def test_a_numpy_generator_is_put_back_only_if_its_seed_was_chosen(kind, small_heap):
+    small_heap.undo()
     chosen, drawn = kind([1, 2]), kind()
     gc.freeze()  # As a gate's process does with the modules that an earlier gate imported.
     assert_repeatable(lambda: VALUES * chosen.normal(), runs=2)
