@@ -36,6 +36,7 @@ CLIP_FAULTS = {
     "channels": "Remix the audio, correct its row, or set `channels`.",
     "duration": "Measure the durations again, or set `duration_tolerance_s`.",
     "missing_label": f"Restore the label. Or {_CLEAN}",
+    "odd_suffix": f"Pack it as the others are, or waive this code if it is meant. Or {_CLEAN}",
     "speaking_rate": f"See that the transcript is this clip's, or widen the limit. Or {_CLEAN}",
     "alphabet": f"Normalise the text, or add to `alphabet`. Or {_CLEAN}",
     "decoder_crash": f"A loader would crash on it too. {_CLEAN}",
@@ -47,7 +48,7 @@ SHARD_FAULTS = {
     "missing_shard": "Restore the shard, or set `path_map` if the corpus has moved.",
     "short_shard": "Copy the shard again. If it is whole, rebuild its manifest.",
     "corrupt_shard": "Copy or pack the shard again.",
-    "copied_shard": "Copy the right shard in its place, or delete it.",
+    "copied_shard": f"Copy the right shard in its place. Or {_CLEAN}",
     "bad_line": f"A loader stops at this line. Correct it. Or {_CLEAN}",
     "unpaired": f"A loader pairs rows with members by position, and stops here. {_CLEAN}",
     "lost_member": f"A loader stops at this cut. Pack the shard again. Or {_CLEAN}",
@@ -64,7 +65,7 @@ SHARD_FAULTS = {
 }
 """What stops a loader for a whole file or shard. It always fails, however small its share."""
 
-LABEL_FAULTS = ("bad_segment", "bad_features", "missing_reference")
+LABEL_FAULTS = ("bad_segment", "bad_features", "missing_reference", "odd_suffix")
 """What a layout finds wrong with labels. Only `audio.labels` asks for these."""
 
 WHOLE_SHARD = ("missing_shard", "short_shard", "corrupt_shard", "copied_shard")
@@ -83,6 +84,7 @@ UNJUDGED = {
 TRAITS = {
     "silence": "the clip is silent",
     "clipping": "over 0.1% of its samples are at full scale",
+    "saturated": "over half of its samples are at full scale",
     "streamed": "the clip's header does not state its length",
     "padded": "the WAV ends in zeros",
     "zero_blocks": "the WAV has only zeros from a multiple of 4,096 bytes on",

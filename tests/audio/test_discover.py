@@ -284,6 +284,20 @@ def test_a_column_of_any_name_may_hold_the_paths(lab):
     assert (subject.settings["columns"], subject.settings["root"]) == ({"path": "slice"}, "sounds")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("train.CSV", "path\n1.wav\n"), ("train.csv", "path\r1.wav\r"), ("train.tsv", "1.wav\thi\n")],
+)
+def test_a_table_is_found_however_it_was_saved(lab, name, text):
+    made.write(lab / "1.wav", WAV)
+    made.write(lab / name, text)
+    made.write(lab / "test.csv", "path,text\n")
+    found = found_in(lab)
+    assert found["train"].settings["format"] == "table"
+    assert "columns" not in found["train"].settings
+    assert "test.csv has no rows" in found["test"].lacks
+
+
 def test_a_table_in_meta_names_the_clips_of_one_folder_beside_it(checker, lab):
     for name in ("esc/audio/1", "urban/audio/fold1/3", "urban/audio/fold2/4"):
         made.write(lab / f"{name}.wav", WAV)

@@ -32,12 +32,18 @@ Renames = Mapping[Column, Rename]
 _BATCH_BYTES = 2**26
 
 
-def copy_table(file: LabFile, stream: IO[bytes], dropped: Container[int], renames: Renames) -> None:
+def copy_table(
+    file: LabFile,
+    stream: IO[bytes],
+    dropped: Container[int],
+    renames: Renames,
+    has_header: bool = True,
+) -> None:
     """`dropped` holds line numbers or, for Parquet and Arrow, rows from 0."""
     if file.suffix in tables.ARROW:
         _copy_arrow(file, stream, dropped, renames)
     elif file.suffix in tables.CSV:
-        stream.writelines(text.encode() for text in _csv_rows(file, dropped, renames))
+        stream.writelines(text.encode() for text in _csv_rows(file, dropped, renames, has_header))
     else:
         lines = json_lines(file, dropped, functools.partial(_rename_in_record, renames))
         stream.writelines(line + b"\n" for line in lines)
@@ -83,14 +89,17 @@ def as_json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _csv_rows(file: LabFile, dropped: Container[int], renames: Renames) -> Iterator[str]:
+def _csv_rows(
+    file: LabFile, dropped: Container[int], renames: Renames, has_header: bool
+) -> Iterator[str]:
     """Rows are copied as text, because no one way of quoting suits every loader."""
     rows = _with_text(file)
-    _, names, header = next(rows, (0, [], ""))
-    yield header
+    _, names, header = first = next(rows, (0, [], ""))
+    if has_header:
+        yield header
     found = _located(file, renames)
     delimiter = max(",\t;", key=header.count)
-    for number, cells, text in rows:
+    for number, cells, text in rows if has_header else itertools.chain([first], rows):
         if number in dropped:
             continue
         for keys, rename in found.items():

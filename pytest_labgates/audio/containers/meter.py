@@ -81,7 +81,7 @@ class Meter:
         if loudness.is_silent(0, frames / rate) and trait != "zero_blocks":
             trait = "silence"
         elif self._clipped > CLIPPING_SHARE * self.samples and trait in (None, "streamed"):
-            trait = "clipping"
+            trait = "saturated" if 2 * self._clipped > self.samples else "clipping"
         return Header(
             header.codec, rate, channels, frames, header.lossy, trait=trait, loudness=loudness
         )

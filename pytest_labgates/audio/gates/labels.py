@@ -33,6 +33,7 @@ _NO_TEXT = {
     r"^([\s\pZ\p{Cc}\p{Cf}\x{FFFD}]*|\[\]|\{\})$": "its transcript has no readable text",
     r"[\x00\x{FFFD}]": "its transcript has NUL or U+FFFD, as after a wrong decoding",
     r"(?i)^\x{FEFF}?<(!doctype html|html)[\s>]": "its transcript is an HTML page",
+    r"^(nan|<NA>|#N/A|#NAME\?|#VALUE!|#REF!)$": "its transcript is a program's mark for no value",
 }
 """What a failed step or download leaves in place of a transcript."""
 

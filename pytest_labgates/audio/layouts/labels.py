@@ -26,7 +26,7 @@ ALL = f"{LABEL}*"
 """Among the columns that `read` is asked for: every label and tag."""
 UNUSABLE = "\uffff"
 """A label that starts with this noncharacter cannot be learned from, and the rest says why."""
-NO_TEXT = f"{UNUSABLE}is a number, true or false, and no text"
+NO_TEXT = f"{UNUSABLE}is a number, true, false or an error, and no text"
 
 TRANSCRIPTS = ("text", "txt", "sentence", "transcript", "transcription", "wrd")
 _LABELS = (*TRANSCRIPTS, "translation", "tgt_text", "caption", "answer", "label")

@@ -27,13 +27,13 @@ from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Candidate, Found, Listing, Remark
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column, Kind
+from pytest_labgates.core.reading.columns import Column, Kind, converted, tidied
 from pytest_labgates.core.reading.fields import lookup
 from pytest_labgates.core.reading.files import BLOCK_BYTES, LabFile, line_blocks
 from pytest_labgates.core.results import InputError
 
 _MAY_NAME_CLIPS = re.compile(r"(?i)(path|file|file_?name|wav|.audio|clean|noisy|source|target)$")
-_MAY_BE_NO_TEXT = r"^(true|false|-?[0-9][0-9.e+-]*)$"
+_MAY_BE_NO_TEXT = r'^(true|false|-?[0-9][0-9.e+-]*|\{"error".*)$'
 
 
 class Listed(Layout):
@@ -138,7 +138,10 @@ class Tabular(Listed):
         """With `path`, these columns, and the wanted ones that `clips_of` passes on."""
         own = [Column(clips.OWN + name, "any", (name,)) for name in self.own(wanted)]
         labelled = self._label_columns(file) if labels.ALL in wanted else []
-        batches = tables.read_batches(file, [self.path, *columns, *own, *labelled])
+        is_exact = file.suffix not in tables.CSV and not self.path.repetitive
+        path = dataclasses.replace(self.path, kind="raw") if is_exact else self.path
+        batches = tables.read_batches(file, [path, *columns, *own, *labelled])
+        batches = map(_with_exact_paths, batches) if is_exact else batches
         for column in (each for each in labelled if labels.is_transcript(each.name)):
             batches = map(functools.partial(_with_json_types, column, rows.Records(file)), batches)
         return batches
@@ -205,7 +208,7 @@ class Tabular(Listed):
         return self.counted(table for file in self.files for table in pointing(file))
 
     def stored_paths(self, file: LabFile) -> Iterable[str]:
-        for batch in itertools.islice(tables.read_batches(file, [self.path]), 1):
+        for batch in itertools.islice(self.batches(file, (), ()), 1):
             yield from filter(None, batch.data[self.path.name][: rows.BATCH_ENTRIES].to_pylist())
 
     def write(self, file: LabFile, name: str, bad: BadRows, output: Output) -> None:
@@ -233,6 +236,15 @@ def _mentioned(file: LabFile, names: set[str]) -> list[str]:
     return sorted(found)
 
 
+def _with_exact_paths(batch: tables.Batch) -> tables.Batch:
+    """The first column has them as stored. Only the loader of a CSV may strip them."""
+    name, stored = batch.data.schema.names[0], converted(batch.data[0], "text")
+    tidy, detail = tidied(stored), "its path starts or ends with white space"
+    spaced = () if tidy.equals(stored) else clips.positions(pc.not_equal(tidy, stored))
+    faults = [*batch.faults, *(tables.Fault(row, name, detail) for row in spaced)]
+    return dataclasses.replace(batch, data=batch.data.set_column(0, name, tidy), faults=faults)
+
+
 def _with_json_types(column: Column, records: rows.Records, batch: tables.Batch) -> tables.Batch:
     """A transcript in JSON is a string. Once read, only the row's line tells 7 from "7"."""
     values = batch.data[column.name]
@@ -242,7 +254,8 @@ def _with_json_types(column: Column, records: rows.Records, batch: tables.Batch)
     is_other = np.zeros(len(values), bool)
     for row in clips.positions(pc.match_substring_regex(values, _MAY_BE_NO_TEXT)):
         record = records.at(int(batch.places[row]))
-        is_other[row] = any(isinstance(lookup(record, n), int | float) for n in column.candidates)
+        found = (lookup(record, name) for name in column.candidates)
+        is_other[row] = any(isinstance(each, int | float | dict) for each in found)
     at = batch.data.schema.get_field_index(column.name)
     data = batch.data.set_column(at, column.name, pc.if_else(is_other, labels.NO_TEXT, values))
     return dataclasses.replace(batch, data=data)

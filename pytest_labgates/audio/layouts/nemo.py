@@ -87,6 +87,7 @@ class Nemo(Tabular):
     def rows_of(self, file: LabFile, wanted: Sequence[str]) -> Iterator[pa.Table]:
         language = Column("language", "text", _LANGUAGES, required="language" in wanted)
         resolve, records = self.resolver(file), rows.Records(file)
+        has_quoted_times = isinstance(lookup(tables.header(file), "duration"), str)
         for batch in self.batches(file, [*_COLUMNS, language], wanted):
             data, stored = batch.data, batch.data["audio_filepath"]
             columns = {
@@ -96,7 +97,7 @@ class Nemo(Tabular):
                 "length": pc.if_else(data["offset"].is_null(), data["duration"], None),
                 "rate": data["sampling_rate"],
             }
-            faults, lists = _faults(batch, records)
+            faults, lists = _faults(batch, records, has_quoted_times)
             if self.shards:
                 shards, unplaced = self._in_shards(batch)
                 self._used.update(shards.dictionary.to_pylist())
@@ -234,11 +235,13 @@ class Nemo(Tabular):
         return [member for member in members if member in kept]
 
 
-def _faults(batch: tables.Batch, records: rows.Records) -> tuple[rows.Faults, dict[int, list[str]]]:
+def _faults(
+    batch: tables.Batch, records: rows.Records, suspect: bool
+) -> tuple[rows.Faults, dict[int, list[str]]]:
     """The bad and the skipped rows, and the rows that name one file for each channel.
 
     A table cannot tell a null from an absent key, nor hold lists among text, so such rows are
-    looked up in the file.
+    looked up in the file. So is every row of a `suspect` file, as it cannot tell 1 from "1".
     """
     data = batch.data
     faults = clips.field_faults("offset", data["offset"], required=False)
@@ -246,13 +249,16 @@ def _faults(batch: tables.Batch, records: rows.Records) -> tuple[rows.Faults, di
     faults |= rows.missing("audio_filepath", data["audio_filepath"]) | unread(batch)
     may_be_list = pc.starts_with(data["audio_filepath"], "[").fill_null(True)
     lists = {}
-    for row in clips.positions(pc.or_(may_be_list, data["duration"].is_null())):
+    is_unclear = pc.or_(may_be_list, data["duration"].is_null())
+    for row in range(len(data)) if suspect else clips.positions(is_unclear):
         record = records.at(int(batch.places[row]))
         if record is None:
             continue
         stored = _paths_in(record)
         if not stored or not locate(record, "duration"):
             faults[row] = ("bad_line", f"{'duration' if stored else 'audio_filepath'} is missing")
+        elif isinstance(lookup(record, "duration"), str):
+            faults[row] = ("bad_line", "duration is a string, and no number")
         elif stored != [data["audio_filepath"][row].as_py()]:
             lists[row] = stored
             if faults.get(row, ("", ""))[1].startswith("audio_filepath"):

@@ -38,7 +38,7 @@ AUDIO_EXTENSIONS = {
     *(".w64", ".rf64", ".m4a", ".aac", ".wma", ".amr", ".webm", ".mka"),
 }
 TARS = (".tar", ".tar.gz", ".tgz")
-TABLES = re.compile(r"\.(parquet|(csv|tsv|jsonl|json)(\.gz)?)$")
+TABLES = re.compile(r"(?i)\.(parquet|(csv|tsv|jsonl|json)(\.gz)?)$")
 MAX_OPENED, MAX_UNLIKELY = 5000, 200
 PEEK_BYTES, _PEEK_ROWS, _MOST_JSON = 2**16, 100, 2**24
 
@@ -156,7 +156,7 @@ def first_bytes(file: LabFile) -> bytes:
 def first_lines(file: LabFile) -> list[str]:
     """With what is ASCII in them, even if the file is in UTF-16 or a Windows code page."""
     text = first_bytes(file).replace(b"\0", b"").decode(errors="ignore").removeprefix("\ufeff")
-    return text.split("\n", _PEEK_ROWS)[:_PEEK_ROWS]
+    return re.split(r"\r*\n|\r", text, maxsplit=_PEEK_ROWS)[:_PEEK_ROWS]
 
 
 def first_rows(file: LabFile) -> list[dict[str, Any]]:
@@ -169,7 +169,8 @@ def first_rows(file: LabFile) -> list[dict[str, Any]]:
         with contextlib.suppress(InputError):
             for _, cells in delimited.Rows(lines, "\t" if file.suffix == ".tsv" else ",", str):
                 found.append(cells)
-        return [dict(zip(found[0], cells, strict=False)) for cells in found[1:]] or [{}]
+        body = found if found and any(map(is_audio, found[0])) else found[1:]
+        return [dict(zip(found[0], cells, strict=False)) for cells in body] or [{}]
     if len(lines) == 1 and file.size > PEEK_BYTES:
         with contextlib.suppress(InputError):
             return [tables.header(file)]
@@ -187,7 +188,7 @@ def damage(lab: Lab, path: str) -> str:
         elif seen := named_by(start):
             return f"is {seen}"
         elif file.suffix in tables.CSV:
-            list(itertools.islice(csv_rows(file), 2))
+            return "" if list(itertools.islice(csv_rows(file), 1, 2)) else "has no rows"
         elif file.suffix in tables.JSONL and first_rows(file) == [{}] and file.size < _MOST_JSON:
             read_json(file)
     except InputError:

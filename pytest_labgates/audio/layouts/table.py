@@ -8,21 +8,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pytest_labgates.audio import clips
 from pytest_labgates.audio.cleaning.bad_rows import BadRows
 from pytest_labgates.audio.cleaning.output import Output
+from pytest_labgates.audio.cleaning.tables import copy_table
 from pytest_labgates.audio.layouts import labels, paths, recognising, rows, times
 from pytest_labgates.audio.layouts.listed import Tabular, clips_of, unread
 from pytest_labgates.audio.settings import Settings
 from pytest_labgates.core.discovery import Listing
 from pytest_labgates.core.lab import Lab
 from pytest_labgates.core.reading import tables
-from pytest_labgates.core.reading.columns import Column
+from pytest_labgates.core.reading.columns import TYPES, Column, tidied
 from pytest_labgates.core.reading.fields import locate, lookup
-from pytest_labgates.core.reading.files import LabFile
+from pytest_labgates.core.reading.files import LabFile, csv_rows
 from pytest_labgates.core.results import InputError
 from pytest_labgates.core.text import clipped, listed
 
@@ -80,9 +82,29 @@ class Table(Tabular):
                 found["member"] = batch.data[self.key.name]
             yield self._units.in_seconds(clips_of(batch, faults, shard=files, **found), has_spans)
 
+    def batches(
+        self, file: LabFile, columns: Sequence[Column], wanted: Sequence[str]
+    ) -> Iterator[tables.Batch]:
+        """Of a file with no header, the paths are read, and the last other field as a label."""
+        first = _first_row(file)
+        if not first or self.own(wanted):
+            yield from super().batches(file, columns, wanted)
+            return
+        for chunk in rows.batched(csv_rows(file)):
+            numbers, cells = zip(*chunk, strict=True)
+            fields = list(map(tidied, rows.fields(pa.array(cells), len(first))))
+            data = {column.name: pa.nulls(len(chunk), TYPES[column.kind]) for column in columns}
+            data["path"] = fields.pop(first.index(next(filter(_is_path, first))))
+            if fields and labels.ALL in wanted:
+                data[f"{labels.LABEL}last field"] = fields[-1]
+            yield tables.Batch(file, pa.record_batch(data), np.array(numbers), [])
+
+    def has_labels(self) -> bool:
+        return any(_first_row(file)[1:] for file in self.files) or super().has_labels()
+
     def _require_paths(self, file: LabFile) -> None:
         shape = tables.header(file)
-        if shape and not self.path.locate_in(shape):
+        if shape and not self.path.locate_in(shape) and not _first_row(file):
             message = (
                 f"has no column of paths in its first row, which has: {listed(map(clipped, shape))}"
                 ". Name it, as in `columns: {path: NAME}`, or delete any title above the header."
@@ -127,7 +149,9 @@ class Table(Tabular):
                 start = _folder_with(lab, listing, stored.to_pylist(), "")
         if start is None and not is_manifest:
             return None
-        settings: dict[str, Any] = {} if usual[:1] == [name] else {"columns": {"path": name}}
+        settings: dict[str, Any] = {"columns": {"path": name}}
+        if usual[:1] == [name] or _is_path(name):
+            settings = {}
         if start not in (None, file.path.parent):
             settings["root"] = os.path.relpath(str(start), lab.root)
         return settings
@@ -155,12 +179,27 @@ class Table(Tabular):
             bare = self.bare(pa.array([stored.strip()]))[0].as_py()
             return stored if is_below_start(bare) else output.locator(resolve)(bare)
 
-        for batch in tables.read_batches(file, [self.path]):
+        for batch in self.batches(file, (), ()):
             stored = self.bare(batch.data["path"]).to_pylist()
             for line, bare in zip(batch.places, stored, strict=True):
                 if line not in dropped and is_below_start(bare):
                     output.link(os.path.join(start, bare), resolve(bare))
-        self.copy(file, name, bad, output, in_copy)
+        if not (first := _first_row(file)):
+            self.copy(file, name, bad, output, in_copy)
+            return
+        path = Column(next(filter(_is_path, first)), "text")
+        with output.create(name) as stream:
+            copy_table(file, stream, dropped, {path: in_copy}, has_header=False)
+
+
+def _first_row(file: LabFile) -> list[str]:
+    """The first cells of a CSV if one names a clip, so that they are no header."""
+    _, cells = next(csv_rows(file), (0, [])) if file.suffix in tables.CSV else (0, [])
+    return cells if any(map(_is_path, cells)) else []
+
+
+def _is_path(cell: str) -> bool:
+    return recognising.is_audio(cell.strip())
 
 
 def _usual_starts(lab: Lab, file: LabFile) -> list[Path]:

@@ -46,7 +46,7 @@ _LISTS = re.compile(r"(\.list|_list|_list\.txt)$")
 """How WeNet's files end that name one tar on each line."""
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _MAY_BE_VIDEO = (".webm", ".mp4", ".mkv")
-_PEEKED_TARS, _PEEKED_MEMBERS = 64, 256
+_PEEKED_TARS, _PEEKED_MEMBERS, _VOTING_TARS = 64, 256, 8
 _MOST_LABELS = 32
 _TASKS, _MOST_PER_TASK = 64, 16
 """Shards share a task where there would be more tasks than this."""
@@ -102,7 +102,8 @@ class WebDataset(Layout):
         """The rows of each shard. `map_shards` carries no further columns, such as labels."""
         own, per_task = self.own(wanted), 1
         if own or labels.ALL in wanted:
-            work = functools.partial(_listed, self.job(), own=own, labelled=labels.ALL in wanted)
+            usual = self._usual_suffix() if labels.ALL in wanted else None
+            work = functools.partial(_listed, self.job(), own=own, usual=usual)
             tables: Iterable[pa.Table] = map(work, self.shards)
             if executor:
                 tables = (table for _, table in in_order(executor, work, self.shards))
@@ -120,13 +121,28 @@ class WebDataset(Layout):
 
     def has_labels(self) -> bool:
         """Only a listing of every tar shows that there is none. A long one is left to the gate."""
-        return len(self.shards) > _PEEKED_TARS or any(map(self._may_have_labels, self.shards))
+        suffixes: set[str] = set()
+        are_many = len(self.shards) > _PEEKED_TARS
+        for shard in self.shards:
+            names = list(_first_members(self.lab, shard))
+            suffixes.update(*self._suffixes(names))
+            if are_many or len(names) == _PEEKED_MEMBERS or len(suffixes) > 1:
+                return True
+        return False
 
-    def _may_have_labels(self, shard: str) -> bool:
-        members = [tar.Member(name, 0, 0) for name in _first_members(self.lab, shard)]
-        samples = (sample for sample in _samples(members, self.settings) if sample.audio)
-        suffixes = {suffix for sample in samples for suffix in sample.suffixes}
-        return len(members) == _PEEKED_MEMBERS or any("." in s or not _is_clip(s) for s in suffixes)
+    def _suffixes(self, names: Iterable[str]) -> list[list[str]]:
+        """Those of each sample that has audio."""
+        samples = _samples([tar.Member(name, 0, 0) for name in names], self.settings)
+        return [sample.suffixes for sample in samples if sample.audio]
+
+    def _usual_suffix(self) -> str:
+        """That of a clip in three samples of four, if there is one. WeNet takes every suffix."""
+        found = []
+        for shard in () if _is_listed(self.settings) else rows.spread(self.shards, _VOTING_TARS):
+            with contextlib.suppress(InputError):
+                found += self._suffixes(_first_members(self.lab, shard))
+        votes = collections.Counter(filter(_is_clip, itertools.chain(*found)))
+        return next((suffix for suffix, n in votes.most_common(1) if n >= 0.75 * len(found)), "")
 
     @classmethod
     def discover(cls, lab: Lab, listing: Listing) -> Iterator[Found | Remark]:
@@ -190,14 +206,21 @@ def list_samples(job: Job, shards: pa.Table) -> pa.Table:
     return clips.from_rows(entries)
 
 
-def _listed(job: Job, name: str, own: Sequence[str], labelled: bool) -> pa.Table:
-    """The rows of a shard, with their values for a suffix, such as `txt`, or for `json.speaker`."""
+def _listed(job: Job, name: str, own: Sequence[str], usual: str | None) -> pa.Table:
+    """The rows of a shard, with their values for a suffix, such as `txt`, or for `json.speaker`.
+
+    With `usual`, the suffix that clips must have unless it is empty, they have their labels too.
+    """
     entries = _entries(dataclasses.replace(job), name, own)
     records = [entry.get("sidecars", {}) for entry in entries]
     values = {each: [lookup(record, each) for record in records] for each in own}
     table = rows.with_own(clips.from_rows(entries), values, name, required=False)
-    if not labelled:
+    if usual is None:
         return table
+    odd = {at for at, record in enumerate(records) if usual and record and usual not in record}
+    records = [{} if at in odd else record for at, record in enumerate(records)]
+    detail = f"a loader finds no {usual!r} in this sample, as it does in most"
+    table = clips.marked(table, dict.fromkeys(odd, ("odd_suffix", detail)))
     has_roles = any("." in suffix and _is_clip(suffix) for record in records for suffix in record)
     found = [dict(_labels(record, job.settings, has_roles)) for record in records]
     columns = collections.Counter(itertools.chain(*found)).most_common(_MOST_LABELS)

@@ -43,7 +43,8 @@ def tallied(manifest: Manifest, workers: Workers, tables: Tables, is_sample: boo
         tally.sound_clips = workers.known.artifact(tables())
     rules = [_other_format(key, tables) for key in _FORMATS if not getattr(manifest.settings, key)]
     if depth != "headers":
-        rules.append(_unfinished_copies(tables))
+        traits = sum((clips.counts(table["trait"]) for table in tables()), Counter[str]())
+        rules += [_unfinished_copies(traits), _wrong_scale(traits, tables)]
     if depth == "decode":
         rules.append(_placeholders(tables, _LEAST_SAMPLED_COPIES if is_sample else _LEAST_COPIES))
     for table in _with_repeats(manifest, workers, tables, is_sample):
@@ -85,18 +86,24 @@ def _other_format(key: str, tables: Tables) -> Rule | None:
     return rule
 
 
-def _unfinished_copies(tables: Tables) -> Rule | None:
+def _unfinished_copies(traits: Counter[str]) -> Rule | None:
     """Finds the WAVs whose zeros start at a block, unless so many are padded that some would."""
-    traits = sum((clips.counts(table["trait"]) for table in tables()), Counter[str]())
     cut = traits["zero_blocks"]
     if not cut or share_at_least(cut, cut + traits["padded"], _RISK) <= _BLOCK_BY_CHANCE:
         return None
-    fault = "truncated", f"{TRAITS['zero_blocks']}, as an interrupted copy has"
+    return _having("zero_blocks", "truncated", "as an interrupted copy has")
 
-    def rule(table: pa.Table) -> dict[int, tuple[str, str]]:
-        return dict.fromkeys(clips.positions(pc.equal(table["trait"], "zero_blocks")), fault)
 
-    return rule
+def _wrong_scale(traits: Counter[str], tables: Tables) -> Rule | None:
+    """Finds the saturated clips, if most clips are. A few may be square waves."""
+    if not traits["saturated"] or 2 * traits["saturated"] <= sum(map(len, tables())):
+        return None
+    return _having("saturated", "out_of_range", "as in most clips")
+
+
+def _having(trait: str, code: str, remark: str) -> Rule:
+    fault = code, f"{TRAITS[trait]}, {remark}"
+    return lambda table: dict.fromkeys(clips.positions(pc.equal(table["trait"], trait)), fault)
 
 
 def _placeholders(tables: Tables, least: int) -> Rule | None:

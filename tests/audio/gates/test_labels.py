@@ -54,8 +54,8 @@ def test_a_label_that_others_have_is_present_and_not_empty(checker, lab, name):
 @pytest.mark.parametrize("name", ["m.json", "m.parquet"])
 def test_what_a_failed_step_leaves_is_no_transcript(checker, lab, name):
     lost = ["\u200b", "\ufeff", "\0\0", "\ufffd \ufffd", "[]", "<!DOCTYPE html>\n<html>404"]
-    lost += ["caf\ufffd", "h\0i\0"] + ["caf\udce9"] * name.endswith(".json")
-    kept = ["<unk>", "[noise]", "?", "می\u200cروم", "café"]
+    lost += ["caf\ufffd", "h\0i\0", "nan", "#NAME?"] + ["caf\udce9"] * name.endswith(".json")
+    kept = ["<unk>", "[noise]", "?", "می\u200cروم", "café", "null", "nan lakou"]
     found = checker.labelled(lab, said(lab, lost + kept, name))
     assert bad_rows(found) == dict.fromkeys(range(len(lost)), "missing_label")
     assert bad_rows(checker.labelled(lab, said(lab, [["a"], []], name))) == {1: "missing_label"}
@@ -288,6 +288,49 @@ def test_labels_of_rows_that_are_all_bad_are_blocked(checker, lab):
     assert [each.code for each in checker.labelled(lab, settings).findings] == ["blocked"]
 
 
+@pytest.mark.parametrize(("odd", "labels"), [("d.flac", False), ("d.1.wav", True)])
+def test_a_clip_has_the_suffix_by_which_a_loader_finds_most(checker, lab, tmp_path, odd, labels):
+    for number, names in enumerate([["a.wav", "b.wav", "c.wav"], [odd]]):
+        texts = {name.replace("wav", "txt"): b"hi" for name in names if labels}
+        pack(lab / f"{number}.tar", dict(sorted((dict.fromkeys(names, WAV) | texts).items())))
+    settings, copy = {"format": "webdataset", "shards": "*.tar"}, tmp_path / "copy"
+    assert checker.faults(lab, settings) == {f"1.tar:{odd}": "odd_suffix"}
+    assert all(checker.everything(copy, checker.clean(lab, settings, copy)))
+
+
+def test_a_mixture_of_codecs_is_sound(checker, lab):
+    pack(lab / "0.tar", dict.fromkeys(["a.wav", "b.wav", "c.flac"], WAV))
+    assert checker.labelled(lab, {"format": "webdataset", "shards": "0.tar"})
+
+
+def test_a_service_s_error_is_no_transcript(checker, lab):
+    found = checker.labelled(lab, said(lab, ["a", {"error": "quota"}, '{"error"']))
+    assert bad_rows(found) == {1: "missing_label"}
+
+
+@pytest.mark.parametrize("name", ["m.json", "m.parquet"])
+def test_a_path_is_held_to_its_white_space(checker, lab, name):
+    write(lab / "a.wav", WAV)
+    settings = write_rows(lab, [nemo("a.wav\n"), nemo("a.wav")], name) | {"format": "nemo"}
+    assert bad_rows(checker.measured(lab, settings)[0]) == {0: "bad_field"}
+
+
+def test_nemo_cannot_add_up_durations_in_quotes(checker, lab):
+    assert checker.faults(lab, said(lab, ["a"], duration="0.1")) == {"m.json:1": "bad_line"}
+
+
+@pytest.mark.parametrize(("name", "mark"), [("t.csv", ","), ("t.tsv", "\t")])
+def test_a_table_with_no_header_keeps_its_first_row(checker, lab, tmp_path, name, mark):
+    for clip in "bcd":
+        write(lab / f"{clip}.wav", WAV)
+    write(lab / name, "1,a.wav,hi\n2,b.wav,stop\n3,c.wav,\n4,d.wav,go\n".replace(",", mark))
+    settings, copy = {"format": "table", "manifest": name}, tmp_path / "copy"
+    faults = {f"{name}:1": "missing_clip", f"{name}:3": "missing_label"}
+    assert checker.faults(lab, settings) == faults
+    assert all(checker.everything(copy, checker.clean(lab, settings, copy)))
+    assert (copy / name).read_text() == "2,b.wav,stop\n4,d.wav,go\n".replace(",", mark)
+
+
 def test_a_sample_has_each_clip_that_others_have_in_any_codec(checker, lab):
     names = "a.wav a.target.wav b.flac b.target.flac c.wav d.target.wav"
     pack(lab / "0.tar", dict.fromkeys(names.split(), WAV))
@@ -388,7 +431,7 @@ def test_a_number_or_false_in_json_is_no_transcript(checker, lab, texts):
     for settings in (said(lab, texts), shards, lhotse):
         found = checker.labelled(lab, settings)
         assert bad_rows(found) == dict.fromkeys(wrong, "missing_label")
-        assert "is a number, true or false, and no text" in found.findings[0].message
+        assert "is a number, true, false or an error, and no text" in found.findings[0].message
 
 
 def test_a_table_may_keep_spoken_digits_as_numbers(checker, lab):

@@ -83,6 +83,24 @@ def test_a_sample_cannot_miss_a_copied_shard(lab, check, other, codes):
     assert [finding.code for finding in found.findings] == codes
 
 
+def test_the_advice_for_a_copied_shard_leaves_no_hole(lab, checker, tmp_path):
+    for number, names in enumerate(["ab", "ab", "cd"]):
+        pack(lab / f"s-{number}.tar", {f"{names[0]}.wav": ONE, f"{names[1]}.wav": TWO})
+    (finding,) = checker.measured(lab, SHARDS)[1].findings
+    assert (finding.code, "labgates clean" in finding.message) == ("copied_shard", True)
+    copy = tmp_path / "copy"
+    results = checker.everything(copy, checker.clean(lab, SHARDS, copy))
+    assert all(results)
+    assert results[0].evidence.rows == 4
+
+
+@pytest.mark.parametrize(("count", "bad"), [(1, []), (2, [0, 1])])
+def test_most_clips_are_not_saturated(lab, check, count, bad):
+    loud = [encode(tone(0.2, seed=seed) * 32768, "wav") for seed in range(count)]
+    found = check("decode", **corpus(lab, [*loud, THREE]))
+    assert bad_rows(found) == dict.fromkeys(bad, "out_of_range")
+
+
 def test_a_copy_of_a_table_is_found_though_its_clips_have_no_names(lab, check):
     table = pa.table({"audio": [{"bytes": data, "path": None} for data in (ONE, TWO)]})
     table = table.cast(pa.schema({"audio": pa.struct({"bytes": pa.binary(), "path": pa.string()})}))

@@ -94,8 +94,7 @@ class Lhotse(Listed):
         return paths.Resolver(self.lab, folders, first_paths)
 
     def has_labels(self) -> bool:
-        found = (entry for file in self.files for _, entry in entries.entries_of(file))
-        return bool(self._supervisions) or any(map(supervisions.has_any, found))
+        return bool(self._supervisions) or any(map(supervisions.has_any, self.files))
 
     def labels(self, executor: Executor | None) -> Iterator[pa.Table]:
         """A supervision is a row here, and so is a cut or a recording that has none."""

@@ -8,11 +8,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import pyarrow.compute as pc
+
 from pytest_labgates.audio.codes import ClipError
 from pytest_labgates.audio.layouts import labels
 from pytest_labgates.audio.layouts.lhotse import entries
 from pytest_labgates.audio.layouts.rows import Entry
 from pytest_labgates.audio.settings import LOSSLESS_TOLERANCE_S
+from pytest_labgates.core.reading.files import MAX_JSON_BYTES, LabFile, line_blocks, read_text
 from pytest_labgates.core.text import clipped
 
 Problem = Callable[[str, int], str]
@@ -26,9 +29,12 @@ _FIELDS |= {"gender", "custom", "alignment"}
 _SLACK_S = 1e-3
 
 
-def has_any(entry: Any) -> bool:
-    keys = ("supervisions", "features", "custom")
-    return any(each.get(key) for each in entries.nested(entry) for key in keys)
+def has_any(file: LabFile) -> bool:
+    """Whether an entry has labels. Parsing each one would be far slower."""
+    filled = r'"(supervisions|features|custom)"\s*:\s*[\[{]\s*[^\]}\s]'
+    is_whole = file.suffix == ".json"
+    blocks = [(1, read_text(file, MAX_JSON_BYTES))] if is_whole else line_blocks(file)
+    return any(pc.match_substring_regex(block, filled).as_py() for _, block in blocks)
 
 
 def extent(recording: Entry) -> Extent:
