@@ -91,7 +91,7 @@ def _against_plain(folder: Path, codec: str, depth: str, shards: int, least: flo
     ours, theirs = in_turn(
         partial(gate, folder, depth, manifest="part.parquet"),
         partial(plain_check, folder),
-        repeats=9,
+        repeats=15 if shards < 10 else 7,
     )
     return against(
         f"{name}, {len(rows):,} {codec} clips", PLAIN, ours, _for_all(theirs, rows), least

@@ -53,7 +53,7 @@ def wrong_path_map(folder: Path) -> Work:
 
 def run(scale: int, folder: Path) -> Iterator[Figure]:
     write_long_manifest(folder / "long.parquet", 10 * scale)
-    repeats = 5 if scale == 1 else 3
+    repeats = 15 if scale == 1 else 3
     ours, theirs = in_turn(partial(our_sample, folder), partial(bare_read, folder), repeats=repeats)
     met = ours.seconds <= 1.5 * theirs.seconds and ours.peak_mb <= 400
     work = f"Sampling {SAMPLES:,} of {10 * scale}M rows"

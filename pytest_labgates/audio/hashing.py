@@ -17,6 +17,8 @@ Keys = NDArray[np.uint64]
 
 RUN_KEYS = 2**21
 """More keys than this wait in temporary files."""
+_STEP = 0x9E3779B97F4A7C15
+"""That of SplitMix64. It keeps equal values in different columns apart."""
 
 
 def hashed(*columns: pa.Array | pa.ChunkedArray) -> Keys:
@@ -24,7 +26,7 @@ def hashed(*columns: pa.Array | pa.ChunkedArray) -> Keys:
     keys = np.zeros(len(columns[0]), np.uint64)
     for position, column in enumerate(columns, 1):
         if column.null_count < len(column):
-            mixed = _mixed(_mixed(_bits(column) + np.uint64(position)) + np.uint64(position))
+            mixed = _mixed(_bits(column) + np.uint64(position * _STEP % 2**64))
             keys += mixed * np.asarray(column.is_valid()) if column.null_count else mixed
     return keys
 

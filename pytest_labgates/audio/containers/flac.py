@@ -112,11 +112,11 @@ def _usual_layout(first: bytes, stated: int) -> tuple[int, int, int, int, int] |
 
 def is_whole_frame(tail: bytes, end: int, start: bytes) -> bool:
     """Whether the bytes up to `end` close with a frame that begins as `usual_end` says."""
-    at = tail.rfind(start, 0, end)
+    at = tail.find(start, 0, end)
     if at < 0 and start[3] >> 4 == 1:  # Each stereo frame chooses how to pair its channels.
         for way in _PAIRINGS:
             paired = start[:3] + bytes([way | start[3] & 15]) + start[4:]
-            at = max(at, tail.rfind(paired, 0, end))
+            at = max(at, tail.find(paired, 0, end))
     return at >= 0 and not crc16.umts(tail[at:end])
 
 

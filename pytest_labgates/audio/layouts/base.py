@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, BinaryIO, ClassVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -135,7 +134,7 @@ class Layout:
         first = 0
         for table in filter(len, found):
             if table["row"].null_count == len(table):
-                table = clips.replaced(table, row=np.arange(first, first + len(table)))
+                table = clips.replaced(table, row=pa.arange(first, first + len(table)))
             else:
                 table = clips.replaced(table, row=pc.add(table["row"], first))
             yield table

@@ -24,7 +24,7 @@ from pytest_labgates.audio.containers.verdict import judge
 from pytest_labgates.audio.hashing import Keys, hashed
 from pytest_labgates.audio.pipeline import fetching
 from pytest_labgates.audio.pipeline.comparing import Found, compared
-from pytest_labgates.audio.pipeline.fetching import HEAD_BYTES, Clip, Indices, Source
+from pytest_labgates.audio.pipeline.fetching import HEAD_BYTES, Clip, Clips, Indices, Source
 from pytest_labgates.audio.pipeline.job import Job
 from pytest_labgates.audio.pipeline.locate import locate
 from pytest_labgates.audio.storage import tar
@@ -39,7 +39,7 @@ _UNREAD = (math.nan,) * 3
 class _Reading:
     """What was read of each clip. Only the loops that fill this in run Python for each."""
 
-    def __init__(self, wanted: Sequence[Clip]) -> None:
+    def __init__(self, wanted: Clips) -> None:
         self.wanted = wanted
         self.formats: list[tuple[float, float, float]] = [_UNREAD] * len(wanted)
         """The rate, channels and frames."""
@@ -104,7 +104,7 @@ def digest(job: Job, table: pa.Table) -> pa.Table:
     job = dataclasses.replace(job, depth="checksums").begun(table)
     wanted, which = fetching.distinct_clips(table)
     digests, errors = np.zeros(len(wanted) + 1, np.uint64), {}
-    for index, (clip, source) in enumerate(fetching.sources(job, wanted)):
+    for index, (clip, source) in enumerate(fetching.sources(job, wanted, range(len(wanted)))):
         job.session.item = clip.row
         try:
             digests[index] = crc64.xz(fetching.content(clip, source))
@@ -135,7 +135,7 @@ def in_this_process(
     table = locate(job, table) if len(table) else table
     table = table.filter(table["rank"].is_valid()).sort_by("rank")
     wanted, _ = fetching.distinct_clips(table)
-    firsts, sources = {clip.row for clip in wanted}, fetching.sources(job, wanted)
+    firsts, sources = set(wanted.rows), fetching.sources(job, wanted, range(len(wanted)))
     found: Seen | ClipError
     for at, row in enumerate(table.to_pylist()):
         if row["code"]:
@@ -148,7 +148,7 @@ def in_this_process(
         yield row, found
 
 
-def _read(job: Job, wanted: Sequence[Clip]) -> _Reading:
+def _read(job: Job, wanted: Clips) -> _Reading:
     reading = _Reading(wanted)
     if job.depth == "headers" and job.storage in ("offsets", "members"):
         with contextlib.suppress(ClipError):  # The clip meets it again, and gets the blame.
@@ -157,7 +157,7 @@ def _read(job: Job, wanted: Sequence[Clip]) -> _Reading:
     if job.storage == "offsets":
         headers = tar.stacked(reading.blocks)
         reading.names[:-1] = tar.name_digests(headers)
-        is_odd = ~tar.announce(headers, [clip.size for clip in wanted])
+        is_odd = ~tar.announce(headers, wanted.sizes)
         odd = np.flatnonzero(is_odd).tolist()
         unread = {at for at, error in reading.errors.items() if error.code in UNJUDGED}
         for index, archive in _archives(job, wanted, [at for at in odd if at not in unread]):
@@ -172,23 +172,26 @@ def _read_usual_flacs(job: Job, reading: _Reading) -> None:
 
     That read has the end of one clip and the start of the next. No clip is called bad here.
     """
-    session, index, both = job.session, -1, BLOCK + HEAD_BYTES
-    for name, group in itertools.groupby(reading.wanted, operator.attrgetter("shard")):
-        run = list(group)
-        reaches = [clip.offset + HEAD_BYTES * (clip.size >= HEAD_BYTES) for clip in run[1:]]
+    session, wanted, both = job.session, reading.wanted, BLOCK + HEAD_BYTES
+    offsets, sizes = np.array(wanted.offsets), np.array(wanted.sizes)
+    to_next = offsets[1:] + HEAD_BYTES - (offsets + sizes)[:-1]
+    is_near = (to_next >= both) & (to_next <= NEAR_BYTES) & (sizes[1:] >= HEAD_BYTES)
+    is_near &= np.fromiter(map(operator.eq, wanted.shards, wanted.shards[1:]), bool)
+    beyond = [*(to_next * is_near).tolist(), 0]
+    places = zip(itertools.count(), wanted.rows, wanted.offsets, wanted.sizes, beyond)
+    for name, run in itertools.groupby(wanted.shards):
         with Shard(job.session, name) as shard:
             read, ahead = shard.read, b""
-            for (session.item, _, offset, size, _), reach in zip(run, [*reaches, 0], strict=True):
+            for _, (index, session.item, offset, size, more) in zip(run, places, strict=False):
                 if session.is_slow or offset < BLOCK or size < HEAD_BYTES:
                     return
                 ahead = ahead or read(offset - BLOCK, both)
-                block, head, end, index = ahead[:BLOCK], ahead[BLOCK:], offset + size, index + 1
+                block, head = ahead[:BLOCK], ahead[BLOCK:]
                 if not (usual := flac.usual_end(head)):
                     return
                 found, most, start = usual
                 most = most if most < size else size
-                more = reach - end if both <= reach - end <= NEAR_BYTES else 0
-                tail = read(end - most, most + more)
+                tail = read(offset + size - most, most + more)
                 ahead = tail[-both:] if more else b""
                 if flac.is_whole_frame(tail, most, start):
                     reading.formats[index], reading.blocks[index] = found, block
@@ -198,7 +201,7 @@ def _read_usual_flacs(job: Job, reading: _Reading) -> None:
 @_quiet()
 def _judge(job: Job, reading: _Reading, indices: Sequence[int]) -> None:
     depth, decoder, session = job.depth, job.settings.decoder, job.session
-    sources = fetching.sources(job, [reading.wanted[index] for index in indices])
+    sources = fetching.sources(job, reading.wanted, indices)
     for index, (clip, source) in zip(indices, sources, strict=True):
         session.item, path = clip.row, clip.shard if session.loose else ""
         try:
@@ -233,15 +236,13 @@ def _with_silent_segments(table: pa.Table, reading: _Reading, which: Indices) ->
     return clips.replaced(table, trait=pc.if_else(is_loud, table["trait"], "silence"))
 
 
-def _archives(
-    job: Job, wanted: Sequence[Clip], indices: Sequence[int]
-) -> Iterator[tuple[int, tar.Archive]]:
+def _archives(job: Job, wanted: Clips, indices: Sequence[int]) -> Iterator[tuple[int, tar.Archive]]:
     """Each of these clips' tars, which is listed only if the block before a clip does not do."""
-    for name, group in itertools.groupby(indices, lambda index: wanted[index].shard):
+    for name, group in itertools.groupby(indices, wanted.shards.__getitem__):
         with Shard(job.session, name) as shard:
             archive = tar.Archive(shard)
             for index in group:
-                job.session.item = wanted[index].row
+                job.session.item = wanted.rows[index]
                 yield index, archive
 
 

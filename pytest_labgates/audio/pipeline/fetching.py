@@ -9,7 +9,8 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +47,28 @@ class Clip(NamedTuple):
     """Its row group, if it lies in a table."""
 
 
+@dataclass(frozen=True)
+class Clips:
+    """The fields of `Clip` as columns. A scan of headers needs no `Clip` for most."""
+
+    rows: list[int]
+    shards: list[str]
+    offsets: list[int]
+    sizes: list[int]
+    groups: list[int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, i: int) -> Clip:
+        return Clip(self.rows[i], self.shards[i], self.offsets[i], self.sizes[i], self.groups[i])
+
+
 Source = Shard | bytes | ClipError
 Indices = NDArray[np.intp]
 
 
-def distinct_clips(table: pa.Table) -> tuple[list[Clip], Indices]:
+def distinct_clips(table: pa.Table) -> tuple[Clips, Indices]:
     """The clips of the located rows that have no verdict yet, and which each row has, or -1."""
     is_pending = clips.pending(table)
     is_new = clips.changes(table["shard"], table["offset"], table["nbytes"], pa.array(is_pending))
@@ -61,7 +79,7 @@ def distinct_clips(table: pa.Table) -> tuple[list[Clip], Indices]:
     places = (clips.numbers(table[key], 0)[rows] for key in ("offset", "nbytes", "position"))
     columns = (column.tolist() for column in (rows, shards, *places))
     which = np.where(is_pending, np.cumsum(is_new) - 1, -1)
-    return list(map(Clip._make, zip(*columns, strict=True))), which
+    return Clips(*columns), which
 
 
 def opened(clip: Clip, source: Source, whole: bool) -> tuple[bytes, bytes, Data]:
@@ -86,9 +104,10 @@ def content(clip: Clip, source: Source) -> bytes:
     return source if isinstance(source, bytes) else source.read(clip.offset, clip.size)
 
 
-def sources(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Source]]:
-    """Each clip with its bytes, or with the shard to read them from."""
-    return (_embedded if job.storage == "embedded" else _in_shards)(job, wanted)
+def sources(job: Job, wanted: Clips, indices: Iterable[int]) -> Iterator[tuple[Clip, Source]]:
+    """Each of these clips with its bytes, or with the shard to read them from."""
+    chosen = [wanted[index] for index in indices]
+    return (_embedded if job.storage == "embedded" else _in_shards)(job, chosen)
 
 
 def _in_shards(job: Job, wanted: Sequence[Clip]) -> Iterator[tuple[Clip, Shard]]:

@@ -66,11 +66,14 @@ class _Keys:
     def __init__(self, size: int, seed: int) -> None:
         self.cutoff = np.iinfo(np.int64).max
         self._size, self._random = size, np.random.default_rng(seed)
-        self._smallest = np.empty(0, np.int64)
+        self._smallest, self._buffer = np.empty(0, np.int64), np.empty(0)
 
     def draw(self, count: int) -> NDArray[np.int64]:
-        """The bits of positive floats are in the order of their values."""
-        keys = self._random.random(count).view(np.int64)
+        """They last until the next call: fresh memory would cost as much as drawing them."""
+        if len(self._buffer) < count:
+            self._buffer = np.empty(count)
+        # The bits of positive floats are in the order of their values.
+        keys = self._random.random(out=self._buffer[:count]).view(np.int64)
         self._smallest = np.concatenate([self._smallest, keys[keys < self.cutoff]])
         if len(self._smallest) > self._size:
             self._smallest.partition(self._size)
@@ -93,7 +96,7 @@ def _furthest(table: pa.Table) -> NDArray[np.intp]:
         return sound[_furthest(table.select(["shard", "offset", "nbytes", "code"]).take(sound))]
     if not len(table):
         return np.empty(0, np.intp)
-    ends = clips.numbers(table["offset"], 0) + clips.numbers(table["nbytes"], 0)
+    ends = clips.numbers(pc.add(table["offset"], table["nbytes"]), 0)
     labels = clips.numbers(clips.encoded(table["shard"]).indices)
     # A row that the next one outdoes is no candidate. In an ordered manifest that is nearly all.
     is_candidate = (labels[1:] != labels[:-1]) | (ends[1:] < ends[:-1])

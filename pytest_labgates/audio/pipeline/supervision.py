@@ -31,7 +31,7 @@ class Batch:
     """What they took from object storage. None if no worker has had them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (clips.serialized(self.rows), self.traffic)
+        return _unpacked, (clips.serialized(self.rows, "lz4"), self.traffic)
 
 
 def _unpacked(data: bytes, traffic: Traffic | None) -> Batch:

@@ -217,7 +217,7 @@ def _arrow_batches(
             batches = map(feather.get_batch, range(feather.num_record_batches))
         first = 0
         for batch in batches:
-            rows = np.arange(first, first + batch.num_rows)
+            rows = pa.arange(first, first + batch.num_rows).to_numpy()  # Arrow reuses its memory.
             for name, index in ranges.items():
                 batch = batch.append_column(name, pa.array(index.start + index.step * rows))
             yield {name: jsonl.nested(batch, keys) for name, keys in paths.items()}, rows, {}
