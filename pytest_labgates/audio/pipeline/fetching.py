@@ -77,9 +77,8 @@ def distinct_clips(table: pa.Table) -> tuple[Clips, Indices]:
     labels, names = clips.labelled(table["shard"])
     shards = np.array(names, object)[labels[rows]]
     places = (clips.numbers(table[key], 0)[rows] for key in ("offset", "nbytes", "position"))
-    columns = (column.tolist() for column in (rows, shards, *places))
     which = np.where(is_pending, np.cumsum(is_new) - 1, -1)
-    return Clips(*columns), which
+    return Clips(rows.tolist(), shards.tolist(), *(each.tolist() for each in places)), which
 
 
 def opened(clip: Clip, source: Source, whole: bool) -> tuple[bytes, bytes, Data]:
