@@ -54,6 +54,7 @@ ORDINARY = {
     "windows.CSV": "\ufeff" + CSV.replace("\n", "\r\n"),
     "blank lines.csv": "\n" + CSV.replace("\n", "\n\n,,\n"),
     "headers.csv": CSV.replace("clip_path,offset", " Clip Path , OFFSET"),
+    "savetxt.csv": "# " + CSV,
     "extra.csv": CSV.replace("\n", ",x\n"),
     "whole.csv": CSV.replace("12", "12.0").replace(str(BIG), f'"{BIG}.0"'),
     "tabs.tsv": CSV.replace(",", "\t"),

@@ -14,8 +14,8 @@ COMMA_NUMBER = r"^[+-]?[0-9][0-9.]*(,[0-9]+)+(\.[0-9]*)?([eE][+-]?[0-9]+)?$"
 
 
 def canonical(name: str) -> str:
-    """`Tar Path`, ` tar-path` and `TAR_PATH` are all `tar_path`."""
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
+    """`Tar Path`, ` tar-path`, `TAR_PATH` and NumPy's `# tar_path` are all `tar_path`."""
+    return re.sub(r"[\s_-]+", "_", name.strip().removeprefix("# ")).casefold()
 
 
 def spelling(name: str, present: Iterable[str]) -> str | None:
