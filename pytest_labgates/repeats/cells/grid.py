@@ -16,9 +16,10 @@ from pytest_labgates.core.reading import patterns
 from pytest_labgates.core.results import Finding, InputError, Status
 from pytest_labgates.core.text import counted
 from pytest_labgates.repeats.cells import grouping, result_files
-from pytest_labgates.repeats.cells.cell import Cell, RepeatKind, build_cell, missing_cell
+from pytest_labgates.repeats.cells.cell import Cell, Reading, RepeatKind, build_cell, missing_cell
 from pytest_labgates.repeats.cells.grouping import Group
 from pytest_labgates.repeats.formats import RepeatUnit
+from pytest_labgates.repeats.formats.fields.guessing import is_count
 from pytest_labgates.repeats.formats.values import REPEAT, comparable, label
 from pytest_labgates.repeats.settings import Metric, Settings, fits
 
@@ -116,7 +117,7 @@ def read_grid(
     groups = grouping.group_by_cell(parts, settings, by_file)
     kind = _repeat_kind(settings, by_file, groups)
     readings = [reading for part in parts for reading in part.readings]
-    has_all = all(any(r.samples.get(metric.name) for r in readings) for metric in metrics)
+    has_all = all(_is_measured(metric.name, readings) for metric in metrics)
     is_compared = has_all and (is_baseline or settings.has_baseline)
     cells = [build_cell(*group, metrics, kind, settings, is_compared) for group in groups]
     for cell, absences in zip(cells, grouping.absences(groups, settings.path_fields), strict=True):
@@ -144,6 +145,12 @@ def check_limits(grid: RepeatGrid) -> None:
         if not any(fits(glob, cell.name, m.name) for cell in grid.cells for m in grid.metrics):
             message = f"in `limits` fits no cell. The cells have names like {grid.cells[0].name!r}."
             raise InputError("bad_setting", glob, message)
+
+
+def _is_measured(metric: str, readings: Sequence[Reading]) -> bool:
+    """Whether any cell has the metric. A time that is 0 in all of them comes from no timer."""
+    values = (value for reading in readings for value in reading.samples.get(metric, ()))
+    return any(value or is_count(metric) for value in values)
 
 
 def _files_are_repeats(settings: Settings, matches: Sequence[patterns.Match]) -> bool:

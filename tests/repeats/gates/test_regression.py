@@ -270,3 +270,11 @@ def test_a_cell_may_have_none_of_a_metric_if_the_baseline_had_none(
 
 def test_a_cells_only_time_may_not_be_zero_on_both_sides(compare):
     assert "invalid_value" in codes(compare({"a": [0, 0]}, {"a": [0, 0]}))
+
+
+def test_a_time_that_is_zero_in_every_cell_of_both_sides_is_not_measured(keep, grid, write_runs):
+    metrics = {name: {"better": "lower"} for name in ("ms", "bwd_ms")}
+    settings = {"metrics": metrics, "baseline": "old.json"}
+    keep(write_runs(a=beside([0] * 4)) | settings)
+    later = [row | {"ms": row["ms"] + 0.01} for row in beside([0] * 4)]
+    assert "invalid_value" in codes(measure_regression(grid(**write_runs(a=later) | settings), "s"))
